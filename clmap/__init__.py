@@ -1,0 +1,1 @@
+"""pyopencl, with each launch mapped to a cluster, a clock and a device."""

@@ -1,0 +1,1 @@
+"""Agon: a learned arbiter among six schedulers."""

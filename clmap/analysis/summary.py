@@ -1,0 +1,73 @@
+"""What the analysis knows about a program, as plain values that need neither clang nor llvmlite."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from clmap.core.errors import InputError
+
+
+class AnalysisError(InputError):
+    """The source could not be analysed. Its kernels still run, at home."""
+
+
+@dataclass(frozen=True, slots=True)
+class Argument:
+    name: str
+    kind: str
+    """`global`, `constant` or `local` for pointers; `value`; `image`, `sampler` or `other`."""
+    scalar_format: str | None
+    """The `struct` letter of a scalar passed by value; None for vectors, structs and the other kinds."""
+    element: str
+    """The OpenCL C name of the scalar type that is passed or pointed to; empty if there is no single one."""
+    read_only: bool
+    """True only where the IR proves that nothing is written through this pointer."""
+
+
+@dataclass(frozen=True, slots=True)
+class KernelSummary:
+    name: str
+    key: str
+    """A digest of the kernel's code that is the same in every run."""
+    arguments: tuple[Argument, ...]
+    counts: Mapping[str, float]
+    """The 20 raw features that do not depend on the launch."""
+    steering: tuple[int, ...]
+    """Positions of the scalar arguments that steer loops or guards."""
+    uses_floats: bool
+    extensions: frozenset[str]
+    """What a device must offer to run it, such as `cl_khr_fp64`."""
+    depends_on_groups: bool
+    """Whether results can depend on the local size: group ids or sizes, local memory, barriers."""
+    immovable: str | None
+    """Why no other device can stand in for the home one: `printf`, program-scope variables, sub-groups..."""
+    work_plan: Any = None
+    """JSON data from which `estimate_work` evaluates a launch."""
+
+
+@dataclass(frozen=True, slots=True)
+class ProgramSummary:
+    kernels: Mapping[str, KernelSummary]
+    frontend: str
+    """The clang that made the IR, such as `clang 18.1.6`."""
+    device_macros: frozenset[str]
+    """Macros that the code tests or uses and that drivers define differently, such as `cl_khr_fp64`.
+
+    The summary holds for a driver only if it defines each of them as `assumed_macros` says.
+    """
+    assumed_macros: Mapping[str, str]
+    """What the front end defined each of `device_macros` as; those that it left undefined are absent."""
+    headers: Mapping[str, str]
+    """The SHA-256 of each file that the source included, by absolute path."""
+
+
+@dataclass(frozen=True, slots=True)
+class LaunchShape:
+    global_size: tuple[int, ...]
+    local_size: tuple[int, ...] | None = None
+    scalars: Mapping[int, float] = field(default_factory=dict)
+    """Values of scalar arguments by position; any may be missing."""
+    buffer_bytes: Mapping[int, int] = field(default_factory=dict)
+    """Sizes of buffer arguments by position; any may be missing."""
+    transfer_bytes: int = 0
+    """Bytes of the distinct buffers passed."""

@@ -1,0 +1,1 @@
+"""Private: thin commands over the other layers."""

@@ -1,0 +1,58 @@
+"""The `clmap` command. Each subcommand is the `command` of the module with its name, imported on use."""
+
+import importlib
+import os
+import sys
+
+import click
+
+from clmap.core.errors import ClmapError
+
+_COMMANDS = (
+    "run",
+    "doctor",
+    "collect",
+    "train",
+    "evaluate",
+    "report",
+    "explain",
+    "features",
+    "simulate",
+    "predict",
+    "calibrate",
+    "restore",
+    "agon",
+)
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return importlib.import_module(f"clmap.cli.{cmd_name}").command if cmd_name in _COMMANDS else None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="clmap")
+def _clmap() -> None:
+    """Map OpenCL launches to a CPU cluster, a clock and a device.
+
+    \b
+    Example:
+      clmap run --platform odroid-xu3 --goal energy --summary app.py
+    """
+
+
+def main() -> None:
+    try:
+        _clmap(prog_name="clmap")
+    except ClmapError as error:
+        _fail(str(error))
+    except OSError as error:
+        _fail(f"{os.fsdecode(error.filename)}: {error.strerror}." if error.filename else str(error))
+
+
+def _fail(message: str) -> None:
+    click.echo(f"clmap: {message}", err=True)
+    sys.exit(2)

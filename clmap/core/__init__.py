@@ -1,0 +1,1 @@
+"""Private: the values, settings and file handling that every layer shares."""

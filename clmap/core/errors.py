@@ -1,0 +1,40 @@
+"""clmap's exceptions and its warning."""
+
+import warnings
+from collections.abc import Iterable
+
+
+class ClmapError(Exception):
+    """The root of every error that clmap raises on purpose."""
+
+
+class InputError(ClmapError, ValueError):
+    """A setting, argument or file is wrong. Commands print the message and exit 2."""
+
+
+class ClmapWarning(UserWarning):
+    """clmap carries on with less than it was asked to do."""
+
+
+_warned: set[str] = set()
+
+
+def warn_once(message: str) -> None:
+    """Warn, but never raise: a program run with `-W error` must not fail on clmap's account."""
+    if message in _warned:
+        return
+    _warned.add(message)
+    try:
+        warnings.warn(f"clmap: {message}", ClmapWarning, stacklevel=2)
+    except ClmapWarning as warning:
+        warnings.showwarning(warning, ClmapWarning, __file__, 0)
+
+
+def unknown(kind: str, found: str, choices: Iterable[str]) -> InputError:
+    """The error for a name that is not among `choices`, with a suggestion on a near miss."""
+    import difflib
+
+    names = list(choices)
+    near = difflib.get_close_matches(found.strip().lower(), names, n=1)
+    hint = f" Did you mean {near[0]!r}?" if near else ""
+    return InputError(f"unknown {kind} {found!r}.{hint} Choose from: {', '.join(names)}.")

@@ -1,0 +1,140 @@
+"""The settings of a run. Each is an argument of `configure`, a flag of `clmap run` and a variable."""
+
+import math
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from clmap.core.config import Configuration
+from clmap.core.cost import Goal
+from clmap.core.errors import InputError, unknown
+
+POLICIES = ("auto", "svm", "cost", "home", "rotate")
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    goal: Goal = Goal.RUNTIME
+    platform: str = "host"
+    policy: str = "auto"
+    """One of `POLICIES`, or `fixed:CONFIG`."""
+    model: Path | None = None
+    log: Path | None = None
+    max_slowdown: float | None = None
+    exact: bool = False
+    verify: bool = False
+    dry_run: bool = False
+    pin: tuple[tuple[str, Configuration], ...] = ()
+    """Patterns of kernel names, each with the configuration that its kernels always get."""
+    exclude: tuple[str, ...] = ()
+    """Patterns of kernel names that are never mapped."""
+
+    @property
+    def fixed(self) -> Configuration | None:
+        return Configuration.parse(self.policy[6:]) if self.policy.startswith("fixed:") else None
+
+    def updated(self, values: Mapping[str, Any]) -> "Settings":
+        """These settings with `values`, given as text or as Python values, checked and laid over them."""
+        for name in values:
+            if name not in _PARSERS:
+                raise unknown("setting", name, _PARSERS)
+        return replace(self, **{name: _PARSERS[name](value) for name, value in values.items()})
+
+    @classmethod
+    def load(cls, overrides: Mapping[str, Any]) -> "Settings":
+        """The `CLMAP_*` variables under `overrides`. An overridden variable is not even read."""
+        settings = cls()
+        for name in _PARSERS:
+            if name not in overrides and (text := os.environ.get(variable(name), "").strip()):
+                try:
+                    settings = settings.updated({name: text})
+                except InputError as error:
+                    raise InputError(f"{variable(name)}: {error}") from None
+        return settings.updated(overrides)
+
+
+def variable(setting: str) -> str:
+    return f"CLMAP_{setting.upper()}"
+
+
+def disabled() -> bool:
+    return os.environ.get("CLMAP_DISABLE", "").strip().lower() not in _OFF
+
+
+_OFF = ("", "0", "false", "no", "off")
+_ON = ("1", "true", "yes", "on")
+
+
+def _switch(value: Any) -> bool:
+    text = str(value).strip().lower()
+    if text not in _ON + _OFF:
+        raise InputError(f"{value!r} is neither on nor off. Write 1 or 0.")
+    return text in _ON
+
+
+def _policy(value: Any) -> str:
+    text = str(value).strip().lower()
+    if text.startswith("fixed:"):
+        return f"fixed:{Configuration.parse(text[6:])}"
+    if text not in POLICIES:
+        raise unknown("policy", str(value), (*POLICIES, "fixed:CONFIG"))
+    return text
+
+
+def _path(value: Any) -> Path | None:
+    # Absolute, because the program may change its directory.
+    return None if value in (None, "") else Path(value).expanduser().absolute()
+
+
+def _platform(value: Any) -> str:
+    text = str(value).strip()
+    if text.lower().startswith("host:"):
+        return f"host:{_path(text[5:]) or ''}"
+    is_file = os.sep in text or text.lower().endswith(".toml")
+    return str(_path(text)) if is_file else text.lower()
+
+
+def _slowdown(value: Any) -> float | None:
+    if value is None:
+        return None
+    try:
+        factor = float(value)
+    except (TypeError, ValueError):
+        factor = math.nan
+    if not 1 <= factor < math.inf:
+        raise InputError(f"max_slowdown is {value!r}; expected a factor of 1 or more, such as 1.1.")
+    return factor
+
+
+def _names(value: str | Iterable[str] | None) -> tuple[str, ...]:
+    parts = [value] if isinstance(value, str) else value or ()
+    return tuple(name.strip() for part in parts for name in part.split(",") if name.strip())
+
+
+def _pins(value: Any) -> tuple[tuple[str, Configuration], ...]:
+    if isinstance(value, Mapping):
+        value = [f"{name}={config}" for name, config in value.items()]
+    pins = []
+    for item in _names(value):
+        name, equals, config = item.partition("=")
+        if not equals:
+            raise InputError(f"{item!r} is not a pin. Write KERNEL=CONFIG, such as blur=big@2000:cpu.")
+        pins.append((name.strip(), Configuration.parse(config)))
+    return tuple(pins)
+
+
+_PARSERS: dict[str, Callable[[Any], Any]] = {
+    "goal": Goal.parse,
+    "platform": _platform,
+    "policy": _policy,
+    "model": _path,
+    "log": _path,
+    "max_slowdown": _slowdown,
+    "exact": _switch,
+    "verify": _switch,
+    "dry_run": _switch,
+    "pin": _pins,
+    "exclude": _names,
+}

@@ -1,0 +1,1 @@
+"""Private: the platforms that clmap manages, real and simulated."""

@@ -1,0 +1,1 @@
+"""Private: the pyopencl patches, and the engine that moves launches."""

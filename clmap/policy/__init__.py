@@ -1,0 +1,1 @@
+"""Private: decisions at run time. Nothing here imports scikit-learn."""

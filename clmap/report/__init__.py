@@ -1,0 +1,1 @@
+"""Private: summaries, pages and traces from decision logs."""

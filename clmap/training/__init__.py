@@ -1,0 +1,1 @@
+"""Private: collecting tables, fitting models and evaluating them."""

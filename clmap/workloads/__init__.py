@@ -1,0 +1,1 @@
+"""Private: the training programs, with their NumPy references."""
