@@ -1,0 +1,48 @@
+"""The real OpenCL devices that tests run on. `scripts/test` installs all three drivers."""
+
+import os
+import platform
+
+import pyopencl as cl
+import pytest
+
+POCL = "Portable Computing Language"
+INTEL = "Intel(R) OpenCL"
+OCLGRIND = "Oclgrind"
+
+
+def pocl():
+    return _device(POCL, needed_in_ci=True)
+
+
+def intel():
+    return _device(INTEL, needed_in_ci=True)
+
+
+def oclgrind():
+    return _device(OCLGRIND, needed_in_ci=False)
+
+
+def environment(device, **variables):
+    """The environment for a child process in which `create_some_context` picks `device`."""
+    driver = device.platform
+    choice = f"{cl.get_platforms().index(driver)}:{driver.get_devices().index(device)}"
+    inherited = {name: value for name, value in os.environ.items() if name != "PYOPENCL_TEST"}
+    return {**inherited, "PYOPENCL_CTX": choice, **{name: str(value) for name, value in variables.items()}}
+
+
+def _device(driver_name, *, needed_in_ci):
+    try:
+        drivers = cl.get_platforms()
+    except cl.LogicError:
+        drivers = []
+    for driver in drivers:
+        if driver.name == driver_name:
+            for device in driver.get_devices():
+                if device.type & cl.device_type.CPU:
+                    return device
+    reason = f"the {driver_name} driver is not installed; scripts/test installs it where it can"
+    # A skip would let CI pass without ever moving a launch.
+    if needed_in_ci and os.environ.get("CI") == "true" and platform.machine() == "x86_64":
+        pytest.fail(reason)
+    pytest.skip(reason)
