@@ -1,0 +1,178 @@
+"""Tables with named columns: the one reader and writer under every such CSV file."""
+
+import csv
+import io
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from clmap.core.cells import (
+    Cells,
+    Numbers,
+    Row,
+    escape_cell,
+    quoted,
+    read_cells,
+    unescape_cell,
+    without_total,
+)
+from clmap.core.errors import InputError
+from clmap.core.numerals import is_number
+
+__all__ = ["Row", "Sheet", "column_key", "escape_cell", "format_sheet", "read_sheet", "unescape_cell"]
+
+MAX_BYTES = 64 * 2**20
+_MAX_ROWS_ABOVE_HEADER = 50
+_KEY_AND_VALUE = re.compile(r"#\s*([\w -]+?)\s*[:=]\s*(.*)", re.DOTALL)
+
+
+@dataclass(frozen=True, slots=True)
+class Sheet:
+    path: Path
+    header_line: int
+    rows: tuple[Row, ...]
+    """At least one."""
+    metadata: Mapping[str, str]
+    """From the `# key,value` and `# key: value` lines above the header."""
+    _positions: Mapping[str, int] = field(repr=False)
+    _numbers: Numbers = field(repr=False)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The names in the header, each as `column_key` spells it."""
+        return tuple(self._positions)
+
+    def has(self, column: str) -> bool:
+        return column in self._positions or column_key(column) in self._positions
+
+    def text(self, row: Row, column: str) -> str:
+        return unescape_cell(row.cells[self._position(column)])
+
+    def number(self, row: Row, column: str) -> float:
+        """A finite number, or `InputError`."""
+        position = self._position(column)
+        try:
+            return self._numbers.read(row.cells[position], position)
+        except ValueError as cause:
+            raise self.error(row, column, f"{cause}.") from None
+
+    def optional_number(self, row: Row, column: str) -> float | None:
+        """None where the cell is empty or the table has no such column."""
+        return self.number(row, column) if self.has(column) and self.text(row, column) else None
+
+    def integer(self, row: Row, column: str) -> int:
+        value = self.number(row, column)
+        if not value.is_integer():
+            raise self.error(row, column, f"{quoted(self.text(row, column))} is not a whole number.")
+        return int(value)
+
+    def error(self, row: Row, column: str | None, cause: str) -> InputError:
+        """An error that names the file, the line and the column."""
+        where = "" if column is None else f", column {quoted(column)}"
+        return InputError(f"{self.path}, line {row.line}{where}: {cause}")
+
+    def _position(self, column: str) -> int:
+        if not self.has(column):
+            raise _missing(self.path, self.header_line, [column], self.columns)
+        return self._positions[column if column in self._positions else column_key(column)]
+
+
+def column_key(name: str) -> str:
+    """One spelling for `Wall S`, ` wall_s` and `WALL_S`."""
+    return "_".join(unicodedata.normalize("NFKC", unescape_cell(name)).casefold().lstrip("#").split())
+
+
+def read_sheet(path: Path, *, required: Iterable[str] = (), max_bytes: int = MAX_BYTES) -> Sheet:
+    """Read a table whose header is the first row that names all the `required` columns."""
+    needed = [column_key(name) for name in required]
+    cells = read_cells(
+        path, max_bytes=max_bytes, is_header=lambda row: bool(needed) and not _absent(needed, row)
+    )
+    start = _find_header(path, cells.rows[:_MAX_ROWS_ABOVE_HEADER], needed)
+    header = cells.rows[start]
+    positions = _column_positions(path, header)
+    # Files joined with `cat` repeat their header.
+    rows = [row for row in cells.rows[start + 1 :] if not row.is_comment and row.cells != header.cells]
+    if not rows:
+        raise InputError(f"{path}: there are no rows under the header on line {header.line}.")
+    for row in rows:
+        _check_width(path, row, header)
+    numbers = Numbers(rows, cells.separator)
+    metadata = _metadata(cells, cells.rows[:start])
+    return Sheet(path, header.line, tuple(without_total(rows, numbers)), metadata, positions, numbers)
+
+
+def format_sheet(
+    columns: Sequence[str],
+    rows: Iterable[Sequence[str | float | None]],
+    metadata: Mapping[str, str] | None = None,
+) -> str:
+    """CSV text that `read_sheet` reads back, even after a spreadsheet has saved it again."""
+    stream = io.StringIO()
+    writer = csv.writer(stream, lineterminator="\n")
+    writer.writerows((f"# {key}", escape_cell(value)) for key, value in (metadata or {}).items())
+    for row in (columns, *rows):
+        writer.writerow(escape_cell(cell) if isinstance(cell, str) else cell for cell in row)
+    return stream.getvalue()
+
+
+def _absent(needed: Sequence[str], row: Row) -> list[str]:
+    present = set(map(column_key, row.cells))
+    return [name for name in needed if name not in present]
+
+
+def _find_header(path: Path, rows: Sequence[Row], needed: Sequence[str]) -> int:
+    def rank(index: int) -> tuple[int, bool, int]:
+        row = rows[index]
+        words = 0 if needed and not _absent(needed, row) else sum(map(_is_word, row.cells))
+        return -len(_absent(needed, row)), not row.is_comment, words
+
+    best = max(range(len(rows)), key=rank)
+    if absent := _absent(needed, rows[best]):
+        raise _missing(path, rows[best].line, absent, [column_key(cell) for cell in rows[best].cells if cell])
+    return best
+
+
+def _is_word(cell: str) -> bool:
+    return bool(cell) and not is_number(cell)
+
+
+def _missing(path: Path, line: int, absent: Sequence[str], found: Sequence[str]) -> InputError:
+    shown = ", ".join(map(quoted, found[:12])) + (", ..." if len(found) > 12 else "")
+    return InputError(
+        f"{path}, line {line}: the header has no column {', '.join(map(quoted, absent))}. It has: {shown}."
+    )
+
+
+def _column_positions(path: Path, header: Row) -> dict[str, int]:
+    keys = [column_key(cell) for cell in header.cells]
+    for key, count in Counter(filter(None, keys)).items():
+        if count > 1:
+            raise InputError(f"{path}, line {header.line}: {count} columns are named {quoted(key)}.")
+    return {key: position for position, key in enumerate(keys) if key}
+
+
+def _check_width(path: Path, row: Row, header: Row) -> None:
+    if len(row.cells) < header.width or row.width > len(header.cells):
+        found = max(row.width, min(len(row.cells), header.width))
+        hint = " Is a decimal comma or a separator in a cell left unquoted?" if found > header.width else ""
+        raise InputError(
+            f"{path}, line {row.line}: this row has {found} cell{'s' * (found != 1)}, and the header on "
+            f"line {header.line} has {header.width}.{hint}"
+        )
+
+
+def _metadata(cells: Cells, above_header: Sequence[Row]) -> dict[str, str]:
+    lines = cells.text.split("\n", above_header[-1].line) if above_header else []
+    metadata = {}
+    for row in (row for row in above_header if row.is_comment):
+        # A value typed after a colon has no CSV quoting, so it is taken from the line itself.
+        typed = lines[row.line - 1].strip().rstrip(cells.separator)
+        if match := _KEY_AND_VALUE.fullmatch(typed) or _KEY_AND_VALUE.fullmatch(row.cells[0]):
+            metadata[column_key(match[1])] = match[2].strip()
+        elif len(row.cells) > 1:
+            metadata[column_key(row.cells[0])] = unescape_cell(row.cells[1])
+    return metadata
