@@ -96,48 +96,65 @@ def _split(path: Path, text: str, separator: str) -> Iterator[Row]:
         raise InputError(f"{path}, line {line}: {error}. Is a quotation mark left open?") from None
 
 
+@dataclass(frozen=True, slots=True)
+class _Habits:
+    """What the unambiguous cells show about how numbers are spelled."""
+
+    decimal_marks: frozenset[str]
+    marks_thousands: bool
+    has_whole_numbers: bool
+
+
 class Numbers:
     """Reads the numbers in some rows. Where `1,234` could be either of two, its neighbours decide."""
 
     def __init__(self, rows: Sequence[Row], separator: str) -> None:
         self._rows = rows
-        self._usual_marks = ".," if separator == ";" else "."
-        self._evidence: dict[int | None, tuple[set[str], bool]] = {}
+        self._separator = separator
+        self._known_habits: dict[int | None, _Habits] = {}
 
     def read(self, text: str, column: int) -> float:
         """The finite value of a cell. Raises `ValueError` with the cause."""
         values = readings(text)
         if not values:
             raise ValueError(f"{quoted(text)} is not a number" if text else "the cell is empty")
-        value = values[self._decimal_mark(text, column)] if len(set(values.values())) > 1 else None
-        value = next(iter(values.values())) if value is None else value
+        ambiguous = len(set(values.values())) > 1
+        value = values[self._decimal_mark(text, column) if ambiguous else min(values)]
         if not math.isfinite(value):
             raise ValueError(f"{quoted(text)} is too large a number")
         return value
 
     def _decimal_mark(self, text: str, column: int) -> str:
         own, other = (",", ".") if "," in text else (".", ",")
-        marks = self._marks(column)[0] or self._marks(None)[0]
-        if marks == {own} or (not marks and own in self._usual_marks):
+        nearby = self._habits(column)
+        marks = nearby.decimal_marks or self._habits(None).decimal_marks
+        if marks == {own} or (not marks and self._is_usual(own, nearby)):
             return own
-        if marks == {other} and self._marks(None)[1]:
+        if marks == {other} and self._habits(None).marks_thousands:
             return other
         raise ValueError(
             f"in {quoted(text)} the {own!r} could mark decimals or thousands. "
             "Save the file with one decimal mark and no thousands marks"
         )
 
-    def _marks(self, column: int | None) -> tuple[set[str], bool]:
-        """The decimal marks that a column (or the file) certainly uses, and whether it marks thousands."""
-        if column not in self._evidence:
+    def _is_usual(self, mark: str, nearby: _Habits) -> bool:
+        # Spreadsheets write semicolons where the comma marks decimals: there, 4.000 under 2 may be 4000.
+        if self._separator == ";":
+            return mark == "," or not nearby.has_whole_numbers
+        return mark == "."
+
+    def _habits(self, column: int | None) -> _Habits:
+        """Of one column, or of them all."""
+        if column not in self._known_habits:
             part = slice(None) if column is None else slice(column, column + 1)
-            marks, grouped = set(), False
-            for cell in (cell for row in self._rows for cell in row.cells[part]):
-                if len(values := readings(cell)) == 1:
-                    marks.update(values)
-                    grouped |= ("," if "." in values else ".") in cell
-            self._evidence[column] = marks, grouped
-        return self._evidence[column]
+            cells = {cell for row in self._rows for cell in row.cells[part]}
+            certain = [(cell, *values) for cell in cells if len(values := readings(cell)) == 1]
+            self._known_habits[column] = _Habits(
+                decimal_marks=frozenset(mark for _, mark in certain),
+                marks_thousands=any(("," if mark == "." else ".") in cell for cell, mark in certain),
+                has_whole_numbers=any(map(str.isdigit, cells)),
+            )
+        return self._known_habits[column]
 
 
 def without_total(rows: Sequence[Row], numbers: Numbers) -> Sequence[Row]:

@@ -13,7 +13,11 @@ from clmap.core.numerals import is_number
 
 MAX_BYTES = 64 * 2**20
 # What stands where a number went missing. Taking one for a label would silently drop a row or a column.
-_LOST_NUMBER = re.compile(r"[+-]?(nan|inf(inity)?)|n/?a|null|none|-+|\?|#n/a|#[a-z/0]+[!?]|#+", re.IGNORECASE)
+_LOST_NUMBER = re.compile(
+    r"[+-]?(nan|inf(inity)?)|n/?a|null|none|-+|\?|#n/a|#[a-z/0]+[!?]|##+"
+    r"|\d[\d.,]* ?([mun\u00b5]?s|m?[jw]|[gm]hz|ipc|%|x)",
+    re.IGNORECASE,
+)
 _CORNER = re.compile(
     r"|#|id|index|no\.?|(name|label|row|workload|job|task|program|benchmark|app|kernel)s?([ /\\].*)?",
     re.IGNORECASE,
@@ -90,9 +94,9 @@ def _numbers_the_columns(rows: Sequence[Row]) -> bool:
     """Whether the first row is a header such as `,0,1,2`, which pandas writes for unnamed columns."""
     cells = rows[0].cells[: rows[0].width]
     counting = tuple(map(str, range(len(cells) + 1)))
-    if _CORNER.fullmatch(cells[0]) and not re.search(r"\d", cells[0]):
+    if _CORNER.fullmatch(cells[0]) and " " not in cells[0]:
         return len(cells) > 2 and cells[1:] in (counting[:-2], counting[1:-1])
-    has_fractions = all(not cell.isdigit() for cell in rows[1].cells)
+    has_fractions = not any(all(map(str.isdigit, filter(None, row.cells))) for row in rows[1:])
     return len(cells) > 2 and cells == counting[:-1] and has_fractions
 
 

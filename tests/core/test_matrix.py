@@ -1,0 +1,125 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from clmap.core.errors import InputError
+from clmap.core.matrix import read_matrix
+
+VALUES = ((1.5, 2.0, 3.25), (4.0, 0.125, 6.5))
+BARE = "1.5,2,3.25\n4,0.125,6.5\n"
+QUICK = settings(derandomize=True, database=None, deadline=None)
+
+
+def read(folder, text):
+    path = folder / "matrix.csv"
+    path.write_text(text)
+    return read_matrix(path)
+
+
+@pytest.mark.parametrize(
+    ("text", "row_labels", "column_labels"),
+    [
+        (BARE, ("", ""), None),
+        (BARE.replace(",", " "), ("", ""), None),
+        (BARE.replace(",", ";").replace(".", ","), ("", ""), None),
+        ("Speed in 2024,,\n\n" + BARE, ("", ""), None),
+        ("# saved, by NumPy\n" + BARE, ("", ""), None),
+        ("a,b,c\n" + BARE, ("", ""), ("a", "b", "c")),
+        ("job 1,job 2,job 3\n" + BARE, ("", ""), ("job 1", "job 2", "job 3")),
+        ("0,1,2\n" + BARE, ("", ""), ("0", "1", "2")),
+        ("fft,1.5,2,3.25\n2mm,4,0.125,6.5\n", ("fft", "2mm"), None),
+        ("#1,1.5,2,3.25\n#2,4,0.125,6.5\n", ("#1", "#2"), None),
+        (",0,1,2\n0,1.5,2,3.25\n1,4,0.125,6.5\n", ("0", "1"), ("0", "1", "2")),
+        ("Workload,1,2,3\nfft,1.5,2,3.25\nlu,4,0.125,6.5\n", ("fft", "lu"), ("1", "2", "3")),
+        ("#,a,b,c\n1,1.5,2,3.25\n2,4,0.125,6.5\n", ("1", "2"), ("a", "b", "c")),
+        ('"a" "b" "c"\n"x" 1.5 2 3.25\n"y" 4 0.125 6.5\n', ("x", "y"), ("a", "b", "c")),
+        ("IPC, by core;;;\nRows;2;;\n;a;b;c\nx;1,5;2;3,25\ny;4;0,125;6,5\n", ("x", "y"), ("a", "b", "c")),
+        (",,a,b,c\n,x,1.5,2,3.25\n,y,4,0.125,6.5\n,Total,5.5,2.125,9.75\n", ("x", "y"), ("a", "b", "c")),
+        ("os,cpu,a,b,c\nu,x,1.5,2,3.25\nv,y,4,0.125,6.5\n", ("u x", "v y"), ("a", "b", "c")),
+    ],
+)
+def test_titles_headers_and_labels_are_optional(tmp_path, text, row_labels, column_labels):
+    matrix = read(tmp_path, text)
+    assert matrix.values == VALUES
+    assert tuple(" ".join(labels) for labels in matrix.row_labels) == row_labels
+    assert matrix.column_labels == column_labels
+
+
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        ("7\n", ((7,),)),
+        ("1\n2\n", ((1,), (2,))),
+        ("1,2,3\n", ((1, 2, 3),)),
+        ("0,1,2\n2,1,0\n", ((0, 1, 2), (2, 1, 0))),
+        ("job 1,1,2,3\njob 2,4,5,6\n", ((1, 2, 3), (4, 5, 6))),
+        ("task a,1,2,3\ntask b,4,5,6\n", ((1, 2, 3), (4, 5, 6))),
+        ("a,1,2,3\nb,4,5,6\n", ((1, 2, 3), (4, 5, 6))),
+        ("a,b\n1,2\n3,4\n", ((1, 2), (3, 4))),
+    ],
+)
+def test_numbers_are_not_taken_for_labels(tmp_path, text, values):
+    assert read(tmp_path, text).values == values
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a,b\n", "no numbers"),
+        ("1,2,3\n4,5\n7,8,9\n", "line 2, column 3: this row has 2 cells; expected 3"),
+        ("1,2\n3,4,5\n6,7\n", "line 2, column 3: this row has 3 cells; expected 2"),
+        ("1,2\n3,4,5\n6,7,8\n", "line 1, column 3: this row has 2 cells; expected 3"),
+        ("1,fast\n3,4\n", "line 1, column 2: 'fast' is not a number"),
+        ("fast,2\n3,4\n", "line 1, column 1: 'fast' is not a number"),
+        (",2\n3,4\n", "line 1, column 1: the cell is empty"),
+        ("nan,nan\n3,4\n", "line 1, column 1: 'nan' is not a number"),
+        ("#N/A,1\n#N/A,4\n", "line 1, column 1: '#N/A' is not a number"),
+        ("1.5 ms,1\n2 ms,4\n", "line 1, column 1: '1.5 ms' is not a number"),
+        (",a,b\nx,1,2\ny,inf,4\n", r"line 3, column 2 \('a'\): 'inf' is not a number"),
+        (",a,b\nx,slow,2\ny,3,4\n", r"line 2, column 2 \('a'\): 'slow' is not a number"),
+        (",a,b\nx,slow,fast\ny,3,4\n", "line 2, column 2: 'slow' is not a number"),
+        (",a,b,c\nx,1,2\ny,3,4\n", r"line 2, column 4 \('c'\): this row has 3 cells; expected 4"),
+    ],
+)
+def test_a_message_names_the_cell(tmp_path, text, message):
+    with pytest.raises(InputError, match=rf"matrix\.csv.*{message}"):
+        read(tmp_path, text)
+
+
+CELLS = st.integers(1, 10**7).map(lambda n: n / 100)
+MATRICES = st.integers(2, 5).flatmap(lambda n: st.lists(st.tuples(*[CELLS] * n), min_size=1, max_size=5))
+
+
+@QUICK
+@given(
+    rows=MATRICES,
+    spelling=st.sampled_from([",.", ";.", ";,", "\t.", "\t,", "|."]),
+    title=st.booleans(),
+    header=st.booleans(),
+    labels=st.booleans(),
+)
+def test_any_layout_gives_the_same_numbers(tmp_path_factory, rows, spelling, title, header, labels):
+    separator, decimal = spelling
+    lines = [
+        [f"job {n}"] * labels + [repr(v).replace(".", decimal) for v in row] for n, row in enumerate(rows)
+    ]
+    names = [""] * labels + [f"core {n}" for n in range(len(rows[0]))]
+    text = "\n".join(map(separator.join, [["Speed of 4 cores"]] * title + [names] * header + lines))
+    assert read(tmp_path_factory.getbasetemp(), text).values == tuple(rows)
+
+
+@settings(QUICK, max_examples=300)
+@given(text=st.text('a01.,;"#\n ', max_size=30))
+def test_any_text_gives_a_rectangle_or_a_message(tmp_path_factory, text):
+    try:
+        matrix = read(tmp_path_factory.getbasetemp(), text)
+    except InputError as error:
+        assert "matrix.csv" in str(error)
+    else:
+        assert len({len(row) for row in matrix.values}) == 1 and matrix.values[0]
+
+
+def test_the_public_matrix(shared_data):
+    matrix = read_matrix(shared_data / "matrices" / "spec2017.csv")
+    assert (len(matrix.values), len(matrix.values[0])) == (62, 23)
+    assert matrix.label_headings == ("os", "core")

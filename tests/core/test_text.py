@@ -1,0 +1,80 @@
+import gzip
+import os
+import threading
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from clmap.core.errors import InputError
+from clmap.core.text import read_text
+
+TEXT = "name = 'café'\nwatts = 1.5\n"
+
+
+def read(tmp_path, data, max_bytes=1000):
+    path = tmp_path / "board.toml"
+    path.write_bytes(data)
+    return read_text(path, max_bytes=max_bytes)
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_unicode_encodings_and_line_ends(tmp_path, encoding, mark, line_end):
+    assert read(tmp_path, (mark + TEXT.replace("\n", line_end)).encode(encoding)) == TEXT
+
+
+def test_windows_and_latin_1_text(tmp_path):
+    assert read(tmp_path, b"caf\xe9 \x80") == "café €"
+    assert read(tmp_path, b"caf\xe9 \x81") == "café \x81"
+
+
+def test_a_code_fence_is_dropped_and_lines_keep_their_numbers(tmp_path):
+    assert read(tmp_path, f"```toml\n{TEXT}```\n".encode()) == "\n" + TEXT
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b"PK\x03\x04....", "workbook"),
+        (gzip.compress(b"a,b\n"), "gzip"),
+        (b"one\ntwo\0\0\0\n", "line 2: holds a NUL"),
+        ("one\ntwo".encode("utf-16")[:-1], "line 2: the file starts as UTF-16"),
+        (b"\xef\xbb\xbfone\ncaf\xe9\n", "line 2: the file starts as UTF-8"),
+        (b"x" * 1001, "larger than 1,000 bytes"),
+    ],
+)
+def test_what_is_not_text_is_named(tmp_path, data, cause):
+    with pytest.raises(InputError, match=rf"board\.toml.*{cause}"):
+        read(tmp_path, data)
+
+
+def test_a_missing_file_and_a_folder(tmp_path):
+    with pytest.raises(InputError, match=r"absent\.csv: No such file"):
+        read_text(tmp_path / "absent.csv", max_bytes=10)
+    with pytest.raises(InputError, match="Is a directory"):
+        read_text(tmp_path, max_bytes=10)
+
+
+def test_a_pipe_is_read_and_an_endless_file_is_refused(tmp_path):
+    pipe = tmp_path / "pipe"
+    os.mkfifo(pipe)
+    writer = threading.Thread(target=pipe.write_bytes, args=(TEXT.encode(),))
+    writer.start()
+    assert read_text(pipe, max_bytes=1000) == TEXT
+    writer.join()
+    with pytest.raises(InputError, match="larger than 2 MiB"):
+        read_text("/dev/zero", max_bytes=2**21)
+
+
+@settings(derandomize=True, database=None, deadline=None)
+@given(data=st.binary(max_size=40))
+def test_any_bytes_give_text_or_a_message(tmp_path_factory, data):
+    try:
+        text = read(tmp_path_factory.getbasetemp(), data)
+    except InputError as error:
+        assert "board.toml" in str(error)
+    else:
+        assert "\r" not in text and "\0" not in text
+        text.encode()
