@@ -1,0 +1,184 @@
+"""The model file: what it holds, and how that is written and checked."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from clmap.core.config import Configuration
+from clmap.core.cost import Goal, Source
+from clmap.core.topology import Topology
+from clmap.policy import archive, svm
+from clmap.policy.archive import Archive
+from clmap.policy.cost_model import CostModel
+from clmap.policy.forest import Forest
+from clmap.policy.inputs import INPUTS
+from clmap.policy.svm import Hierarchy, Scaling, Svm
+
+FORMAT = "clmap-model"
+VERSION = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Contents:
+    topology: Topology
+    source: Source
+    frontend: str
+    svms: Mapping[Goal, Hierarchy]
+    costs: CostModel
+    shares: Mapping[Goal, Mapping[str, float]]
+    """Share of oracle of `svm` and `cost` on programs left out; empty if there were too few programs."""
+
+
+def write_contents(path: Path, contents: Contents) -> None:
+    arrays: dict[str, np.ndarray] = {}
+    header = {
+        "format": FORMAT,
+        "version": VERSION,
+        "platform": contents.topology.to_json(),
+        "source": contents.source,
+        "frontend": contents.frontend,
+        "configs": [str(config) for config in contents.costs.configs],
+        "shares": contents.shares,
+        "svms": {goal: _pack_hierarchy(found, goal, arrays) for goal, found in contents.svms.items()},
+        "costs": _pack_costs(contents.costs, arrays),
+    }
+    archive.write(path, header, arrays)
+
+
+def read_topology(path: Path) -> Topology:
+    with archive.reading(path, FORMAT, VERSION) as file:
+        return Topology.from_json(file.header["platform"])
+
+
+def read_contents(path: Path) -> Contents:
+    with archive.reading(path, FORMAT, VERSION) as file:
+        header = file.header
+        topology = Topology.from_json(header["platform"])
+        configs = tuple(Configuration.parse(text) for text in header["configs"])
+        _require(0 < len(configs) == len(set(configs)), "its configurations are missing or repeated")
+        for config in configs:
+            topology.check(config)
+        svms = {Goal(goal): _hierarchy(file, goal, configs) for goal in header["svms"]}
+        costs = _costs(file, configs)
+        goals = {Goal.RUNTIME} if costs.kernel_j is None else set(Goal)
+        _require(set(svms) == goals, "its SVMs and its cost model serve different goals")
+        shares = {
+            Goal(goal): {"svm": _number(found["svm"]), "cost": _number(found["cost"])}
+            for goal, found in header["shares"].items()
+        }
+        return Contents(topology, Source(header["source"]), str(header["frontend"]), svms, costs, shares)
+
+
+def _require(holds: bool | np.bool_, fault: str) -> None:
+    if not holds:
+        raise ValueError(fault)
+
+
+def _number(value: Any) -> float:
+    _require(type(value) in (int, float) and math.isfinite(value), f"{value!r} stands where a number should")
+    return float(value)
+
+
+def _inputs(names: Iterable[str]) -> tuple[str, ...]:
+    for name in names:
+        _require(name in INPUTS, f"it needs an input {name!r}, which this clmap does not compute")
+    return tuple(names)
+
+
+def _pack_hierarchy(hierarchy: Hierarchy, goal: Goal, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
+    nodes = {}
+    for name, node in hierarchy.nodes.items():
+        nodes[name] = {"labels": node.labels, "degree": node.degree, "gamma": node.gamma}
+        if len(node.labels) > 1:
+            key = f"{goal}.{svm.NODES.index(name)}"
+            arrays[f"{key}.vectors"] = node.vectors
+            arrays[f"{key}.weights"] = np.column_stack([node.weights, node.intercepts])
+    return {"scaling": asdict(hierarchy.scaling), "nodes": nodes}
+
+
+def _hierarchy(file: Archive, goal: str, configs: tuple[Configuration, ...]) -> Hierarchy:
+    data = file.header["svms"][goal]
+    features = _inputs(data["scaling"]["features"])
+    lows, highs = (tuple(map(_number, data["scaling"][end])) for end in ("lows", "highs"))
+    _require(len(lows) == len(highs) == len(features), "its ranges do not match its features")
+    nodes = {
+        name: _node(file, f"{goal}.{svm.NODES.index(name)}", node, len(features))
+        for name, node in data["nodes"].items()
+    }
+    known = {str(config) for config in configs}
+    _require(set(nodes[svm.INITIAL].labels) <= {svm.STAY, svm.LEAVE}, "its first SVM has an unknown answer")
+    answers: set[str] = set()
+    if svm.STAY in nodes[svm.INITIAL].labels or svm.ON_HOST in nodes:
+        answers.update(nodes[svm.ON_HOST].labels)
+    if svm.LEAVE in nodes[svm.INITIAL].labels or svm.HOST in nodes:
+        answers.update(
+            f"{host}:{id_}" for host in nodes[svm.HOST].labels for id_ in nodes[svm.ACCELERATOR].labels
+        )
+    _require(answers <= known, f"its SVMs can answer with an unknown configuration: {answers - known}")
+    return Hierarchy(Scaling(features, lows, highs, bool(data["scaling"]["logarithms"])), nodes, configs)
+
+
+def _node(file: Archive, key: str, data: Mapping[str, Any], features: int) -> Svm:
+    labels = [str(label) for label in data["labels"]]
+    _require(len(labels) > 0, "one of its SVMs has no answer")
+    if len(labels) == 1:
+        return Svm.constant(labels[0], features)
+    degree, gamma = data["degree"], _number(data["gamma"])
+    _require(type(degree) is int and 1 <= degree <= 8 and 0 < gamma < 1e6, "an SVM's kernel is out of range")
+    vectors = file.array(f"{key}.vectors", (None, features))
+    weights = file.array(f"{key}.weights", (math.comb(len(labels), 2), len(vectors) + 1))
+    return Svm(labels, vectors, weights[:, :-1], weights[:, -1], degree, gamma)
+
+
+def _pack_costs(costs: CostModel, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
+    forest = costs.forest
+    arrays.update(
+        kernel_s=costs.kernel_s,
+        host_s=costs.host_s,
+        components=costs.components,
+        log_sd=costs.log_sd,
+        roots=forest.roots,
+        feature=forest.feature,
+        threshold=np.minimum(forest.threshold, np.finfo(np.float32).max),
+        left=forest.left,
+        values=forest.values,
+    )
+    if costs.kernel_j is not None and costs.host_j is not None:
+        arrays.update(kernel_j=costs.kernel_j, host_j=costs.host_j)
+    return {
+        "terms": costs.terms,
+        "context": costs.context,
+        "depth": forest.depth,
+        "energy": "host_j" in arrays,
+    }
+
+
+def _costs(file: Archive, configs: tuple[Configuration, ...]) -> CostModel:
+    data = file.header["costs"]
+    terms, context, count = _inputs(data["terms"]), _inputs(data["context"]), len(configs)
+    left = file.array("left", (None,), "i")
+    components = file.array("components", (None, count))
+    forest = Forest(
+        file.array("roots", (None,), "i"),
+        file.array("feature", left.shape, "i"),
+        file.array("threshold", left.shape),
+        left,
+        file.array("values", (len(left), len(components))),
+        data["depth"],
+    )
+    return CostModel(
+        configs,
+        terms,
+        context,
+        file.array("kernel_s", (len(terms) + 1, count)),
+        file.array("host_s", (3, count)),
+        file.array("kernel_j", (len(terms) + 2, count)) if data["energy"] else None,
+        file.array("host_j", (3, count)) if data["energy"] else None,
+        forest,
+        components,
+        file.array("log_sd", (count,)),
+    )
