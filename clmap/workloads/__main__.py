@@ -43,7 +43,8 @@ def main() -> int:
 def _run(name: str, size: str, repeat: int) -> None:
     workload = registry.get(name)
     size = workload.size_named(size)
-    run = Run(cl.CommandQueue(_context()), workload, size)
+    context = _context()
+    run = Run(cl.CommandQueue(context), workload, size)
     start_s = time.perf_counter()
     for _ in range(repeat):
         outputs = run.execute()

@@ -50,10 +50,13 @@ def host_shares(plan: Plan, work: HostWork) -> list[HostShare]:
         uploaded = plan.size_bytes(launch.uploads)
         host_s.append(work.launch_s + work.prepare_s_per_byte * uploaded)
         copy_bytes.append(uploaded + plan.size_bytes(launch.downloads))
-    for names, launch_of in ((plan.input_names, first), (plan.outputs, last)):
-        for name in names:
-            copy_bytes[launch_of[name]] += plan.buffers[name].size_bytes
-    host_s[0] += work.prepare_s_per_byte * plan.size_bytes(plan.input_names)
+    for name in plan.input_names:
+        if name not in plan.launches[first[name]].uploads:
+            copy_bytes[first[name]] += plan.buffers[name].size_bytes
+            host_s[0] += work.prepare_s_per_byte * plan.buffers[name].size_bytes
+    for name in plan.outputs:
+        if name not in plan.launches[last[name]].downloads:
+            copy_bytes[last[name]] += plan.buffers[name].size_bytes
     if work.starts_process:
         host_s[0] += _PROCESS_S + _BUILD_S_PER_KERNEL * len({launch.kernel for launch in plan.launches})
     return [HostShare(*share) for share in zip(host_s, copy_bytes, strict=True)]

@@ -63,14 +63,16 @@ class Run:
 
     def __init__(self, queue: cl.CommandQueue, workload: Workload, size: str, seed: int = 0) -> None:
         self.queue = queue
+        # Intel's driver invalidates `queue.context` once the last wrapper is dropped.
+        self._context = queue.context
         self.workload = workload
         self.size = workload.size_named(size)
         self.plan = workload.plan(size)
         self.inputs = self.plan.make_inputs(seed)
-        program = cl.Program(queue.context, workload.source).build()
+        program = cl.Program(self._context, workload.source).build()
         self._kernels = {name: cl.Kernel(program, name) for name in {x.kernel for x in self.plan.launches}}
         self.buffers = {
-            name: cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, buffer.size_bytes)
+            name: cl.Buffer(self._context, cl.mem_flags.READ_WRITE, buffer.size_bytes)
             for name, buffer in self.plan.buffers.items()
         }
         self._expected: dict[str, Array] | None = None
