@@ -1,0 +1,121 @@
+"""The whole board: the host's work, the kernel, and the energy on each rail."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from clmap.hardware import power
+from clmap.hardware.description import Description
+from clmap.hardware.power import Numbers
+from clmap.hardware.simulator.demand import Demand, Geometry
+from clmap.hardware.simulator.timing import KernelTime, cpu_time, gpu_time
+
+GPU_RAIL = "gpu"
+MEMORY_RAIL = "memory"
+
+
+@dataclass(frozen=True, slots=True)
+class SimulatedCost:
+    """Floats for one launch in one configuration, or arrays for many."""
+
+    kernel_time_s: Numbers
+    time_s: Numbers
+    """The kernel, its launch and copies, the host's work and any switch."""
+    energy_j: Numbers
+    rails_j: Mapping[str, Numbers]
+    """One rail for each cluster, by its name, then `gpu` and `memory`."""
+
+    def __add__(self, other: "SimulatedCost") -> "SimulatedCost":
+        return SimulatedCost(
+            self.kernel_time_s + other.kernel_time_s,
+            self.time_s + other.time_s,
+            self.energy_j + other.energy_j,
+            {rail: joules + other.rails_j[rail] for rail, joules in self.rails_j.items()},
+        )
+
+    def __mul__(self, factor: Numbers) -> "SimulatedCost":
+        rails = {rail: joules * factor for rail, joules in self.rails_j.items()}
+        return SimulatedCost(self.kernel_time_s * factor, self.time_s * factor, self.energy_j * factor, rails)
+
+
+class Board:
+    """`mhz` is always the host's clock. `values` replaces the description's own, for a fit."""
+
+    def __init__(
+        self, description: Description, values: Mapping[str, Mapping[str, float]] | None = None
+    ) -> None:
+        self._topology = description.topology
+        self.values = values or description.values()
+        self.rails = {c.name: description.rail(c.name, self.values) for c in self._topology.clusters}
+        self._resting_w = {name: rail.resting_w() for name, rail in self.rails.items()}
+        self._gpus = {d.id: self.values[f"devices.{d.id}"] for d in self._topology.devices if d.kind != "cpu"}
+
+    def geometry(self, cluster: str, device: str) -> Geometry:
+        memory = self.values["memory"]
+        if device in self._gpus:
+            return Geometry.of_gpu(self._gpus[device], memory)
+        cores = len(self._topology.cluster(cluster).cpus)
+        return Geometry.of_cluster(cores, self.values[f"clusters.{cluster}"], memory)
+
+    def launch(
+        self,
+        demand: Demand,
+        cluster: str,
+        mhz: Numbers,
+        device: str,
+        host_s: Numbers = 0.0,
+        copy_bytes: Numbers = 0.0,
+        switch_s: Numbers = 0.0,
+        gpu_mhz: Numbers = None,
+    ) -> SimulatedCost:
+        """The host works and copies, launches, then sleeps until the kernel ends."""
+        own, memory = self.values[f"devices.{device}"], self.values["memory"]
+        # A CPU driver starts its threads on the host's own cores; a GPU's job is waited for.
+        launch_work_s, latency_s = (0.0, own["launch_s"]) if device in self._gpus else (own["launch_s"], 0.0)
+        work_s = host_s + copy_bytes * own["copy_ns_per_byte"] * 1e-9 + launch_work_s
+        busy_s = work_s * self.host_slowdown(cluster, mhz) + switch_s
+        kernel = self.kernel_time(demand, cluster, mhz, device, gpu_mhz)
+        rails = self._rails_j(cluster, mhz, busy_s, latency_s + kernel.time_s)
+        if device in self._gpus:
+            # The voltage of a GPU is taken to be the same at every clock.
+            speed = 1.0 if gpu_mhz is None else gpu_mhz / own["nominal_mhz"]
+            rails[GPU_RAIL] = (
+                rails[GPU_RAIL] + kernel.core_s * power.top_core_w(own, kernel.issue_share) * speed
+            )
+        else:
+            rails[cluster] = rails[cluster] + kernel.core_s * self.rails[cluster].core_w(
+                mhz, kernel.issue_share
+            )
+        rails[MEMORY_RAIL] = rails[MEMORY_RAIL] + demand.lines * memory["line_nj"] * 1e-9
+        return SimulatedCost(kernel.time_s, busy_s + latency_s + kernel.time_s, sum(rails.values()), rails)
+
+    def start_up(self, cluster: str, mhz: Numbers, device: str) -> SimulatedCost:
+        """What a process pays once for using this device, beyond the host time that it is given."""
+        own = self.values[f"devices.{device}"]
+        busy_s = own["build_s"] * self.host_slowdown(cluster, mhz)
+        rails = self._rails_j(cluster, mhz, busy_s, own["open_s"])
+        return SimulatedCost(0.0 * busy_s, busy_s + own["open_s"], sum(rails.values()), rails)
+
+    def kernel_time(
+        self, demand: Demand, cluster: str, mhz: Numbers, device: str, gpu_mhz: Numbers = None
+    ) -> KernelTime:
+        own, line_bytes = self.values[f"devices.{device}"], self.values["memory"]["line_bytes"]
+        if device in self._gpus:
+            return gpu_time(demand, own, own["nominal_mhz"] if gpu_mhz is None else gpu_mhz, line_bytes)
+        return cpu_time(demand, self.values[f"clusters.{cluster}"], own, mhz, line_bytes)
+
+    def host_slowdown(self, cluster: str, mhz: Numbers) -> Numbers:
+        """Time for the host's work here, over its time on the fastest cluster at its top clock."""
+        fastest = self._topology.clusters[-1].name
+        own, best = self.values[f"clusters.{cluster}"], self.values[f"clusters.{fastest}"]
+        stalled = self.values["host"]["stall_share"]
+        cycles = own["host_cycle_ratio"] / best["host_cycle_ratio"] * self.rails[fastest].top_mhz / mhz
+        return (1 - stalled) * cycles + stalled * own["host_stall_ratio"] / best["host_stall_ratio"]
+
+    def _rails_j(self, cluster: str, mhz: Numbers, busy_s: Numbers, waiting_s: Numbers) -> dict[str, Numbers]:
+        """Everything idles, but for one core while the host is busy."""
+        time_s, rail, memory = busy_s + waiting_s, self.rails[cluster], self.values["memory"]
+        rails = {name: watts * time_s for name, watts in self._resting_w.items()}
+        rails[cluster] = rail.idle_w(mhz) * time_s + rail.core_w(mhz, power.AVERAGE_ISSUE_SHARE) * busy_s
+        rails[GPU_RAIL] = sum(gpu["idle_w"] for gpu in self._gpus.values()) * time_s
+        rails[MEMORY_RAIL] = memory["idle_w"] * time_s + memory["host_w"] * busy_s
+        return rails

@@ -1,0 +1,136 @@
+"""A simulated board as a platform: it keeps its settings in memory, and prices launches."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from clmap.analysis.work import Work
+from clmap.core.config import Configuration
+from clmap.core.errors import InputError
+from clmap.hardware.constants import Need
+from clmap.hardware.description import Description
+from clmap.hardware.power import Numbers
+from clmap.hardware.protocol import HostState
+from clmap.hardware.simulator.board import Board, SimulatedCost
+from clmap.hardware.simulator.demand import demand_of
+
+__all__ = ["SimulatedCost", "SimulatedPlatform"]
+
+MAX_NOISE = 1.0
+
+
+class SimulatedPlatform:
+    """`noise` is the deviation of the logarithm of each launch's time; power varies half as much."""
+
+    simulated = True
+
+    def __init__(self, description: Description, noise: float = 0.0, seed: int = 0) -> None:
+        description.require("simulation", Need.POWER, Need.SIMULATION)
+        if not 0 <= noise <= MAX_NOISE:
+            raise InputError(f"noise is {noise}; expected a share from 0 to {MAX_NOISE:g}, such as 0.03.")
+        if seed < 0:
+            raise InputError(f"the seed is {seed}; expected a whole number of 0 or more.")
+        self.description = description
+        self.topology = description.topology
+        self._board = Board(description)
+        self._noise = noise
+        self._random = np.random.default_rng(seed) if noise else None
+        self._state = HostState()
+
+    def in_force(self) -> HostState:
+        return self._state
+
+    def apply(self, cluster: str, mhz: int | None) -> HostState:
+        self._state = HostState(cluster, mhz)
+        return self._state
+
+    def switch_s(self, cluster: str, mhz: int | None) -> float:
+        """A board that nothing has been applied to is on its fastest cluster, at the top clock."""
+        now = self._state.cluster or self.topology.clusters[-1].name
+        host = self._board.values["host"]
+        if self._cluster(cluster) != self._cluster(now):
+            return host["cluster_switch_s"] + host["clock_switch_s"]
+        return 0.0 if self._mhz(cluster, mhz) == self._mhz(now, self._state.mhz) else host["clock_switch_s"]
+
+    def release(self) -> None:
+        self._state = HostState()
+
+    def simulate(
+        self,
+        work: Work,
+        config: Configuration,
+        *,
+        host_s: float = 0.0,
+        copy_bytes: float = 0,
+        switch_s: float = 0.0,
+    ) -> SimulatedCost:
+        """One launch. `host_s` is CPU seconds on the fastest cluster at its top clock."""
+        cluster, mhz = self._cluster(config.cluster), self._mhz(config.cluster, config.mhz)
+        self.topology.check(Configuration(cluster, config.mhz, config.device))
+        demand = demand_of(work, self._board.geometry(cluster, config.device))
+        cost = self._board.launch(demand, cluster, mhz, config.device, host_s, copy_bytes, switch_s)
+        return _one(self._noisy(cost), ())
+
+    def simulate_all(self, work: Work, *, host_s: float = 0.0, copy_bytes: float = 0) -> SimulatedCost:
+        """One launch in every configuration: arrays in the order of `topology.configurations()`."""
+        geometries = {(c, d): self._board.geometry(c, d) for c, _, d in self._sweeps()}
+        demands = {geometry: demand_of(work, geometry) for geometry in set(geometries.values())}
+        costs = [
+            self._board.launch(demands[geometries[cluster, device]], cluster, mhz, device, host_s, copy_bytes)
+            for cluster, mhz, device in self._sweeps()
+        ]
+        return self._noisy(self._in_order(costs))
+
+    def start_up_all(self) -> SimulatedCost:
+        """What a process pays once to open the device and build for it, in every configuration."""
+        return self._in_order([self._board.start_up(*sweep) for sweep in self._sweeps()])
+
+    def by_configuration(self, costs: SimulatedCost) -> dict[Configuration, SimulatedCost]:
+        """The arrays of `simulate_all` as plain floats."""
+        return {config: _one(costs, index) for index, config in enumerate(self.topology.configurations())}
+
+    def _cluster(self, name: str) -> str:
+        return self.topology.clusters[-1].name if name == "any" else self.topology.cluster(name).name
+
+    def _mhz(self, cluster: str, mhz: int | None) -> float:
+        return mhz or self._board.rails[self._cluster(cluster)].top_mhz
+
+    def _sweeps(self) -> Iterator[tuple[str, Numbers, str]]:
+        for name, rail in self._board.rails.items():
+            for device in self.topology.devices:
+                yield name, np.array(rail.steps_mhz, float), device.id
+
+    def _in_order(self, sweeps: list[SimulatedCost]) -> SimulatedCost:
+        devices = len(self.topology.devices)
+
+        def joined(parts: list[Numbers]) -> Numbers:
+            blocks = []
+            for position, rail in enumerate(self._board.rails.values()):
+                block = np.empty((len(rail.steps_mhz), devices))
+                for column in range(devices):
+                    block[:, column] = parts[position * devices + column]
+                blocks.append(block.ravel())
+            return np.concatenate(blocks)
+
+        rails = {rail: joined([cost.rails_j[rail] for cost in sweeps]) for rail in sweeps[0].rails_j}
+        kernel_s, time_s = joined([c.kernel_time_s for c in sweeps]), joined([c.time_s for c in sweeps])
+        return SimulatedCost(kernel_s, time_s, sum(rails.values()), rails)
+
+    def _noisy(self, cost: SimulatedCost) -> SimulatedCost:
+        if self._random is None:
+            return cost
+        slower, hotter = (
+            self._random.lognormal(0, sd, np.shape(cost.time_s)) for sd in (self._noise, self._noise / 2)
+        )
+        heated = cost * (slower * hotter)
+        return SimulatedCost(
+            cost.kernel_time_s * slower, cost.time_s * slower, heated.energy_j, heated.rails_j
+        )
+
+
+def _one(costs: SimulatedCost, index: int | tuple[()]) -> SimulatedCost:
+    def pick(figures: Numbers) -> float:
+        return float(np.asarray(figures)[index])
+
+    rails = {rail: pick(joules) for rail, joules in costs.rails_j.items()}
+    return SimulatedCost(pick(costs.kernel_time_s), pick(costs.time_s), pick(costs.energy_j), rails)
