@@ -31,10 +31,12 @@ class Contents:
     costs: CostModel
     shares: Mapping[Goal, Mapping[str, float]]
     """Share of oracle of `svm` and `cost` on programs left out; empty if there were too few programs."""
+    start_up: np.ndarray
+    """Seconds and joules (2 x configurations) that a process pays once; zeros where the table had none."""
 
 
 def write_contents(path: Path, contents: Contents) -> None:
-    arrays: dict[str, np.ndarray] = {}
+    arrays = {"start_up": contents.start_up}
     header = {
         "format": FORMAT,
         "version": VERSION,
@@ -70,7 +72,8 @@ def read_contents(path: Path) -> Contents:
             Goal(goal): {"svm": _number(found["svm"]), "cost": _number(found["cost"])}
             for goal, found in header["shares"].items()
         }
-        return Contents(topology, Source(header["source"]), str(header["frontend"]), svms, costs, shares)
+        source, frontend = Source(header["source"]), str(header["frontend"])
+        return Contents(topology, source, frontend, svms, costs, shares, file.array("start_up", (2, len(configs))))
 
 
 def _require(holds: bool | np.bool_, fault: str) -> None:

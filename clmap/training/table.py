@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ FORMAT = "clmap-table"
 VERSION = 1
 
 _LABELS = ("program", "family", "size", "kernel", "launches")
-_SPELLINGS = {column_key(name): name for name in INPUTS}
+SPELLINGS = {column_key(name): name for name in INPUTS}
 _COST_RANGE = (1e-15, 1e15)
 _MAX_INPUT = 1e30
 
@@ -39,7 +39,7 @@ class Sample:
     temperature_c: float | None = None
 
 
-_FIGURES = tuple(field.name for field in fields(Sample))
+_FIGURES = tuple(figure.name for figure in fields(Sample))
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +61,8 @@ class Table:
     source: Source
     frontend: str
     rows: Sequence[Row]
+    start_up: Mapping[Configuration, Sample] = field(default_factory=dict)
+    """What a process pays once to open the device and build for it, where that is known."""
 
 
 def write_table(path: Path, table: Table) -> None:
@@ -83,6 +85,9 @@ def write_table(path: Path, table: Table) -> None:
         "frontend": table.frontend,
         "platform": json.dumps(table.topology.to_json()),
     }
+    if table.start_up:
+        once = {str(config): [_cell(cost.time_s), _cell(cost.energy_j)] for config, cost in table.start_up.items()}
+        metadata["start_up"] = json.dumps(once)
     columns = [*_LABELS, *inputs, *(f"{figure}:{config}" for figure, config in costs), "source"]
     write_text(path, format_sheet(columns, lines, metadata))
 
@@ -95,8 +100,11 @@ def _cell(value: float | None) -> float | None:
 
 
 def read_tables(paths: Iterable[Path]) -> Table:
+    return merge([(path, parse_table(read_sheet(path, required=("program", "kernel")))) for path in paths])
+
+
+def merge(parts: Sequence[tuple[Path, Table]]) -> Table:
     """One table from the parts of a sweep."""
-    parts = [(path, parse_table(read_sheet(path, required=("program", "kernel")))) for path in paths]
     first_path, first = parts[0]
     for path, part in parts[1:]:
         if identity(part.topology) != identity(first.topology):
@@ -138,13 +146,23 @@ def parse_table(sheet: Sheet) -> Table:
     costs = _cost_columns(sheet, topology)
     others = [column for column in sheet.columns if ":" not in column and column not in (*_LABELS, "source")]
     inputs = {
-        _SPELLINGS.get(column, column): column
+        SPELLINGS.get(column, column): column
         for column in others
-        if column in _SPELLINGS or all(is_number(sheet.text(row, column)) for row in sheet.rows)
+        if column in SPELLINGS or all(is_number(sheet.text(row, column)) for row in sheet.rows)
     }
     source = _common_source({_source(sheet, row) for row in sheet.rows}, str(sheet.path))
     rows = tuple(_row(sheet, row, inputs, costs) for row in sheet.rows)
-    return Table(topology, source, sheet.metadata.get("frontend", ""), rows)
+    return Table(topology, source, sheet.metadata.get("frontend", ""), rows, _read_start_up(sheet))
+
+
+def _read_start_up(sheet: Sheet) -> dict[Configuration, Sample]:
+    try:
+        pairs = json.loads(sheet.metadata.get("start_up", "{}"))
+        if not all(0 <= (figure or 0) < _COST_RANGE[1] for pair in pairs.values() for figure in pair):
+            raise ValueError("a cost is out of range")
+        return {Configuration.parse(name): Sample(float(time), energy) for name, (time, energy) in pairs.items()}
+    except (ValueError, TypeError, AttributeError, RecursionError) as error:
+        raise InputError(f"{sheet.path}: its `# start_up` line is damaged: {error}") from None
 
 
 def _read_preamble(sheet: Sheet) -> Topology:
@@ -234,7 +252,7 @@ def positive(sheet: Sheet, row: tabular.Row, column: str) -> float:
 
 def input_value(sheet: Sheet, row: tabular.Row, column: str) -> float:
     value = sheet.number(row, column)
-    low = 0.0 if column in _SPELLINGS else -_MAX_INPUT
+    low = 0.0 if column in SPELLINGS else -_MAX_INPUT
     if not low <= value <= _MAX_INPUT:
         raise sheet.error(row, column, f"{value:g} is not between {low:g} and {_MAX_INPUT:g}.")
     return value
