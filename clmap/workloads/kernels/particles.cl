@@ -16,7 +16,9 @@ __kernel void particles_weigh(__global const uchar *image, __global int2 *places
     if (i >= n)
         return;
     uint noise = scramble(frame * n + i);
-    int2 place = clamp(places[i] + (int2)(noise % 7, (noise >> 8) % 7) - 3, RADIUS, side - 1 - RADIUS);
+    int2 jitter = (int2)(noise % 7, (noise >> 8) % 7) - 3;
+    // The bounds are vectors because Oclgrind gets clamp wrong with scalar ones.
+    int2 place = clamp(places[i] + jitter, (int2)RADIUS, (int2)(side - 1 - RADIUS));
     uint light = 0;
     for (int dy = -RADIUS; dy <= RADIUS; dy++)
         for (int dx = -RADIUS; dx <= RADIUS; dx++)

@@ -60,10 +60,9 @@ def audio(length: int) -> Plan:
     channels, taps, blocks = (2, 8, 2) if length < 100 else (6, 48, 8)
 
     def reference(samples: Array, weights: Array) -> tuple[Array]:
-        from scipy.signal import lfilter
-
-        filtered = [np.correlate(channel, weights) for channel in samples]
-        return (lfilter([1], [1, -1.25, 0.625], filtered),)
+        pole = np.roots([1, -1.25, 0.625])[0]
+        ringing = (pole ** np.arange(1, 200)).imag / pole.imag
+        return ([np.convolve(np.correlate(channel, weights), ringing)[:length] for channel in samples],)
 
     arguments = ("samples", "weights", "filtered", taps, length)
     return Plan(
