@@ -1,0 +1,188 @@
+"""The right to change the machine's settings, which comes with a lock, a journal and a guardian."""
+
+import atexit
+import fcntl
+import os
+import select
+import sys
+import threading
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from clmap.core.errors import ClmapError, warn_once
+from clmap.core.files import state_dir
+from clmap.hardware.linux.journal import SCOPES, Journal, Originals, put_back
+
+_GUARDIAN_START_S = 30.0
+
+
+class BusyError(ClmapError):
+    """Another clmap process holds these settings."""
+
+
+class Custody:
+    """Every write to sysfs is preceded by `take` and `remember`. Nothing is opened or started until then."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._locks: dict[str, int] = {}
+        self._journals: dict[str, Journal] = {}
+        self._held: dict[str, Originals] = {}
+        self._lifeline: int | None = None
+        self._mutex = threading.RLock()
+
+    @property
+    def is_guarded(self) -> bool:
+        return self._lifeline is not None
+
+    def holds(self, scope: str) -> bool:
+        return scope in self._held
+
+    def take(self, scope: str, wait_s: float = 0.0) -> Originals:
+        """Lock `scope`, and put back what a killed run left, which is returned. Raises `ClmapError`."""
+        with self._mutex:
+            if scope in self._held:
+                return {}
+            self._lock(scope, wait_s)
+            try:
+                journal = self._journals[scope]
+                left = journal.restore()
+                if other := journal.left_by_another_user():
+                    raise ClmapError(
+                        f"{other}: a killed run of another user left the {scope} changed. "
+                        "That file's owner must run `clmap restore`."
+                    )
+            except BaseException:
+                fcntl.flock(self._locks[scope], fcntl.LOCK_UN)
+                raise
+            self._held[scope] = {}
+            return left
+
+    def original(self, scope: str, path: Path) -> str | None:
+        return self._held.get(scope, {}).get(self._name(path))
+
+    def remember(self, scope: str, originals: Mapping[Path, str]) -> None:
+        """Returns only when `originals` will come back however this process ends. Raises `ClmapError`."""
+        with self._mutex:
+            merged = self._held[scope] | {self._name(path): text for path, text in originals.items()}
+            try:
+                if not self._guardian_is_alive():
+                    self._start_guardian()
+                if merged != self._held[scope]:
+                    self._journals[scope].save(merged)
+            except OSError as error:
+                raise ClmapError(f"the old settings cannot be kept safe ({error}).") from None
+            self._held[scope] = merged
+
+    def give_back(self, scope: str) -> None:
+        with self._mutex:
+            if (originals := self._held.get(scope)) is None:
+                return
+            try:
+                # From memory, which outlasts a state folder that the program has deleted.
+                put_back(self.root, originals)
+                self._journals[scope].delete()
+            except ClmapError as error:
+                warn_once(str(error))
+            del self._held[scope]
+            fcntl.flock(self._locks[scope], fcntl.LOCK_UN)
+
+    def close(self) -> None:
+        """Put everything back, and let the guardian go. `take` may follow."""
+        with self._mutex:
+            for scope in list(self._held):
+                self.give_back(scope)
+            self._drop_descriptors()
+
+    def _name(self, path: Path) -> str:
+        return str(path.relative_to(self.root))
+
+    def _lock(self, scope: str, wait_s: float) -> None:
+        # The lock is on the sysfs folder itself: the one thing that all users and state folders share.
+        if not self._locks:
+            for name, folder in SCOPES.items():
+                with suppress(OSError):
+                    self._locks[name] = os.open(self.root / folder, os.O_RDONLY)
+                self._journals[name] = Journal(self.root, name, state_dir())
+            _open.add(self)
+        deadline = time.monotonic() + wait_s
+        while True:
+            try:
+                return fcntl.flock(self._locks[scope], fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                if time.monotonic() >= deadline:
+                    raise BusyError(f"another clmap process holds the {scope}.") from None
+                time.sleep(0.01)
+            except (KeyError, OSError):
+                raise ClmapError(f"{self.root / SCOPES[scope]}: cannot be locked.") from None
+
+    def _guardian_is_alive(self) -> bool:
+        if self._lifeline is None:
+            return False
+        poll = select.poll()
+        poll.register(self._lifeline, 0)
+        return not poll.poll(0)
+
+    def _start_guardian(self) -> None:
+        import subprocess
+
+        from clmap.hardware.linux import alarm
+
+        if self._lifeline is not None:
+            os.close(self._lifeline)
+        watched, self._lifeline = os.pipe()
+        alarm_out, alarm_in = alarm.open_pipe()
+        state = next(iter(self._journals.values())).state
+        command = [sys.executable, "-I", "-S", "-B", Path(__file__).with_name("guardian.py")]
+        command += [self.root, state, os.getpid(), watched, alarm_out]
+        command += [f"{scope}={lock}" for scope, lock in self._locks.items()]
+        try:
+            subprocess.run(
+                list(map(str, command)),
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                cwd="/",
+                pass_fds=(watched, alarm_out, *self._locks.values()),
+                start_new_session=True,
+                timeout=_GUARDIAN_START_S,
+            )
+        except subprocess.TimeoutExpired:
+            raise OSError("the guardian process did not start in time") from None
+        finally:
+            os.close(watched)
+            os.close(alarm_out)
+            alarm.arm(alarm_in)
+        if not self._guardian_is_alive():
+            raise OSError(f"the guardian process did not start under {sys.executable}")
+
+    def _drop_descriptors(self) -> None:
+        # Closed, not unlocked: in a forked child, an unlock would free the parent's lock too.
+        for descriptor in [*self._locks.values(), self._lifeline]:
+            if descriptor is not None:
+                with suppress(OSError):
+                    os.close(descriptor)
+        self._locks, self._held, self._lifeline = {}, {}, None
+        _open.discard(self)
+
+
+_open: set[Custody] = set()
+
+
+@atexit.register
+def _close_all() -> None:
+    for custody in list(_open):
+        custody.close()
+
+
+def _in_forked_child() -> None:
+    for custody in list(_open):
+        custody._mutex = threading.RLock()
+        custody._drop_descriptors()
+    if alarm := sys.modules.get("clmap.hardware.linux.alarm"):
+        alarm.disarm()
+
+
+os.register_at_fork(after_in_child=_in_forked_child)

@@ -1,0 +1,136 @@
+"""Finds the OpenCL devices, and gives each an id that does not depend on the order of enumeration."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from clmap.hardware.linux.clusters import ranked_names
+from clmap.hardware.linux.threads import watching_driver_threads
+
+_DRIVERS = {
+    "oclgrind": "oclgrind",
+    "portable computing language": "pocl",
+    "rusticl": "rusticl",
+    "clover": "clover",
+    "intel": "intel",
+    "nvidia": "nvidia",
+    "amd": "amd",
+    "arm": "arm",
+    "qualcomm": "qualcomm",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class FoundDevice:
+    kind: str
+    name: str
+    driver: str
+    """A short name, such as `pocl`."""
+    driver_version: str = ""
+    compute_units: int = 0
+    address: str = ""
+    """Tells identical cards apart, where the driver gives one."""
+    emulated: bool = False
+    """Not real hardware, so never a target unless it is asked for."""
+    handle: Any = field(default=None, compare=False)
+
+
+def find_devices() -> dict[str, FoundDevice]:
+    """Every device that answers, by id. Empty with no driver."""
+    try:
+        import pyopencl
+    except ImportError:
+        return {}
+    found = []
+    with watching_driver_threads(), suppress(pyopencl.Error):
+        for driver in pyopencl.get_platforms():
+            # One broken driver must not hide the others.
+            with suppress(pyopencl.Error):
+                found += [describe_device(device) for device in driver.get_devices() if device.available]
+    return assign_ids(found)
+
+
+def describe_device(device: Any) -> FoundDevice:
+    import pyopencl
+
+    platform_name = device.platform.name.lower()
+    known = (short for text, short in _DRIVERS.items() if re.search(rf"\b{text}\b", platform_name))
+    driver = next(known, None) or next(iter(_words(platform_name)), "driver")
+    types = pyopencl.device_type
+    kind = "cpu" if device.type & types.CPU else "gpu" if device.type & types.GPU else "accelerator"
+    return FoundDevice(
+        kind,
+        device.name.strip(" \0"),
+        driver,
+        device.driver_version.strip(" \0"),
+        device.max_compute_units,
+        _address(device),
+        emulated=driver == "oclgrind" or "emulation" in platform_name,
+        handle=device,
+    )
+
+
+def _address(device: Any) -> str:
+    import pyopencl
+
+    with suppress(pyopencl.Error, AttributeError):
+        if "cl_nv_device_attribute_query" in device.extensions:
+            return f"{device.pci_bus_id_nv:04}:{device.pci_slot_id_nv:04}"
+        if "cl_amd_device_attribute_query" in device.extensions:
+            topology = device.topology_amd
+            return f"{topology.bus:04}:{topology.device:04}"
+    return ""
+
+
+def assign_ids(devices: Sequence[FoundDevice]) -> dict[str, FoundDevice]:
+    """An id is the device's kind, then as much of its driver, name and size as tells it from the rest.
+
+    The result is ordered: CPUs, then GPUs, and the larger of two devices of one name first.
+    """
+    ordered = sorted(
+        devices,
+        key=lambda d: (
+            d.emulated,
+            d.kind != "cpu",
+            d.kind != "gpu",
+            d.driver,
+            d.name,
+            -d.compute_units,
+            d.address,
+        ),
+    )
+    real = [device for device in ordered if not device.emulated]
+    by_id: dict[str, FoundDevice] = {}
+    for device in ordered:
+        wanted = _emulator_id(device) if device.emulated else "-".join(_id_parts(device, real))
+        by_id[free_id(wanted, by_id)] = device
+    return by_id
+
+
+def free_id(wanted: str, taken: dict[str, FoundDevice]) -> str:
+    numbered = (f"{wanted}-{number}" for number in range(2, len(taken) + 3))
+    return next(name for name in (wanted, *numbered) if name not in taken)
+
+
+def _emulator_id(device: FoundDevice) -> str:
+    return device.driver if device.driver == "oclgrind" else f"{device.driver}-emulator"
+
+
+def _id_parts(device: FoundDevice, devices: list[FoundDevice]) -> list[str]:
+    parts = [device.kind]
+    peers = [peer for peer in devices if peer.kind == device.kind]
+    if any(peer.driver != device.driver for peer in peers):
+        parts.append(device.driver)
+    peers = [peer for peer in peers if peer.driver == device.driver]
+    common = set.intersection(*(set(_words(peer.name)) for peer in peers))
+    parts += [word for word in _words(device.name) if word not in common][:3]
+    sizes = sorted({peer.compute_units for peer in peers if peer.name == device.name})
+    if len(sizes) > 1:
+        parts.append(ranked_names(len(sizes))[sizes.index(device.compute_units)])
+    return parts
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"[a-z0-9]+", re.sub(r"\((r|tm)\)", "", name.lower()))

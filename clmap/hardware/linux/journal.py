@@ -1,0 +1,195 @@
+"""The record of settings as they were before clmap changed them, and how they are put back.
+
+The guardian runs this module with the standard library alone.
+"""
+
+import json
+import os
+import re
+import stat
+import zlib
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from clmap.core.errors import ClmapError, InputError
+from clmap.core.files import check_format, write_text
+from clmap.hardware.linux import sysfs
+
+SCOPES = {"clocks": sysfs.CPU_FOLDER, "sensors": sysfs.INA231_FOLDER}
+"""What one process at a time may change, each with the folder whose lock says which process."""
+
+_FORMAT, _VERSION = "clmap-restore", 1
+_MAX_BYTES = 1 << 20
+_SHARED_FOLDERS = (Path("/run/lock"), Path("/dev/shm"))
+# A journal must not become a way to write anywhere else.
+_SETTING = re.compile(
+    rf"{sysfs.CPU_FOLDER}/(cpu[0-9]+/)?cpufreq(/\w[\w-]*){{1,3}}|{sysfs.INA231_FOLDER}/\w[\w-]*/enable"
+)
+
+Originals = dict[str, str]
+"""The exact content of each file, by its path under the sysfs root."""
+
+
+@dataclass(frozen=True, slots=True)
+class Journal:
+    """Read and written only under the scope's lock.
+
+    It has two copies. The one in the state folder is the user's. The other is in a folder that the whole
+    machine shares, so that a run with another state folder never takes a dead run's settings as originals.
+    """
+
+    root: Path
+    scope: str
+    state: Path
+
+    @property
+    def path(self) -> Path:
+        return self.state / f"restore-{self._key()}.json"
+
+    def exists(self) -> bool:
+        return bool(self._own_copies())
+
+    def save(self, originals: Originals) -> None:
+        """Raises `OSError` unless at least one copy was written."""
+        record = {"format": _FORMAT, "version": _VERSION, **self._machine(), "originals": originals}
+        text = json.dumps(record, indent=1) + "\n"
+        shared = any(self._save_shared(folder, text) for folder in _SHARED_FOLDERS)
+        try:
+            write_text(self.path, text)
+        except OSError:
+            if not shared:
+                raise
+
+    def load(self) -> Originals:
+        """Empty if there is no journal. Raises `InputError` if every copy is damaged."""
+        errors = []
+        for path in self._own_copies():
+            try:
+                return self._read(path)
+            except InputError as error:
+                errors.append(error)
+        if errors:
+            raise errors[-1]
+        return {}
+
+    def restore(self) -> Originals:
+        """Put back what the journal holds, and delete it. It stays if a write is refused."""
+        originals = self.load()
+        put_back(self.root, originals)
+        self.delete()
+        self._sweep_earlier_boots()
+        return originals
+
+    def delete(self) -> None:
+        for path in self._own_copies():
+            with suppress(OSError):
+                path.unlink()
+
+    def left_by_another_user(self) -> Path | None:
+        """Another user's journal whose settings are not yet back. It is heeded, but never carried out."""
+        for path in self._shared_copies():
+            if _owner(path) not in (None, os.geteuid()):
+                with suppress(InputError):
+                    originals = self._read(path)
+                    if any(sysfs.read(self.root / name) != text.strip() for name, text in originals.items()):
+                        return path
+        return None
+
+    def _machine(self) -> dict[str, str]:
+        boot = sysfs.read(Path("/proc/sys/kernel/random/boot_id"))
+        return {"root": str(self.root), "host": os.uname().nodename, "boot": boot}
+
+    def _key(self) -> str:
+        # A reboot resets sysfs, and boards may share a home folder: a journal holds for one tree in one boot.
+        machine = self._machine()
+        return f"{self.scope}-{machine['boot'][:8]}-{zlib.crc32(os.fsencode(self.root)):08x}"
+
+    def _shared_copies(self) -> list[Path]:
+        prefix = f"clmap-{self._key()}-"
+        return [p for folder in _SHARED_FOLDERS for p in sysfs.entries(folder) if p.name.startswith(prefix)]
+
+    def _own_copies(self) -> list[Path]:
+        shared = [path for path in self._shared_copies() if _owner(path) == os.geteuid()]
+        return [*shared, self.path] if os.path.exists(self.path) else shared
+
+    def _save_shared(self, folder: Path, text: str) -> bool:
+        # Not `write_text`, which follows links: anyone may have put one in this folder.
+        partial = folder / f".clmap-{os.urandom(8).hex()}"
+        try:
+            with partial.open("x") as stream:
+                os.fchmod(stream.fileno(), 0o644)
+                stream.write(text)
+            partial.replace(folder / f"clmap-{self._key()}-{os.geteuid()}.json")
+        except OSError:
+            with suppress(OSError):
+                partial.unlink()
+            return False
+        return True
+
+    def _read(self, path: Path) -> Originals:
+        advice = "Check the governors by hand, or reboot; then delete this file."
+        try:
+            with path.open("rb") as stream:
+                record = json.loads(stream.read(_MAX_BYTES))
+        except (OSError, ValueError, RecursionError) as error:
+            raise InputError(f"{path}: the restore journal cannot be read ({error}). {advice}") from None
+        check_format(path, record, _FORMAT, _VERSION)
+        originals = record.get("originals")
+        if record.get("root") != str(self.root) or not isinstance(originals, dict):
+            raise InputError(f"{path}: not a journal of the settings under {self.root}. {advice}")
+        for name, text in originals.items():
+            if not _SETTING.fullmatch(name) or not isinstance(text, str) or max(text, default="") > "\xff":
+                raise InputError(f"{path}: {name!r} is not a setting that clmap changes. {advice}")
+        return originals
+
+    def _sweep_earlier_boots(self) -> None:
+        machine = self._machine()
+        for path in sysfs.entries(self.state):
+            if path.name.startswith(f"restore-{self.scope}-") and path != self.path:
+                with suppress(OSError, ValueError, KeyError, TypeError):
+                    record = json.loads(sysfs.read(path))
+                    if record["host"] == machine["host"] and record["boot"] != machine["boot"]:
+                        path.unlink()
+
+
+def _owner(path: Path) -> int | None:
+    with suppress(OSError):
+        if stat.S_ISREG((status := path.lstat()).st_mode):
+            return status.st_uid
+    return None
+
+
+def put_back(root: Path, originals: Originals) -> None:
+    """Write every original that can be written. Raises `ClmapError` if one could not."""
+    pending = sorted(originals, key=_restore_order)
+    # Twice, because older kernels refuse a floor above the ceiling, or a ceiling below the floor.
+    for _ in range(2):
+        errors = {name: error for name in pending if (error := _put_back_one(root / name, originals[name]))}
+        pending = list(errors)
+    if errors:
+        name, error = next(iter(errors.items()))
+        raise ClmapError(
+            f"{root / name}: cannot put back {originals[name].strip()!r} ({error.strerror}). "
+            "Run `clmap restore` once the file can be written."
+        )
+
+
+def _restore_order(name: str) -> int:
+    # A governor's own files exist only once it is back.
+    order = ("scaling_max_freq", "scaling_min_freq", "scaling_governor")
+    file = PurePosixPath(name).name
+    return order.index(file) if file in order else len(order)
+
+
+def _put_back_one(path: Path, text: str) -> OSError | None:
+    # A limit that reads right may be a thermal cap's, or one that our last write has yet to replace.
+    is_limit = path.name in ("scaling_min_freq", "scaling_max_freq")
+    if is_limit or sysfs.read_raw(path) != text:
+        try:
+            sysfs.write(path, text)
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            return None if sysfs.read_raw(path) == text else error
+    return None

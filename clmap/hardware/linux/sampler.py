@@ -1,0 +1,100 @@
+"""Samples a set of meters in the background, and integrates their power between any two instants."""
+
+import threading
+import time
+from array import array
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from clmap.hardware.linux.meters import Meter
+
+_MIN_INTERVAL_S, _MAX_INTERVAL_S = 0.005, 0.05
+_MAX_SAMPLES = 16384
+# A read or two may fail, as on a busy I2C bus. A longer silence is a hole in the record.
+_BRIDGED_INTERVALS = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    watts: float
+    """The mean over the part of the span that has readings."""
+    coverage: float
+    """That part, from 0 to 1."""
+
+
+class Sampler:
+    """Times are on the `time.perf_counter` clock."""
+
+    def __init__(self, meters: Sequence[Meter]) -> None:
+        self.meters = meters
+        self.period_s = max(meter.period_s for meter in meters)
+        self._interval_s = min(max(self.period_s / 4, _MIN_INTERVAL_S), _MAX_INTERVAL_S)
+        self._lock = threading.Lock()
+        self._stop = threading.Event()
+        # Running totals at each sample: the energy, and the time for which it is known.
+        self._times, self._joules, self._covered_s = array("d"), array("d"), array("d")
+        self._last: list[float] = []
+        self._failed_at = 0.0
+        self._thread = threading.Thread(target=self._run, name="clmap-sampler", daemon=True)
+
+    def start(self) -> None:
+        self.sample()
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stop.set()
+        self._thread.join(1.0)
+
+    def sample(self) -> None:
+        with self._lock:
+            readings = [meter.read() for meter in self.meters]
+            now = time.perf_counter()
+            values = [value for value in readings if value is not None]
+            if len(values) < len(readings):
+                self._failed_at = now
+            else:
+                self._append(now, values)
+
+    def between(self, start_s: float, end_s: float) -> Reading | None:
+        """None if nothing is known of that span."""
+        if not self._times or end_s > self._times[-1]:
+            self.sample()
+        with self._lock:
+            if not self._times or end_s <= start_s:
+                return None
+            covered_s = self._at(self._covered_s, end_s) - self._at(self._covered_s, start_s)
+            joules = self._at(self._joules, end_s) - self._at(self._joules, start_s)
+        if covered_s <= 0 or joules <= 0:
+            return None
+        return Reading(joules / covered_s, min(covered_s / (end_s - start_s), 1.0))
+
+    def _run(self) -> None:
+        while not self._stop.wait(self._interval_s):
+            self.sample()
+
+    def _append(self, now: float, values: list[float]) -> None:
+        joules = covered_s = 0.0
+        if self._times:
+            joules, covered_s, elapsed_s = self._joules[-1], self._covered_s[-1], now - self._times[-1]
+            parts = [
+                meter.joules(before, after, elapsed_s)
+                for meter, before, after in zip(self.meters, self._last, values, strict=True)
+            ]
+            silent = self._failed_at - self._times[-1] > _BRIDGED_INTERVALS * self._interval_s
+            if None not in parts and not silent and (any(values) or any(self._last)):
+                joules += sum(filter(None, parts))
+                covered_s += elapsed_s
+        self._last = values
+        for column, value in ((self._times, now), (self._joules, joules), (self._covered_s, covered_s)):
+            column.append(value)
+            if len(column) > _MAX_SAMPLES:
+                # Thin the older half. Totals stay exact, so a launch of any length can still be priced.
+                del column[1 : _MAX_SAMPLES // 2 : 2]
+
+    def _at(self, totals: "array[float]", time_s: float) -> float:
+        after = bisect_right(self._times, time_s)
+        if after in (0, len(self._times)):
+            return totals[0 if after == 0 else -1]
+        share = (time_s - self._times[after - 1]) / (self._times[after] - self._times[after - 1])
+        return totals[after - 1] + share * (totals[after] - totals[after - 1])
