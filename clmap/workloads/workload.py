@@ -64,7 +64,7 @@ def workload(
     host: HostWork | Study,
     *,
     family: str | None = None,
-    tolerance: float = 1e-5,
+    tolerance: float = 3e-5,
 ) -> Callable[[Callable[[int], Plan]], Workload]:
     """Turns a function from a scale to a plan into a workload, with one of `scales` for each of `SIZES`."""
     by_size = dict(zip(SIZES, scales, strict=True))

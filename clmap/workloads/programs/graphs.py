@@ -16,7 +16,7 @@ def _starts_buffer(lengths: tuple[int, ...], rows: int) -> Buffer:
     return Buffer((rows + 1,), np.int32, lambda *_: _row_starts(lengths, rows))
 
 
-@workload("bfs", (2**7, 2**12, 2**16, 2**19, 2**22), HostWork(60e-9, 40e-6, starts_process=True))
+@workload("bfs", (2**7, 2**12, 2**15, 2**18, 2**21), HostWork(60e-9, 40e-6, starts_process=True))
 def bfs(n: int) -> Plan:
     """The graph is a tree of four children a node, plus edges that lead back. That fixes the rounds."""
     degrees, scatter = (4, 9, 5, 12, 4, 6, 7, 5), 40503

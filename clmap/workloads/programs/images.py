@@ -1,5 +1,7 @@
 """Image filters. The video ones upload each frame and wait for its result."""
 
+import math
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
@@ -19,10 +21,13 @@ def blur(width: int) -> Plan:
     height = width * 9 // 16
 
     def reference(frame: Array) -> tuple[Array]:
-        weights = np.array([1, 8, 28, 56, 70, 56, 28, 8, 1])
-        wide = np.pad(frame, ((4, 4), (4, 4), (0, 0)), "edge")
-        sums = sliding_window_view(sliding_window_view(wide, 9, axis=1) @ weights, 9, axis=0) @ weights
-        return ((sums + 2**15) // 2**16,)
+        for axis in (1, 0):
+            padding = [(4, 4) if padded == axis else (0, 0) for padded in range(3)]
+            windows = sliding_window_view(np.pad(frame, padding, "edge"), 9, axis=axis)
+            frame = np.zeros(frame.shape, np.int32)
+            for k in range(9):
+                frame += math.comb(8, k) * windows[..., k].astype(np.int32)
+        return ((frame + 2**15) // 2**16,)
 
     sizes = grid(width, height, (16, 4))
     return Plan(
@@ -46,9 +51,10 @@ def edges(width: int) -> Plan:
     height = width * 3 // 4
 
     def reference(rgb: Array) -> tuple[Array]:
-        grey = rgb @ np.array([77, 150, 29]) // 256
-        smooth = np.pad(np.median(sliding_window_view(grey, (3, 3)), axis=(2, 3)), 1)
-        sobel = np.outer([1, 2, 1], [-1, 0, 1])
+        grey = (rgb @ np.array([77, 150, 29], np.uint16) // 256).astype(np.uint8)
+        nines = sliding_window_view(grey, (3, 3)).reshape(height - 2, width - 2, 9)
+        smooth = np.pad(np.sort(nines)[..., 4], 1).astype(np.int16)
+        sobel = np.outer([1, 2, 1], [-1, 0, 1]).astype(np.int16)
         windows = sliding_window_view(smooth, (3, 3))
         strength = sum(np.abs(np.einsum("yxij,ij->yx", windows, weights)) for weights in (sobel, sobel.T))
         return (np.pad(np.minimum(strength, 255), 1),)

@@ -21,10 +21,10 @@ from clmap.workloads.plan import (
 from clmap.workloads.workload import workload
 
 
-@workload("kmeans", (64, 1024, 12_800, 128_000, 1_600_000), HostWork(90e-9, 60e-6, starts_process=True))
+@workload("kmeans", (128, 1024, 12_800, 128_000, 1_600_000), HostWork(90e-9, 60e-6, starts_process=True))
 def kmeans(n: int) -> Plan:
     dimensions, chunk_points = 8, 64
-    clusters, rounds, chunks = min(24, n // 16), min(10, n.bit_length() // 3), n // chunk_points
+    clusters, rounds, chunks = min(24, n // 16), max(3, n.bit_length() // 3), n // chunk_points
 
     def near_corners(random: np.random.Generator, shape: Shape) -> Array:
         # Clusters lie well apart, so that rounding cannot change a label.
@@ -59,7 +59,7 @@ def kmeans(n: int) -> Plan:
 
 @workload("nearest", (200, 5000, 60_000, 900_000, 12_000_000), HostWork(0.0, 300e-6))
 def nearest(n: int) -> Plan:
-    group, queries = 128, [(0.25 * query - 0.5, 0.375) for query in range(3 if n < 1000 else 6)]
+    group, queries = 128, [(0.25 * query - 0.625, 0.375) for query in range(3 if n < 1000 else 6)]
 
     def reference(places: Array) -> tuple[Array, Array]:
         distances = np.linalg.norm(places - queries[-1], axis=1)

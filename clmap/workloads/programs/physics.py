@@ -91,7 +91,7 @@ def _outflow(cells: Array, others: Array, normal: Array) -> Array:
 
 @workload("cfd", (40, 800, 8000, 97_000, 1_500_000), HostWork(25e-9, 25e-6, starts_process=True))
 def cfd(n: int) -> Plan:
-    courant, steps = 0.0078125, 2 if n < 100 else n.bit_length() // 2
+    courant, steps = 0.0625, 2 if n < 100 else n.bit_length() // 2
 
     def gas(random: np.random.Generator, shape: Shape) -> Array:
         return np.array([[1.0], [0.0], [0.0], [2.5]]) + random.uniform(-0.3, 0.3, shape)
@@ -99,6 +99,10 @@ def cfd(n: int) -> Plan:
     def mesh(random: np.random.Generator, shape: Shape) -> Array:
         nearby = (np.arange(n) + random.integers(-500, 500, shape)) % n
         return np.where(random.random(shape) < 0.05, -1, nearby)
+
+    def closed_cells(random: np.random.Generator, _shape: Shape) -> Array:
+        two_faces = random.uniform(-1, 1, (2, n, 2))
+        return np.concatenate([two_faces, -two_faces])
 
     def reference(cells: Array, neighbours: Array, normals: Array) -> tuple[Array]:
         for _ in range(steps):
@@ -110,7 +114,7 @@ def cfd(n: int) -> Plan:
         {
             "cells": Buffer((4, n), fill=gas),
             "neighbours": Buffer((4, n), np.int32, mesh),
-            "normals": uniform(4, n, 2),
+            "normals": Buffer((4, n, 2), fill=closed_cells),
             "outflow": blank(4, n),
             "time_steps": blank(n),
         },
@@ -132,7 +136,10 @@ def coulomb(n: int) -> Plan:
 
     def reference(atoms: Array) -> tuple[Array]:
         ys, xs = np.ogrid[:n, :n]
-        return (sum(q / np.sqrt((x - xs / n) ** 2 + (y - ys / n) ** 2 + z**2) for x, y, z, q in atoms),)
+        potential = np.zeros((n, n))
+        for x, y, z, charge in atoms:
+            potential += charge / np.sqrt((x - xs / n) ** 2 + (y - ys / n) ** 2 + z**2)
+        return (potential,)
 
     return Plan(
         {"atoms": Buffer((n, 4), fill=above_the_plane), "potential": blank(n, n)},

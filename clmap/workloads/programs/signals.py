@@ -62,7 +62,7 @@ def audio(length: int) -> Plan:
     def reference(samples: Array, weights: Array) -> tuple[Array]:
         pole = np.roots([1, -1.25, 0.625])[0]
         ringing = (pole ** np.arange(1, 200)).imag / pole.imag
-        return ([np.convolve(np.correlate(channel, weights), ringing)[:length] for channel in samples],)
+        return (np.array([np.convolve(np.correlate(row, weights), ringing)[:length] for row in samples]),)
 
     arguments = ("samples", "weights", "filtered", taps, length)
     return Plan(

@@ -17,7 +17,7 @@ def _stencil(field: Array, weights: Mapping[Any, float]) -> Array:
     return np.pad(inner, 1)
 
 
-@workload("2dconv", (30, 256, 1024, 2048, 6144), Study(4096, 4.09), family="convolution")
+@workload("2dconv", (30, 256, 1024, 2048, 3072), Study(4096, 4.09), family="convolution")
 def convolution_2d(n: int) -> Plan:
     table = np.array([[0.15, -0.35, 0.25], [0.45, 0.85, -0.55], [-0.65, 0.05, 0.75]])
     weights = {(i - 1, j - 1): w for (i, j), w in np.ndenumerate(table)}
@@ -29,7 +29,7 @@ def convolution_2d(n: int) -> Plan:
     )
 
 
-@workload("3dconv", (8, 32, 64, 160, 352), Study(256, 1.47), family="convolution")
+@workload("3dconv", (8, 32, 64, 144, 208), Study(256, 1.47), family="convolution")
 def convolution_3d(n: int) -> Plan:
     below = {(-1, -1, -1): 0.15, (-1, -1, 1): -0.35, (-1, 1, -1): 0.25, (-1, 1, 1): 0.45}
     level = {(0, -1, 0): -0.55, (0, 0, 0): 0.85, (0, 1, 0): 0.65}
