@@ -29,41 +29,41 @@ def from_pairs(count: int, rows: Any, columns: Any) -> Assignment:
 
 def repair(allowed: Mask, assignment: Assignment) -> Assignment:
     """Drop the pairs that are not allowed, then place as many rows as any assignment could."""
-    rows = np.flatnonzero(assignment != UNPLACED)
-    rows = rows[allowed[rows, assignment[rows]]]
-    column_of = from_pairs(len(allowed), rows, assignment[rows])
-    row_of = from_pairs(allowed.shape[1], assignment[rows], rows)
-    hopeful = np.ones(allowed.shape[1], bool)
-    for row in np.flatnonzero(column_of == UNPLACED).tolist():
-        _augment(allowed, column_of, row_of, hopeful, row)
-    return column_of
+    # Sets of columns are the bits of an integer, which is quick for 4 cores and for 4,000.
+    options = [int.from_bytes(row.tobytes(), "little") for row in np.packbits(allowed, 1, bitorder="little")]
+    column_of = [
+        column if column != UNPLACED and options[row] >> column & 1 else UNPLACED
+        for row, column in enumerate(assignment.tolist())
+    ]
+    row_of = {column: row for row, column in enumerate(column_of) if column != UNPLACED}
+    hopeful = (1 << allowed.shape[1]) - 1
+    free = hopeful - sum(1 << column for column in row_of)
+    for start in [row for row, column in enumerate(column_of) if column == UNPLACED]:
+        chain, unseen = _chain(options, row_of, start, free, hopeful)
+        if not chain:
+            # No later chain can escape through the columns just seen, so failures cost O(n^2) in all.
+            hopeful = unseen
+        for row, column in chain:
+            column_of[row], row_of[column] = column, row
+            free &= ~(1 << column)
+    return np.array(column_of, np.intp)
 
 
-def _augment(allowed: Mask, column_of: Assignment, row_of: Assignment, hopeful: Mask, start: int) -> None:
-    """Place `start` by shifting the shortest chain of rows that ends at a free column."""
-    unseen = hopeful.copy()
-    came_from = np.empty(len(row_of), np.intp)
-    free = np.flatnonzero(row_of == UNPLACED)
-    frontier = np.array([start])
-    while frontier.size and free.size:
-        exits = allowed[frontier[:, None], free]
-        if exits.any():
-            index, exit_index = divmod(int(exits.argmax()), free.size)
-            _shift(column_of, row_of, came_from, int(frontier[index]), int(free[exit_index]))
-            return
-        links = allowed[frontier] & unseen
-        reached = np.flatnonzero(links.any(axis=0))
-        came_from[reached] = frontier[links[:, reached].argmax(axis=0)]
-        unseen[reached] = False
-        frontier = row_of[reached]
-    # No later chain can escape through these columns either, which keeps all failures O(n^2) in total.
-    hopeful &= unseen
-
-
-def _shift(column_of: Assignment, row_of: Assignment, came_from: Assignment, row: int, column: int) -> None:
+def _chain(
+    options: list[int], row_of: dict[int, int], start: int, free: int, unseen: int
+) -> tuple[list[tuple[int, int]], int]:
+    """The moves that place `start`, each row displacing the next; and the columns that were not searched."""
+    moves: list[tuple[int, int]] = []
+    row = start
     while True:
-        vacated = int(column_of[row])
-        column_of[row], row_of[column] = column, row
-        if vacated == UNPLACED:
-            return
-        row, column = int(came_from[vacated]), vacated
+        if exits := options[row] & free:
+            return [*moves, (row, exits.bit_length() - 1)], unseen
+        if onward := options[row] & unseen:
+            column = onward.bit_length() - 1
+            unseen ^= 1 << column
+            moves.append((row, column))
+            row = row_of[column]
+        elif moves:
+            row, _ = moves.pop()
+        else:
+            return [], unseen

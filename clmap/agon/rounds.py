@@ -1,7 +1,7 @@
 """Plans independent launches as rounds, in each of which a device runs at most one launch."""
 
 import math
-from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,17 +9,20 @@ from numpy.typing import ArrayLike
 
 from clmap.agon.makespan import Batch, improve
 from clmap.agon.matching import UNPLACED, Assignment, Matrix
-from clmap.agon.schedulers import hungarian
+from clmap.agon.schedulers import greedy, hungarian
 from clmap.core.cost import Goal
 from clmap.core.errors import InputError
 
 Round = tuple[tuple[int, int], ...]
 """Pairs of launch and device."""
+_Scheduler = Callable[[Matrix], Assignment]
 
 _EXHAUSTIVE_LIMIT = 200_000
 """Plans x launches x devices: 8 launches on 3 devices. Below it, trying them all costs less than a search."""
 _WINDOW_ROUNDS = 4
 _MOST_LENGTHS = 12
+_HUNGARIAN_FROM_S = 40.0
+"""Importing SciPy takes about 0.4 s, and its rounds end up at most about 1% shorter than greedy's."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,31 +105,30 @@ def _search(batch: Batch) -> tuple[Assignment, str]:
         near_s = Batch(batch.time_s, None).scores(near[None])[0]
         near_j = energies[np.arange(len(near)), near].sum()
         delay_s = energies * (near_s / near_j if near_j else 0.0)
-    filled, scheduler = _fill_rounds(batch.time_s, delay_s)
+    scheduler = hungarian if batch.time_s.min(axis=1).sum() >= _HUNGARIAN_FROM_S else greedy
+    filled = _fill_rounds(batch.time_s, delay_s, scheduler)
     candidates = [improve(batch, start) for start in (filled, batch.best(np.array(starts)))]
-    return batch.best(np.array(candidates)), scheduler
+    return batch.best(np.array(candidates)), scheduler.__name__
 
 
-def _fill_rounds(time_s: Matrix, delay_s: Matrix) -> tuple[Assignment, str]:
+def _fill_rounds(time_s: Matrix, delay_s: Matrix, scheduler: _Scheduler) -> Assignment:
     """Build one round after another from the longest launches left. `delay_s` prices each pair's energy."""
     alone_s = (time_s + delay_s).min(axis=1)
     waiting = np.argsort(alone_s, kind="stable").tolist()
     choice = (time_s + delay_s).argmin(axis=1)
     window = _WINDOW_ROUNDS * time_s.shape[1]
-    used: Counter[str] = Counter()
     while waiting:
         launches = np.array(waiting[: -window - 1 : -1])
-        devices, scheduler = _best_round(time_s[launches], delay_s[launches], alone_s[launches])
+        devices = _best_round(time_s[launches], delay_s[launches], alone_s[launches], scheduler)
         placed = devices != UNPLACED
         choice[launches[placed]] = devices[placed]
         # The longest launch leaves even if it is unplaced, for its own best device, so the loop ends.
         placed[0] = True
         waiting[-window:] = launches[~placed][::-1].tolist()
-        used[scheduler] += 1
-    return choice, used.most_common(1)[0][0]
+    return choice
 
 
-def _best_round(time_s: Matrix, delay_s: Matrix, alone_s: Matrix) -> tuple[Assignment, str]:
+def _best_round(time_s: Matrix, delay_s: Matrix, alone_s: Matrix, scheduler: _Scheduler) -> Assignment:
     """Try lengths of round, and keep the one that does the most work for its cost.
 
     With the length fixed, the work done is a sum over pairs, which is what a scheduler maximises.
@@ -137,7 +139,7 @@ def _best_round(time_s: Matrix, delay_s: Matrix, alone_s: Matrix) -> tuple[Assig
     best_rate, best = 0.0, np.full(len(time_s), UNPLACED)
     for length_s in lengths_s:
         fitting = worth * (time_s <= length_s)
-        devices = hungarian(fitting)
+        devices = scheduler(fitting)
         pairs = [pair for pair in enumerate(devices.tolist()) if pair[1] != UNPLACED and fitting[pair] > 0]
         cost_s = length_s + sum(delay_s[pair] for pair in pairs)
         rate = sum(alone_s[launch] for launch, _ in pairs) / cost_s if cost_s else 0.0
@@ -145,7 +147,7 @@ def _best_round(time_s: Matrix, delay_s: Matrix, alone_s: Matrix) -> tuple[Assig
             best_rate, best = rate, np.full(len(time_s), UNPLACED)
             for launch, device in pairs:
                 best[launch] = device
-    return best, "hungarian"
+    return best
 
 
 def _rounds(time_s: Matrix, choice: Assignment) -> tuple[Round, ...]:

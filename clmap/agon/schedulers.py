@@ -11,7 +11,8 @@ from clmap.agon.matching import UNPLACED, Assignment, Mask, Matrix, from_pairs, 
 if TYPE_CHECKING:
     from numpy.random import Generator
 
-Scheduler = Callable[[Matrix, "Generator"], Assignment]
+Scheduler = Callable[[Matrix, Any], Assignment]
+"""Takes a matrix and a random generator, which only `local` and the two random schedulers use."""
 Solver = Callable[[Matrix], tuple[Any, Any]]
 """Gives the rows and columns of the largest sum; raises ValueError if forbidden pairs leave too few."""
 
@@ -114,7 +115,8 @@ def smart_random(matrix: Matrix, rng: "Generator", unsuitable: Mask | None = Non
     if unsuitable is None:
         quarter = matrix.shape[1] // 4
         unsuitable = matrix < np.partition(matrix, quarter, axis=1)[:, quarter, None]
-    return repair(allowed, repair(allowed & ~unsuitable, random(matrix, rng)))
+    suited = repair(allowed & ~unsuitable, random(matrix, rng))
+    return repair(allowed, suited) if UNPLACED in suited.tolist() else suited
 
 
 def _allowed_only(matrix: Matrix, columns: Assignment) -> Assignment:

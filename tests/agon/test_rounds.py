@@ -56,12 +56,13 @@ def test_a_small_batch_gets_the_best_plan(goal, launches, devices):
 
 
 @pytest.mark.parametrize("goal", [Goal.RUNTIME, Goal.EDP])
-def test_the_search_for_large_batches_comes_close_to_trying_every_plan(goal, monkeypatch):
-    batches = [costs(seed, 8, 3) for seed in range(25)]
+@pytest.mark.parametrize(("scale", "scheduler"), [(0.01, "greedy"), (100, "hungarian")])
+def test_the_search_for_large_batches_comes_close_to_trying_every_plan(goal, scale, scheduler, monkeypatch):
+    batches = [np.array(costs(seed, 8, 3)) * scale for seed in range(25)]
     best = np.array([checked_score(*batch, goal) for batch in batches])
     monkeypatch.setattr("clmap.agon.rounds._EXHAUSTIVE_LIMIT", 0)
     found = np.array([checked_score(*batch, goal) for batch in batches])
-    assert plan_rounds(*batches[0], goal).scheduler == "hungarian"
+    assert plan_rounds(*batches[0], goal).scheduler == scheduler
     assert (found >= best * (1 - 1e-9)).all()
     assert np.mean(found / best) < 1.02
 
@@ -116,11 +117,12 @@ def test_impossible_batches_are_refused(time_s, energy_j, goal, message):
         plan_rounds(time_s, energy_j, goal)
 
 
-def test_a_handful_of_launches_loads_no_heavy_library():
+def test_short_batches_load_no_heavy_library():
     code = """
 import sys
 from clmap.agon.rounds import Goal, plan_rounds
 plan_rounds([[1, 2, 3]] * 8, None, Goal.RUNTIME)
+plan_rounds([[0.01, 0.02, 0.03]] * 80, None, Goal.RUNTIME)
 print(*{"scipy", "jax", "sklearn", "matplotlib"} & set(sys.modules))
 """
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)

@@ -1,0 +1,88 @@
+"""Measures what schedulers and arbiters cost on this machine."""
+
+import time
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from clmap.agon.matching import Matrix
+from clmap.agon.schedulers import FIXED_PODS, NAMES, SCHEDULERS, Scheduler, hungarian
+from clmap.core.errors import InputError
+
+PROFILES = ("interpreted", "compiled")
+
+Timed = Callable[[Matrix], object]
+
+_MOST_MATRICES = 21
+_PASSES = 7
+_BUDGET_S = 1.5
+_SHORTEST_READING_S = 1e-4
+
+
+def schedulers_of(profile: str) -> dict[str, Scheduler]:
+    """The profiles differ in the Hungarian solver alone: `munkres` in pure Python, or SciPy."""
+    every = SCHEDULERS | FIXED_PODS
+    hungarian(np.ones((1, 1)))  # Importing SciPy is no part of any one call.
+    if profile == "compiled":
+        return every
+    solve = {"solve": partial(_munkres_solver, _munkres())}
+    return {name: partial(run, **solve) if "hungarian" in name else run for name, run in every.items()}
+
+
+def _munkres() -> Any:
+    advice = "Install it with: pip install 'clmap[agon]'"
+    try:
+        import munkres
+    except ImportError:
+        raise InputError(f"the interpreted profile needs the munkres package. {advice}") from None
+    if not munkres.__version__.startswith("1."):
+        raise InputError(
+            f"the interpreted profile needs munkres 1.x, which is pure Python, not {munkres.__version__}. "
+            + advice
+        )
+    return munkres.Munkres
+
+
+def _munkres_solver(solver: Any, matrix: Matrix) -> tuple[Any, Any]:
+    rows, columns = np.array(solver().compute((matrix.max() - matrix).tolist())).T
+    return rows, columns
+
+
+def timed_schedulers(profile: str, names: Iterable[str] = NAMES) -> list[Timed]:
+    schedulers, rng = schedulers_of(profile), np.random.default_rng(0)
+    return [partial(_run, schedulers[name], rng) for name in names]
+
+
+def _run(scheduler: Scheduler, rng: Any, matrix: Matrix) -> object:
+    return scheduler(matrix, rng)
+
+
+def overheads_s(functions: Sequence[Timed], matrices: Any) -> Matrix:
+    """For each function, this thread's CPU time for one call: the median over some of `matrices`.
+
+    The functions take turns and the quickest pass counts, so a machine's slow spell hits them alike.
+    """
+    readings = np.full((len(functions), min(len(matrices), _MOST_MATRICES)), np.nan)
+    spent_s = np.zeros(len(functions))
+    for _ in range(_PASSES):
+        for column, matrix in enumerate(matrices[:_MOST_MATRICES]):
+            for row in np.flatnonzero(spent_s < _BUDGET_S):
+                started_s = time.thread_time()
+                readings[row, column] = np.fmin(readings[row, column], _call_s(functions[row], matrix))
+                spent_s[row] += time.thread_time() - started_s
+    return np.nanmedian(readings, axis=1)
+
+
+def _call_s(function: Timed, matrix: Matrix) -> float:
+    """Reading the clock is a system call, as slow as the quickest scheduler, so quick calls are repeated."""
+    repeats = 1
+    while True:
+        started_s = time.thread_time()
+        for _ in range(repeats):
+            function(matrix)
+        elapsed_s = time.thread_time() - started_s
+        if elapsed_s >= _SHORTEST_READING_S:
+            return elapsed_s / repeats
+        repeats *= 4

@@ -1,0 +1,91 @@
+"""Systems and scheduling problems, sampled from a matrix of workloads by cores."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+from clmap.agon.matching import Matrix, total
+from clmap.agon.schedulers import SCHEDULERS, hungarian
+from clmap.core.errors import InputError
+
+Indices = NDArray[np.intp]
+
+SYSTEMS = ("E", "H", "LP", "HP")
+FEWEST_PROBLEMS = 100
+_MIXES_PER_SYSTEM = 40
+
+
+@dataclass(frozen=True, slots=True)
+class System:
+    cores: Indices
+    ease: float
+    """Ease of Scheduling: a random schedule's expected total over the best total, averaged over mixes."""
+    ipc: float
+    """The mean of the best total."""
+
+
+@dataclass(frozen=True, slots=True)
+class Split:
+    train: Indices
+    validation: Indices
+    test: Indices
+
+
+def in_ipc(matrix: Matrix) -> Matrix:
+    """Scaled so that the median entry is one instruction per cycle."""
+    return matrix / np.median(matrix)
+
+
+def rate_system(matrix: Matrix, cores: Indices, mixes: Indices) -> System:
+    problems = matrix[:, cores][mixes]
+    best = np.array([total(problem, hungarian(problem)) for problem in problems])
+    at_random = problems.mean(axis=2).sum(axis=1)
+    return System(cores, float(np.mean(at_random / best)), float(best.mean()))
+
+
+def benchmark_systems(matrix: Matrix, size: int, candidates: int, rng: Generator) -> dict[str, System]:
+    """The easiest, hardest, lowest-performing and highest-performing of some random systems."""
+    mixes = rng.integers(len(matrix), size=(_MIXES_PER_SYSTEM, size))
+    drawn = rng.integers(matrix.shape[1], size=(candidates, size))
+    systems = [rate_system(matrix, cores, mixes) for cores in drawn]
+    by_ease = sorted(systems, key=lambda system: system.ease)
+    by_ipc = sorted(systems, key=lambda system: system.ipc)
+    return dict(zip(SYSTEMS, (by_ease[-1], by_ease[0], by_ipc[0], by_ipc[-1]), strict=True))
+
+
+def sample_mixes(workloads: int, size: int, count: int, rng: Generator) -> Indices:
+    """Up to `count` lists of workloads. No list comes twice, so none can be in two parts of a split."""
+    mixes = np.unique(rng.integers(workloads, size=(count, size)), axis=0)
+    if len(mixes) < FEWEST_PROBLEMS:
+        raise InputError(
+            f"{workloads} workloads gave only {len(mixes)} different problems of {size} cores; "
+            f"training needs {FEWEST_PROBLEMS}. Use a matrix with more workloads, or more problems."
+        )
+    return rng.permutation(mixes)
+
+
+def split(count: int, rng: Generator) -> Split:
+    """80% to train on, 5% to validate and 15% to test."""
+    return Split(*np.split(rng.permutation(count), [count * 80 // 100, count * 85 // 100]))
+
+
+def upsample(part: Indices, labels: Indices, rng: Generator) -> Indices:
+    """`part`, with the problems of its rarer labels cloned until every label that occurs is as common."""
+    groups = [part[labels[part] == label] for label in np.unique(labels[part])]
+    most = max(map(len, groups))
+    return np.concatenate([np.resize(rng.permutation(group), most) for group in groups])
+
+
+def scheduled_ipc(seen: Matrix, truth: Matrix, rng: Generator) -> Matrix:
+    """Problems by schedulers: the true total of the schedule that each makes from what it sees."""
+    rows = np.arange(truth.shape[1])
+    columns = np.array([[run(problem, rng) for run in SCHEDULERS.values()] for problem in seen])
+    return truth[np.arange(len(truth))[:, None, None], rows, columns].sum(axis=2)
+
+
+def repays(with_network: Matrix, without: Matrix) -> bool:
+    """Whether asking a network gains more than two standard errors on these problems, net of its cost."""
+    gains = with_network - without
+    return bool(gains.mean() > 2 * gains.std() / np.sqrt(len(gains)))

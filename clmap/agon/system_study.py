@@ -1,0 +1,202 @@
+"""Trains and scores the paper's arbiters on one system."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+
+from clmap.agon import training
+from clmap.agon.arbiter import NETWORK, SystemArbiter
+from clmap.agon.datasets import Predictions
+from clmap.agon.goals import GOALS
+from clmap.agon.matching import Matrix
+from clmap.agon.network import (
+    CLASSIFIERS,
+    DENOISERS,
+    Network,
+    denoise,
+    encode,
+    new_classifier,
+    new_denoiser,
+    with_bias,
+)
+from clmap.agon.overhead import overheads_s, timed_schedulers
+from clmap.agon.problems import Indices, repays, sample_mixes, scheduled_ipc, split
+from clmap.agon.schedulers import NAMES
+from clmap.agon.training import Effort
+
+_CAUTIONS = (0.0, 0.5, 1.0, 3.0)
+_CHUNK = 500
+
+
+@dataclass(frozen=True, slots=True)
+class Design:
+    denoiser: str
+    classifier: str
+    linked: bool
+
+    def __str__(self) -> str:
+        how = "" if self.denoiser == "none" else " linked" if self.linked else " apart"
+        return f"{self.denoiser}_{self.classifier}{how}"
+
+
+LINKED = tuple(Design(front, back, True) for front in DENOISERS for back in CLASSIFIERS)
+APART = tuple(Design(front, back, False) for front in DENOISERS[1:] for back in CLASSIFIERS)
+
+
+@dataclass(frozen=True, slots=True)
+class Score:
+    ipc: float
+    """The mean effective IPC, with the arbiter's own time charged."""
+    accuracy: float
+    """How often it picked the scheduler that does best on the input that the scheduler is given."""
+    majority: float
+    """The accuracy of always picking the commonest winner."""
+
+
+class SystemStudy:
+    """One system's problems, their split, and the overheads. What is costly is worked out once."""
+
+    def __init__(
+        self, predictions: Predictions, cores: Indices, goal: str, profile: str, problems: int, rng: Generator
+    ) -> None:
+        self._predictions, self._cores, self._goal, self._rng = predictions, cores, goal, rng
+        self._mixes = sample_mixes(len(predictions.truth), len(cores), problems, rng)
+        self._known: dict[Any, Any] = {}
+        self.split = split(len(self._mixes), rng)
+        self.truth = self.seen("oracular")
+        designs = LINKED + APART
+        # An arbiter's time does not depend on its weights, so it is measured beside the schedulers'.
+        arbiters = [partial(_pick, self._arbiter(design, *self._untrained(design))) for design in designs]
+        denoisers = [partial(_denoised, self._untrained(design)[0]) for design in LINKED[2::2]]
+        measured = overheads_s(timed_schedulers(profile) + arbiters + denoisers, self.truth)
+        self.schedulers_s, arbiters_s, denoisers_s = np.split(measured, [len(NAMES), -len(denoisers)])
+        self.arbiters_s = dict(zip(designs, arbiters_s.tolist(), strict=True))
+        self.denoisers_s = dict(zip(DENOISERS[1:], denoisers_s.tolist(), strict=True))
+
+    def seen(self, dataset: str) -> Matrix:
+        make = partial(self._predictions.problems, dataset, self._cores, self._mixes, self._rng)
+        return self._once(("seen", dataset), make)
+
+    def effective_ipc(
+        self, dataset: str, rows: Indices, denoiser: str = "none", extra_s: float = 0.0, scale: float = 1.0
+    ) -> Matrix:
+        """Problems by schedulers, when the schedulers see `dataset` through `denoiser`."""
+        ipc = self._once(("ipc", dataset, denoiser), lambda: np.full((len(self.truth), len(NAMES)), np.nan))
+        new = rows[np.isnan(ipc[rows, 0])]
+        if len(new):
+            ipc[new] = scheduled_ipc(self.denoised(dataset, denoiser, new), self.truth[new], self._rng)
+        return GOALS[self._goal].effective_ipc(scale * ipc[rows], self.schedulers_s + extra_s) / scale
+
+    def denoised(self, dataset: str, denoiser: str, rows: Indices) -> Matrix:
+        seen = self.seen(dataset)[rows]
+        if denoiser == "none":
+            return seen
+        return _in_chunks(partial(_denoised, self._denoiser(dataset, denoiser)), seen)
+
+    def errors_on_new_workloads(self, dataset: str, denoiser: str) -> tuple[float, float]:
+        """Mean absolute error before and after a denoiser that was trained on the other 60% of workloads."""
+        workloads = self._rng.permutation(len(self._predictions.truth))
+        known, new = np.split(workloads, [len(workloads) * 3 // 5])
+        mixes = self._rng.choice(known, self._mixes.shape)
+        mixes[self.split.test] = self._rng.choice(new, mixes[self.split.test].shape)
+        seen, truth = (
+            self._predictions.problems(name, self._cores, mixes, self._rng) for name in (dataset, "oracular")
+        )
+        network = self._train_denoiser(denoiser, seen, truth)
+        seen, truth = seen[self.split.test], truth[self.split.test]
+        cleaned = _in_chunks(partial(_denoised, network), seen)
+        return float(np.abs(seen - truth).mean()), float(np.abs(cleaned - truth).mean())
+
+    def train(self, design: Design, dataset: str, scale: float = 1.0) -> SystemArbiter:
+        if design.linked or design.denoiser == "none":
+            source = dataset
+            denoiser, classifier = self._classifier(design, source, scale)
+        else:
+            source, denoiser = "oracular", self._denoiser(dataset, design.denoiser)
+            _, classifier = self._classifier(Design("none", design.classifier, True), source, scale)
+        # A rarely right scheduler is usually far behind, so the likeliest winner is not the best bet.
+        prior = training.log_prior(self.effective_ipc(source, self.split.train, scale=scale).argmax(axis=1))
+        options = [self._arbiter(design, denoiser, with_bias(classifier, k * prior)) for k in _CAUTIONS]
+        rows = self.split.validation
+        outcomes = [self._outcomes(arbiter, design, dataset, rows, scale)[0] for arbiter in options]
+        best = int(np.argmax(np.mean(outcomes, axis=1)))
+        fixed = self.effective_ipc(dataset, rows, scale=scale)
+        rival = int(fixed.mean(axis=0).argmax())
+        return replace(
+            options[best], default=NETWORK if repays(outcomes[best], fixed[:, rival]) else NAMES[rival]
+        )
+
+    def score(
+        self, arbiter: SystemArbiter, design: Design, dataset: str, rows: Indices, scale: float = 1.0
+    ) -> Score:
+        """With the network asked every time, whether or not that pays."""
+        ipc, picks, winners = self._outcomes(arbiter, design, dataset, rows, scale)
+        return Score(
+            float(ipc.mean()), float(np.mean(picks == winners)), np.bincount(winners).max() / len(rows)
+        )
+
+    def _outcomes(
+        self, arbiter: SystemArbiter, design: Design, dataset: str, rows: Indices, scale: float
+    ) -> tuple[Matrix, Indices, Indices]:
+        picks = _in_chunks(partial(_pick, arbiter), self.seen(dataset)[rows])
+        denoiser = "none" if design.linked else design.denoiser
+        ipc = self.effective_ipc(dataset, rows, denoiser, self.arbiters_s[design], scale)
+        winners = self.effective_ipc(dataset, rows, denoiser, scale=scale).argmax(axis=1)
+        return ipc[np.arange(len(rows)), picks], picks, winners
+
+    def _denoiser(self, dataset: str, name: str) -> Network:
+        make = partial(self._train_denoiser, name, self.seen(dataset), self.truth)
+        return self._once(("denoiser", dataset, name), make)
+
+    def _train_denoiser(self, name: str, seen: Matrix, truth: Matrix) -> Network:
+        network = new_denoiser(name, len(self._cores) ** 2, self._rng)
+        parts = self.split.train, self.split.validation
+        effort = self._effort(0.4, 12) if name == "cnn" else self._effort(2, 40)
+        return training.train_denoiser(network, encode(seen), truth, parts, effort, self._rng)
+
+    def _classifier(self, design: Design, dataset: str, scale: float) -> training.Pair:
+        def make() -> training.Pair:
+            parts = self.split.train, self.split.validation
+            rows, labels = np.concatenate(parts), np.zeros(len(self.truth), np.intp)
+            labels[rows] = self.effective_ipc(dataset, rows, scale=scale).argmax(axis=1)
+            effort = self._effort(0.25, 10) if design.denoiser == "cnn" else self._effort(1, 20)
+            inputs = encode(self.seen(dataset))
+            return training.train_classifier(
+                self._untrained(design), inputs, labels, parts, effort, self._rng
+            )
+
+        return self._once(("classifier", design, dataset, scale), make)
+
+    def _effort(self, epochs_per_check: float, checks: int) -> Effort:
+        return Effort(max(round(epochs_per_check * len(self.split.train) / training.BATCH), 1), checks)
+
+    def _untrained(self, design: Design) -> training.Pair:
+        inputs = len(self._cores) ** 2
+        denoiser = new_denoiser(design.denoiser, inputs, self._rng)
+        return denoiser, new_classifier(design.classifier, inputs, self._rng)
+
+    def _arbiter(self, design: Design, denoiser: Network, classifier: Network) -> SystemArbiter:
+        cores = tuple(map(str, self._cores))
+        return SystemArbiter("", self._goal, cores, 1.0, denoiser, classifier, design.linked)
+
+    def _once(self, key: Any, make: Callable[[], Any]) -> Any:
+        if key not in self._known:
+            self._known[key] = make()
+        return self._known[key]
+
+
+def _pick(arbiter: SystemArbiter, matrices: Matrix) -> Indices:
+    return arbiter.consult(arbiter.goal, matrices)[0].argmax(axis=-1)
+
+
+def _denoised(denoiser: Network, matrices: Matrix) -> Matrix:
+    return np.exp(denoise(denoiser, encode(matrices))).reshape(matrices.shape)
+
+
+def _in_chunks(function: Callable[[Matrix], Any], matrices: Matrix) -> Any:
+    """A convolution's windows take some hundred times the memory of its input."""
+    return np.concatenate([function(matrices[at : at + _CHUNK]) for at in range(0, len(matrices), _CHUNK)])
