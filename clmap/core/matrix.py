@@ -1,8 +1,9 @@
 """A matrix of numbers in a CSV file, with or without a title, a header and row labels."""
 
+import math
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
@@ -18,6 +19,7 @@ _LOST_NUMBER = re.compile(
     r"|\d[\d.,]* ?([mun\u00b5]?s|m?[jw]|[gm]hz|ipc|%|x)",
     re.IGNORECASE,
 )
+_MINUS_INFINITY = ("-inf", "-infinity")
 _CORNER = re.compile(
     r"|#|id|index|no\.?|(name|label|row|workload|job|task|program|benchmark|app|kernel)s?([ /\\].*)?",
     re.IGNORECASE,
@@ -27,7 +29,7 @@ _CORNER = re.compile(
 @dataclass(frozen=True, slots=True)
 class Matrix:
     values: tuple[tuple[float, ...], ...]
-    """Finite numbers: at least one row, and all rows of one length."""
+    """At least one row, and all rows of one length."""
     row_labels: tuple[tuple[str, ...], ...]
     """Each row's leading text cells; empty tuples where the file has none."""
     column_labels: tuple[str, ...] | None
@@ -37,7 +39,8 @@ class Matrix:
     """Each row's line in the file."""
 
 
-def read_matrix(path: Path, *, max_bytes: int = MAX_BYTES) -> Matrix:
+def read_matrix(path: Path, *, max_bytes: int = MAX_BYTES, minus_infinity: bool = False) -> Matrix:
+    """With `minus_infinity`, a cell may hold `-inf`."""
     cells = read_cells(path, max_bytes=max_bytes)
     above, rows = _split_heading(_without_margin([row for row in cells.rows if not row.is_comment]))
     if not rows:
@@ -50,8 +53,12 @@ def read_matrix(path: Path, *, max_bytes: int = MAX_BYTES) -> Matrix:
     _check_one_header(path, above, first, width)
     numbers = Numbers(rows, cells.separator)
     rows = without_total(rows, numbers)
+
+    def read(text: str, column: int) -> float:
+        return -math.inf if minus_infinity and text.lower() in _MINUS_INFINITY else numbers.read(text, column)
+
     return Matrix(
-        values=tuple(_values(path, row, range(first, width), header, numbers) for row in rows),
+        values=tuple(_values(path, row, range(first, width), header, read) for row in rows),
         row_labels=tuple(tuple(map(unescape_cell, row.cells[:first])) for row in rows),
         column_labels=header[first:] if header else None,
         label_headings=header[:first] if header else (),
@@ -136,7 +143,7 @@ def _check_one_header(path: Path, above: Sequence[Row], first: int, width: int) 
 
 
 def _values(
-    path: Path, row: Row, columns: range, header: tuple[str, ...] | None, numbers: Numbers
+    path: Path, row: Row, columns: range, header: tuple[str, ...] | None, read: Callable[[str, int], float]
 ) -> tuple[float, ...]:
     def error(column: int, cause: str) -> InputError:
         name = f" ({quoted(header[column])})" if header and column < len(header) else ""
@@ -148,7 +155,7 @@ def _values(
     values = []
     for column in columns:
         try:
-            values.append(numbers.read(row.cells[column], column))
+            values.append(read(row.cells[column], column))
         except ValueError as cause:
             raise error(column, str(cause)) from None
     return tuple(values)

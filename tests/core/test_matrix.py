@@ -123,3 +123,10 @@ def test_the_public_matrix(shared_data):
     matrix = read_matrix(shared_data / "matrices" / "spec2017.csv")
     assert (len(matrix.values), len(matrix.values[0])) == (62, 23)
     assert matrix.label_headings == ("os", "core")
+
+
+def test_minus_infinity_is_read_only_when_asked_for(tmp_path):
+    with pytest.raises(InputError, match="'-Inf' is not a number"):
+        read(tmp_path, "-Inf,1\n-infinity,2\n")
+    matrix = read_matrix(tmp_path / "matrix.csv", minus_infinity=True)
+    assert matrix.values == ((float("-inf"), 1), (float("-inf"), 2))
