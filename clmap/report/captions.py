@@ -1,0 +1,108 @@
+"""The sentences that say what a report's figures are. The terminal and the page share them."""
+
+from clmap.report import units
+from clmap.report.summary import OTHER_KERNELS, Report, Section
+from clmap.report.tally import Change, Figure
+
+NO_LAUNCHES = "No launches were logged."
+
+
+def heading(section: Section) -> str:
+    kind = "Simulated run" if section.simulated else "Real run"
+    return f"{kind} on {', '.join(section.platforms)}" if section.platforms else kind
+
+
+def settings(section: Section) -> str:
+    named = sum(row.kernel != OTHER_KERNELS for row in section.kernels)
+    kernels = "over " * (named < len(section.kernels)) + units.count(named, "kernel")
+    parts = [f"{units.launches(section.total.launches)} of {kernels}"]
+    for name, values in (("goal", section.goals), ("policy", section.policies)):
+        if values:
+            parts.append(f"{name} {' and '.join(values)}")
+    return ", ".join(parts)
+
+
+def source(figure: Figure | Change | None) -> str:
+    """The short label that goes beside a figure."""
+    if figure is None or not figure.sources:
+        return "not logged"
+    return " and ".join(figure.sources) + ", extrapolated" * bool(figure.extrapolated)
+
+
+def footnotes(section: Section) -> list[str]:
+    total = section.total
+    notes = [_how_known("Time", total.time_s), _how_known("Energy", total.energy_j)]
+    if "estimated" in total.energy_j.sources:
+        notes.append("Estimated energy is measured time with modelled power.")
+    if section.baseline:
+        notes.append(f"Baseline: {section.baseline}. A change below zero is a saving.")
+        notes += _baseline_notes("time", total.time_change, total.time_s)
+        notes += _baseline_notes("energy", total.energy_change, total.energy_j)
+    if section.schedulers:
+        batches = (f"{name} ({units.launches(count)})" for name, count in section.schedulers.items())
+        notes.append(f"Batches were assigned by: {', '.join(batches)}.")
+    return [*notes, *section.caveats]
+
+
+def _baseline_notes(name: str, change: Change | None, figure: Figure) -> list[str]:
+    if change is None:
+        return []
+    notes = []
+    if change.launches < (launches := figure.logged + figure.extrapolated + figure.missing):
+        notes.append(f"The total change in {name} covers {change.launches:,} of {units.launches(launches)}.")
+    if (change.sources, change.extrapolated) != (figure.sources, bool(figure.extrapolated)):
+        notes.append(f"The change in {name} is {source(change)}.")
+    return notes
+
+
+def _how_known(name: str, figure: Figure) -> str:
+    if figure.value is None:
+        return f"{name} is unknown: no launch has a figure for it."
+    sentence = f"{name} is {' and '.join(figure.sources)}"
+    if figure.extrapolated or figure.missing:
+        sentence += f" for {units.launches(figure.logged)}"
+    if figure.extrapolated:
+        sentence += f", extrapolated (~) for {figure.extrapolated:,}"
+    if figure.missing:
+        sentence += f", unknown and left out (>) for {figure.missing:,}"
+    return sentence + "."
+
+
+def about_run(report: Report) -> list[str]:
+    facts = report.facts
+    notes = [_overhead(report)]
+    if report.baseline_wall_s and facts.wall_s is not None:
+        notes.append(
+            f"Wall time: {units.quantity(facts.wall_s, 's')} against the baseline's "
+            f"{units.quantity(report.baseline_wall_s, 's')}, "
+            f"{units.relative(facts.wall_s / report.baseline_wall_s)} (measured)."
+        )
+    notes += [f"Model: {model}." for model in facts.models.ranked()]
+    if facts.dry_run:
+        notes.append("Dry run: choices were logged, and not applied.")
+    if facts.runs > 1:
+        notes.append(f"Totals are sums over {facts.runs:,} processes.")
+    return notes
+
+
+def warnings(report: Report) -> list[str]:
+    facts = report.facts
+    notes = list(facts.damage)
+    if (unfinished := facts.headers - facts.finished_runs) > 0:
+        processes = units.count(unfinished, "process", "processes")
+        notes.append(
+            f"{processes} left no closing record (killed, or still running): launches may be missing."
+        )
+    return notes + list(facts.notes.ranked())
+
+
+def _overhead(report: Report) -> str:
+    facts = report.facts
+    if facts.overhead_s is None:
+        return "clmap's own overhead is unknown: it is logged when the program exits."
+    sentence = f"clmap's own overhead: {units.quantity(facts.overhead_s, 's')}"
+    if facts.wall_s:
+        wall = units.quantity(facts.wall_s, "s")
+        sentence += f", {units.share(facts.overhead_s, facts.wall_s)} of {wall} wall time"
+    simulated = any(section.simulated for section in report.sections)
+    return sentence + (" (measured on the machine that simulated)." if simulated else " (measured).")

@@ -1,0 +1,222 @@
+"""Checked launches from one or more logs, and what the other records say about their runs."""
+
+import json
+import shlex
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from clmap.core.cost import Source
+from clmap.core.errors import InputError
+from clmap.report.lines import LogFile, Record
+from clmap.report.tally import Counts
+
+UNLABELLED = "source not logged"
+_SOURCES = (None, *(source.value for source in Source))
+_MAX_OPEN_RUNS = 2000
+_LARGEST = 1e18
+
+
+@dataclass(slots=True, eq=False)
+class Run:
+    """One process's share of a log."""
+
+    number: int
+    name: str = ""
+    simulated: bool = False
+    platform: str = ""
+    started_s: float = 0.0
+    """Since the start of the first run in the log."""
+    end_s: float = 0.0
+    """Where a launch with no start time of its own is put."""
+
+
+class Launch(NamedTuple):
+    run: Run
+    simulated: bool
+    kernel: str
+    goal: str
+    policy: str
+    config: str
+    device: str
+    moved: bool
+    reason: str
+    bytes_moved: int
+    time_s: float | None
+    energy_j: float | None
+    source: str
+    start_s: float
+    start_is_logged: bool
+    decision: int | None
+    baseline: str
+    baseline_time_s: float | None
+    baseline_energy_j: float | None
+    wanted: str
+    scheduler: str
+
+
+@dataclass(slots=True)
+class Facts:
+    """What a log says beside its launches."""
+
+    runs: int = 0
+    headers: int = 0
+    finished_runs: int = 0
+    dry_run: bool = False
+    wall_s: float | None = None
+    overhead_s: float | None = None
+    commands: Counts = field(default_factory=lambda: Counts(5))
+    models: Counts = field(default_factory=lambda: Counts(5))
+    notes: Counts = field(default_factory=lambda: Counts(20))
+    damage: list[str] = field(default_factory=list)
+
+
+class Launches:
+    """Iterates over the launches of some logs, once. Afterwards, `facts` is complete."""
+
+    def __init__(self, paths: Sequence[Path], advance: Callable[[float], None] = lambda size: None) -> None:
+        self.facts = Facts()
+        self._files = [LogFile(path, advance) for path in paths]
+        self._runs: OrderedDict[Hashable, Run] = OrderedDict()
+        self._first_started_s: float | None = None
+
+    def __iter__(self) -> Iterator[Launch]:
+        for file in self._files:
+            self._runs.clear()
+            for line, record in file:
+                try:
+                    if record["type"] == "launch":
+                        yield parse_launch(record, self._run(record))
+                    else:
+                        self._note(record)
+                except FieldError as error:
+                    raise error.at(file.path, line) from None
+            if file.damage:
+                self.facts.damage.append(file.damage)
+
+    def _run(self, record: Record, *, new: bool = False) -> Run:
+        key = run_id(record)
+        if new or key not in self._runs:
+            self.facts.runs += 1
+            self._runs[key] = Run(self.facts.runs)
+            if len(self._runs) > _MAX_OPEN_RUNS:
+                self._runs.popitem(last=False)
+        self._runs.move_to_end(key)
+        return self._runs[key]
+
+    def _note(self, record: Record) -> None:
+        if record["type"] == "header":
+            self._note_header(record)
+        elif record["type"] == "summary":
+            self._note_summary(record)
+        elif record["type"] == "note":
+            self.facts.notes.add(text(record, "message", 1000))
+        elif record["type"] == "kernel" and record.get("error"):
+            name, error = text(record, "kernel"), text(record, "error")
+            self.facts.notes.add(f"{name} was not analysed: {error}")
+
+    def _note_header(self, record: Record) -> None:
+        # A run writes another header when its program changes platform or model.
+        run = self._run(record, new="run" not in record)
+        self.facts.headers += not run.name
+        run.simulated = record.get("simulated") is True
+        run.platform = text(part(record, "platform"), "name")
+        argv = record.get("argv")
+        command = shlex.join(map(str, argv))[:200] if isinstance(argv, list) else ""
+        run.name = f"{command or 'process'} (pid {record.get('pid', '?')})"[:250]
+        if (started_s := number(record, "started")) is not None:
+            self._first_started_s = started_s if self._first_started_s is None else self._first_started_s
+            # A simulated clock has no relation to the time of day.
+            run.started_s = 0.0 if run.simulated else started_s - self._first_started_s
+        self.facts.dry_run |= record.get("dry_run") is True
+        if command:
+            self.facts.commands.add(command)
+        if model := part(record, "model"):
+            self.facts.models.add(describe_model(model))
+
+    def _note_summary(self, record: Record) -> None:
+        facts = self.facts
+        facts.finished_runs += 1
+        if (wall_s := number(record, "wall_s")) is not None:
+            facts.wall_s = (facts.wall_s or 0.0) + wall_s
+        if (overhead_s := number(record, "overhead_s")) is not None:
+            facts.overhead_s = (facts.overhead_s or 0.0) + overhead_s
+
+
+def describe_model(model: Record) -> str:
+    source = text(model, "source")
+    return Path(text(model, "path", 4096)).name[:200] + (f", trained on {source} costs" if source else "")
+
+
+def parse_launch(record: Record, run: Run) -> Launch:
+    source, moved, decision = record.get("source"), record.get("moved"), record.get("decision")
+    if source not in _SOURCES:
+        raise FieldError("source", source, "measured, estimated, simulated or null")
+    if moved is not None and type(moved) is not bool:
+        raise FieldError("moved", moved, "true or false")
+    if not (kernel := text(record, "kernel", 1000)):
+        raise FieldError("kernel", record.get("kernel"), "a name")
+    if source is not None:
+        run.simulated = source == "simulated"
+    time_s, start_s = number(record, "time_s"), number(record, "t_s")
+    placed_s = run.end_s if start_s is None else start_s
+    run.end_s = placed_s + (time_s or 0.0)
+    config = text(record, "config", 100)
+    return Launch(
+        run,
+        run.simulated,
+        kernel,
+        text(record, "goal", 100),
+        text(record, "policy", 100),
+        config or "unknown",
+        text(record, "device", 100) or config.partition(":")[2] or "unknown",
+        moved is True,
+        text(record, "reason"),
+        int(number(record, "bytes_moved") or 0),
+        time_s,
+        number(record, "energy_j"),
+        source or ("simulated" if run.simulated else UNLABELLED),
+        run.started_s + placed_s,
+        start_s is not None,
+        decision if type(decision) is int else None,
+        text(record, "baseline", 100),
+        number(record, "baseline_time_s"),
+        number(record, "baseline_energy_j"),
+        text(record, "wanted", 100),
+        text(record, "scheduler", 100),
+    )
+
+
+class FieldError(Exception):
+    def __init__(self, name: str, found: Any, expected: str) -> None:
+        super().__init__(f'"{name}" is {json.dumps(found)[:60]}; expected {expected}.')
+
+    def at(self, path: Path, line: int) -> InputError:
+        return InputError(f"{path}, line {line}: {self}")
+
+
+def run_id(record: Record) -> str:
+    return str(record.get("run", record.get("pid")))[:100]
+
+
+def text(record: Record, name: str, max_chars: int = 400) -> str:
+    value = record.get(name)
+    if type(value) is str:
+        return value if len(value) <= max_chars else value[:max_chars] + "..."
+    if value is None:
+        return ""
+    raise FieldError(name, value, "text")
+
+
+def number(record: Record, name: str) -> float | None:
+    value = record.get(name)
+    if value is None or (type(value) in (float, int) and 0 <= value < _LARGEST):
+        return value
+    raise FieldError(name, value, "a number of 0 or more, or null")
+
+
+def part(record: Record, name: str) -> Record:
+    value = record.get(name)
+    return value if isinstance(value, dict) else {}
