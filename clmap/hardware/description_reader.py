@@ -41,6 +41,8 @@ _UNITS = {
     "volts": "volts",
 }
 _OTHER_UNITS = {"ghz": "mhz", "khz": "mhz", "hz": "mhz", "mv": "volts", "millivolts": "volts"}
+_RESERVED_NAMES = ("any", "gpu", "memory")
+"""An unpinned thread's cluster, and the rails that are not a cluster's."""
 _CLUSTER_NAME = re.compile(r"[a-z][\w.-]*", re.ASCII)
 _DEVICE_ID = re.compile(r"\w[\w.-]*", re.ASCII)
 
@@ -101,8 +103,7 @@ def _description(path: Path, data: dict[str, Any]) -> Description:
         where = f"clusters.{name}"
         stated[where] = _constants(where, table, constants.CLUSTER, _LISTS)
         cluster, steps_v, notes[name] = _cluster(name, table)
-        if shared := {cpu for other in clusters for cpu in other.cpus} & set(cluster.cpus):
-            raise _BadKey(where, "cpus", f"CPU {min(shared)} is in another cluster too.")
+        _check_cluster(cluster, stated[where], clusters)
         clusters.append(cluster)
         if steps_v:
             volts[name] = steps_v
@@ -167,6 +168,16 @@ def _cluster(
     if any(low > high for low, high in pairwise(volts)):
         raise _BadKey(where, "volts", "the voltage cannot fall as the clock rises.")
     return Cluster(name, tuple(map(int, cpus)), tuple(map(int, mhz))), volts, notes
+
+
+def _check_cluster(cluster: Cluster, stated: Mapping[str, Constant], others: Collection[Cluster]) -> None:
+    where = f"clusters.{cluster.name}"
+    if cluster.name in _RESERVED_NAMES:
+        raise _BadKey("clusters", cluster.name, "this name is reserved. Use little, mid, big or all.")
+    if shared := {cpu for other in others for cpu in other.cpus} & set(cluster.cpus):
+        raise _BadKey(where, "cpus", f"CPU {min(shared)} is in another cluster too.")
+    if cluster.mhz and "resting_mhz" in stated and stated["resting_mhz"].value > cluster.mhz[-1]:
+        raise _BadKey(where, "resting_mhz", f"it is above the top step, {cluster.mhz[-1]} MHz.")
 
 
 def _device(name: str, table: Mapping[str, Any]) -> Device:

@@ -115,18 +115,17 @@ def _levels(access: Access, width: float, height: float, in_step: bool) -> list[
 def _spans(access: Access, walk: Sequence[_Level], cache: Cache) -> list[tuple[float, float]]:
     """Blocks touched inside each level, and the bytes of cache that they take up through conflicts."""
     blocks = max(1.0, access.width_bytes / cache.block_bytes)
-    conflicts, spacing = 0.0, 0.0
+    conflicts, spacing = 0.0, cache.conflict_bytes
     spans = [(blocks, conflicts)]
     for stride, repeats in walk:
         step = cache.block_bytes if stride is None else abs(stride)
         growth = max(1.0, repeats * min(1.0, step / cache.block_bytes))
         blocks *= growth
-        if step >= cache.block_bytes and repeats > 1:
+        if growth > 1:
             # Blocks a power of two apart compete for the same few sets.
             whole = round(min(step, 2.0**62))
-            apart = min(whole & -whole, cache.conflict_bytes)
-            spacing = min(spacing, apart) if spacing else apart
-            conflicts = max(conflicts / max(spacing, apart), 1.0) * repeats * spacing
+            spacing = min(spacing, whole & -whole)
+            conflicts = max(conflicts, blocks * spacing)
         spans.append((blocks, conflicts))
     return spans
 
