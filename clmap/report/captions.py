@@ -1,7 +1,7 @@
 """The sentences that say what a report's figures are. The terminal and the page share them."""
 
 from clmap.report import units
-from clmap.report.summary import OTHER_KERNELS, Report, Section
+from clmap.report.summary import OTHER_KERNELS, KernelRow, Report, Section
 from clmap.report.tally import Change, Figure
 
 NO_LAUNCHES = "No launches were logged."
@@ -32,12 +32,15 @@ def source(figure: Figure | Change | None) -> str:
 def footnotes(section: Section) -> list[str]:
     total = section.total
     notes = [_how_known("Time", total.time_s), _how_known("Energy", total.energy_j)]
+    if notes[0].removeprefix("Time") == notes[1].removeprefix("Energy"):
+        notes = [notes[0].replace("Time is", "Time and energy are")]
     if "estimated" in total.energy_j.sources:
         notes.append("Estimated energy is measured time with modelled power.")
     if section.baseline:
         notes.append(f"Baseline: {section.baseline}. A change below zero is a saving.")
         notes += _baseline_notes("time", total.time_change, total.time_s)
         notes += _baseline_notes("energy", total.energy_change, total.energy_j)
+        notes += _edp_notes(total) if "edp" in section.goals else []
     if section.schedulers:
         batches = (f"{name} ({units.launches(count)})" for name, count in section.schedulers.items())
         notes.append(f"Batches were assigned by: {', '.join(batches)}.")
@@ -55,9 +58,18 @@ def _baseline_notes(name: str, change: Change | None, figure: Figure) -> list[st
     return notes
 
 
+def _edp_notes(total: KernelRow) -> list[str]:
+    time, energy = total.time_change, total.energy_change
+    if not (time and energy and time.launches == energy.launches and time.ratio and energy.ratio):
+        return []
+    mark = "~" * (time.extrapolated or energy.extrapolated)
+    change = mark + units.relative(time.ratio * energy.ratio)
+    return [f"Energy-delay product against the baseline: {change} ({source(energy)})."]
+
+
 def _how_known(name: str, figure: Figure) -> str:
     if figure.value is None:
-        return f"{name} is unknown: no launch has a figure for it."
+        return f"{name} is unknown: no launch has a figure."
     sentence = f"{name} is {' and '.join(figure.sources)}"
     if figure.extrapolated or figure.missing:
         sentence += f" for {units.launches(figure.logged)}"

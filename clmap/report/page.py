@@ -6,7 +6,7 @@ from clmap.report import captions, charts, units
 from clmap.report.markup import Markup, element, joined
 from clmap.report.style import STYLE
 from clmap.report.summary import OTHER_KERNELS, KernelRow, Report, Section
-from clmap.report.tally import Change, Figure
+from clmap.report.tally import OTHERS, Change, Figure
 from clmap.report.timeline import Timeline, Timelines
 
 MAX_ROWS = 200
@@ -61,22 +61,22 @@ def _tiles(report: Report, section: Section) -> Iterator[Markup]:
     ):
         detail = joined("summed over the launches" if figure.value is not None else "no launch has a figure")
         if change and change.launches == total.launches:
-            detail = joined(
-                _change(change), f" against the baseline's {units.quantity(change.baseline, unit)}"
-            )
+            detail = joined(_change(change), f" from the baseline's {units.quantity(change.baseline, unit)}")
         yield _tile(title, [_tag(figure)], units.total(figure, unit), detail)
     if section.simulated:
         config, launches = next(iter(total.configs.items()))
         detail = joined(f"{config} for {units.share(launches, total.launches)} of launches")
-        yield _tile("Configurations used", [], f"{len(total.configs):,}", detail)
+        yield _tile(
+            "Configurations used", [], f"{len(total.configs):,}" + "+" * (OTHERS in total.configs), detail
+        )
     else:
         detail = joined(f"of {total.launches:,}, with {units.quantity(total.bytes_moved, 'B')} copied")
         yield _tile("Launches moved", [], f"{total.moved:,}", detail)
     if facts.overhead_s is None:
-        yield _tile("clmap's overhead", [], units.UNKNOWN, "it is logged when the program exits")
+        yield _tile("Overhead", [], units.UNKNOWN, "it is logged when the program exits")
     else:
-        wall = f"in {units.quantity(facts.wall_s, 's')} of wall time" + " on the host" * section.simulated
-        yield _tile("clmap's overhead", [_label("measured")], units.quantity(facts.overhead_s, "s"), wall)
+        wall = f"clmap's own, in {units.quantity(facts.wall_s, 's')} of real time"
+        yield _tile("Overhead", [_label("measured")], units.quantity(facts.overhead_s, "s"), wall)
 
 
 def _tile(title: str, tags: Sequence[Markup], value: str, detail: str) -> Markup:
@@ -129,8 +129,7 @@ def _time_cards(section: Section, timeline: Timeline, colours: Mapping[str, str]
 
 def _clock_card(timeline: Timeline, axis: charts.Axis, tag: Markup) -> Markup:
     clusters = sorted({cluster for _, cluster, mhz in timeline.clocks.spans if mhz.isdigit()})
-    # From the far end of the palette, so that a cluster is not taken for one of the main kernels.
-    colours = {name: f"c{(4 + index) % charts.COLOURS}" for index, name in enumerate(clusters)}
+    colours = {name: f"cluster{index % 4}" for index, name in enumerate(clusters)}
     if chart := charts.clock_chart(timeline.clocks, axis, colours):
         return _card("Host clock over time", [tag, _legend(clusters, colours)], _scrolling(chart))
     return _card("Host clock over time", [], _remark("clmap did not control the clock in this run."))

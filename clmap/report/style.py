@@ -13,7 +13,7 @@ STYLE = """
   }
 }
 * { box-sizing: border-box; print-color-adjust: exact; }
-body { margin: 0; background: var(--page); color: var(--ink); font: 15px/1.45 system-ui, sans-serif; }
+body { margin: 0; background: var(--page); color: var(--ink); font: 15px/1.45 Inter, system-ui, sans-serif; }
 main { max-width: 1130px; margin: 0 auto; padding: 24px 24px 40px; }
 h1, h2, h3, p, figure, ul { margin: 0; }
 h1 { font-size: 14px; color: var(--soft); overflow-wrap: anywhere; }
@@ -60,5 +60,7 @@ svg .name { font-size: 13px; fill: var(--ink); }
 .good { color: var(--good); } .bad { color: var(--bad); } .unknown { color: var(--soft); }
 .c0 { color: #3b78c9; } .c1 { color: #e8962e; } .c2 { color: #2ba58a; } .c3 { color: #cc5f8f; }
 .c4 { color: #8565cf; } .c5 { color: #62bfe6; } .c6 { color: #9c6b3f; } .c7 { color: #a9b837; }
+.cluster0 { color: #d4553f; } .cluster1 { color: #5f7d9c; }
+.cluster2 { color: #b39222; } .cluster3 { color: #4d9143; }
 .c-other { color: #a3acb9; }
 """

@@ -1,4 +1,4 @@
-"""The report as plain text. It runs inside users' programs, so it needs the standard library alone."""
+"""The report as plain text. It may run inside users' programs, so it needs the standard library alone."""
 
 import os
 import sys

@@ -35,8 +35,14 @@ def test_a_simulated_run_shows_its_savings_and_never_says_measured(tmp_path):
     text = shown(tmp_path, [simulated()] * 3 + [simulated(config="little@800:gpu")])
     assert "gemm 4 big@2000:cpu 75% 4 s 8 J 0 B +100% -75.0%" in rows(text)
     assert "little@800:gpu 25%" in rows(text)
-    assert "Energy is simulated." in text and "every launch at big@2000:gpu-big" in text
+    assert "Time and energy are simulated." in text and "every launch at big@2000:gpu-big" in text
     assert "measured" not in text
+
+
+def test_the_edp_goal_gets_its_own_figure(tmp_path):
+    assert "Energy-delay product against the baseline: -50.0% (simulated)" in shown(
+        tmp_path, [simulated(goal="edp")]
+    )
 
 
 def test_a_dry_run_that_was_killed(tmp_path):
