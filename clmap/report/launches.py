@@ -160,7 +160,7 @@ def parse_launch(record: Record, run: Run) -> Launch:
         raise FieldError("kernel", record.get("kernel"), "a name")
     if source is not None:
         run.simulated = source == "simulated"
-    time_s, start_s = number(record, "time_s"), number(record, "t_s")
+    time_s, start_s = number(record, "time_s"), number(record, "t_s", least=-_LARGEST)
     placed_s = run.end_s if start_s is None else start_s
     run.end_s = placed_s + (time_s or 0.0)
     config = text(record, "config", 100)
@@ -210,11 +210,11 @@ def text(record: Record, name: str, max_chars: int = 400) -> str:
     raise FieldError(name, value, "text")
 
 
-def number(record: Record, name: str) -> float | None:
+def number(record: Record, name: str, least: float = 0) -> float | None:
     value = record.get(name)
-    if value is None or (type(value) in (float, int) and 0 <= value < _LARGEST):
+    if value is None or (type(value) in (float, int) and least <= value < _LARGEST):
         return value
-    raise FieldError(name, value, "a number of 0 or more, or null")
+    raise FieldError(name, value, "a finite number or null" if least else "a number of 0 or more, or null")
 
 
 def part(record: Record, name: str) -> Record:

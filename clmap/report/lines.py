@@ -16,7 +16,7 @@ Record = dict[str, Any]
 MAX_LINE_CHARS = 2**20
 _MAX_LINES_BEFORE_A_RECORD = 100
 _PROGRESS_EVERY_LINES = 4096
-_RECORD_START = re.compile(r'\{\s*"type"\s*:')
+_RECORD_START = re.compile(r'\{\s*"(?:type|run)"\s*:')
 _decode = json.JSONDecoder().raw_decode
 
 

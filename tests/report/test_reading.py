@@ -35,9 +35,10 @@ def test_a_log_cut_at_any_byte_keeps_its_whole_lines(tmp_path):
         assert "line 3: the last line is cut off" in damage
 
 
-def test_a_record_appended_to_a_cut_line_is_kept(tmp_path):
-    for length in range(1, len(ONE) - 1):
-        launches, damage = read(tmp_path, ONE + ONE[:length] + ONE + ONE)
+@pytest.mark.parametrize("line", [ONE, lines([{"run": "a", **launch()}])], ids=["type first", "run first"])
+def test_a_record_appended_to_a_cut_line_is_kept(tmp_path, line):
+    for length in range(1, len(line) - 1):
+        launches, damage = read(tmp_path, line + line[:length] + line + line)
         assert launches == 3
         assert "line 2: this line is damaged" in damage
 
@@ -95,7 +96,9 @@ DECISION = {
 }
 RECORDS = [header(model={"path": "m"}), DECISION, simulated(run="a", decision=1, t_s=0.0), closing()]
 FIELDS = [(index, name) for index, record in enumerate(RECORDS) for name in record]
-ODD = st.sampled_from([None, True, 0, 5e-324, 1e-12, 1e17, 10**400, "", "\ud800<\x1b", "a@0:b", "simulated"])
+ODD = st.sampled_from(
+    [None, True, -1, 0, 5e-324, 1e-12, 1e17, 10**400, "", "\ud800<\x1b", "a@0:b", "simulated"]
+)
 VALUES = ODD | st.lists(ODD, max_size=2) | st.dictionaries(st.sampled_from(["name", "path", "time_s"]), ODD)
 
 
