@@ -43,6 +43,10 @@ class KernelSummary:
     """Why no other device can stand in for the home one: `printf`, program-scope variables, sub-groups..."""
     work_plan: Any = None
     """JSON data from which `estimate_work` evaluates a launch."""
+    required_local_size: tuple[int, ...] | None = None
+    """From the `reqd_work_group_size` attribute."""
+    reads_grid: bool = True
+    """Whether it can tell how large the launch is, through `get_global_size` or `get_num_groups`."""
 
 
 @dataclass(frozen=True, slots=True)

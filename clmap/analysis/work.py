@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+_FLOAT_KINDS = ("float", "double", "float_division", "transcendental")
+OPERATION_KINDS = (*_FLOAT_KINDS, "integer", "integer_division", "atomic", "barrier", "branch")
+
 
 @dataclass(frozen=True, slots=True)
 class Access:
@@ -45,3 +48,14 @@ class Work:
     """Distinct bytes of global and constant memory."""
     uncertain: bool
     """Whether a default stood in for a data-dependent loop or a missing argument."""
+    guessed_branches: bool = False
+    """Whether a branch depends on data, so that each side was given half of the work-items."""
+    from_static_counts: bool = False
+    """Whether the kernel is beyond the limits of the analysis, so that each instruction counted once."""
+
+    @property
+    def flops(self) -> float:
+        return sum(self.operations[kind] for kind in _FLOAT_KINDS)
+
+    def count(self, kind: str, *spaces: str) -> float:
+        return sum(access.count for access in self.accesses if access.kind == kind and access.space in spaces)

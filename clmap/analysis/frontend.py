@@ -1,0 +1,151 @@
+"""Runs clang, once, for the IR both before and after optimisation."""
+
+import os
+import re
+import resource
+import signal
+import subprocess
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from clmap.analysis.options import Options
+from clmap.analysis.summary import AnalysisError
+from clmap.analysis.toolchain import Clang
+
+MAX_CPU_S = 20
+_MAX_WAIT_S = 120
+_MAX_MEMORY_BYTES = 2**31 - 1
+_DUMP = re.compile(r"^(?:; )?\*\*\* IR Dump Before .*\n", re.M)
+
+# Helpers are inlined and nothing is unrolled or vectorised, so that counts follow the source.
+_OPTIMISE = (
+    *("-O1", "-fno-builtin", "-fno-unroll-loops", "-Dnoinline=__unused__", "-D__noinline__=__unused__"),
+    *("-mllvm", "-inline-threshold=100000", "-mllvm", "-inlinecold-threshold=100000"),
+    *("-mllvm", "-inlinehint-threshold=100000", "-mllvm", "-inline-cold-callsite-threshold=100000"),
+    *("-mllvm", "-pragma-unroll-threshold=0", "-mllvm", "-unroll-threshold=0"),
+    *("-mllvm", "-print-before=forceattrs"),
+)
+
+
+class Interrupted(AnalysisError):
+    """clang did not finish for a reason that says nothing about the source, so it is not remembered."""
+
+
+@dataclass(frozen=True, slots=True)
+class Compiled:
+    unoptimised: str
+    optimised: str
+    headers: tuple[str, ...]
+    """As clang spells them: the folder searched, then the name written."""
+    error: str | None
+
+
+def compile_source(clang: Clang, source: bytes, options: Options, cwd: Path) -> Compiled:
+    flags = [*_OPTIMISE, "-cl-kernel-arg-info", "-H", "-sys-header-deps", "-emit-llvm"]
+    if b"restrict" not in source:
+        # LLVM 16 and later would drop the load from `c[i] += ...` in a loop; the compilers of boards keep it.
+        flags += ["-mllvm", "-disable-licm-promotion"]
+    optimised, messages = _run([*_language(clang, options), *flags], _restated(options) + source, cwd)
+    messages, *dumps = _DUMP.split(messages, maxsplit=1)
+    listed = re.findall(r"^\.+ (.*)", messages, re.M)
+    headers = tuple(dict.fromkeys(re.sub(r"\\(.)", r"\1", path) for path in listed))
+    if optimised and dumps:
+        return Compiled(dumps[0], optimised, headers, None)
+    return Compiled("", "", headers, _first_error(messages))
+
+
+def _restated(options: Options) -> bytes:
+    """clang's own header is read after the options, and would bring back a macro that `-U` removed."""
+    removed = {option[2:] for option in options.macros if option.startswith("-U")}
+    lines = []
+    for option in options.macros:
+        name, equals, value = option[2:].partition("=")
+        if name in removed:
+            lines.append(f"#undef {name}" if option[1] == "U" else f"#define {name} {value if equals else 1}")
+    return os.fsencode("\n".join([*lines, "#line 1\n"])) if lines else b""
+
+
+def predefined_macros(clang: Clang, options: Options, cwd: Path) -> dict[str, str]:
+    listing, messages = _run([*_language(clang, options), "-O1", "-E", "-dM"], b"", cwd)
+    if not listing:
+        raise Interrupted(_first_error(messages))
+    return dict(re.findall(r"^#define (\w+)(?:\(.*?\))? ?(.*)", listing, re.M))
+
+
+def version(clang: Clang) -> str:
+    found = re.search(r"clang version (\d[\d.]*)", _run([*clang.command, "--version"], b"", Path("/"))[0])
+    if found is None:
+        raise Interrupted(f"{clang.command[0]} is not clang: it does not say so when given --version.")
+    return f"clang {found[1]}"
+
+
+def _language(clang: Clang, options: Options) -> list[str]:
+    standard = options.standard or "CL1.2"
+    triple = "spir" if "-D__SIZEOF_POINTER__=4" in options.macros else "spir64"
+    return [
+        *clang.command,
+        *("-cc1", "-triple", triple, "-x", "cl", f"-cl-std={standard}", "-Wno-everything"),
+        *("-fdeclare-opencl-builtins", "-finclude-default-header", "-ferror-limit", "1"),
+        *("-internal-isystem", clang.header_folder or _header_folder(clang.command)),
+        # Every driver defines these two, and clang leaves them to the driver.
+        *("-D__OPENCL_VERSION__=300", "-D__IMAGE_SUPPORT__=1"),
+        *options.macros,
+        *(word for folder in (*options.folders, ".") for word in ("-I", folder)),
+        *(word for header in options.forced_headers for word in ("-include", header)),
+        *(["-cl-single-precision-constant"] if options.single_precision_constants else []),
+        *("-", "-o", "-"),
+    ]
+
+
+@cache
+def _header_folder(command: tuple[str, ...]) -> str:
+    return os.path.join(_run([*command, "-print-resource-dir"], b"", Path("/"))[0].strip(), "include")
+
+
+def _run(command: Sequence[str], source: bytes, cwd: Path) -> tuple[str, str]:
+    pipe = subprocess.PIPE
+    try:
+        process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, cwd=cwd)
+    except (OSError, ValueError) as error:
+        raise Interrupted(f"cannot run {command[0]}: {error}") from None
+    with process:
+        try:
+            _limit(process.pid)
+            output, messages = process.communicate(source, _MAX_WAIT_S)
+        except subprocess.TimeoutExpired:
+            raise Interrupted(f"clang did not finish in {_MAX_WAIT_S} s") from None
+        finally:
+            process.kill()
+    if process.returncode == -signal.SIGXCPU:
+        raise AnalysisError(f"clang needs over {MAX_CPU_S} s for it, which is the limit")
+    if -process.returncode in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL, signal.SIGHUP):
+        raise Interrupted("clang was stopped")
+    return "" if process.returncode else output.decode(errors="replace"), os.fsdecode(messages)
+
+
+def _limit(pid: int) -> None:
+    limits = (
+        (resource.RLIMIT_CPU, MAX_CPU_S, MAX_CPU_S + 5),
+        (resource.RLIMIT_DATA, _MAX_MEMORY_BYTES, _MAX_MEMORY_BYTES),
+        (resource.RLIMIT_CORE, 0, 0),
+    )
+    for kind, soft, hard in limits:
+        # clang may have ended, or be under a tighter limit already.
+        with suppress(OSError, ValueError, AttributeError):
+            resource.prlimit(pid, kind, (soft, hard))
+
+
+def _first_error(messages: str) -> str:
+    found = re.search(r"^(?:(.*):(\d+):\d+: )?(?:fatal )?error: (.*)", messages, re.M)
+    if found is None:
+        reason = f"clang failed: {(messages.strip() or 'it printed nothing').splitlines()[-1]}"
+    elif found[1] in (None, "<stdin>"):
+        reason = f"line {found[2]}: {found[3]}" if found[2] else found[3]
+    elif found[1] in ("<command line>", "<built-in>"):
+        reason = f"in the options: {found[3]}"
+    else:
+        reason = f"{found[1]}, line {found[2]}: {found[3]}"
+    return os.fsencode(reason[:500]).decode(errors="replace")

@@ -1,0 +1,96 @@
+"""Puts together all that is known about each kernel of a module."""
+
+import re
+
+from clmap.analysis import proofs
+from clmap.analysis.cache import digest
+from clmap.analysis.counts import static_counts
+from clmap.analysis.ir import Function, Module
+from clmap.analysis.parser import source_name
+from clmap.analysis.planner import plan_kernel
+from clmap.analysis.summary import Argument, KernelSummary
+
+_FORMATS = dict(
+    zip("char uchar short ushort int uint long ulong half float double".split(), "bBhHiIqQefd", strict=True)
+)
+_BY_WIDTH = {
+    **{("int", bits): name for bits, name in ((8, "char"), (16, "short"), (32, "int"), (64, "long"))},
+    **{("float", bits): name for bits, name in ((16, "half"), (32, "float"), (64, "double"))},
+}
+
+
+def summarise_kernels(unoptimised: Module, optimised: Module) -> dict[str, KernelSummary]:
+    kernels = [
+        _summarise(unoptimised, optimised, name)
+        for name, function in optimised.functions.items()
+        if function.is_kernel
+    ]
+    return {kernel.name: kernel for kernel in kernels}
+
+
+def _summarise(unoptimised: Module, optimised: Module, name: str) -> KernelSummary:
+    kernel = optimised.functions[name]
+    written = unoptimised.reachable(unoptimised.functions[name])
+    read_only = proofs.read_only_arguments(unoptimised, written)
+    arguments = tuple(_argument(kernel, at, at in read_only) for at in range(len(kernel.parameters)))
+    planned = plan_kernel(optimised, kernel)
+    return KernelSummary(
+        name=source_name(name),
+        key=_key(unoptimised, written),
+        arguments=arguments,
+        counts=static_counts(optimised, kernel, planned.coalesced),
+        steering=planned.steering,
+        uses_floats=bool(proofs.float_widths(written)),
+        extensions=proofs.extensions(unoptimised, written),
+        depends_on_groups=proofs.depends_on_groups(unoptimised, written),
+        immovable=proofs.tie_to_device(unoptimised, written)
+        or proofs.exposed_address(optimised, optimised.reachable(kernel)),
+        reads_grid=proofs.reads_grid(unoptimised, written),
+        work_plan=planned.data,
+        required_local_size=tuple(map(int, kernel.metadata.get("reqd_work_group_size", ()))) or None,
+    )
+
+
+def _key(module: Module, functions: list[Function]) -> str:
+    """Leaves out the numbers of attributes and metadata, which change with the program's other kernels."""
+    code = [
+        f"{function.name} {function.parameters!r} {function.by_value!r} {function.metadata!r}"
+        for function in functions
+    ]
+    code += [function.text for function in functions]
+    code += [module.variables[name].text for name in proofs.variables_used(module, functions)]
+    structs = set()
+    for text in code:
+        for name in re.findall(r"%[\w.$-]+", text):
+            if name in module.structs and name not in structs:
+                structs.add(name)
+                code.append(module.structs[name])
+    return digest(*(re.sub(r" [#!]\d+", "", text) for text in code))[:32]
+
+
+def _argument(kernel: Function, position: int, read_only: bool) -> Argument:
+    def noted(key: str) -> str:
+        values = kernel.metadata.get(f"kernel_arg_{key}", ())
+        return values[position] if position < len(values) else ""
+
+    parameter = kernel.parameters[position]
+    name = noted("name") or source_name(parameter.text)
+    declared = noted("base_type")
+    scalar = re.match(
+        r"(u?(?:char|short|int|long)|half|float|double)\d*(?!\w)", declared.removeprefix("signed ")
+    )
+    element = scalar[1] if scalar else ""
+    if declared.startswith("image") or declared == "sampler_t":
+        return Argument(name, "sampler" if declared == "sampler_t" else "image", None, "", False)
+    if "pipe" in noted("type_qual") or declared in ("queue_t", "clk_event_t"):
+        return Argument(name, "other", None, "", False)
+    if position in kernel.by_value:
+        return Argument(name, "value", None, "", False)
+    if parameter.type.space in ("global", "constant", "local"):
+        return Argument(name, parameter.type.space, None, element, read_only)
+    if parameter.type.kind not in ("int", "float"):
+        return Argument(name, "other", None, "", False)
+    element = element or _BY_WIDTH.get((parameter.type.kind, parameter.type.bits), "")
+    return Argument(
+        name, "value", _FORMATS.get(element) if parameter.type.lanes == 1 else None, element, False
+    )

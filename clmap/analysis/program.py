@@ -1,0 +1,69 @@
+"""The way in: source and options to a `ProgramSummary`. On a cache hit nothing heavy is imported."""
+
+import codecs
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from clmap.analysis import cache
+from clmap.analysis.summary import AnalysisError, ProgramSummary
+from clmap.analysis.toolchain import find_clang
+
+MAX_SOURCE_BYTES = 8 * 2**20
+
+
+def analyse(source: str | bytes, options: Sequence[str] = (), cwd: Path | None = None) -> ProgramSummary:
+    """`cwd` is what relative include paths start from. The only exception raised is `AnalysisError`."""
+    try:
+        return _analyse(_source_bytes(source), tuple(map(os.fsdecode, options)), _folder(cwd))
+    except AnalysisError:
+        raise
+    except Exception as error:
+        raise AnalysisError(f"the analysis failed: {type(error).__name__}: {error}") from error
+
+
+def frontend_name() -> str:
+    """The clang that `analyse` uses, such as `clang 18.1.6`."""
+    clang = find_clang()
+    key = cache.digest("version", clang.identity)
+    name = cache.load(key)
+    if name is None:
+        from clmap.analysis.frontend import version
+
+        name = version(clang)
+        cache.store(key, name, {})
+    return str(name)
+
+
+def _analyse(source: bytes, options: tuple[str, ...], cwd: Path) -> ProgramSummary:
+    clang = find_clang()
+    includes = b"include" in source.translate(None, b"\\\r\n") or any(
+        "include" in word and word[0] == "-" and word[1] != "I" for word in options
+    )
+    key = cache.digest(clang.identity, source, str(cwd) if includes else "", *options)
+    entry = cache.load(key)
+    if entry is None:
+        from clmap.analysis.build import build
+
+        entry, files = build(clang, source, options, cwd)
+        if files is not None:
+            cache.store(key, entry, files)
+    if "error" in entry:
+        raise AnalysisError(entry["error"])
+    return cache.program_from_json(entry)
+
+
+def _source_bytes(source: str | bytes) -> bytes:
+    if len(source) > MAX_SOURCE_BYTES:
+        raise AnalysisError(f"the source is over {MAX_SOURCE_BYTES // 2**20} MiB, which is the limit")
+    data = source.encode(errors="replace") if isinstance(source, str) else bytes(source)
+    return data.removeprefix(codecs.BOM_UTF8).rstrip(b"\0")
+
+
+def _folder(cwd: Path | None) -> Path:
+    """A folder that has been deleted holds no headers, and neither does the root."""
+    try:
+        folder = Path(cwd or ".").absolute()
+    except OSError:
+        return Path("/")
+    return folder if folder.is_dir() else Path("/")
