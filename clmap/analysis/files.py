@@ -1,0 +1,52 @@
+"""Analyses a file: OpenCL C, or LLVM IR that another compiler made."""
+
+import re
+from pathlib import Path
+
+from clmap.analysis.options import split_options
+from clmap.analysis.program import MAX_SOURCE_BYTES, analyse
+from clmap.analysis.summary import AnalysisError, ProgramSummary
+from clmap.analysis.toolchain import find_clang
+from clmap.core.text import read_text
+
+
+def analyse_file(path: Path, options: str = "") -> ProgramSummary:
+    """Headers are looked for along `-I`, then beside the file, then in the current folder."""
+    text = read_text(path, max_bytes=MAX_SOURCE_BYTES)
+    is_ir = path.suffix.lower() == ".ll" or text.startswith("; ModuleID")
+    if not is_ir:
+        # A missing clang is no fault of the file's.
+        find_clang()
+    try:
+        if is_ir:
+            return _analyse_ir(text)
+        return analyse(text, [*split_options(options), "-I", str(path.parent)])
+    except AnalysisError as error:
+        place = ", " if str(error).startswith("line ") else ": "
+        raise AnalysisError(f"{path}{place}{str(error).rstrip('.')}.") from None
+
+
+def _analyse_ir(text: str) -> ProgramSummary:
+    from clmap.analysis.kernels import summarise_kernels
+    from clmap.analysis.llvm import read_simplified
+
+    try:
+        module = read_simplified(text)
+        functions = module.functions.values()
+        if "addrspace(" not in text and any(
+            p.type.kind == "pointer" for f in functions for p in f.parameters
+        ):
+            raise AnalysisError(
+                "this IR has no address spaces, so global memory cannot be told from private. "
+                "Compile it with `-target spir64`"
+            )
+        if not any(function.is_kernel for function in functions):
+            for function in functions:
+                function.is_kernel = True
+        kernels = summarise_kernels(module, module)
+    except AnalysisError:
+        raise
+    except (ValueError, LookupError, TypeError, RecursionError) as error:
+        raise AnalysisError(f"it holds IR that no OpenCL C kernel gives ({error})") from error
+    maker = re.search(r"clang version (\d[\d.]*)", text)
+    return ProgramSummary(kernels, f"clang {maker[1]}" if maker else "unknown", frozenset(), {}, {})
