@@ -10,7 +10,7 @@ from clmap.workloads.plan import Array, Buffer, Launch, Plan, blank, grid, integ
 from clmap.workloads.workload import workload
 
 
-@workload("options", (128, 4096, 65_536, 1_000_000, 12_000_000), HostWork(1.5e-9, 30e-6))
+@workload("options", (128, 4096, 65_536, 1_000_000, 8_000_000), HostWork(1.5e-9, 30e-6))
 def options(n: int) -> Plan:
     rate, volatility = 0.03125, 0.375
 
