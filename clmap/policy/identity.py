@@ -13,19 +13,6 @@ def identity(topology: Topology, *, device_names: bool = True) -> str:
     return json.dumps([clusters, sorted(devices)])
 
 
-def describes(description: Topology, machine: Topology) -> bool:
-    """Whether a platform file fits a real machine. The file may list only some steps, under its own names."""
-    return (
-        [cluster.name for cluster in description.clusters] == [cluster.name for cluster in machine.clusters]
-        and all(
-            set(listed.mhz) <= set(real.mhz)
-            for listed, real in zip(description.clusters, machine.clusters, strict=True)
-        )
-        and {(device.id, device.kind) for device in description.devices}
-        == {(device.id, device.kind) for device in machine.devices}
-    )
-
-
 def outline(topology: Topology) -> str:
     """One line that tells two platforms apart in a message."""
     clusters = ", ".join(

@@ -10,8 +10,9 @@ from clmap.core.cost import Goal, Source
 from clmap.core.errors import ClmapError, InputError, warn_once
 from clmap.core.files import shipped, state_dir
 from clmap.core.topology import Topology
+from clmap.hardware.matching import mismatch
 from clmap.policy.cost_model import PredictedCosts
-from clmap.policy.identity import describes, identity, outline
+from clmap.policy.identity import identity, outline
 from clmap.policy.model_file import Contents, read_contents, read_topology
 from clmap.policy.svm import SvmChoice
 
@@ -94,9 +95,8 @@ def _shipped_for(topology: Topology, simulated: bool) -> Path | None:
 
 def _fits(own: Topology, source: Source, topology: Topology, simulated: bool) -> bool:
     if source is Source.SIMULATED and not simulated:
-        return describes(own, topology)
-    if source is not Source.SIMULATED and simulated:
-        return identity(own, device_names=False) == identity(topology, device_names=False)
+        return mismatch(own, topology) is None
+    # A platform file names its devices as it likes, while a driver names the very chip.
     return identity(own, device_names=not simulated) == identity(topology, device_names=not simulated)
 
 

@@ -73,7 +73,9 @@ def read_contents(path: Path) -> Contents:
             for goal, found in header["shares"].items()
         }
         source, frontend = Source(header["source"]), str(header["frontend"])
-        return Contents(topology, source, frontend, svms, costs, shares, file.array("start_up", (2, len(configs))))
+        return Contents(
+            topology, source, frontend, svms, costs, shares, file.array("start_up", (2, len(configs)))
+        )
 
 
 def _require(holds: bool | np.bool_, fault: str) -> None:

@@ -86,7 +86,9 @@ def write_table(path: Path, table: Table) -> None:
         "platform": json.dumps(table.topology.to_json()),
     }
     if table.start_up:
-        once = {str(config): [_cell(cost.time_s), _cell(cost.energy_j)] for config, cost in table.start_up.items()}
+        once = {
+            str(config): [_cell(cost.time_s), _cell(cost.energy_j)] for config, cost in table.start_up.items()
+        }
         metadata["start_up"] = json.dumps(once)
     columns = [*_LABELS, *inputs, *(f"{figure}:{config}" for figure, config in costs), "source"]
     write_text(path, format_sheet(columns, lines, metadata))
@@ -160,7 +162,9 @@ def _read_start_up(sheet: Sheet) -> dict[Configuration, Sample]:
         pairs = json.loads(sheet.metadata.get("start_up", "{}"))
         if not all(0 <= (figure or 0) < _COST_RANGE[1] for pair in pairs.values() for figure in pair):
             raise ValueError("a cost is out of range")
-        return {Configuration.parse(name): Sample(float(time), energy) for name, (time, energy) in pairs.items()}
+        return {
+            Configuration.parse(name): Sample(float(time), energy) for name, (time, energy) in pairs.items()
+        }
     except (ValueError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(f"{sheet.path}: its `# start_up` line is damaged: {error}") from None
 

@@ -1,0 +1,74 @@
+"""`clmap train`."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+
+def feature_flags(function: Callable[..., Any]) -> Callable[..., Any]:
+    features = click.option(
+        "--features",
+        type=click.Choice(["filtered", "nine"], case_sensitive=False),
+        default="filtered",
+        show_default=True,
+        help="The SVMs' features: the paper's 28 less those that correlate, or the nine of its Table 5.",
+    )
+    scaling = click.option(
+        "--scaling",
+        type=click.Choice(["log", "plain"], case_sensitive=False),
+        default="log",
+        show_default=True,
+        help="Whether the SVMs take logarithms before scaling to [0, 1]. The paper does not.",
+    )
+    return features(scaling(function))
+
+
+@click.command()
+@click.argument("files", nargs=-1, required=True, type=click.Path(path_type=Path), metavar="FILE...")
+@click.option(
+    "--out",
+    type=click.Path(path_type=Path, dir_okay=False),
+    metavar="MODEL",
+    help="Write the model here. Without this it is installed for the table's platform.",
+)
+@feature_flags
+def command(files: tuple[Path, ...], out: Path | None, features: str, scaling: str) -> None:
+    """Fit the four SVMs and the cost model to tables from `clmap collect`.
+
+    \b
+    Example:
+      clmap collect --quick --out board.csv
+      clmap train board.csv
+    """
+    from clmap.cli.progress import progress
+    from clmap.core.errors import InputError
+    from clmap.core.files import refuse_overwrite
+    from clmap.policy.model import installed_model_path
+    from clmap.policy.model_file import write_contents
+    from clmap.training.table import read_tables
+
+    table = read_tables(files)
+    path = out or installed_model_path(table.topology)
+    refuse_overwrite(path, files)
+
+    from clmap.training.selection import FeatureOptions
+    from clmap.training.train import FOLDS, train
+
+    try:
+        with progress("Training", FOLDS + 1) as advance:
+            contents = train(table, FeatureOptions(features, scaling == "log"), advance)
+    except InputError as error:
+        raise InputError(f"{' and '.join(map(str, files))}: {error}") from None
+    write_contents(path, contents)
+
+    programs = len({row.program for row in table.rows})
+    click.echo(f"Learned {', '.join(contents.svms)} from {len(table.rows)} rows of {programs} program(s).")
+    if contents.shares:
+        click.echo(f"Share of oracle on programs left out ({table.source} costs):")
+    else:
+        click.echo("It is not cross-validated: that takes two programs and two configurations.")
+    for goal, shares in contents.shares.items():
+        click.echo(f"  {goal:<8} four SVMs {shares['svm']:.3f}   cost model {shares['cost']:.3f}")
+    click.echo(f"Wrote {path}" if out else f"Installed for {table.topology.name}: {path}")

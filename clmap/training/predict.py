@@ -1,0 +1,76 @@
+"""One configuration for a whole workload."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from clmap.core.config import Configuration
+from clmap.core.cost import Goal
+from clmap.core.errors import InputError
+from clmap.policy.cost_model import PredictedCosts
+from clmap.policy.inputs import launch_inputs
+from clmap.policy.model import Model
+from clmap.workloads.profile import profile
+from clmap.workloads.workload import STUDY
+
+Launches = Sequence[tuple[Mapping[str, float], float]]
+"""Inputs, each with the number of launches that it stands for."""
+
+
+@dataclass(frozen=True, slots=True)
+class WorkloadChoice:
+    config: Configuration
+    policy: str
+    runners_up: tuple[Configuration, ...]
+
+
+def workload_inputs(name: str, size: str) -> Launches:
+    return [
+        (
+            launch_inputs(group.kernel, group.shape, host_s=group.host_s, copy_bytes=group.copy_bytes),
+            group.count,
+        )
+        for group in profile(name, size)
+    ]
+
+
+def choose_for_workload(
+    model: Model,
+    name: str,
+    size: str,
+    goal: Goal,
+    policy: str = "auto",
+    devices: Collection[str] | None = None,
+    max_slowdown: float | None = None,
+) -> WorkloadChoice:
+    """A workload at size `study` stands for a whole process, so the driver's start-up counts too."""
+    model.check_goal(goal)
+    if policy == "svm" and max_slowdown is not None:
+        raise InputError("the SVMs predict no times, so a limit on slowdown needs the policy cost or auto.")
+    if policy == "auto":
+        policy = model.preferred(goal) if max_slowdown is None else "cost"
+    launches = workload_inputs(name, size)
+    costs = [model.predict_costs(inputs) for inputs, _ in launches]
+    if policy == "cost":
+        total = _total(costs, [count for _, count in launches], model.contents.start_up * (size == STUDY))
+        ranked = [total.configs[index] for index in total.ranked(goal, devices, max_slowdown)]
+    else:
+        # The SVMs judge one kernel at a time, so each launch votes with the time that it is likely to take.
+        votes: dict[Configuration, float] = defaultdict(float)
+        for (inputs, count), predicted in zip(launches, costs, strict=True):
+            votes[model.svm_choice(goal, inputs, devices).config] += count * predicted.time_s.min()
+        ranked = sorted(votes, key=votes.__getitem__, reverse=True)
+    if not ranked:
+        raise InputError(f"{model.path}: this model knows none of the devices {', '.join(devices or ())}.")
+    return WorkloadChoice(ranked[0], policy, tuple(ranked[1:4]))
+
+
+def _total(costs: Sequence[PredictedCosts], counts: Sequence[float], once: np.ndarray) -> PredictedCosts:
+    energies = [part.energy_j for part in costs if part.energy_j is not None]
+    return replace(
+        costs[0],
+        time_s=np.dot(counts, [part.time_s for part in costs]) + once[0],
+        energy_j=np.dot(counts, energies) + once[1] if energies else None,
+    )
