@@ -102,7 +102,7 @@ GPU_DEVICE = {
     "nominal_mhz": Spec(600, 10, 20_000),
     **_DEVICE,
     "dispatch_s": Spec(5e-5, 0, 1, 0.7),
-    "l2_kib": Spec(128, 4, 2**21),
+    "l2_kib": Spec(128, 4, 2**21, 0.4),
     "conflict_bytes": Spec(1024, 8, 2**20, 0.7),
     "resident_items": Spec(256, 1, 2**16, whole=True),
     "saturating_items": Spec(128, 1, 2**16, 0.5),
@@ -116,7 +116,8 @@ GPU_DEVICE = {
     "atomic_cycles": Spec(8, 0, 1e4),
     "barrier_cycles": Spec(2, 0, 1e4),
     "l2_miss_ns": Spec(200, 0, 1e5, 0.5),
-    "line_cycles": Spec(4, 0, 1e4, 0.5),
+    "line_cycles": Spec(16, 0, 1e4, 0.5),
+    "scattered_ratio": Spec(1.5, 1, 100, 0.3),
     "bandwidth_gb_s": Spec(10, 0.01, 1e5, 0.7),
 }
 

@@ -70,6 +70,7 @@ saturating_items = 64
 access_cycles = 1
 l2_miss_ns = 0
 line_cycles = 0
+scattered_ratio = 1
 """
 WHOLE = (
     POWER_ONLY.replace("[clusters.big]\n", f"host_cycle_ratio = 2\n{_CORE}\n[clusters.big]\n{_CORE}")

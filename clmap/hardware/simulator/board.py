@@ -1,6 +1,6 @@
 """The whole board: the host's work, the kernel, and the energy on each rail."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from clmap.hardware import power
@@ -23,18 +23,27 @@ class SimulatedCost:
     energy_j: Numbers
     rails_j: Mapping[str, Numbers]
     """One rail for each cluster, by its name, then `gpu` and `memory`."""
+    cpu_s: Numbers = 0.0
+    """The busy time of all CPU cores together."""
 
-    def __add__(self, other: "SimulatedCost") -> "SimulatedCost":
+    @staticmethod
+    def combined(
+        costs: "Sequence[SimulatedCost]", join: Callable[[list[Numbers]], Numbers]
+    ) -> "SimulatedCost":
+        """Each figure is `join` of that figure of all `costs`."""
         return SimulatedCost(
-            self.kernel_time_s + other.kernel_time_s,
-            self.time_s + other.time_s,
-            self.energy_j + other.energy_j,
-            {rail: joules + other.rails_j[rail] for rail, joules in self.rails_j.items()},
+            join([cost.kernel_time_s for cost in costs]),
+            join([cost.time_s for cost in costs]),
+            join([cost.energy_j for cost in costs]),
+            {rail: join([cost.rails_j[rail] for cost in costs]) for rail in costs[0].rails_j},
+            join([cost.cpu_s for cost in costs]),
         )
 
+    def __add__(self, other: "SimulatedCost") -> "SimulatedCost":
+        return self.combined((self, other), sum)
+
     def __mul__(self, factor: Numbers) -> "SimulatedCost":
-        rails = {rail: joules * factor for rail, joules in self.rails_j.items()}
-        return SimulatedCost(self.kernel_time_s * factor, self.time_s * factor, self.energy_j * factor, rails)
+        return self.combined((self,), lambda figures: figures[0] * factor)
 
 
 class Board:
@@ -78,22 +87,25 @@ class Board:
         if device in self._gpus:
             # The voltage of a GPU is taken to be the same at every clock.
             speed = 1.0 if gpu_mhz is None else gpu_mhz / own["nominal_mhz"]
-            rails[GPU_RAIL] = (
-                rails[GPU_RAIL] + kernel.core_s * power.top_core_w(own, kernel.issue_share) * speed
-            )
+            rail, core_w, cpu_s = GPU_RAIL, power.top_core_w(own, kernel.issue_share) * speed, busy_s
         else:
-            rails[cluster] = rails[cluster] + kernel.core_s * self.rails[cluster].core_w(
-                mhz, kernel.issue_share
+            rail, core_w, cpu_s = (
+                cluster,
+                self.rails[cluster].core_w(mhz, kernel.issue_share),
+                busy_s + kernel.core_s,
             )
+        rails[rail] = rails[rail] + kernel.core_s * core_w
         rails[MEMORY_RAIL] = rails[MEMORY_RAIL] + demand.lines * memory["line_nj"] * 1e-9
-        return SimulatedCost(kernel.time_s, busy_s + latency_s + kernel.time_s, sum(rails.values()), rails)
+        return SimulatedCost(
+            kernel.time_s, busy_s + latency_s + kernel.time_s, sum(rails.values()), rails, cpu_s
+        )
 
     def start_up(self, cluster: str, mhz: Numbers, device: str) -> SimulatedCost:
         """What a process pays once for using this device, beyond the host time that it is given."""
         own = self.values[f"devices.{device}"]
         busy_s = own["build_s"] * self.host_slowdown(cluster, mhz)
         rails = self._rails_j(cluster, mhz, busy_s, own["open_s"])
-        return SimulatedCost(0.0 * busy_s, busy_s + own["open_s"], sum(rails.values()), rails)
+        return SimulatedCost(0.0 * busy_s, busy_s + own["open_s"], sum(rails.values()), rails, busy_s)
 
     def kernel_time(
         self, demand: Demand, cluster: str, mhz: Numbers, device: str, gpu_mhz: Numbers = None

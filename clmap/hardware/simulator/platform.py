@@ -1,6 +1,7 @@
 """A simulated board as a platform: it keeps its settings in memory, and prices launches."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -112,9 +113,7 @@ class SimulatedPlatform:
                 blocks.append(block.ravel())
             return np.concatenate(blocks)
 
-        rails = {rail: joined([cost.rails_j[rail] for cost in sweeps]) for rail in sweeps[0].rails_j}
-        kernel_s, time_s = joined([c.kernel_time_s for c in sweeps]), joined([c.time_s for c in sweeps])
-        return SimulatedCost(kernel_s, time_s, sum(rails.values()), rails)
+        return SimulatedCost.combined(sweeps, joined)
 
     def _noisy(self, cost: SimulatedCost) -> SimulatedCost:
         if self._random is None:
@@ -123,14 +122,8 @@ class SimulatedPlatform:
             self._random.lognormal(0, sd, np.shape(cost.time_s)) for sd in (self._noise, self._noise / 2)
         )
         heated = cost * (slower * hotter)
-        return SimulatedCost(
-            cost.kernel_time_s * slower, cost.time_s * slower, heated.energy_j, heated.rails_j
-        )
+        return replace(cost * slower, energy_j=heated.energy_j, rails_j=heated.rails_j)
 
 
 def _one(costs: SimulatedCost, index: int | tuple[()]) -> SimulatedCost:
-    def pick(figures: Numbers) -> float:
-        return float(np.asarray(figures)[index])
-
-    rails = {rail: pick(joules) for rail, joules in costs.rails_j.items()}
-    return SimulatedCost(pick(costs.kernel_time_s), pick(costs.time_s), pick(costs.energy_j), rails)
+    return SimulatedCost.combined((costs,), lambda figures: float(np.asarray(figures[0])[index]))

@@ -56,11 +56,17 @@ def gpu_time(demand: Demand, gpu: Mapping[str, float], mhz: Numbers, line_bytes:
     starting_s = demand.items * gpu["item_cycles"] * cycle_s / gpu["cores"]
     # A work-item has one instruction in flight, so it gets at most its share of a full pipeline.
     slowest = np.maximum(demand.busiest_core_share, demand.busiest_item_share * gpu["saturating_items"])
-    cores_s = issue_s * slowest + demand.waits * gpu["l2_miss_ns"] * 1e-9
-    line_s = _overlapped(gpu["line_cycles"] * cycle_s, line_bytes / (gpu["bandwidth_gb_s"] * 1e9))
-    busy_s = _overlapped(np.maximum(cores_s, starting_s), demand.lines * line_s) + _LEAST_S
+    scattered_share = demand.scattered_lines / np.maximum(1.0, demand.scattered_lines + demand.streamed_lines)
+    lines = demand.lines * (1 + scattered_share * (gpu["scattered_ratio"] - 1))
+    # Work-items in step all miss at once, so a core has nothing else to do while its lines arrive.
+    filling_s = lines * gpu["line_cycles"] * cycle_s
+    cores_s = (
+        issue_s * slowest + filling_s * demand.busiest_core_share + demand.waits * gpu["l2_miss_ns"] * 1e-9
+    )
+    bus_s = lines * line_bytes / (gpu["bandwidth_gb_s"] * 1e9)
+    busy_s = _overlapped(np.maximum(cores_s, starting_s), bus_s) + _LEAST_S
     core_s = busy_s / demand.busiest_core_share
-    return KernelTime(busy_s + gpu["dispatch_s"], core_s, issue_s / core_s)
+    return KernelTime(busy_s + gpu["dispatch_s"], core_s, (issue_s + filling_s) / core_s)
 
 
 def _arithmetic_cycles(demand: Demand, core: Mapping[str, float]) -> Numbers:

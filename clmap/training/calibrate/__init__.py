@@ -1,0 +1,1 @@
+"""Private: fits a platform file to measurements of the board."""

@@ -1,0 +1,86 @@
+"""How far the simulator is from measurements, in sample and on programs left out."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from clmap.hardware.description import Description
+from clmap.training.calibrate.evidence import ENERGY, KERNEL_TIME, TIME, Measurement, Replay
+from clmap.training.calibrate.fit import fit_without
+
+FIGURES = (TIME, ENERGY, KERNEL_TIME)
+CLEAR_GAP = 1.3
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    measurement: Measurement
+    simulated: float
+
+
+def compare(description: Description, measurements: Sequence[Measurement]) -> list[Comparison]:
+    """The scored measurements beside the simulator's figures."""
+    scored = [measurement for measurement in measurements if measurement.scored]
+    simulated = Replay(description, scored).simulate()
+    return [
+        Comparison(measurement, float(figure)) for measurement, figure in zip(scored, simulated, strict=True)
+    ]
+
+
+def folds(measurements: Iterable[Measurement], group_of: Callable[[str], str] = str) -> list[set[str]]:
+    """The sets of programs to leave out: each alone, or those that `group_of` puts together."""
+    groups = defaultdict(set)
+    for program in sorted({m.program for m in measurements if m.program is not None}):
+        groups[group_of(program)].add(program)
+    return list(groups.values())
+
+
+def left_out(start: Description, measurements: Sequence[Measurement], programs: set[str]) -> list[Comparison]:
+    """`programs` on a simulator that was fitted to none of their measurements."""
+    own = [measurement for measurement in measurements if measurement.program in programs]
+    return compare(fit_without(start, measurements, programs), own)
+
+
+def error_factors(comparisons: Sequence[Comparison]) -> dict[str, float]:
+    """For each figure, the geometric mean of the larger over the smaller of simulated and measured."""
+    logs = defaultdict(list)
+    for one in comparisons:
+        logs[one.measurement.figure].append(abs(np.log(one.simulated / one.measurement.value)))
+    return {figure: float(np.exp(np.mean(logs[figure]))) for figure in FIGURES if figure in logs}
+
+
+def faster_device(comparisons: Sequence[Comparison]) -> tuple[int, int]:
+    """How many pairs of devices are put in the right order, of those measured over `CLEAR_GAP` apart."""
+    verdicts = [
+        (one.simulated < other.simulated) == (one.measurement.value < other.measurement.value)
+        for one, other in _rivals(comparisons)
+        if not 1 / CLEAR_GAP <= one.measurement.value / other.measurement.value <= CLEAR_GAP
+    ]
+    return sum(verdicts), len(verdicts)
+
+
+def _rivals(comparisons: Sequence[Comparison]) -> Iterator[tuple[Comparison, Comparison]]:
+    """Times of the same launches, from the same host setting, on two devices."""
+    alike = defaultdict(list)
+    for one in comparisons:
+        if one.measurement.figure == TIME:
+            alike[replace(one.measurement.run, device="")].append(one)
+    for same in alike.values():
+        yield from combinations(same, 2)
+
+
+def summary(comparisons: Sequence[Comparison]) -> dict[str, Any]:
+    right, pairs = faster_device(comparisons)
+    programs = dict.fromkeys(one.measurement.program for one in comparisons)
+    return {
+        "error_factors": error_factors(comparisons),
+        "faster_device": {"right": right, "of": pairs},
+        "programs": {
+            program: error_factors([one for one in comparisons if one.measurement.program == program])
+            for program in programs
+        },
+    }

@@ -1,0 +1,161 @@
+"""Least squares on logarithms, with each constant held towards its prior."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from clmap.core.errors import InputError, warn_once
+from clmap.hardware.constants import Constant, Need, Spec
+from clmap.hardware.description import Description
+from clmap.training.calibrate.evidence import KERNEL_TIME, TIME, Measurement, Replay
+
+_LEAST_PULL = 1.0
+"""A constant is fitted only where the data pull on it at least as hard as its prior does."""
+_OUTLIER = 2.0
+"""Residuals beyond this many expected errors count linearly."""
+_STEP = 1e-4
+_DIGITS = 3
+_ASSUMED = "typical of such hardware"
+
+
+@dataclass(frozen=True, slots=True)
+class _Unknown:
+    section: str
+    key: str
+    spec: Spec
+    prior: float
+
+
+def fit(start: Description, measurements: Sequence[Measurement]) -> Description:
+    """`start` with the constants that `measurements` determine fitted, and those that it lacks assumed."""
+    from scipy.optimize import least_squares
+
+    if not measurements:
+        raise InputError("there are no measurements to fit to.")
+    had_power, start = start.has_power, _completed(start)
+    if not had_power and all(measurement.figure in (TIME, KERNEL_TIME) for measurement in measurements):
+        warn_once(
+            "no energy was measured, so the power constants are only typical ones. Trust no energy figure."
+        )
+    problem = _Problem(start, measurements, _unknowns(start))
+    origins = problem.informing_origins()
+    problem.unknowns = [unknown for unknown in problem.unknowns if origins[unknown]]
+    if not problem.unknowns:
+        raise InputError(f"{start.path}: the measurements bear on no constant that is open to fitting.")
+    zeros = np.zeros(len(problem.unknowns))
+    moves = least_squares(problem.residuals, zeros, problem.jacobian, ftol=1e-7, max_nfev=100).x
+    constants = {section: dict(own) for section, own in start.constants.items()}
+    for unknown, move in zip(problem.unknowns, moves, strict=True):
+        value = float(f"{_moved(unknown, move):.{_DIGITS}g}")
+        value = min(max(value, unknown.spec.low), unknown.spec.high)
+        fitted = Constant(value, "fitted", ", ".join(origins[unknown]), unknown.prior)
+        constants.setdefault(unknown.section, {})[unknown.key] = fitted
+    return replace(start, constants=constants)
+
+
+def fit_without(
+    start: Description, measurements: Sequence[Measurement], programs: Collection[str]
+) -> Description:
+    """A fit that owes nothing to `programs`, not even through the values already in `start`."""
+    kept = [measurement for measurement in measurements if measurement.program not in programs]
+    return fit(unfitted(start), kept)
+
+
+def unfitted(description: Description) -> Description:
+    """Every fitted constant back at its prior."""
+    constants = {
+        section: {
+            key: constant if constant.prior is None else Constant(constant.prior, "assumed", "the prior")
+            for key, constant in own.items()
+        }
+        for section, own in description.constants.items()
+    }
+    return replace(description, constants=constants)
+
+
+def _completed(description: Description) -> Description:
+    constants = {section: dict(own) for section, own in description.constants.items()}
+    for section, specs in description.sections():
+        for key, spec in specs.items():
+            if spec.need is not Need.OPTIONAL and section not in description.like:
+                constants.setdefault(section, {}).setdefault(key, Constant(spec.typical, "assumed", _ASSUMED))
+    return replace(description, constants=constants)
+
+
+def _unknowns(description: Description) -> list[_Unknown]:
+    topology = description.topology
+    fastest = f"clusters.{topology.clusters[-1].name}"
+    drivers = [f"devices.{device.id}" for device in topology.devices if device.kind == "cpu"]
+    # The other clusters' and drivers' ratios are relative to these.
+    references = {(fastest, "host_cycle_ratio"), (fastest, "host_stall_ratio")}
+    references.update((driver, "cycle_ratio") for driver in drivers[:1])
+    unknowns = []
+    for section, specs in description.sections():
+        own = description.constants.get(section, {})
+        for key, spec in specs.items():
+            constant = own.get(key, Constant(spec.typical))
+            prior = constant.value if constant.prior is None else constant.prior
+            inherited = section in description.like and key not in own
+            fixed = constant.origin == "source" or inherited or (section, key) in references
+            if spec.spread and prior > 0 and not fixed:
+                unknowns.append(_Unknown(section, key, spec, prior))
+    return unknowns
+
+
+def _moved(unknown: _Unknown, spreads: float) -> float:
+    value = unknown.prior * np.exp(np.clip(spreads * unknown.spec.spread, -50, 50))
+    return float(min(max(value, unknown.spec.low), unknown.spec.high))
+
+
+class _Problem:
+    """The variables are each unknown's distance from its prior, in spreads."""
+
+    def __init__(
+        self, start: Description, measurements: Sequence[Measurement], unknowns: list[_Unknown]
+    ) -> None:
+        self.unknowns = unknowns
+        self._values = start.values()
+        self._heirs = [
+            (section, pattern, key)
+            for section, pattern in start.like.items()
+            for key in self._values[section]
+            if key not in start.constants.get(section, {})
+        ]
+        self._replay = Replay(start, measurements)
+        self._origins = np.array([measurement.origin for measurement in measurements])
+        self._logs = np.log([measurement.value for measurement in measurements])
+        self._errors = np.array([measurement.error for measurement in measurements])
+
+    def residuals(self, moves: np.ndarray) -> np.ndarray:
+        misfits = self._misfits(moves)
+        softened = misfits * np.sqrt(2 / (1 + np.sqrt(1 + (misfits / _OUTLIER) ** 2)))
+        return np.concatenate([softened, moves])
+
+    def jacobian(self, moves: np.ndarray) -> np.ndarray:
+        base = self.residuals(moves)
+        return np.array(
+            [(self.residuals(moves + step) - base) / _STEP for step in _STEP * np.eye(len(moves))]
+        ).T
+
+    def informing_origins(self) -> dict[_Unknown, list[str]]:
+        """For each unknown, the origins that bear on it; none if together they tell too little."""
+        base = self._misfits(np.zeros(len(self.unknowns)))
+        found = {}
+        for unknown, step in zip(self.unknowns, np.eye(len(self.unknowns)), strict=True):
+            pulls = np.maximum(*((self._misfits(move) - base) ** 2 for move in (step, -step)))
+            shares = {
+                str(origin): pulls[self._origins == origin].sum() for origin in np.unique(self._origins)
+            }
+            bearing = [origin for origin, pull in shares.items() if pull > pulls.sum() / (20 * len(shares))]
+            found[unknown] = bearing if pulls.sum() >= _LEAST_PULL else []
+        return found
+
+    def _misfits(self, moves: np.ndarray) -> np.ndarray:
+        values = {section: dict(own) for section, own in self._values.items()}
+        for unknown, move in zip(self.unknowns, moves, strict=True):
+            values[unknown.section][unknown.key] = _moved(unknown, move)
+        for section, pattern, key in self._heirs:
+            values[section][key] = values[pattern][key]
+        simulated = np.maximum(self._replay.simulate(values), 1e-30)
+        return (np.log(simulated) - self._logs) / self._errors
