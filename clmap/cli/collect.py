@@ -1,0 +1,204 @@
+"""`clmap collect`: a training table, from the built-in workloads or from the user's program."""
+
+import os
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from clmap.cli.program import hooked_environment, python_command
+from clmap.cli.progress import progress
+from clmap.core.errors import ClmapError, InputError
+from clmap.core.files import refuse_overwrite
+from clmap.core.settings import Settings, variable
+
+if TYPE_CHECKING:
+    from clmap.hardware.linux.host import HostPlatform
+    from clmap.hardware.simulator.platform import SimulatedPlatform
+    from clmap.training.collect.jobs import Job
+    from clmap.training.table import Table
+
+_MAX_TIMEOUT_S = 86_400
+
+
+@dataclass(frozen=True, slots=True)
+class _Request:
+    platform: str
+    out: Path
+    quick: bool
+    shard: str
+    workloads: tuple[str, ...]
+    sizes: tuple[str, ...]
+    timeout_s: float | None
+    is_module: bool
+    program: tuple[str, ...]
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option(
+    "--platform", metavar="PLATFORM", help="host (default), host:FILE.toml, or a board to simulate."
+)
+@click.option(
+    "--out", required=True, type=click.Path(dir_okay=False, path_type=Path), help="The CSV to write."
+)
+@click.option("--quick", is_flag=True, help="Smaller sizes, three clocks a cluster, and fewer repeats.")
+@click.option("--shard", metavar="I/N", default="1/1", help="Do the Ith of N parts, on one of N like boards.")
+@click.option("--workload", "workloads", metavar="NAME", multiple=True, help="Only this built-in workload.")
+@click.option("--size", "sizes", metavar="SIZE", multiple=True, help="Only this size of the workloads.")
+@click.option(
+    "--timeout",
+    "timeout_s",
+    metavar="SECONDS",
+    type=float,
+    help="Give up on a build or launch that takes this long.  [default: 600, or 60 with --quick]",
+)
+@click.option("-m", "is_module", is_flag=True, help="PROGRAM is a module, as with `python -m`.")
+@click.argument("program", nargs=-1, type=click.UNPROCESSED, metavar="[-- PROGRAM [ARGS]...]")
+def command(platform: str | None, **options: Any) -> None:
+    """Measure or simulate kernels in every configuration, for `clmap train`.
+
+    The kernels are the built-in workloads' or, if it is given, PROGRAM's, which is run once to capture them.
+    After an interruption, the same command goes on where it stopped.
+
+    \b
+    Examples:
+      clmap collect --quick --out board.csv
+      clmap collect --out mine.csv -- app.py input.png
+      clmap collect --platform odroid-xu3 --out simulated.csv
+    """
+    from clmap.hardware.platforms import open_platform
+    from clmap.hardware.simulator.platform import SimulatedPlatform
+
+    request = _Request(Settings.load({"platform": platform} if platform else {}).platform, **options)
+    _check(request)
+    opened = open_platform(request.platform)
+    if isinstance(opened, SimulatedPlatform):
+        _simulate(request, opened)
+    else:
+        _measure(request, opened)
+
+
+def _check(request: _Request) -> None:
+    """Refuses now what would otherwise fail hours later."""
+    from clmap.training.collect.jobs import Shard
+
+    Shard.parse(request.shard)
+    if request.timeout_s is not None and not 0 < request.timeout_s <= _MAX_TIMEOUT_S:
+        raise InputError(f"--timeout is {request.timeout_s:g}; expected seconds, up to {_MAX_TIMEOUT_S}.")
+    if request.program and (request.workloads or request.sizes):
+        raise InputError(
+            "--workload and --size choose among the built-in workloads. Leave them out with a program."
+        )
+    if request.program:
+        python_command(request.program, is_module=request.is_module)
+    elif request.is_module:
+        raise InputError("-m needs the name of a module.")
+    inputs = (*request.program, request.platform.removeprefix("host:"))
+    refuse_overwrite(request.out, [Path(name) for name in inputs if os.path.isfile(name)])
+    nearest = next(folder for folder in request.out.absolute().parents if folder.exists())
+    is_stream = request.out.exists() and not request.out.is_file()
+    if not is_stream and not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise InputError(f"{request.out}: cannot be written, as {nearest} is not a writable folder.")
+
+
+def _simulate(request: _Request, platform: "SimulatedPlatform") -> None:
+    import tempfile
+
+    from clmap.training.collect.simulated import simulate_table
+
+    with tempfile.TemporaryDirectory(prefix="clmap-") as folder:
+        jobs = _jobs(request, Path(folder), simulated=True)
+    with progress("Simulating", len(jobs)) as advance:
+        table = simulate_table(platform, jobs, advance)
+    _write(request.out, table)
+
+
+def _measure(request: _Request, platform: "HostPlatform") -> None:
+    from clmap.training.collect.journal import open_journal
+    from clmap.training.collect.repeats import FULL, QUICK
+    from clmap.training.collect.sweep import Sweep, configurations, describe_sweep
+    from clmap.training.collect.worker import Worker
+
+    configs = configurations(platform, quick=request.quick)
+    if not platform.can_price_energy:
+        _say(f"Measuring time only: {platform.energy_gap}.")
+    effort = QUICK if request.quick else FULL
+    effort = replace(effort, timeout_s=request.timeout_s or effort.timeout_s)
+    described = describe_sweep(platform, request.program, quick=request.quick)
+    with open_journal(request.out, described) as journal:
+        sweep = Sweep(_jobs(request, journal.folder, simulated=False), configs, journal)
+        if journal.readings:
+            _say(f"Resuming, with {len(journal.readings):,} measurements kept in {journal.folder}.")
+        with (
+            Worker(request.platform, effort) as worker,
+            progress("Measuring", len(sweep.remaining())) as advance,
+        ):
+            sweep.measure(worker, advance)
+        for failure in sweep.failures():
+            _say(f"Left out {failure}.")
+        table = sweep.table(platform)
+        if table.rows:
+            _write(request.out, table)
+        journal.discard()
+    if not table.rows:
+        raise ClmapError("no kernel ran rightly on any device, so there is no table.")
+
+
+def _jobs(request: _Request, folder: Path, *, simulated: bool) -> list["Job"]:
+    from clmap.training.collect import jobs
+
+    if request.program:
+        return jobs.Shard.parse(request.shard).select(_capture(request, folder / "launches"))
+    chosen = jobs.choose_workloads(request.workloads, request.sizes, simulated=simulated)
+    found = []
+    with progress("Analysing", len(chosen)) as advance:
+        for name, size in chosen:
+            found.append(jobs.workload_job(name, size))
+            advance()
+    if request.quick and not request.sizes:
+        found = jobs.quick_selection(found)
+    return jobs.Shard.parse(request.shard).select(found)
+
+
+def _capture(request: _Request, folder: Path) -> Sequence["Job"]:
+    from clmap.training.collect import captured
+
+    name = request.program[0] if request.is_module else Path(request.program[0]).stem
+    if not captured.is_complete(folder):
+        captured.begin(folder)
+        # The program runs as under plain pyopencl, whatever the variables ask for.
+        environment = {
+            **hooked_environment(),
+            **{variable(setting.name): "" for setting in fields(Settings)},
+            "CLMAP_DISABLE": "",
+            "CLMAP_POLICY": "home",
+            "CLMAP_RUN_CAPTURE": str(folder),
+        }
+        python = python_command(request.program, is_module=request.is_module)
+        if status := subprocess.run(python, env=environment).returncode:
+            _say(f"{request.program[0]} ended with status {status}. Going on with the launches that it made.")
+        captured.complete(folder)
+    found, skipped = captured.load_jobs(folder, name)
+    for reason in skipped:
+        _say(f"Left out {reason}.")
+    if not found:
+        raise InputError(f"{request.program[0]}: it launched no kernel that can be measured.")
+    return found
+
+
+def _write(path: Path, table: "Table") -> None:
+    from clmap.training.table import write_table
+
+    write_table(path, table)
+    samples = [sample for row in table.rows for sample in row.samples.values()]
+    configs = {config for row in table.rows for config in row.samples}
+    _say(f"Wrote {path}: {len(table.rows):,} rows in {len(configs)} configurations, {table.source}.")
+    if unsure := sum(sample.converged is False for sample in samples):
+        _say(f"{unsure:,} of {len(samples):,} costs have a confidence interval over 5%; see `converged`.")
+
+
+def _say(message: str) -> None:
+    click.echo(message, err=True)

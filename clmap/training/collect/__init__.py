@@ -1,0 +1,1 @@
+"""Private: making training tables, by simulation or by measuring every configuration."""

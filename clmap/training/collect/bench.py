@@ -1,0 +1,216 @@
+"""Runs one job on one device, times its parts at each host setting, and checks its results."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import pyopencl as cl
+
+from clmap.core.config import Configuration
+from clmap.core.cost import Source
+from clmap.core.errors import ClmapError
+from clmap.hardware.linux.host import HostPlatform
+from clmap.training.collect import parts
+from clmap.training.collect.jobs import Job
+from clmap.training.collect.parts import Reading
+from clmap.training.collect.repeats import Effort, Times, repeat
+from clmap.training.collect.replay import Replay, check_replay
+from clmap.workloads import registry
+from clmap.workloads.plan import Plan
+from clmap.workloads.profile import LaunchGroup
+from clmap.workloads.runner import Run, Step
+
+_COPY_CHUNK_BYTES = 32 << 20
+_CLOCK_WAIT_S = 5.0
+
+
+class SettingLost(ClmapError):
+    """A cluster or clock cannot be had. Measuring on would give rows under the wrong name."""
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    job: Job
+    configs: tuple[Configuration, ...]
+    """All on one device, with the fastest host setting first."""
+    wanted: frozenset[tuple[str, str]]
+    """The readings that the journal lacks."""
+
+    @property
+    def device(self) -> str:
+        return self.configs[0].device
+
+
+@dataclass(frozen=True, slots=True)
+class _Trial:
+    act: Callable[[], object]
+    """What is timed. A kernel's trial returns its event."""
+    prepare: Callable[[], object] = lambda: None
+
+
+class Bench:
+    def __init__(
+        self,
+        platform: HostPlatform,
+        effort: Effort,
+        beat: Callable[[float], None],
+        report: Callable[[str, str, Reading], None],
+    ) -> None:
+        self._platform = platform
+        self._effort = effort
+        self._beat = beat
+        self._report = report
+        self._contexts: dict[str, cl.Context] = {}
+        self._wanted: set[tuple[str, str]] = set()
+        if platform.can_price_energy:
+            platform.start_metering()
+
+    def run(self, task: Task) -> None:
+        """Raises if the job cannot run on this device, or gives wrong results."""
+        self._wanted = set(task.wanted)
+        self._apply(task.configs[0])
+        if task.device not in self._contexts:
+            self._contexts[task.device] = cl.Context([self._platform.device(task.device)])
+        profiling = cl.command_queue_properties.PROFILING_ENABLE
+        queue = cl.CommandQueue(self._contexts[task.device], properties=profiling)
+        if task.job.captured is None:
+            self._run_workload(task, queue)
+            return
+        group = task.job.groups[0]
+        replay = Replay(queue, task.job.captured, group.kernel)
+        check_replay(replay)
+        self._measure(task, group, queue, _Trial(replay.enqueue, replay.restore), _Trial(_stand_in_work))
+
+    def _run_workload(self, task: Task, queue: cl.CommandQueue) -> None:
+        run = Run(queue, registry.get(task.job.program), task.job.size)
+        groups = {group.index: group for group in task.job.groups}
+        for step in run.steps():
+            if group := groups.get(step.index):
+                arguments = enumerate(group.kernel.arguments)
+                restore = step.save(unchanged=[at for at, argument in arguments if argument.read_only])
+                step.kernel.set_args(*step.arguments)
+                sizes = step.launch.global_size, step.launch.local_size
+                kernel = _Trial(partial(cl.enqueue_nd_range_kernel, queue, step.kernel, *sizes), restore)
+                self._measure(
+                    task, group, queue, kernel, _Trial(partial(_workload_host_work, run.plan, step))
+                )
+                restore()
+            step.enqueue().wait()
+            self._beat(0.0)
+        run.check()
+
+    def _measure(
+        self, task: Task, group: LaunchGroup, queue: cl.CommandQueue, kernel: _Trial, host: _Trial
+    ) -> None:
+        trials: dict[str, Callable[[], _Trial]] = {
+            parts.kernel_part(task.job, group): lambda: kernel,
+            parts.host_part(task.job, group): lambda: host,
+            parts.copies_part(group): lambda: _copies(queue, round(group.copy_bytes)),
+        }
+        for config in task.configs:
+            for key in parts.parts_of(task.job, group, config):
+                if key in self._wanted:
+                    self._apply(config)
+                    trial = trials[key[0]]()
+                    self._report(*key, self._read(trial, config, on_device=trial is kernel))
+                    self._wanted.remove(key)
+        self._apply(task.configs[0])
+
+    def _apply(self, config: Configuration) -> None:
+        deadline_s = time.monotonic() + _CLOCK_WAIT_S
+        # The guardian of a worker that has just crashed holds the clocks for a moment.
+        while True:
+            state = self._platform.apply(config.cluster, config.mhz)
+            if state.cluster == config.cluster and (config.mhz is None or state.mhz is not None):
+                return
+            if time.monotonic() > deadline_s:
+                raise SettingLost(
+                    f"{parts.host_setting(config)} cannot be set. If another clmap process holds the clocks, "
+                    "end it and run this command again. Otherwise see `clmap doctor`."
+                )
+            time.sleep(0.1)
+
+    def _read(self, trial: _Trial, config: Configuration, *, on_device: bool) -> Reading:
+        kernel_times = Times()
+
+        def once() -> float:
+            trial.prepare()
+            started_s = time.perf_counter()
+            if isinstance(event := trial.act(), cl.Event):
+                event.wait()
+            time_s = time.perf_counter() - started_s
+            if isinstance(event, cl.Event):
+                kernel_times.add(_profiled_s(event) or time_s)
+            self._beat(time_s)
+            return time_s
+
+        # Warming up compiles the kernel for this size, and lets the sensors forget what ran before.
+        window_s = self._platform.shortest_measurable_s
+        warm_at_s = time.perf_counter() + window_s / 2
+        once()
+        while time.perf_counter() < warm_at_s:
+            once()
+        kernel_times = Times()
+        started_s = time.perf_counter()
+        times = repeat(once, self._effort, min_s=window_s)
+        ended_s = time.perf_counter()
+        reading = Reading(
+            times.mean_s,
+            times.gap,
+            times.runs,
+            kernel_time_s=min(kernel_times.mean_s, times.mean_s) if on_device else None,
+            mhz_reached=self._platform.check().mhz,
+            temperature_c=self._platform.temperature_c(),
+        )
+        return self._with_power(reading, config if on_device else self._on_cpu(config), started_s, ended_s)
+
+    def _with_power(self, reading: Reading, config: Configuration, start_s: float, end_s: float) -> Reading:
+        energy = self._platform.energy(config, start_s, end_s) if self._platform.can_price_energy else None
+        if energy is None:
+            return reading
+        return replace(reading, watts=energy[0] / (end_s - start_s), metered=energy[1] is Source.MEASURED)
+
+    def _on_cpu(self, config: Configuration) -> Configuration:
+        """What a power model should price while only the host works."""
+        cpus = (device.id for device in self._platform.topology.devices if device.kind == "cpu")
+        return replace(config, device=next(cpus, config.device))
+
+
+def _profiled_s(event: cl.Event) -> float | None:
+    try:
+        time_ns = event.profile.end - event.profile.start
+    except cl.Error:
+        return None
+    # rusticl gives every event 1 ns.
+    return time_ns * 1e-9 if time_ns > 1 else None
+
+
+def _copies(queue: cl.CommandQueue, size_bytes: int) -> _Trial:
+    """Half of the bytes go to the device, and half come back."""
+    half = max(size_bytes // 2, 1)
+    host = np.ones(min(half, _COPY_CHUNK_BYTES), np.uint8)
+    buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, host.size)
+
+    def copy() -> None:
+        for done in range(0, half, host.size):
+            cl.enqueue_copy(queue, buffer, host[: half - done])
+            cl.enqueue_copy(queue, host[: half - done], buffer)
+
+    return _Trial(copy)
+
+
+def _workload_host_work(plan: Plan, step: Step) -> None:
+    """Makes the inputs that are new for this launch, and sets its arguments."""
+    for name in (*(plan.input_names if step.index == 0 else ()), *step.launch.uploads):
+        buffer = plan.buffers[name]
+        if buffer.fill is not None:
+            np.ascontiguousarray(buffer.fill(np.random.default_rng(0), buffer.shape), buffer.dtype)
+    step.kernel.set_args(*step.arguments)
+
+
+def _stand_in_work() -> None:
+    """Interpreted code and array code, as a host program has."""
+    sum(number * number % 7 for number in range(10_000))
+    np.sqrt(np.arange(200_000, dtype=np.float32)).sum()

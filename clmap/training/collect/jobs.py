@@ -1,0 +1,111 @@
+"""What a sweep covers: built-in workloads at their sizes, or launches captured from a program."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from clmap.analysis.estimate import estimate_work
+from clmap.core.config import Configuration
+from clmap.core.errors import InputError, unknown
+from clmap.policy.inputs import launch_inputs, mean_inputs
+from clmap.training.table import Row, Sample
+from clmap.workloads import registry
+from clmap.workloads.profile import LaunchGroup, profile
+from clmap.workloads.workload import SIZES, STUDY
+
+MEASURED_SIZES = SIZES[:4]
+"""Larger ones take hours each at a board's slowest clock."""
+_QUICK_OPERATIONS = 3e8
+_QUICK_BYTES = 64 << 20
+_QUICK_LAUNCHES = 3000
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """Launches that share their buffers, and so run together. Each kernel among them becomes a row."""
+
+    program: str
+    family: str
+    size: str
+    groups: tuple[LaunchGroup, ...]
+    captured: Path | None = None
+    """The record of a captured launch, which is then the only group."""
+
+    @property
+    def name(self) -> str:
+        kernel = f" {self.groups[0].kernel.name}" if self.captured else ""
+        return f"{self.program}{kernel} ({self.size})"
+
+    def rows(self, samples: Callable[[list[LaunchGroup]], Mapping[Configuration, Sample]]) -> Iterator[Row]:
+        """A row for each kernel to which `samples`, given its groups, gives any cost."""
+        by_kernel = defaultdict(list)
+        for group in self.groups:
+            by_kernel[group.kernel.name].append(group)
+        for kernel, groups in by_kernel.items():
+            if costs := samples(groups):
+                inputs = mean_inputs((_inputs(group), group.count) for group in groups)
+                launches = sum(group.count for group in groups)
+                yield Row(self.program, self.family, self.size, kernel, launches, inputs, costs)
+
+
+def _inputs(group: LaunchGroup) -> dict[str, float]:
+    return launch_inputs(group.kernel, group.shape, host_s=group.host_s, copy_bytes=group.copy_bytes)
+
+
+def choose_workloads(names: Sequence[str], sizes: Sequence[str], *, simulated: bool) -> list[tuple[str, str]]:
+    """Pairs of a workload and a size. Empty `names` or `sizes` mean all that suit the platform."""
+    known = (*SIZES, STUDY)
+    wanted = [size.strip().lower() for size in sizes] or (known if simulated else MEASURED_SIZES)
+    for size in wanted:
+        if size not in known:
+            raise unknown("size", size, known)
+    workloads = {workload.name: workload for workload in map(registry.get, names or registry.names())}
+    pairs = [(name, size) for name in workloads for size in workloads[name].sizes if size in wanted]
+    if not pairs:
+        raise InputError(f"none of these workloads has the size {' or '.join(wanted)}.")
+    return pairs
+
+
+def workload_job(name: str, size: str) -> Job:
+    return Job(name, registry.get(name).family, size, profile(name, size))
+
+
+def quick_selection(jobs: Sequence[Job]) -> list[Job]:
+    """Jobs that should be short. Judged from the code alone, so that all boards of a sweep agree."""
+    return [job for job in jobs if job.size == SIZES[0] or _is_short(job)]
+
+
+def _is_short(job: Job) -> bool:
+    operations = 0.0
+    for group in job.groups:
+        work = estimate_work(group.kernel, group.shape)
+        each = sum(work.operations.values()) + sum(access.count for access in work.accesses)
+        operations += group.count * each
+    return (
+        operations <= _QUICK_OPERATIONS
+        and max(group.shape.transfer_bytes for group in job.groups) <= _QUICK_BYTES
+        and sum(group.count for group in job.groups) <= _QUICK_LAUNCHES
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class Shard:
+    number: int = 1
+    of: int = 1
+
+    @classmethod
+    def parse(cls, text: str) -> "Shard":
+        match = re.fullmatch(r"\s*([0-9]{1,6})\s*/\s*([0-9]{1,6})\s*", text)
+        if match is None or not 1 <= int(match[1]) <= int(match[2]):
+            raise InputError(f"{text!r} is not a shard. Write I/N with I from 1 to N, such as 2/3.")
+        return cls(int(match[1]), int(match[2]))
+
+    def select(self, jobs: Sequence[Job]) -> list[Job]:
+        # Dealt out size by size, so that no board gets all the large ones.
+        dealt = sorted(jobs, key=lambda job: (job.size, job.name))[self.number - 1 :: self.of]
+        names = {job.name for job in dealt}
+        if not names:
+            raise InputError(f"shard {self.number}/{self.of} is empty: the sweep has {len(jobs)} parts.")
+        return [job for job in jobs if job.name in names]
