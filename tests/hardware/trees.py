@@ -155,7 +155,7 @@ def rk3588(root, tops=(2400, 2400)):
 def take_offline(root, members, still_online):
     """A whole policy goes offline. Reading a folder fails, as reading its files does with EBUSY."""
     put(root / CPU, online=still_online)
-    for path in list(policy_folder(root, members[0]).iterdir()):
+    for path in [path for path in policy_folder(root, members[0]).resolve().rglob("*") if path.is_file()]:
         path.unlink()
         path.mkdir()
     for cpu in members:

@@ -48,7 +48,8 @@ def disarm() -> None:
 @functools.cache
 def _outlet() -> int:
     """The descriptor that the handler writes to, for the rest of the process's life."""
-    descriptor = os.open(os.devnull, os.O_WRONLY)
+    with open(os.devnull, "wb") as nowhere:
+        descriptor = fcntl.fcntl(nowhere, fcntl.F_DUPFD_CLOEXEC, 3)
     faulthandlers = _faulthandler_address(descriptor)
     for number in _SIGNALS:
         if signal.getsignal(number) == signal.SIG_DFL and _native_handler(number) != faulthandlers:

@@ -11,9 +11,8 @@ from clmap.hardware.linux.cpufreq import SCOPE, PolicyClock
 from clmap.hardware.linux.custody import BusyError, Custody
 from clmap.hardware.linux.policies import Policy, to_mhz
 
-_SETTLE_S = 0.1
-_SETTLE_AFTER_MISSES_S = 0.005
-_MISSES_BEFORE_HURRYING = 3
+_SETTLE_S = 0.25
+_SHORTEST_SETTLE_S = 0.004
 # Long enough for the guardian of a run that has just been killed to finish.
 _FIRST_WAIT_S = 0.25
 _RETRY_S = 2.0
@@ -28,7 +27,8 @@ class _Clock:
     asked_mhz: int | None = None
     reached_mhz: int | None = None
     refused: bool = False
-    misses: int = 0
+    settle_s: float = _SETTLE_S
+    timed_out: bool = False
 
 
 class Clocks:
@@ -40,12 +40,18 @@ class Clocks:
             found.cluster.name: _Clock(
                 found,
                 [PolicyClock(policy, custody) for policy in found.policies],
-                bool(found.policies) and all(map(cpufreq.method, found.policies)),
+                cpufreq.common_method(found.policies) is not None,
             )
             for found in clusters
         }
         self._retry_at: float | None = None
         self._warned = False
+        self._long_waits = 0
+
+    @property
+    def one_off_costs(self) -> int:
+        """A count of the delays so far that the next switch will not have."""
+        return self._long_waits + self._custody.set_ups
 
     def permitted(self, cluster: str) -> bool:
         return self._clocks[cluster].permitted
@@ -81,6 +87,8 @@ class Clocks:
         if clock.asked_mhz is None or clock.refused:
             return
         astray = [policy for policy, khz in _targets(clock, clock.asked_mhz) if not policy.is_at(khz)]
+        if clock.timed_out and not astray:
+            clock.timed_out, clock.settle_s = False, _SETTLE_S  # It does follow, if late.
         reached_khz = astray[0].reached_khz() if astray else None
         clock.reached_mhz = (to_mhz(reached_khz) if reached_khz else None) if astray else clock.asked_mhz
 
@@ -107,6 +115,7 @@ class Clocks:
         except BusyError as error:
             warn_once(f"clocks are not set for now: {error} {_CARRY_ON}")
             self._retry_at = time.monotonic() + _RETRY_S
+            self._long_waits += 1
             return False
         except ClmapError as error:
             warn_once(f"clocks are not set: {error} {_CARRY_ON}")
@@ -133,10 +142,12 @@ class Clocks:
             clock.permitted = isinstance(error, OSError) and not isinstance(error, PermissionError)
             clock.asked_mhz, clock.refused = mhz, True
             return
-        # Where the reading never follows, the full wait would be paid at every switch.
-        deadline_s = _SETTLE_S if clock.misses < _MISSES_BEFORE_HURRYING else _SETTLE_AFTER_MISSES_S
-        settled = cpufreq.wait_until(lambda: all(policy.is_at(khz) for policy, khz in targets), deadline_s)
-        clock.misses = 0 if settled else clock.misses + 1
+        settled = cpufreq.wait_until(lambda: all(p.is_at(khz) for p, khz in targets), clock.settle_s)
+        clock.timed_out = not settled
+        if clock.timed_out and clock.settle_s > _SHORTEST_SETTLE_S:
+            # Where the reading never follows, the full wait would be paid at every switch.
+            clock.settle_s /= 8
+            self._long_waits += 1
         clock.asked_mhz, clock.refused = mhz, False
         self.read_back(name)
 

@@ -1,7 +1,7 @@
 """Sets the clock of one cpufreq policy, and reads it back."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from clmap.hardware.linux import sysfs
@@ -33,6 +33,12 @@ def method(policy: Policy) -> str | None:
     if by_governor and (not by_limits or all(map(sysfs.writable, _tunables(policy)))):
         return "userspace"
     return "limits" if by_limits else None
+
+
+def common_method(policies: Sequence[Policy]) -> str | None:
+    """The method for a cluster: None unless every one of its policies can be set."""
+    methods = [method(policy) for policy in policies]
+    return methods[0] if methods and all(methods) else None
 
 
 def _tunables(policy: Policy) -> list[Path]:

@@ -27,15 +27,13 @@ class Custody:
 
     def __init__(self, root: Path) -> None:
         self.root = root
+        self.set_ups = 0
+        """How often the guardian was started or the journal grew: costs that later writes don't pay."""
         self._locks: dict[str, int] = {}
         self._journals: dict[str, Journal] = {}
         self._held: dict[str, Originals] = {}
         self._lifeline: int | None = None
         self._mutex = threading.RLock()
-
-    @property
-    def is_guarded(self) -> bool:
-        return self._lifeline is not None
 
     def holds(self, scope: str) -> bool:
         return scope in self._held
@@ -52,7 +50,7 @@ class Custody:
                 if other := journal.left_by_another_user():
                     raise ClmapError(
                         f"{other}: a killed run of another user left the {scope} changed. "
-                        "That file's owner must run `clmap restore`."
+                        "That file's owner must run `clmap restore`, with sudo if need be."
                     )
             except BaseException:
                 fcntl.flock(self._locks[scope], fcntl.LOCK_UN)
@@ -69,8 +67,10 @@ class Custody:
             merged = self._held[scope] | {self._name(path): text for path, text in originals.items()}
             try:
                 if not self._guardian_is_alive():
+                    self.set_ups += 1
                     self._start_guardian()
                 if merged != self._held[scope]:
+                    self.set_ups += 1
                     self._journals[scope].save(merged)
             except OSError as error:
                 raise ClmapError(f"the old settings cannot be kept safe ({error}).") from None
@@ -87,7 +87,8 @@ class Custody:
             except ClmapError as error:
                 warn_once(str(error))
             del self._held[scope]
-            fcntl.flock(self._locks[scope], fcntl.LOCK_UN)
+            with suppress(OSError):  # A program that turns into a daemon closes every descriptor.
+                fcntl.flock(self._locks[scope], fcntl.LOCK_UN)
 
     def close(self) -> None:
         """Put everything back, and let the guardian go. `take` may follow."""
@@ -104,7 +105,7 @@ class Custody:
         if not self._locks:
             for name, folder in SCOPES.items():
                 with suppress(OSError):
-                    self._locks[name] = os.open(self.root / folder, os.O_RDONLY)
+                    self._locks[name] = _above_stdio(os.open(self.root / folder, os.O_RDONLY))
                 self._journals[name] = Journal(self.root, name, state_dir())
             _open.add(self)
         deadline = time.monotonic() + wait_s
@@ -132,8 +133,8 @@ class Custody:
 
         if self._lifeline is not None:
             os.close(self._lifeline)
-        watched, self._lifeline = os.pipe()
-        alarm_out, alarm_in = alarm.open_pipe()
+        watched, self._lifeline = map(_above_stdio, os.pipe())
+        alarm_out, alarm_in = map(_above_stdio, alarm.open_pipe())
         state = next(iter(self._journals.values())).state
         command = [sys.executable, "-I", "-S", "-B", Path(__file__).with_name("guardian.py")]
         command += [self.root, state, os.getpid(), watched, alarm_out]
@@ -166,6 +167,30 @@ class Custody:
                     os.close(descriptor)
         self._locks, self._held, self._lifeline = {}, {}, None
         _open.discard(self)
+
+
+def _above_stdio(descriptor: int) -> int:
+    """A new descriptor may get the number of a closed standard stream, which the guardian does not inherit."""
+    try:
+        return fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, 3)
+    finally:
+        os.close(descriptor)
+
+
+def is_abandoned(root: Path, scope: str) -> bool:
+    """Whether there is a journal that no process answers for."""
+    journal = Journal(root, scope, state_dir())
+    if not journal.exists() and not journal.left_by_another_user():
+        return False
+    try:
+        lock = os.open(root / SCOPES[scope], os.O_RDONLY)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        finally:
+            os.close(lock)
+    except OSError:
+        return False
+    return True
 
 
 _open: set[Custody] = set()

@@ -1,5 +1,6 @@
 """This machine as a platform: really pinned, really clocked, and put back afterwards."""
 
+import functools
 import os
 import threading
 import time
@@ -10,17 +11,16 @@ from typing import TYPE_CHECKING, Any
 from clmap.core.config import Configuration
 from clmap.core.cost import Source
 from clmap.core.errors import unknown, warn_once
-from clmap.core.topology import Cluster, Device, Topology
-from clmap.hardware.linux import meters, sysfs
+from clmap.core.topology import Device
+from clmap.hardware.linux import meters
 from clmap.hardware.linux.clocks import Clocks
-from clmap.hardware.linux.clusters import HostCluster, find_clusters
 from clmap.hardware.linux.custody import Custody
-from clmap.hardware.linux.devices import describe_device, find_devices, free_id
+from clmap.hardware.linux.devices import describe_device, free_id
 from clmap.hardware.linux.energy import Pricing
-from clmap.hardware.linux.inheritance import Mask, own_mask
+from clmap.hardware.linux.machine import find_machine
 from clmap.hardware.linux.metering import Metering
 from clmap.hardware.linux.pinning import Pinner
-from clmap.hardware.linux.power_model import installed_platform_path
+from clmap.hardware.linux.power_model import installed_description
 from clmap.hardware.protocol import HostState
 
 if TYPE_CHECKING:
@@ -34,34 +34,29 @@ _ASSUMED_PIN_S = 2e-4
 _ASSUMED_CLOCK_S = 1e-3
 _TIMINGS_KEPT = 5
 
+_state = functools.lru_cache(maxsize=256)(HostState)
+
 
 class HostPlatform:
     simulated = False
 
     def __init__(self, platform_file: str | None = None, *, dry_run: bool = False) -> None:
-        self.root = sysfs.sysfs_root()
         self.dry_run = dry_run
         named = _load(platform_file) if platform_file else None
-        installed = installed_platform_path()
-        stated = named or (_load(str(installed)) if installed.is_file() else None)
-        self.all_clusters = tuple(_with_stated_steps(found, stated) for found in find_clusters(self.root))
-        self.all_devices = find_devices()
-        allowed = _allowed_cpus()
-        usable = [found for found in self.all_clusters if found.online & allowed]
-        usable = usable or [HostCluster(Cluster("all", tuple(sorted(allowed)), ()), allowed, ())]
-        self.topology = Topology("host", tuple(found.cluster for found in usable), ())
+        machine = find_machine(named or installed_description())
+        usable = machine.usable
+        self.root = machine.root
+        self.topology = machine.topology
+        self.all_devices = dict(machine.devices)
         self._ids = {found.handle.int_ptr: device_id for device_id, found in self.all_devices.items()}
         self._custody = Custody(self.root)
         self._clocks = Clocks(usable, self._custody)
-        self._pinner = Pinner({found.cluster.name: found.online & allowed for found in usable})
+        self._pinner = Pinner({found.cluster.name: found.online & machine.allowed for found in usable})
         self._only_cluster = usable[0].cluster.name if len(usable) == 1 else None
         self.pricing = Pricing(Metering(self._custody, dry_run=dry_run), self.topology, named)
         self._lock = threading.RLock()
         self._check_at = 0.0
         self._timings_s: dict[tuple[bool, bool], list[float]] = {}
-        for device_id, found in self.all_devices.items():
-            if not found.emulated:
-                self.include(device_id)
         _platforms.add(self)
 
     def device(self, device_id: str) -> "pyopencl.Device":
@@ -97,7 +92,7 @@ class HostPlatform:
 
     def in_force(self) -> HostState:
         cluster = self._only_cluster or self._pinner.cluster()
-        return HostState(cluster, self._clocks.reached_mhz(cluster) if cluster else None)
+        return _state(cluster, self._clocks.reached_mhz(cluster) if cluster else None)
 
     def switch_s(self, cluster: str, mhz: int | None) -> float:
         kind = pins, writes = self._changes(cluster, mhz)
@@ -179,7 +174,7 @@ class HostPlatform:
         return not placed, not barred and self._clocks.would_write(cluster, mhz)
 
     def _switch(self, cluster: str, mhz: int | None, kind: tuple[bool, bool]) -> None:
-        started_s, was_guarded = time.perf_counter(), self._custody.is_guarded
+        started_s, one_offs = time.perf_counter(), self._clocks.one_off_costs
         if kind[0]:
             self._pinner.pin(cluster)
         if self.in_force().cluster == cluster:
@@ -190,8 +185,8 @@ class HostPlatform:
             self._clocks.hand_back_all_but(self._pinner.occupied())
         ended_s = time.perf_counter()
         self.pricing.switch_times_s.append(ended_s)
-        # A start-up cost, if kept, could forbid the very switches that would correct it.
-        if was_guarded == self._custody.is_guarded:
+        # A cost paid once, if kept, could forbid the very switches that would correct it.
+        if one_offs == self._clocks.one_off_costs:
             timings = self._timings_s.setdefault(kind, [] if kind[1] else [_ASSUMED_PIN_S])
             timings[:] = [*timings, ended_s - started_s][-_TIMINGS_KEPT:]
 
@@ -206,27 +201,6 @@ def _load(name_or_path: str) -> "Description":
     from clmap.hardware.description import load_description
 
     return load_description(name_or_path)
-
-
-def _allowed_cpus() -> Mask:
-    """The cpuset or `taskset` of the process, whatever clmap has pinned so far."""
-    masks = (own_mask(thread) for thread in (os.getpid(), threading.get_native_id()))
-    return Mask().union(*filter(None, masks)) or Mask(range(os.cpu_count() or 1))
-
-
-def _with_stated_steps(found: HostCluster, description: "Description | None") -> HostCluster:
-    """Where the driver gives only limits, a platform file may name steps between them."""
-    if not description or not found.policies or not all(policy.continuous for policy in found.policies):
-        return found
-    limits = found.cluster.mhz
-    stated = (
-        mhz
-        for other in description.topology.clusters
-        if other.name == found.cluster.name
-        for mhz in other.mhz
-    )
-    steps = {*limits, *(mhz for mhz in stated if limits[0] < mhz < limits[-1])}
-    return replace(found, cluster=replace(found.cluster, mhz=tuple(sorted(steps))))
 
 
 _platforms: "weakref.WeakSet[HostPlatform]" = weakref.WeakSet()

@@ -2,7 +2,9 @@
 
 import functools
 import os
+import sys
 import threading
+import types
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -83,26 +85,32 @@ def widened() -> Iterator[None]:
             set_mask(0, narrowing.pinned)
 
 
-def _with_own_mask(function: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(function)
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        with widened():
-            return function(*args, **kwargs)
-
-    return wrapper
+def _with_own_mask(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    with widened():
+        return function(*args, **kwargs)
 
 
-def _noticing(function: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(function)
-    def wrapper(pid: int, mask: Iterable[int], /) -> None:
-        function(pid, mask)
-        thread = pid or threading.get_native_id()
-        narrowed.pop(thread, None)
-        self_placed.add(thread)
-        for listener in tuple(placement_listeners):
-            listener(thread)
+def _noticing(function: Callable[..., Any], pid: int, mask: Iterable[int], /) -> None:
+    function(pid, mask)
+    thread = pid or threading.get_native_id()
+    narrowed.pop(thread, None)
+    self_placed.add(thread)
+    for listener in tuple(placement_listeners):
+        listener(thread)
 
-    return wrapper
+
+class _Builtin:
+    """Stands in for a built-in function: it pickles by name, and does not bind as a method."""
+
+    def __init__(self, around: Callable[..., Any], function: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, function)
+        self._around, self._function = around, function
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._around(self._function, *args, **kwargs)
+
+    def __reduce__(self) -> str:
+        return self._function.__name__
 
 
 @functools.cache
@@ -110,22 +118,24 @@ def _install() -> None:
     """Runs at the first narrowing, so nothing is patched on a machine with one cluster."""
     import _posixsubprocess
     import _thread
-    import subprocess
 
-    starters: list[tuple[Any, str]] = [
-        (threading.Thread, "start"),
-        (_thread, "start_new_thread"),
-        (subprocess.Popen, "__init__"),
-        (_posixsubprocess, "fork_exec"),  # multiprocessing's spawn and forkserver
-        *((os, name) for name in ("system", "posix_spawn", "posix_spawnp", "execv", "execve")),
+    starters = [
+        _posixsubprocess.fork_exec,  # Under subprocess and multiprocessing.
+        _thread.start_new_thread,
+        getattr(_thread, "start_joinable_thread", None),
+        *(getattr(os, name, None) for name in ("system", "posix_spawn", "posix_spawnp", "execv", "execve")),
     ]
-    for owner, name in starters:
-        if original := getattr(owner, name, None):
-            wrapper = _with_own_mask(original)
-            setattr(owner, name, wrapper)
-            if original in os.supports_fd:
-                os.supports_fd.add(wrapper)
-    setattr(os, "sched_setaffinity", _noticing(os.sched_setaffinity))  # noqa: B010
+    stand_ins = {id(function): _Builtin(_with_own_mask, function) for function in starters if function}
+    stand_ins[id(os.sched_setaffinity)] = _Builtin(_noticing, os.sched_setaffinity)
+    if os.execve in os.supports_fd:
+        os.supports_fd.add(stand_ins[id(os.execve)])
+    # Under every name, since `threading` and the program have bound theirs with `from ... import`.
+    for module in list(sys.modules.values()):
+        if issubclass(type(module), types.ModuleType) and module is not sys.modules[__name__]:
+            names = object.__getattribute__(module, "__dict__")  # `vars` would load a lazy module.
+            for name, value in list(names.items()):
+                if id(value) in stand_ins:
+                    names[name] = stand_ins[id(value)]
 
 
 def _before_fork() -> None:

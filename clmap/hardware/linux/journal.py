@@ -89,7 +89,7 @@ class Journal:
     def left_by_another_user(self) -> Path | None:
         """Another user's journal whose settings are not yet back. It is heeded, but never carried out."""
         for path in self._shared_copies():
-            if _owner(path) not in (None, os.geteuid()):
+            if _owner(path) not in (None, *_own_users()):
                 with suppress(InputError):
                     originals = self._read(path)
                     if any(sysfs.read(self.root / name) != text.strip() for name, text in originals.items()):
@@ -110,7 +110,7 @@ class Journal:
         return [p for folder in _SHARED_FOLDERS for p in sysfs.entries(folder) if p.name.startswith(prefix)]
 
     def _own_copies(self) -> list[Path]:
-        shared = [path for path in self._shared_copies() if _owner(path) == os.geteuid()]
+        shared = [path for path in self._shared_copies() if _owner(path) in _own_users()]
         return [*shared, self.path] if os.path.exists(self.path) else shared
 
     def _save_shared(self, folder: Path, text: str) -> bool:
@@ -151,6 +151,12 @@ class Journal:
                     record = json.loads(sysfs.read(path))
                     if record["host"] == machine["host"] and record["boot"] != machine["boot"]:
                         path.unlink()
+
+
+def _own_users() -> list[int]:
+    """Under sudo, a user's journals are still their own."""
+    caller = os.environ.get("SUDO_UID", "")
+    return [0, int(caller)] if os.geteuid() == 0 and caller.isdecimal() else [os.geteuid()]
 
 
 def _owner(path: Path) -> int | None:

@@ -7,8 +7,8 @@ from functools import cached_property
 from clmap.core.errors import ClmapError, warn_once
 from clmap.hardware.linux import sysfs
 from clmap.hardware.linux.cpufreq import wait_until
-from clmap.hardware.linux.custody import Custody
-from clmap.hardware.linux.meters import XU3_RAILS, Meter, VendorIna231, find_meters, problem
+from clmap.hardware.linux.custody import Custody, is_abandoned
+from clmap.hardware.linux.meters import XU3_RAILS, Meter, VendorIna231, find_meters, problems
 from clmap.hardware.linux.sampler import Reading, Sampler
 
 _SCOPE = "sensors"
@@ -33,13 +33,12 @@ class Metering:
     def _choice(self) -> tuple[list[Meter], str]:
         reasons = []
         for meters in find_meters(self._custody.root):
-            # One silent rail spoils the set: the sum of the rest would count it as 0 W.
-            problems = [f"{meter.kind} {meter.name}: {why}" for meter in meters if (why := problem(meter))]
+            whys = [f"{meter.kind} {meter.name}: {why}" for meter, why in problems(meters).items()]
             if self._dry_run and _switched_off(meters):
-                problems.append("the INA231 sensors are off, and a dry run does not switch them on")
-            if not problems:
+                whys.append("the INA231 sensors are off, and a dry run does not switch them on")
+            if not whys:
                 return meters, ""
-            reasons.append(problems[0])
+            reasons.append(whys[0])
         return [], "; ".join(reasons) or "this machine has no energy sensor"
 
     @property
@@ -88,7 +87,8 @@ class Metering:
         self._sampler = None
 
     def _switch_on(self) -> bool:
-        if self._dry_run or not _switched_off(self.meters):
+        # Sensors that are on may have been left so by a killed run, which `take` puts right.
+        if self._dry_run or not (_switched_off(self.meters) or is_abandoned(self._custody.root, _SCOPE)):
             return False
         with suppress(ClmapError, OSError):
             self._custody.take(_SCOPE)

@@ -10,7 +10,10 @@ from typing import Protocol
 from clmap.hardware.linux import sysfs
 
 XU3_RAILS = {0x40: "big", 0x41: "memory", 0x44: "gpu", 0x45: "little"}
+NO_PERMISSION = "no permission"
 
+_LONGEST_GAP_S = 0.5
+_IMPOSSIBLE_W = 2000
 _I2C_DEVICE = re.compile(r"[0-9]+-([0-9a-f]{4})")
 
 
@@ -43,6 +46,9 @@ class _Sensor:
     period_s: float
 
     def joules(self, before: float, after: float, elapsed_s: float) -> float | None:
+        # Native code that holds the GIL stops the sampler, and two ends say little of a long middle.
+        if elapsed_s > max(4 * self.period_s, _LONGEST_GAP_S):
+            return None
         return (before + after) / 2 * elapsed_s
 
 
@@ -80,10 +86,11 @@ class Rapl(_Sensor):
     def joules(self, before: float, after: float, elapsed_s: float) -> float | None:
         if after >= before:
             return (after - before) * 1e-6
-        # A counter that falls from the lower half of its range was reset, as by a suspend; it did not wrap.
-        if self.range_uj is None or not self.range_uj / 2 < before <= self.range_uj:
+        if self.range_uj is None or before > self.range_uj:
             return None
-        return (self.range_uj - before + after) * 1e-6
+        wrapped_j = (self.range_uj - before + after) * 1e-6
+        # More than any package draws: the counter was reset, as by a suspend, and did not wrap.
+        return None if wrapped_j > _IMPOSSIBLE_W * max(elapsed_s, 1.0) else wrapped_j
 
 
 class PowerSupply(_Sensor):
@@ -184,17 +191,26 @@ def _power_supplies(root: Path) -> list[list[Meter]]:
     return [[meter for meter in batteries if meter.read()] or batteries, *inputs]
 
 
-def problem(meter: Meter) -> str | None:
-    """Why `meter` cannot be used, or None if it can."""
+def problems(meters: list[Meter]) -> dict[Meter, str]:
+    """Why a set cannot be used. One silent rail spoils it: the sum of the rest would count that as 0 W."""
+    found = {meter: why for meter in meters if (why := _problem(meter))}
+    if not found and all(isinstance(meter, HwmonIna231) and meter.read() == 0 for meter in meters):
+        return {meters[0]: "it reads 0 W"}
+    return found
+
+
+def _problem(meter: Meter) -> str | None:
     if isinstance(meter, PowerSupply) and not meter.is_feeding():
         return "it is not supplying the machine"
     if not os.path.exists(meter.path):
         return f"{meter.path} is missing"
     if not os.access(meter.path, os.R_OK, effective_ids=True) or not meter.path.stat().st_mode & 0o444:
-        return f"no permission to read {meter.path}"
+        return f"{NO_PERMISSION} to read {meter.path}"
     if isinstance(meter, VendorIna231) and meter.is_off():
         return (
-            None if sysfs.writable(meter.switch) else f"it is off, with no permission to write {meter.switch}"
+            None
+            if sysfs.writable(meter.switch)
+            else f"it is off, with {NO_PERMISSION} to write {meter.switch}"
         )
     if not any(meter.read() is not None for _ in range(3)):
         return f"{meter.path} gives no reading"

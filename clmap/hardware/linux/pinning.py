@@ -70,8 +70,7 @@ class Pinner:
         if narrowing and inheritance.get_mask(thread) != narrowing.pinned:
             self._forget(thread)
         self._review_new_threads()
-        if self.has_new_workers():
-            self._pin_workers()
+        self._pin_workers()  # Intel's pin themselves as they start, which may be after we have.
 
     def release(self) -> None:
         if self._forget not in inheritance.placement_listeners:
@@ -101,8 +100,8 @@ class Pinner:
         for worker in threads.driver_threads - inheritance.self_placed:
             if self._workers_mask is None:
                 inheritance.widen(worker)
-            elif own := inheritance.own_mask(worker):
-                # Not `own & mask`: under POCL_AFFINITY each worker has one CPU, maybe of another cluster.
+            elif (own := inheritance.own_mask(worker)) and inheritance.get_mask(worker) != self._workers_mask:
+                # Not `own & mask`: a driver may give each worker one CPU, maybe of another cluster.
                 inheritance.narrow(worker, own, self._workers_mask)
         self._workers_seen = len(threads.driver_threads)
 
@@ -112,12 +111,13 @@ class Pinner:
         if alive == self._known and not self._strangers:
             return
         self._drop_ended((self._known | self._seats.keys() | threads.driver_threads) - alive)
-        native = alive - self._known - threads.python_threads()
+        python = threads.python_threads()
+        native = alive - self._known - python
         for thread in native - inheritance.self_placed - inheritance.narrowed.keys():
             if own := self._own_by_pinned.get(inheritance.get_mask(thread) or Mask()):
                 inheritance.set_mask(thread, own)
         self._known = alive
-        self._strangers = ((self._strangers & alive) | native) - threads.driver_threads
+        self._strangers = ((self._strangers & alive) | native) - threads.driver_threads - python
         if self._strangers:
             verdicts = threads.recognise(self._strangers)
             threads.driver_threads.update(thread for thread, is_driver in verdicts.items() if is_driver)

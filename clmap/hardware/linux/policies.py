@@ -1,6 +1,6 @@
 """Finds the cpufreq policies: the sets of CPUs that share one clock."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from clmap.hardware.linux import sysfs
@@ -36,6 +36,7 @@ def find_policies(cpu_folder: Path) -> list[Policy]:
         if cpu in covered or (policy := _read_policy(cpu, folder)) is None:
             continue
         if sysfs.read_cpus(folder / "related_cpus") and policy.khz:
+            policy = replace(policy, cpus=policy.cpus - covered)
             policies.append(policy)
             covered |= policy.cpus
         else:

@@ -1,5 +1,6 @@
 """Chooses the platform file whose power model prices a machine with no meter."""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,12 +18,19 @@ def installed_platform_path() -> Path:
     return state_dir() / "host.toml"
 
 
+def installed_description() -> "Description | None":
+    if not os.path.isfile(path := installed_platform_path()):
+        return None
+    from clmap.hardware.description import load_description
+
+    return load_description(path)
+
+
 def find_description(machine: Topology) -> "Description | None":
     """The installed file if it has a power model, else a shipped one that matches, else the installed one."""
-    from clmap.hardware.description import load_description, shipped_descriptions
+    from clmap.hardware.description import shipped_descriptions
 
-    path = installed_platform_path()
-    installed = load_description(path) if path.is_file() else None
+    installed = installed_description()
     if installed and installed.has_power:
         return installed
     matching = (found for found in shipped_descriptions() if not mismatch(found.topology, machine))

@@ -1,5 +1,6 @@
 """Samples a set of meters in the background, and integrates their power between any two instants."""
 
+import _thread
 import threading
 import time
 from array import array
@@ -36,15 +37,14 @@ class Sampler:
         self._times, self._joules, self._covered_s = array("d"), array("d"), array("d")
         self._last: list[float] = []
         self._failed_at = 0.0
-        self._thread = threading.Thread(target=self._run, name="clmap-sampler", daemon=True)
 
     def start(self) -> None:
         self.sample()
-        self._thread.start()
+        # Not a `threading.Thread`: a program that joins all of `threading.enumerate()` would wait for ever.
+        _thread.start_new_thread(self._run, ())
 
     def stop(self) -> None:
         self._stop.set()
-        self._thread.join(1.0)
 
     def sample(self) -> None:
         with self._lock:

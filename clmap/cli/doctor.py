@@ -1,0 +1,117 @@
+"""`clmap doctor`."""
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from clmap.core.errors import InputError
+from clmap.core.files import write_text
+
+if TYPE_CHECKING:
+    from clmap.hardware.linux.machine import Machine
+
+_CONTROL = {
+    "userspace": "set by the userspace governor",
+    "limits": "set by its limits",
+    None: "no permission",
+}
+
+
+@click.command()
+@click.option("--json", "as_json", is_flag=True, help="Print JSON and nothing else.")
+@click.option(
+    "--write-platform",
+    metavar="[FILE]",
+    is_flag=False,
+    flag_value="",
+    help="Write a starting platform file, for a power model. With no FILE, the one that `host` loads.",
+)
+def command(as_json: bool, write_platform: str | None) -> None:
+    """Show what clmap finds on this machine, and how to fix each gap.
+
+    Changes no setting, and exits 0 even with gaps.
+
+    \b
+    Examples:
+      clmap doctor
+      clmap doctor --write-platform
+    """
+    from clmap.cli.checkup import check_up
+    from clmap.hardware.linux.machine import find_machine
+    from clmap.hardware.linux.power_model import installed_platform_path
+
+    if write_platform is not None:
+        path = Path(write_platform).expanduser() if write_platform else installed_platform_path()
+        _write_platform(find_machine(), path)
+        click.echo(f"Wrote {path}. Fill in its watts to get a power model.", err=True)
+    found = check_up().to_json()
+    click.echo(json.dumps(found, indent=2) if as_json else "\n".join(_lines(found)))
+
+
+def _write_platform(machine: "Machine", path: Path) -> None:
+    from clmap.hardware.description import starting_file
+
+    if os.path.lexists(path):
+        raise InputError(f"{path}: this file exists, and may hold your figures. Delete it, or name another.")
+    if not machine.topology.devices:
+        raise InputError(
+            "a platform file lists devices, and no OpenCL driver offers one. See `clmap doctor`."
+        )
+    clusters = tuple(found.cluster for found in machine.clusters)
+    write_text(path, starting_file(replace(machine.topology, clusters=clusters)))
+
+
+def _lines(found: dict[str, Any]) -> Iterator[str]:
+    yield from _section("Clusters", [_cluster_row(cluster) for cluster in found["clusters"]])
+    yield from _section("Devices", [_device_row(device) for device in found["devices"]])
+    meters = [(m["name"], m["kind"], f"every {1000 * m['period_s']:.3g} ms") for m in found["meters"]]
+    yield from _section("Meters", meters)
+    model = found["model"]
+    yield from _section(
+        "Software",
+        [
+            ("clang", found["clang"] or "none"),
+            ("model", f"{model['path']} (trained on {model['source']} costs)" if model else "none"),
+            ("power model", found["power_model"] or "none"),
+        ],
+    )
+    yield click.style("Gaps" if found["gaps"] else "No gaps.", bold=True)
+    for gap in found["gaps"]:
+        yield f"  {click.style(gap['topic'], fg='yellow')}: {gap['problem']}"
+        yield f"    {gap['fix']}"
+        yield from (f"      {line}" for line in gap["commands"].splitlines())
+
+
+def _section(title: str, rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    yield click.style(title, bold=True)
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        yield "  " + "  ".join(map(str.ljust, row, widths)).rstrip()
+    yield "" if rows else "  none\n"
+
+
+def _cluster_row(cluster: dict[str, Any]) -> tuple[str, ...]:
+    mhz = cluster["mhz"]
+    steps = f"{mhz[0]}-{mhz[-1]} MHz in {len(mhz)} steps" if mhz else "no clock steps"
+    if not cluster["usable"]:
+        state = "outside this process's cpuset" if cluster["online"] else "offline"
+    else:
+        state = _CONTROL[cluster["clock_control"]] if mhz else ""
+    return cluster["name"], f"CPUs {_ranges(cluster['cpus'])}", steps, state
+
+
+def _device_row(device: dict[str, Any]) -> tuple[str, ...]:
+    note = "" if device["target"] else "an emulator: used only when asked for"
+    driver = f"{device['driver']} {device['driver_version']}"
+    return device["id"], device["name"], f"{device['compute_units']} CU", driver, note
+
+
+def _ranges(cpus: Sequence[int]) -> str:
+    runs = ([cpu for _, cpu in run] for _, run in groupby(enumerate(cpus), lambda pair: pair[1] - pair[0]))
+    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)

@@ -1,0 +1,39 @@
+"""`clmap restore`."""
+
+import click
+
+from clmap.core.errors import ClmapError
+
+# Long enough for the guardian of a run that has just died to finish.
+_WAIT_S = 2.0
+
+
+@click.command()
+def command() -> None:
+    """Put back the settings that a killed run left.
+
+    A run's guardian does this by itself, unless it was killed too. Settings that a live run holds are left
+    alone.
+
+    \b
+    Example:
+      clmap restore
+    """
+    from clmap.hardware.linux.custody import BusyError, Custody
+    from clmap.hardware.linux.journal import SCOPES
+    from clmap.hardware.linux.sysfs import sysfs_root
+
+    root = sysfs_root()
+    custody, lines, errors = Custody(root), [], []
+    for scope in (scope for scope, folder in SCOPES.items() if (root / folder).is_dir()):
+        try:
+            lines += [f"{root / name}: {text.strip()}" for name, text in custody.take(scope, _WAIT_S).items()]
+        except BusyError:
+            lines.append(f"A running clmap process holds the {scope}, and puts them back as it ends.")
+        except ClmapError as error:
+            errors.append(error)
+    custody.close()
+    if lines or not errors:
+        click.echo("\n".join(lines) or "Nothing to restore.")
+    if errors:
+        raise errors[0]
