@@ -170,7 +170,7 @@ class Custody:
 
 
 def _above_stdio(descriptor: int) -> int:
-    """A new descriptor may get the number of a closed standard stream, which the guardian does not inherit."""
+    """A new descriptor may take a closed standard stream's number, which the guardian does not inherit."""
     try:
         return fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, 3)
     finally:

@@ -32,7 +32,7 @@ def wave_j(t_s):
 
 @contextmanager
 def driven(path, content):
-    """Rewrites `path` every 2 ms with `content(seconds since the start)`, and gives the time of each write."""
+    """Rewrites `path` every 2 ms with `content(elapsed seconds)`; gives the times of the writes."""
     stop, times_s = threading.Event(), [time.perf_counter()]
 
     def drive():
@@ -89,6 +89,7 @@ def test_a_known_waveform_integrates_to_within_two_percent(root, host, kind):
     for _ in range(5):
         platform = host()
         with driven(root / file, content) as writes_s:
+            time.sleep(0.02)
             platform.start_metering()
             time.sleep(0.02)
             start_s, end_s = span(SPAN_S)
