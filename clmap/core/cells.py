@@ -159,7 +159,7 @@ class Numbers:
 
 def without_total(rows: Sequence[Row], numbers: Numbers) -> Sequence[Row]:
     """Drop a last row that calls itself the total, if it really is the sum of a column above it."""
-    if len(rows) < 3 or not _TOTAL.fullmatch(next(filter(None, rows[-1].cells))):
+    if len(rows) < 3 or not _TOTAL.fullmatch(next(filter(None, rows[-1].cells), "")):
         return rows
     sums = []
     for column in range(len(rows[-1].cells)):

@@ -20,6 +20,7 @@ _LOST_NUMBER = re.compile(
     re.IGNORECASE,
 )
 _MINUS_INFINITY = ("-inf", "-infinity")
+_REMARKS = re.compile(r"(note|remark|comment)s?", re.IGNORECASE)
 _CORNER = re.compile(
     r"|#|id|index|no\.?|(name|label|row|workload|job|task|program|benchmark|app|kernel)s?([ /\\].*)?",
     re.IGNORECASE,
@@ -48,7 +49,10 @@ def read_matrix(path: Path, *, max_bytes: int = MAX_BYTES, minus_infinity: bool 
     width = _usual_width(rows)
     header = _header(above, width)
     if header:
-        width = max(width, len(header))
+        width = len(header)
+    if header and width > 1 and _REMARKS.fullmatch(header[-1]):
+        header, width = header[:-1], width - 1
+        rows = [Row(row.line, row.cells[:width] + row.cells[width + 1 :]) for row in rows]
     first = _label_columns(rows, header, width)
     _check_one_header(path, above, first, width)
     numbers = Numbers(rows, cells.separator)

@@ -26,7 +26,8 @@ __all__ = ["Row", "Sheet", "column_key", "escape_cell", "format_sheet", "read_sh
 
 MAX_BYTES = 64 * 2**20
 _MAX_ROWS_ABOVE_HEADER = 50
-_KEY_AND_VALUE = re.compile(r"#\s*([\w -]+?)\s*[:=]\s*(.*)", re.DOTALL)
+_KEY = re.compile(r"#[\w -]+")
+_KEY_AND_VALUE = re.compile(rf"({_KEY.pattern})[:=,;\t|]\s*(.*)", re.DOTALL)
 
 
 @dataclass(frozen=True, slots=True)
@@ -167,12 +168,17 @@ def _check_width(path: Path, row: Row, header: Row) -> None:
 
 def _metadata(cells: Cells, above_header: Sequence[Row]) -> dict[str, str]:
     lines = cells.text.split("\n", above_header[-1].line) if above_header else []
-    metadata = {}
-    for row in (row for row in above_header if row.is_comment):
-        # A value typed after a colon has no CSV quoting, so it is taken from the line itself.
-        typed = lines[row.line - 1].strip().rstrip(cells.separator)
-        if match := _KEY_AND_VALUE.fullmatch(typed) or _KEY_AND_VALUE.fullmatch(row.cells[0]):
-            metadata[column_key(match[1])] = match[2].strip()
-        elif len(row.cells) > 1:
-            metadata[column_key(row.cells[0])] = unescape_cell(row.cells[1])
-    return metadata
+    entries = (_entry(row, lines[row.line - 1]) for row in above_header if row.is_comment)
+    return {column_key(key): unescape_cell(value) for key, value in filter(None, entries)}
+
+
+def _entry(row: Row, line: str) -> tuple[str, str] | None:
+    if row.width == 2 and _KEY.fullmatch(row.cells[0]):
+        return row.cells[0], row.cells[1]
+    # The line was typed, or left alone by a script that changed the table's separator.
+    match = _KEY_AND_VALUE.fullmatch(line.strip().rstrip(",;\t| ")) or _KEY_AND_VALUE.fullmatch(row.cells[0])
+    if match is None:
+        return None
+    key, value = match.groups()
+    is_quoted = len(value) > 1 and value[0] == value[-1] == '"'
+    return key, value[1:-1].replace('""', '"') if is_quoted else value

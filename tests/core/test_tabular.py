@@ -109,6 +109,16 @@ def test_typed_metadata_keeps_its_commas_and_quotes(tmp_path):
     assert sheet.metadata == {"format": "table", "platform": '{"a": 1, "b": "c"}'}
 
 
+@pytest.mark.parametrize("table", [CLEAN, GERMAN, CLEAN.replace(",", "\t")])
+@pytest.mark.parametrize(
+    "value", ['"{""a"": 1, ""b"": ""c""}"', '{"a": 1, "b": "c"}', '{"a": 1, "b": "c"},,']
+)
+def test_metadata_need_not_share_the_tables_separator(tmp_path, table, value):
+    sheet = read(tmp_path, f"# format,table\n# platform,{value}\n{table}")
+    assert sheet.metadata == {"format": "table", "platform": '{"a": 1, "b": "c"}'}
+    assert values(sheet) == ROWS
+
+
 def test_what_we_write_survives_a_spreadsheet(tmp_path):
     platform = json.dumps({"name": "a;b", "mhz": [200, 400]})
     text = format_sheet(
