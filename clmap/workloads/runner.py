@@ -3,6 +3,7 @@
 The calls are those of an ordinary program, so clmap maps them unless the caller has paused it.
 """
 
+import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -69,7 +70,10 @@ class Run:
         self.size = workload.size_named(size)
         self.plan = workload.plan(size)
         self.inputs = self.plan.make_inputs(seed)
-        program = cl.Program(self._context, workload.source).build()
+        with warnings.catch_warnings():
+            # Intel's driver writes a log for every good build, and pyopencl warns of any log.
+            warnings.simplefilter("ignore", cl.CompilerWarning)
+            program = cl.Program(self._context, workload.source).build()
         self._kernels = {name: cl.Kernel(program, name) for name in {x.kernel for x in self.plan.launches}}
         self.buffers = {
             name: cl.Buffer(self._context, cl.mem_flags.READ_WRITE, buffer.size_bytes)

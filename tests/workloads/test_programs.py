@@ -7,8 +7,6 @@ import pytest
 from clmap.workloads import registry
 from clmap.workloads.runner import Run, WrongResult, run_workload
 
-# Intel's compiler reports which kernels it vectorised.
-pytestmark = pytest.mark.filterwarnings("ignore::pyopencl.CompilerWarning")
 every_workload = pytest.mark.parametrize("name", registry.names())
 
 

@@ -82,6 +82,7 @@ def test_a_workload_runs_as_a_program(driver):
     device = driver()
     child = _program("ATAX", "tiny", "--repeat", "3", environment=drivers.environment(device))
     assert child.returncode == 0, child.stderr
+    assert "CompilerWarning" not in child.stderr
     assert child.stdout.startswith(f"atax (tiny), home device {device.name.strip()}: 6 launches in")
     assert child.stdout.endswith("Results match NumPy.\n")
 
