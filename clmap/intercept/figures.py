@@ -1,0 +1,94 @@
+"""The time and energy of launches, each with its source. They are worked out when a record is read."""
+
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+from clmap.core.config import Configuration
+from clmap.core.cost import Source
+from clmap.core.log import Figures
+from clmap.intercept.timing import Sample
+from clmap.policy.route import Route
+
+if TYPE_CHECKING:
+    from clmap.hardware.linux.host import HostPlatform
+    from clmap.hardware.simulator.platform import SimulatedCost, SimulatedPlatform
+
+
+def _measured(
+    platform: "HostPlatform", config: Configuration, start_s: float, end_s: float, copied_bytes: int
+) -> dict[str, Any]:
+    energy_j, source = platform.energy(config, start_s, end_s) or (None, Source.MEASURED)
+    return {
+        "bytes_moved": copied_bytes,
+        "time_s": end_s - start_s,
+        "energy_j": energy_j,
+        "source": source.value,
+    }
+
+
+def spanned(
+    platform: "HostPlatform", config: Configuration, start_s: float, end_s: float, copied_bytes: int
+) -> Figures:
+    return lambda final: _measured(platform, config, start_s, end_s, copied_bytes)
+
+
+def sampled(
+    platform: "HostPlatform", config: Configuration, sample: Sample | None, before_s: float, copied_bytes: int
+) -> Figures:
+    """`before_s` went on copies and on a switch."""
+
+    def figures(final: bool) -> dict[str, Any] | None:
+        if sample is not None and not sample.is_done(patient=final) and not final:
+            return None
+        if sample is None or sample.span_s is None:
+            return {"bytes_moved": copied_bytes}
+        return _measured(platform, config, sample.span_s[0] - before_s, sample.span_s[1], copied_bytes)
+
+    return figures
+
+
+@lru_cache(maxsize=1024)
+def simulated_cost(
+    platform: "SimulatedPlatform",
+    route: Route,
+    config: Configuration,
+    copy_bytes: int = 0,
+    switch_s: float = 0.0,
+) -> "SimulatedCost":
+    return platform.simulate(_work(route), config, copy_bytes=copy_bytes, switch_s=switch_s)
+
+
+@lru_cache(maxsize=1024)
+def _work(route: Route) -> Any:
+    from clmap.analysis.estimate import estimate_work
+
+    assert route.summary is not None
+    return estimate_work(route.summary, route.shape)
+
+
+def simulated(
+    platform: "SimulatedPlatform",
+    route: Route,
+    config: Configuration,
+    copy_bytes: int = 0,
+    switch_s: float = 0.0,
+) -> Figures | None:
+    """None for a kernel that could not be analysed."""
+
+    def figures(final: bool) -> dict[str, Any]:
+        baseline = platform.topology.default()
+        cost, plain = (
+            simulated_cost(platform, route, config, copy_bytes, switch_s),
+            simulated_cost(platform, route, baseline),
+        )
+        return {
+            "time_s": cost.time_s,
+            "energy_j": cost.energy_j,
+            "source": Source.SIMULATED.value,
+            "simulated_copy_bytes": copy_bytes,
+            "baseline": str(baseline),
+            "baseline_time_s": plain.time_s,
+            "baseline_energy_j": plain.energy_j,
+        }
+
+    return figures if route.summary is not None else None

@@ -1,0 +1,115 @@
+"""The host's cluster and clock: what is in force, and whether a change would repay itself."""
+
+import math
+from dataclasses import replace
+
+from clmap.core.config import Configuration
+from clmap.hardware.protocol import Platform
+from clmap.policy.route import ANY, Choice, Circumstances, Route
+
+_REPAY_FACTOR = 2.0
+_ASSUMED_GAIN = 0.2
+"""The share of a launch that a switch is taken to save where no estimate says more."""
+_ASSUMED_RELEASE_S = 1e-3
+
+
+class Switcher:
+    def __init__(self, platform: Platform) -> None:
+        self._platform = platform
+        clusters = platform.topology.clusters
+        self._free = Configuration(clusters[0].name if len(clusters) == 1 else ANY, None, "")
+        if platform.simulated:
+            self._free = platform.topology.default()
+        self._requested = self._free
+        self._switches = 0
+        self._wait_s = 0.0
+
+    def baseline(self, device: str) -> Configuration:
+        """How the program would run on `device` without clmap."""
+        return replace(self._free, device=device)
+
+    def kept(self, device: str) -> Configuration:
+        """`device`, under the host setting that was last asked for."""
+        if not self._platform.simulated and self._platform.in_force().cluster is None:
+            return self.baseline(device)
+        return replace(self._requested, device=device)
+
+    def in_force(self, device: str) -> Configuration:
+        """`device`, under the setting that the machine really reports."""
+        if self._platform.simulated:
+            return self.kept(device)
+        state = self._platform.in_force()
+        return Configuration(state.cluster or ANY, state.mhz, device)
+
+    def slowness(self, config: Configuration) -> float:
+        """A rough factor on the host's work, against the fastest cluster at its top clock."""
+        if config.cluster == ANY:
+            return 1.0
+        topology = self._platform.topology
+        cluster, fastest = topology.cluster(config.cluster), topology.clusters[-1]
+        top_mhz = max(fastest.mhz, default=1)
+        return (
+            top_mhz / (config.mhz or max(cluster.mhz, default=top_mhz)) * (1 if cluster is fastest else 1.5)
+        )
+
+    def cost_s(self, config: Configuration) -> float:
+        if config.cluster == ANY:
+            return 0.0 if self._platform.in_force().cluster is None else _ASSUMED_RELEASE_S
+        return self._platform.switch_s(config.cluster, config.mhz)
+
+    def apply(self, config: Configuration, waited_s: float = 0.0) -> None:
+        if self.cost_s(config):
+            self._switches += 1
+            self._wait_s += (waited_s - self._wait_s) / 4
+        if config.cluster != ANY:
+            self._platform.apply(config.cluster, config.mhz)
+        elif self._platform.in_force().cluster is not None:
+            self._platform.release()
+        self._requested = config
+
+    def guard(self, choice: Choice, route: Route, launch: Circumstances, must_repay: bool) -> Choice:
+        """`choice`, marked as a switch, or with the host left as it is."""
+        cost_s = self.cost_s(choice.config)
+        if not cost_s:
+            return choice
+        if not self._platform.simulated and not launch.may_wait():
+            return self._refuse(choice, "a user event is pending, so the cluster and clock stay", 0)
+        if must_repay and (missing := self._launches_to_repay(choice, route, cost_s)) > 0:
+            return self._refuse(choice, "too short to repay a switch of cluster or clock", missing)
+        return replace(choice, switch=True)
+
+    def _refuse(self, choice: Choice, guard: str, holds: int) -> Choice:
+        return replace(
+            choice,
+            config=self.kept(choice.config.device),
+            wanted=choice.wanted or choice.config,
+            reason=choice.reason if choice.guard else guard,
+            guard=choice.guard or guard,
+            holds=min(choice.holds, holds),
+        )
+
+    def _launches_to_repay(self, choice: Choice, route: Route, cost_s: float) -> int:
+        """Launches are expected to go on for as long as they have gone on since the last switch."""
+        if route.unswitched[0] != self._switches:
+            route.unswitched = self._switches, route.launches
+        gain_s = self._gain_s(choice, route)
+        if gain_s is None:
+            return 1
+        # Waiting for launches in flight loses the host's overlap with them, and no more.
+        cost_s += min(self._wait_s, route.host_s)
+        needed = math.ceil(min(_REPAY_FACTOR * cost_s / max(gain_s, 1e-12), 1e9))
+        return needed - (route.launches - route.unswitched[1] + 1)
+
+    def _gain_s(self, choice: Choice, route: Route) -> float | None:
+        share, time_s = _ASSUMED_GAIN, route.time_s
+        if prediction := choice.prediction:
+            old, new = (
+                prediction.estimate(self.kept(choice.config.device)),
+                prediction.estimate(choice.config),
+            )
+            if old and new:
+                old_score, new_score = (route.goal.score(e.time_s, e.energy_j) for e in (old, new))
+                share = max(share, 1 - new_score / old_score)
+                if time_s is None:
+                    return share * old.time_s
+        return None if time_s is None else share * (time_s + route.host_s)
