@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from clmap.intercept import session
+
 ROOT = Path(__file__).parent.parent
 
 
@@ -42,3 +44,10 @@ def clmap_cli():
         return subprocess.run(command, capture_output=True, text=True, **{"timeout": 600, **options})
 
     return run
+
+
+@pytest.fixture(autouse=True)
+def _own_run(state_dir):
+    """A run, and what `configure` was told, end with the test."""
+    yield
+    session.reset()
