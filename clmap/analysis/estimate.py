@@ -16,7 +16,8 @@ DEFAULT_TURNS = 16
 """For a loop that only data, or a missing argument, would end."""
 _POINTS = 8192
 _POINTS_WITH_SEARCHES = 1024
-_MAX_POINTS = 2_000_000
+_LARGEST_WHOLE_AXIS = 1024
+_MAX_POINTS = 200_000
 _DEFAULT_GROUPS = {1: (64, 1, 1), 2: (16, 16, 1), 3: (8, 8, 4)}
 _MAX_PREPARED = 256
 _prepared: dict[int, Formulas] = {}
@@ -59,7 +60,7 @@ def _claims(body: Mapping[str, Any]) -> int:
 
 class _Launch:
     def __init__(self, kernel: KernelSummary, shape: LaunchShape) -> None:
-        self._plan, self._shape = kernel.work_plan, shape
+        self._plan, self._steering, self._shape = kernel.work_plan, kernel.steering, shape
         self._formulas = _formulas(self._plan["nodes"])
         self._global = _in_three(shape.global_size)
         given = shape.local_size or kernel.required_local_size
@@ -115,7 +116,7 @@ class _Launch:
         value = self._shape.scalars.get(position)
         if value is None:
             self._missing |= self._formulas.masks[number]
-            self._uncertain |= position in self._plan["steering"]
+            self._uncertain |= position in self._steering
             # As a bound, this lets every work-item through.
             value = math.prod(self._global)
         return np.int64(value) if abs(value) < 2**62 and value == int(value) else np.float64(value)
@@ -128,9 +129,9 @@ class _Launch:
             axes.append((axis, sizes[kind][which]))
         self._items = np.float64(math.prod(self._global) / math.prod(size for _, size in axes))
         for (axis, size), points in zip(axes, self._allot(axes), strict=True):
-            values, weights = sample(scope, axis, np.int64(size), points)
+            values, weights = sample(scope, axis, np.int64(size), points, _MAX_POINTS / self._items.size)
             scope = scope.inner({axis["variable"]: values}, scope.rank + 1)
-            self._items = self._checked(self._items, weights)
+            self._items = self._items * weights
         return scope
 
     def _allot(self, axes: list[tuple[Mapping[str, Any], int]]) -> list[float]:
@@ -143,16 +144,10 @@ class _Launch:
         for at, (axis, size) in sorted(enumerate(axes), key=lambda entry: entry[1][1]):
             if share(axis):
                 allotted[at] = min(size, max(points ** (share(axis) / claims), 1))
-                if axis["shape"] == "rough" and size <= min(points / 4, 256):
+                if size <= min(points / 8, _LARGEST_WHOLE_AXIS):
                     allotted[at] = size
                 points, claims = points / allotted[at], claims - share(axis)
         return allotted
-
-    @staticmethod
-    def _checked(weights: Any, more: Any) -> Any:
-        if weights.size * len(more) > _MAX_POINTS:
-            raise MemoryError
-        return weights * more
 
     def _visit(self, body: Mapping[str, Any], scope: Scope, turns: Any, loops: tuple[Turns, ...]) -> None:
         """`turns` is how many turns of one work-item each point stands for."""
@@ -183,16 +178,15 @@ class _Launch:
             return
         size = self._turns(loop, scope, weighted > 0)
         axis = loop["axis"]
-        room = self._points / entries.size
-        values, weights = sample(
-            scope, axis, size, max(room, 1) ** (share(axis) / (share(axis) + _claims(loop) or 1))
-        )
+        room = max(self._points / entries.size, 1)
+        points = room ** (share(axis) / share_total) if (share_total := share(axis) + _claims(loop)) else 1
+        values, weights = sample(scope, axis, size, points, _MAX_POINTS / entries.size)
         mean = float((weighted * size).sum() / weighted.sum())
         inner = scope.inner({axis["variable"]: values}, scope.rank + 1)
         self._visit(
             loop,
             inner,
-            self._checked(entries, weights),
+            entries * weights,
             (*loops, Turns(axis["variable"], len(loops) + 1, mean)),
         )
 

@@ -1,4 +1,4 @@
-"""Evaluates a plan's expressions at many points at once. Each sampled variable has an array axis of its own."""
+"""Evaluates a plan's expressions at many points at once, with an array axis for each sampled variable."""
 
 import math
 import operator
@@ -136,7 +136,7 @@ class Scope:
         return _OPERATIONS[operation](*[self[operand] for operand in operands])
 
     def _search(self, turn: int, stays: int, limit: int) -> Any:
-        """The first turn that fails. Past the first few, the condition is taken to fail for good once it has."""
+        """The first turn that fails. Past the first few, a condition that fails is taken to fail for good."""
 
         def first_failure(turns: Any) -> Any:
             return np.where(self.inner({turn: turns}, self.rank + 1)[stays], ENDLESS, turns).min(axis=0)

@@ -1,4 +1,4 @@
-"""Symbolic values: polynomials over variables and opaque operations, shared so that equal ones are one number.
+"""Symbolic values: polynomials over variables and opaque operations, numbered so that equal ones are one.
 
 A condition is a value from 0 to 1, so that one which depends on data can be a probability.
 """
@@ -19,6 +19,9 @@ _MAX_DEPTH = 48
 _MAX_TERMS = 64
 _MAX_DEGREE = 8
 _MAX_FLAT_FACTORS = 32
+COMPARISONS = ("negative", "zero", "unsigned")
+"""Each tests one operand against 0; `unsigned` means not negative."""
+LOGIC = ("all", "either", "not")
 BINDERS = ("search", "repeat")
 """Operations whose first operand is a variable that only they give values to."""
 
@@ -176,7 +179,7 @@ class Expressions:
             return self.negate(*operands)
         if operation == "unknown":
             return self.unknown(*operands, identity=detail)
-        if operation in ("negative", "zero", "unsigned") and (value := self.number(operands[0])) is not None:
+        if operation in COMPARISONS and (value := self.number(operands[0])) is not None:
             return int({"negative": value < 0, "zero": value == 0, "unsigned": value >= 0}[operation])
         if operation == "unsigned" and (self.opaque[operands[0]] or self._never_negative(operands[0])):
             return ONE

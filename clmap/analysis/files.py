@@ -3,15 +3,15 @@
 import re
 from pathlib import Path
 
-from clmap.analysis.options import split_options
+from clmap.analysis.options import split_options, with_absolute_paths
 from clmap.analysis.program import MAX_SOURCE_BYTES, analyse
 from clmap.analysis.summary import AnalysisError, ProgramSummary
-from clmap.analysis.toolchain import find_clang
+from clmap.analysis.toolchain import find_clang, package_folder
 from clmap.core.text import read_text
 
 
 def analyse_file(path: Path, options: str = "") -> ProgramSummary:
-    """Headers are looked for along `-I`, then beside the file, then in the current folder."""
+    """Headers are looked for beside the file, then along `-I`, then here, then among pyopencl's."""
     text = read_text(path, max_bytes=MAX_SOURCE_BYTES)
     is_ir = path.suffix.lower() == ".ll" or text.startswith("; ModuleID")
     if not is_ir:
@@ -20,10 +20,17 @@ def analyse_file(path: Path, options: str = "") -> ProgramSummary:
     try:
         if is_ir:
             return _analyse_ir(text)
-        return analyse(text, [*split_options(options), "-I", str(path.parent)])
+        return analyse(
+            text, with_absolute_paths([*split_options(options), *_default_includes()]), path.parent
+        )
     except AnalysisError as error:
         place = ", " if str(error).startswith("line ") else ": "
         raise AnalysisError(f"{path}{place}{str(error).rstrip('.')}.") from None
+
+
+def _default_includes() -> list[str]:
+    pyopencl = package_folder("pyopencl")
+    return ["-I", ".", *(["-I", str(pyopencl / "cl")] if pyopencl else [])]
 
 
 def _analyse_ir(text: str) -> ProgramSummary:

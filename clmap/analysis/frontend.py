@@ -5,17 +5,20 @@ import re
 import resource
 import signal
 import subprocess
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import IO
 
 from clmap.analysis.options import Options
 from clmap.analysis.summary import AnalysisError
 from clmap.analysis.toolchain import Clang
 
 MAX_CPU_S = 20
+_TOO_SLOW = f"clang needs over {MAX_CPU_S} s for it, which is the limit"
 _MAX_WAIT_S = 120
 _MAX_MEMORY_BYTES = 2**31 - 1
 _DUMP = re.compile(r"^(?:; )?\*\*\* IR Dump Before .*\n", re.M)
@@ -41,20 +44,29 @@ class Compiled:
     headers: tuple[str, ...]
     """As clang spells them: the folder searched, then the name written."""
     error: str | None
+    rejected: bool = False
+    """Whether the error is clang's verdict on the source, and not a limit or a crash."""
 
 
-def compile_source(clang: Clang, source: bytes, options: Options, cwd: Path) -> Compiled:
+def compile_source(
+    clang: Clang, source: bytes, options: Options, cwd: Path, meanwhile: Callable[[], object] | None = None
+) -> Compiled:
+    """`meanwhile` is called while clang works."""
     flags = [*_OPTIMISE, "-cl-kernel-arg-info", "-H", "-sys-header-deps", "-emit-llvm"]
     if b"restrict" not in source:
         # LLVM 16 and later would drop the load from `c[i] += ...` in a loop; the compilers of boards keep it.
         flags += ["-mllvm", "-disable-licm-promotion"]
-    optimised, messages = _run([*_language(clang, options), *flags], _restated(options) + source, cwd)
+    optimised, messages = _run(
+        [*_language(clang, options), *flags], _restated(options) + source, cwd, meanwhile
+    )
     messages, *dumps = _DUMP.split(messages, maxsplit=1)
     listed = re.findall(r"^\.+ (.*)", messages, re.M)
     headers = tuple(dict.fromkeys(re.sub(r"\\(.)", r"\1", path) for path in listed))
     if optimised and dumps:
         return Compiled(dumps[0], optimised, headers, None)
-    return Compiled("", "", headers, _first_error(messages))
+    return Compiled(
+        "", "", headers, _first_error(messages), "error: " in messages and _TOO_SLOW not in messages
+    )
 
 
 def _restated(options: Options) -> bytes:
@@ -105,25 +117,38 @@ def _header_folder(command: tuple[str, ...]) -> str:
     return os.path.join(_run([*command, "-print-resource-dir"], b"", Path("/"))[0].strip(), "include")
 
 
-def _run(command: Sequence[str], source: bytes, cwd: Path) -> tuple[str, str]:
-    pipe = subprocess.PIPE
+def _run(
+    command: Sequence[str], source: bytes, cwd: Path, meanwhile: Callable[[], object] | None = None
+) -> tuple[str, str]:
     try:
-        process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, cwd=cwd)
+        # Not a pipe: one that clang has closed would kill a program that has restored SIGPIPE.
+        with _scratch_file() as stdin:
+            stdin.write(source)
+            stdin.seek(0)
+            process = subprocess.Popen(
+                command, stdin=stdin, stdout=subprocess.PIPE, stderr=subprocess.PIPE, cwd=cwd
+            )
     except (OSError, ValueError) as error:
         raise Interrupted(f"cannot run {command[0]}: {error}") from None
     with process:
         try:
             _limit(process.pid)
-            output, messages = process.communicate(source, _MAX_WAIT_S)
+            if meanwhile is not None:
+                meanwhile()
+            output, messages = process.communicate(timeout=_MAX_WAIT_S)
         except subprocess.TimeoutExpired:
             raise Interrupted(f"clang did not finish in {_MAX_WAIT_S} s") from None
         finally:
             process.kill()
     if process.returncode == -signal.SIGXCPU:
-        raise AnalysisError(f"clang needs over {MAX_CPU_S} s for it, which is the limit")
+        return "", os.fsdecode(b"".join(re.findall(rb"(?m)^\.+ .*\n", messages))) + f"error: {_TOO_SLOW}"
     if -process.returncode in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL, signal.SIGHUP):
         raise Interrupted("clang was stopped")
     return "" if process.returncode else output.decode(errors="replace"), os.fsdecode(messages)
+
+
+def _scratch_file() -> IO[bytes]:
+    return open(os.memfd_create("source"), "w+b") if hasattr(os, "memfd_create") else tempfile.TemporaryFile()
 
 
 def _limit(pid: int) -> None:

@@ -7,12 +7,14 @@ from typing import NamedTuple
 
 from clmap.analysis.irtypes import OTHER, Type
 
-INT_BINARY = frozenset("add sub mul udiv sdiv urem srem shl lshr ashr and or xor".split())
-FLOAT_BINARY = frozenset("fadd fsub fmul fdiv frem".split())
-CASTS = frozenset(
-    "trunc zext sext fptrunc fpext fptoui fptosi uitofp sitofp ptrtoint ptrtoaddr inttoptr bitcast "
-    "addrspacecast".split()
-)
+INT_BINARY = {"add", "sub", "mul", "udiv", "sdiv", "urem", "srem", "shl", "lshr", "ashr", "and", "or", "xor"}
+FLOAT_BINARY = {"fadd", "fsub", "fmul", "fdiv", "frem"}
+CASTS = {
+    *("trunc", "zext", "sext", "fptrunc", "fpext", "fptoui", "fptosi", "uitofp", "sitofp"),
+    *("ptrtoint", "ptrtoaddr", "inttoptr", "bitcast", "addrspacecast"),
+}
+ASSEMBLY = "%%assembly"
+"""In place of a called function's name. A call through a pointer also starts with `%`."""
 GLOBAL_NAME = re.compile(r"@[\w.$-]+")
 
 

@@ -9,10 +9,21 @@ from clmap.analysis.ir import Function, Module
 from clmap.analysis.parser import source_name
 from clmap.analysis.planner import plan_kernel
 from clmap.analysis.summary import Argument, KernelSummary
+from clmap.analysis.waiting import spins
 
-_FORMATS = dict(
-    zip("char uchar short ushort int uint long ulong half float double".split(), "bBhHiIqQefd", strict=True)
-)
+_FORMATS = {
+    "char": "b",
+    "uchar": "B",
+    "short": "h",
+    "ushort": "H",
+    "int": "i",
+    "uint": "I",
+    "long": "q",
+    "ulong": "Q",
+    "half": "e",
+    "float": "f",
+    "double": "d",
+}
 _BY_WIDTH = {
     **{("int", bits): name for bits, name in ((8, "char"), (16, "short"), (32, "int"), (64, "long"))},
     **{("float", bits): name for bits, name in ((16, "half"), (32, "float"), (64, "double"))},
@@ -44,7 +55,8 @@ def _summarise(unoptimised: Module, optimised: Module, name: str) -> KernelSumma
         extensions=proofs.extensions(unoptimised, written),
         depends_on_groups=proofs.depends_on_groups(unoptimised, written),
         immovable=proofs.tie_to_device(unoptimised, written)
-        or proofs.exposed_address(optimised, optimised.reachable(kernel)),
+        or proofs.exposed_address(optimised, optimised.reachable(kernel))
+        or ("waits in a loop for other work-items" if spins(kernel) else None),
         reads_grid=proofs.reads_grid(unoptimised, written),
         work_plan=planned.data,
         required_local_size=tuple(map(int, kernel.metadata.get("reqd_work_group_size", ()))) or None,

@@ -3,27 +3,26 @@
 import re
 from functools import lru_cache
 
-ITEM_QUERIES = frozenset(
-    "get_global_id get_global_size get_global_offset get_work_dim get_global_linear_id".split()
+GROUP_QUERIES = (
+    *("get_local_id", "get_local_size", "get_enqueued_local_size", "get_local_linear_id"),
+    *("get_group_id", "get_num_groups"),
 )
-GROUP_QUERIES = frozenset(
-    "get_local_id get_local_size get_enqueued_local_size get_group_id get_num_groups get_local_linear_id".split()
-)
-_TRANSCENDENTAL = (
-    "acos acosh acospi asin asinh asinpi atan atan2 atanh atanpi atan2pi cbrt cos cosh cospi erf erfc exp exp2 "
-    "exp10 expm1 hypot lgamma lgamma_r log log2 log10 log1p pow powi pown powr rootn rsqrt sin sincos sinh sinpi "
-    "sqrt tan tanh tanpi tgamma"
-)
-_ARITHMETIC = (
-    "abs abs_diff add_sat all any bitreverse bitselect bswap ceil clamp clz copysign ctlz ctpop cttz ctz degrees "
-    "fabs fdim floor fmax fmin fract frexp fshl fshr hadd ilogb is ldexp logb max maximum maxmag maxnum min "
-    "minimum minmag minnum mix modf mul24 mul_hi nan nearbyint nextafter popcount radians rhadd rint rotate "
-    "round sadd scmp select sign signbit smax smin smoothstep smul ssub step sub_sat trunc uadd ucmp umax umin "
-    "umul upsample usub isequal isfinite isgreater isgreaterequal isinf isless islessequal islessgreater isnan "
-    "isnormal isnotequal isordered isunordered vector"
-)
+_ITEM_QUERIES = "get_global_id get_global_size get_global_offset get_work_dim get_global_linear_id"
+_TRANSCENDENTAL = """
+    acos acosh acospi asin asinh asinpi atan atan2 atanh atanpi atan2pi cbrt cos cosh cospi erf erfc exp
+    exp2 exp10 expm1 hypot lgamma lgamma_r log log2 log10 log1p pow powi pown powr rootn rsqrt sin sincos
+    sinh sinpi sqrt tan tanh tanpi tgamma
+"""
+_ARITHMETIC = """
+    abs abs_diff add_sat all any bitreverse bitselect bswap ceil clamp clz copysign ctlz ctpop cttz ctz
+    degrees fabs fdim floor fmax fmin fract frexp fshl fshr hadd ilogb is ldexp logb max maximum maxmag
+    maxnum min minimum minmag minnum mix modf mul24 mul_hi nan nearbyint nextafter popcount radians rhadd
+    rint rotate round sadd scmp select sign signbit smax smin smoothstep smul ssub step sub_sat trunc uadd
+    ucmp umax umin umul upsample usub isequal isfinite isgreater isgreaterequal isinf isless islessequal
+    islessgreater isnan isnormal isnotequal isordered isunordered vector
+"""
 _NAMED = {
-    "query": " ".join(ITEM_QUERIES | GROUP_QUERIES),
+    "query": " ".join((_ITEM_QUERIES, *GROUP_QUERIES)),
     "transcendental": _TRANSCENDENTAL,
     "arithmetic": _ARITHMETIC,
     "multiply_add": "fma fmuladd mad mad24 mad_hi mad_sat",
@@ -33,7 +32,8 @@ _NAMED = {
     "copy": "memcpy memmove",
     "fill": "memset",
     "group_copy": "async_work_group_copy async_work_group_strided_copy",
-    "free": "mem_fence read_mem_fence write_mem_fence atomic_work_item_fence prefetch shuffle shuffle2 expect",
+    "fence": "mem_fence read_mem_fence write_mem_fence atomic_work_item_fence",
+    "free": "prefetch shuffle shuffle2 expect",
     "printf": "printf",
 }
 _KINDS = {name: kind for kind, names in _NAMED.items() for name in names.split()}

@@ -17,7 +17,7 @@ def read(text: str, passes: Sequence[str] = ()) -> Module:
     # A context of its own keeps the program's other uses of llvmlite from renaming our structs.
     with binding.create_context() as context:
         try:
-            module = binding.parse_assembly(_without_debug_version(text), context)
+            module = binding.parse_assembly(_acceptable(text), context)
         except RuntimeError as error:
             raise AnalysisError(_first_error(error)) from None
         with module:
@@ -86,9 +86,13 @@ def _run(module: Any, passes: Sequence[str]) -> None:
         manager.run(module, builder)
 
 
-def _without_debug_version(text: str) -> str:
-    """With this flag, LLVM's parser ends the process on IR that does not verify."""
-    return text.replace('!"Debug Info Version"', '!"Debug Info"')
+def _acceptable(text: str) -> str:
+    # With this flag, LLVM's parser ends the process on IR that does not verify.
+    text = text.replace('!"Debug Info Version"', '!"Debug Info"')
+    # This one was renamed in LLVM 21.
+    text = text.replace("cc: DW_CC_LLVM_OpenCLKernel", "cc: DW_CC_normal")
+    # OpenCL lets one kernel call another. LLVM 21 and later want that written another way.
+    return text.replace("call spir_kernel ", "call spir_func ")
 
 
 def _first_error(error: RuntimeError) -> str:

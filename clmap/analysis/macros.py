@@ -3,10 +3,13 @@
 The text is read without being preprocessed, so that branches that only another driver takes count too.
 """
 
+import codecs
 import os
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+
+from clmap.analysis.library import builtin
 
 _COMMENT_OR_STRING = re.compile(
     r"""//[^\n]*|/\*.*?(?:\*/|\Z)|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'""", re.S
@@ -53,6 +56,8 @@ class _Scan:
     used: set[str] = field(default_factory=set)
     bodies: dict[str, set[str]] = field(default_factory=dict)
     """The names in each definition of the program's own macros."""
+    settled: set[str] = field(default_factory=set)
+    """Those that the program defines, unconditionally, before it tests them."""
 
 
 def device_macros(texts: Iterable[bytes], option_macros: Iterable[str]) -> frozenset[str]:
@@ -70,7 +75,9 @@ def device_macros(texts: Iterable[bytes], option_macros: Iterable[str]) -> froze
             found.add("__SIZEOF_POINTER__")
     tested, used = _expanded(scan.tested, scan.bodies), _expanded(scan.used, scan.bodies)
     found.update(name for name in tested | used if _SET_BY_DRIVERS.fullmatch(name))
-    found.update(name for name in tested if _RESERVED.fullmatch(name))
+    found.update(name for name in tested if _RESERVED.fullmatch(name) and name not in scan.settled)
+    # PoCL, for one, defines built-in functions as macros.
+    found.update(name for name in scan.tested if builtin(name)[0] != "unknown")
     return frozenset(name for name in found - given if not _SAME_EVERYWHERE.fullmatch(name))
 
 
@@ -80,9 +87,9 @@ def included_names(text: bytes) -> Iterator[str]:
 
 
 def _joined(text: bytes) -> str:
-    return re.sub(
-        r"\\[ \t]*\n", "", re.sub(r"\r\n?", "\n", text.removeprefix(b"\xef\xbb\xbf").decode("latin-1"))
-    )
+    """Whole logical lines, as the first phases of C make them."""
+    code = text.removeprefix(codecs.BOM_UTF8).decode("latin-1").replace("??=", "#").replace("??/", "\\")
+    return re.sub(r"\\[ \t]*\n", "", re.sub(r"\r\n?", "\n", code))
 
 
 def _scan(code: str, scan: _Scan) -> None:
@@ -109,6 +116,8 @@ def _scan(code: str, scan: _Scan) -> None:
             current.matters = True
             if word == "define" and names:
                 scan.bodies.setdefault(names[0], set()).update(names[1:])
+                if len(open_conditionals) == 1 and names[0] not in scan.tested:
+                    scan.settled.add(names[0])
                 if rest.strip() == guard and not _SET_BY_DRIVERS.fullmatch(names[0]):
                     current.tested.discard(names[0])
             else:

@@ -1,11 +1,16 @@
 """The part of a driver's build options that changes what the source means."""
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 _PIECE = r"""(?:"[^"]*"|'[^']*'|\S)+"""
-_WITH_VALUE = ("-D", "-U", "-I", "-include", "-isystem")
+_UNFOLLOWED = re.compile(
+    r"@|-Wp,|-X|-x|-i(?:macros|quote|dirafter)|--(?:define|undefine|include)|-cl-ext|-f(?:un)?signed-char"
+)
+_WITH_PATH = ("-I", "-include", "-isystem")
+_WITH_VALUE = ("-D", "-U", *_WITH_PATH)
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,6 +21,8 @@ class Options:
     forced_headers: tuple[str, ...]
     standard: str | None
     single_precision_constants: bool
+    unfollowed: str | None
+    """A flag that may change the meaning in a way that the analysis does not follow."""
 
 
 def split_options(text: str) -> list[str]:
@@ -23,10 +30,20 @@ def split_options(text: str) -> list[str]:
     return re.findall(_PIECE, text)
 
 
+def with_absolute_paths(words: Sequence[str]) -> list[str]:
+    """The same options, for a build that starts from another folder."""
+    return [
+        word
+        for flag, value in _flags(words)
+        for word in (flag, os.path.abspath(_unquoted(value)) if flag in _WITH_PATH else value)
+        if word
+    ]
+
+
 def read_options(words: Sequence[str]) -> Options:
     """Flags that tune code, and vendors' flags, are left out."""
     macros, folders, headers = [], [], []
-    standard, single = None, False
+    standard, single, unfollowed = None, False, None
     for flag, value in _flags(words):
         if flag in ("-D", "-U"):
             name, equals, body = _unquoted(value).partition("=")
@@ -43,7 +60,9 @@ def read_options(words: Sequence[str]) -> Options:
             macros.append("-D__FAST_RELAXED_MATH__=1")
         elif flag == "-cl-single-precision-constant":
             single = True
-    return Options(tuple(macros), tuple(folders), tuple(headers), standard, single)
+        elif _UNFOLLOWED.match(flag):
+            unfollowed = flag
+    return Options(tuple(macros), tuple(folders), tuple(headers), standard, single, unfollowed)
 
 
 def _flags(words: Sequence[str]) -> Iterator[tuple[str, str]]:

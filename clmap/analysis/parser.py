@@ -6,7 +6,17 @@ a type's members.
 
 import re
 
-from clmap.analysis.ir import CASTS, FLOAT_BINARY, INT_BINARY, Function, Instruction, Module, Value, Variable
+from clmap.analysis.ir import (
+    ASSEMBLY,
+    CASTS,
+    FLOAT_BINARY,
+    INT_BINARY,
+    Function,
+    Instruction,
+    Module,
+    Value,
+    Variable,
+)
 from clmap.analysis.irtypes import GPU_SPACES, OTHER, SPIR_SPACES, Type, Types
 
 _NAME = r"[\w.$-]+"
@@ -167,7 +177,7 @@ class _Reader:
         step.type = self._types.read(text)[0]
         callee = _CALLEE.search(text)
         if " asm " in text or callee is None:
-            step.detail = "asm" if " asm " in text else "%"
+            step.detail = ASSEMBLY if " asm " in text else "%"
             return
         step.detail = callee[1].removeprefix("@")
         if not step.detail.startswith(_MARKERS):

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from clmap.analysis.effects import touches
-from clmap.analysis.ir import GLOBAL_NAME, Function, Instruction, Module, Value
+from clmap.analysis.ir import ASSEMBLY, GLOBAL_NAME, Function, Instruction, Module, Value
 from clmap.analysis.library import GROUP_QUERIES, builtin, only_reads
 from clmap.analysis.parser import source_name
 
@@ -32,6 +32,8 @@ def read_only_arguments(module: Module, functions: list[Function]) -> set[int]:
     pending: list[_Pointer] = []
     for function in functions:
         for step in function.instructions():
+            if step.opcode == "call" and step.detail.startswith("%"):
+                return set()
             if step.opcode == "call" and step.detail in module.functions and step.name:
                 made_from[function.name, step.name].append((step.detail, ""))
             for position, operand in enumerate(step.operands):
@@ -113,7 +115,7 @@ def tie_to_device(module: Module, functions: list[Function]) -> str | None:
     """Why a kernel means something else, or nothing, on another device."""
     for call in _outside_calls(module, functions):
         kind, name = builtin(call.detail)
-        if call.detail == "asm":
+        if call.detail == ASSEMBLY:
             return "contains inline assembly"
         if kind == "unknown":
             return f"calls {source_name(name) or 'a function pointer'}, which is not standard OpenCL"
@@ -123,11 +125,18 @@ def tie_to_device(module: Module, functions: list[Function]) -> str | None:
         variable = module.variables[name]
         if variable.space not in ("local", "constant") and not variable.constant:
             return f"uses the program-scope variable {source_name(name[1:])}"
-    if any(_is_volatile_local(step) for function in functions for step in function.instructions()):
+    steps = [step for function in functions for step in function.instructions()]
+    if any(step.element.holds("pointer") and _space(step) in ("global", "constant") for step in steps):
+        return "keeps pointers in a buffer"
+    if any(map(_is_volatile_local, steps)):
         return "uses volatile local memory, as code that relies on work-items running in step does"
     if any(struct.holds("pointer") for struct in functions[0].by_value.values()):
         return "takes a struct that holds a pointer"
     return None
+
+
+def _space(step: Instruction) -> str:
+    return step.operands[0].type.space if step.operands else ""
 
 
 def _is_volatile_local(step: Instruction) -> bool:

@@ -1,6 +1,7 @@
 """Chooses the work-items and turns that stand for all the others."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,9 @@ import numpy as np
 from clmap.analysis.evaluate import Scope
 
 _SHARES = {"flat": 0, "smooth": 1, "rough": 2}
-_FEWEST_STRATA = 4
-_MOST_SMOOTH_STRATA = 256
+_FEWEST_STRATA = {"flat": 1, "smooth": 6, "rough": 12}
+_SHORT = 32
+_COPRIME_TO_30 = np.array([1, 7, 11, 13, 17, 19, 23, 29])
 
 
 def share(axis: Mapping[str, Any]) -> int:
@@ -17,35 +19,60 @@ def share(axis: Mapping[str, Any]) -> int:
     return _SHARES[axis["shape"]]
 
 
-def sample(scope: Scope, axis: Mapping[str, Any], size: Any, points: float) -> tuple[Any, Any]:
+def sample(scope: Scope, axis: Mapping[str, Any], size: Any, points: float, most: float) -> tuple[Any, Any]:
     """Values from 0 to `size` along a new first axis, and how many each stands for. `size` may be an array.
 
-    A stratum never spans a place where a guard flips, so a guard that one work-item passes is counted exactly.
+    There are about `points` of them, or a few more for accuracy's sake while that stays under `most`. No
+    stratum spans a place where a guard flips, so a guard that one work-item passes is counted exactly.
     """
+    shape = axis["shape"]
+    strata = int(max(min(max(points, _FEWEST_STRATA[shape]), most), 1))
     longest = int(size.max())
-    strata = 1 if axis["shape"] == "flat" else max(int(points), _FEWEST_STRATA)
-    if longest <= strata:
+    if longest <= (min(max(2 * strata, _SHORT), most) if shape == "rough" else strata):
         values = scope.column(np.arange(max(longest, 1)))
         return values, (values < size) * 1.0
-    if axis["shape"] == "smooth":
-        strata = min(strata, _MOST_SMOOTH_STRATA)
-    edges = scope.column(np.arange(strata + 1)) * size // strata
-    cuts = [_cut(scope[slope], scope[offset]) for slope, offset in axis["cuts"]]
-    if cuts and points >= 1:
-        edges = _with_cuts(scope, edges, cuts, size)
+    room_for_cuts = strata + 2 * len(axis["cuts"]) <= most
+    cuts = [_cut(scope[slope], scope[offset]) for slope, offset in axis["cuts"] if room_for_cuts]
+    if size.size == 1 and all(cut.size == 1 for cut in cuts):
+        edges = scope.column(_edges_between_cuts(shape, longest, strata, [cut.item() for cut in cuts]))
+    else:
+        edges = _with_cuts(_edges(shape, size, strata, scope.column), cuts, size)
     starts, lengths = edges[:-1], edges[1:] - edges[:-1]
-    return starts + _offsets(scope, starts, lengths, axis["shape"]), lengths * 1.0
+    # An even stratum has two middles. Taking them in turn keeps a slope from biasing the sum.
+    middles = np.maximum(lengths - 1 + scope.column(np.arange(len(lengths)) % 2), 0) // 2
+    return starts + middles, lengths * 1.0
+
+
+def _edges(shape: str, size: Any, strata: int, column: Callable[[Any], Any]) -> Any:
+    steps = column(np.arange(strata + 1))
+    return (
+        np.minimum(steps * _odd_step(-(-size // strata)), size)
+        if shape == "rough"
+        else steps * size // strata
+    )
+
+
+def _edges_between_cuts(shape: str, size: int, strata: int, cuts: list[int]) -> Any:
+    """Each stretch gets as many strata as any other: a short one may be all that passes the guard."""
+    bounds = sorted({0, size} | {edge for cut in cuts for edge in (cut, cut + 1) if 0 < edge < size})
+    stretches = [(start, end - start) for start, end in pairwise(bounds) if end - start > 1]
+    if shape == "flat" or not stretches:
+        return np.array(bounds)
+    each = max(strata // len(stretches), min(strata, _FEWEST_STRATA[shape]))
+    inside = [start + _edges(shape, length, min(each, length), np.asarray) for start, length in stretches]
+    return np.unique(np.concatenate([bounds, *inside]))
+
+
+def _odd_step(least: Any) -> Any:
+    """A step with no factor of 2, 3 or 5 meets each remainder of `i % 8` or `i % 100` equally often."""
+    return least - least % 30 + _COPRIME_TO_30[np.searchsorted(_COPRIME_TO_30, least % 30)]
 
 
 def _cut(slope: Any, offset: Any) -> Any:
     return np.where(slope == 0, -1, -offset // slope).astype(np.int64)
 
 
-def _with_cuts(scope: Scope, edges: Any, cuts: list[Any], size: Any) -> Any:
-    if edges[0].size == 1 and all(cut.size == 1 for cut in cuts):
-        end = size.item()
-        inside = {edge for cut in cuts for edge in (cut.item(), cut.item() + 1) if 0 < edge < end}
-        return scope.column(np.array(sorted(inside.union(edges.ravel().tolist()))))
+def _with_cuts(edges: Any, cuts: list[Any], size: Any) -> Any:
     extra = [np.minimum(np.maximum(cut + side, 0), size) for cut in cuts for side in (0, 1)]
     extra = [edge for edge in extra if ((edge > 0) & (edge < size)).any()]
     shape = np.broadcast_shapes(edges.shape[1:], *(edge.shape for edge in extra))
@@ -55,16 +82,3 @@ def _with_cuts(scope: Scope, edges: Any, cuts: list[Any], size: Any) -> Any:
         merged[row] = edge
     merged.sort(axis=0)
     return merged
-
-
-def _offsets(scope: Scope, starts: Any, lengths: Any, shape: str) -> Any:
-    if shape == "flat":
-        return 0
-    order = scope.column(np.arange(len(lengths)))
-    if shape == "smooth":
-        # An even stratum has two middles.
-        return np.maximum(lengths - 1 + order % 2, 0) // 2
-    # A fixed place in each stratum would keep step with conditions such as `i % 8 == 0`. This visits every
-    # remainder of a power of two in turn.
-    period = 2 ** np.log2(np.maximum(lengths, 1)).astype(np.int64)
-    return (order - starts) % period

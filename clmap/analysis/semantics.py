@@ -4,10 +4,10 @@ import struct
 from collections.abc import Sequence
 
 from clmap.analysis.expressions import ONE, ZERO, Expressions
-from clmap.analysis.ir import Instruction, Value
+from clmap.analysis.ir import CASTS, Instruction, Value
 from clmap.analysis.library import builtin
 
-_UNCHANGED = frozenset("trunc zext sext fptrunc fpext uitofp sitofp addrspacecast ptrtoint freeze".split())
+_UNCHANGED = CASTS - {"bitcast", "inttoptr"} | {"freeze"}
 _FUNCTIONS = {
     **dict.fromkeys(("min", "smin", "umin", "fmin", "minnum"), "min"),
     **dict.fromkeys(("max", "smax", "umax", "fmax", "maxnum"), "max"),
@@ -175,7 +175,10 @@ class Semantics:
 
     def _compare(self, step: Instruction, left: int, right: int) -> int | None:
         table, predicate = self._table, step.detail
-        relation = predicate[-2:]
+        relation, bits = predicate[-2:], step.operands[0].type.bits
+        if step.opcode == "icmp" and bits < 32 and predicate[0] != "s" and (table.number(right) or 0) < 0:
+            # LLVM prints a uchar's 200 as -56.
+            right = table.add(right, ONE, 1 << bits)
         if relation in ("eq", "ne"):
             null = any(operand.text == "null" for operand in step.operands)
             equal = ZERO if null else table.apply("zero", table.subtract(left, right))

@@ -1,5 +1,6 @@
 """Strides and footprints, from each address at a few work-items and at their neighbours."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -51,20 +52,20 @@ def describe_accesses(
     regular = (steps == medians[:, :, None]).sum(axis=2) > _SCATTERED // 2
     measured = np.where(regular, medians, np.nan).tolist()
     lows, highs = addresses[:, 0].min(axis=1).tolist(), addresses[:, 0].max(axis=1).tolist()
-    ids = [{formulas.variables.get((kind, axis)) for kind in ("item", "group")} - {None} for axis in range(3)]
+    named = formulas.variables
+    ids = [{named[key] for key in (("item", axis), ("group", axis)) if key in named} for axis in range(3)]
     accesses, spans = [], []
     for site, strides, low, high in zip(counted, measured, lows, highs, strict=True):
         hidden = set(site.planned["irregular"])
-        variables = [*ids, *({loop.variable} for loop in site.loops)]
+        variables = ids + [{loop.variable} for loop in site.loops]
         known = [
-            None if s != s or hidden & names else s for s, names in zip(strides, variables, strict=False)
+            None if math.isnan(s) or hidden & names else s
+            for s, names in zip(strides, variables, strict=False)
         ]
         spans.append((-np.inf, np.inf) if hidden else (low, high + site.planned["width"]))
         limit = min(spans[-1][1] - spans[-1][0], buffer_bytes.get(site.planned["argument"], np.inf))
         mask = formulas.masks[site.planned["address"]]
-        moves = [
-            any(mask & formulas.masks[name] for name in names if name is not None) for names in variables
-        ]
+        moves = [any(mask & formulas.masks[name] for name in names) for names in variables]
         extents = [*global_size, *(loop.mean for loop in site.loops)]
         accesses.append(
             _access(site, known, min(limit, _lattice_bytes(site.planned["width"], known, extents, moves)))

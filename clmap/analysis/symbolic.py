@@ -9,6 +9,7 @@ from clmap.analysis.flow import Flow, Region, TooComplex
 from clmap.analysis.induction import last_turn, solve_carried
 from clmap.analysis.ir import Function, Instruction, Value
 from clmap.analysis.library import GROUP_QUERIES, builtin
+from clmap.analysis.reuse import redundant_loads
 from clmap.analysis.semantics import Semantics, literal
 
 MAX_INSTRUCTIONS = 50_000
@@ -24,6 +25,7 @@ class Site:
     address: int
     """Bytes from the start of its buffer."""
     repeats: int = ONE
+    """How many times it executes each time that its block runs."""
 
 
 @dataclass(slots=True)
@@ -97,6 +99,7 @@ class Walk:
         self._flow = Flow(kernel)
         self._semantics = Semantics(self.table, self.grouped)
         self._needed = _steering_and_addresses(kernel)
+        self._redundant = redundant_loads(kernel, self._flow)
         self._values: dict[str, tuple[int, Region]] = {}
         self._leaving: dict[Region, Callable[[int], int]] = {}
         for position, parameter in enumerate(kernel.parameters):
@@ -162,7 +165,10 @@ class Walk:
             if step.name in self._needed and step.opcode != "phi":
                 inputs = [self._value(operand, block) for operand in step.operands]
                 self._values[step.name] = self._semantics.value(step, inputs), region
-            body.sites += [self._site(block, touch) for touch in touches(step)]
+            for touch in touches(step):
+                body.sites.append(self._site(block, touch))
+                if step in self._redundant:
+                    body.sites[-1].repeats = ZERO
         return [_Edge(block, block, target, taken) for target, taken in self._branch(block).items()]
 
     def _site(self, block: str, touch: Touch) -> Site:

@@ -24,7 +24,7 @@ def find_clang() -> Clang:
         if program is None:
             raise AnalysisError(f"CLMAP_CLANG: {chosen!r} is not a program. Name a clang, or unset it.")
         return _clang(program)
-    zig = _package_folder("ziglang")
+    zig = package_folder("ziglang")
     if zig and (zig / "lib" / "include" / "opencl-c-base.h").is_file():
         return _clang(str(zig / "zig"))
     # Oldest first: llvmlite reads the IR of any clang but a newer one.
@@ -47,14 +47,14 @@ def _on_path(name: str) -> str | None:
 
 
 @cache
-def _package_folder(name: str) -> Path | None:
+def package_folder(name: str) -> Path | None:
     spec = find_spec(name)
     return Path(spec.origin).parent if spec and spec.origin else None
 
 
 @cache
 def _readers() -> str:
-    llvmlite = _package_folder("llvmlite")
+    llvmlite = package_folder("llvmlite")
     files = [*sorted(Path(__file__).parent.glob("*.py")), *([llvmlite / "__init__.py"] if llvmlite else [])]
     return " ".join(map(_stamp, files))
 

@@ -1,0 +1,184 @@
+import pytest
+
+from clmap.analysis.program import analyse
+from tests.analysis.helpers import kernel_of, kernels_of
+
+PARAMETERS = "global float *out, global const float *in, global float *other, int n"
+BEFORE = """
+#define W ((global float *)in)
+typedef struct { global float *p; int n; } View;
+typedef struct { float v[20]; } Big;
+void put(global float *p) { *p = 1; }
+void relay(global float *p) { put(p); }
+float get(global const float *p) { return *p; }
+global float *next(global float *p) { return p + 1; }
+void put_view(View *v) { v->p[v->n] = 1; }
+__attribute__((const)) int lie(global float *p) { *p = 1; return 0; }
+void mystery(global const float *p);
+kernel void inner(global float *p) { *p = 1; }
+"""
+WRITES = [
+    "W[i] = 1;",
+    "((global char *)in)[i] = 1;",
+    "(n ? W : out)[i] = 1;",
+    "global float *p = out; for (int k = 0; k < n; k++) { *p = 1; p = W + k; }",
+    "*(global float *)((size_t)in + 4) = 1;",
+    "union { global const float *p; ulong u; } x = {in}; *(global float *)x.u = 1;",
+    "global float *both[2] = {out, W}; both[n][i] = 1;",
+    "View v = {W, n}; put_view(&v);",
+    "relay(W);",
+    "inner(W);",
+    "*next(W) = 1;",
+    "lie(W);",
+    "mystery(in);",
+    "atomic_inc((global int *)in);",
+    "atomic_xchg(W, 1.0f);",
+    "vstore4((float4)(1), i, W);",
+    "vstore_half(1.0f, i, (global half *)in);",
+    "local float t[4]; event_t e = async_work_group_copy(W, t, 4, 0); wait_group_events(1, &e);",
+    "*(global Big *)in = *(global Big *)other;",
+    "out[i] = sincos(1.0f, W);",
+    "out[i] = fract(1.5f, W);",
+    "out[i] = modf(1.5f, W);",
+    "out[i] = frexp(1.5f, (global int *)in);",
+    "out[i] = remquo(1.5f, 2.0f, (global int *)in);",
+    "out[i] = lgamma_r(1.5f, (global int *)in);",
+    '__asm__ volatile("" : : "r"(in));',
+    # An optimiser may delete each of these writes.
+    "if (n + 1 < n) W[i] = 1;",
+    "if (n > 0) { W[i] = 1; __builtin_unreachable(); }",
+    "int never_set; if (never_set) W[i] = 1;",
+    "int zero = 0; if (n / zero) W[i] = 1;",
+    "W[i] = in[i];",
+    "global float *unset; *unset = in[0];",
+]
+READS = [
+    "out[i] = in[i];",
+    "out[i] = W[i];",
+    "out[i] = (n ? in : other)[i];",
+    "for (global const float *p = in; p < in + n; p++) out[i] += *p;",
+    "out[i] = get(in + i);",
+    "out[i] = *next(W);",
+    "vstore4(vload4(i, in), i, out);",
+    "out[i] = vload_half(i, (global const half *)in);",
+    "prefetch(in, 4); if (in) out[i] = 1;",
+    "local float t[4]; event_t e = async_work_group_copy(t, in, 4, 0); wait_group_events(1, &e); out[i] = t[0];",
+    "*(global Big *)out = *(global const Big *)in;",
+]
+IMMOVABLE = {
+    'printf("%d", i);': "printf",
+    "mystery(in);": "mystery",
+    "out[i] = get_sub_group_local_id();": "sub-groups",
+    '__asm__ volatile("nop");': "assembly",
+    "out[i] = (size_t)in;": "pointer into an integer",
+    "if ((size_t)in & 64) out[i] = 1;": "pointer into an integer",
+    "out[i] = in - other;": "pointer into an integer",
+    "out[i] = in < other;": "orders pointers",
+    "*(global float *)(size_t)n = 1;": "integer into a pointer",
+    "((global View *)out)[i].p = other;": "pointers",
+    "out[i] = *((global View *)in)->p;": "pointers",
+    "out[i] = ((global View *)in)[i].n;": "pointers",
+    "global float *all[4] = {0}; all[n] = other; out[i] = ((ulong *)all)[j];": "pointer",
+    "volatile local float t[64]; t[lane] = 1; out[i] = t[0];": "volatile local",
+    "while (atomic_cmpxchg((global int *)other, 0, 1)) {} out[0]++;": "waits",
+    "while (*(volatile global int *)other < n) {} out[0]++;": "waits",
+}
+MOVABLE = [
+    "out[i] = native_sin(in[i]) + convert_float(convert_int_sat_rte(in[j])) + dot((float2)(1), vload2(0, in));",
+    "View v = {out, n}; put_view(&v);",
+    "global float *both[2] = {out, other}; both[n][i] = 1;",
+    "global const float *p = in; while (*p) p++; out[i] = p - in;",
+    "out[i] = in == other;",
+    "while (atomic_inc((global int *)other) < n) out[i]++;",
+    "int was; do was = *(global int *)out; while (atomic_cmpxchg((global int *)out, was, was * 2) != was);",
+    "for (int k = 0; k < n; k++) if (!atomic_cmpxchg((global int *)other + k, 0, 1)) out[k] = 1;",
+]
+
+
+@pytest.mark.parametrize("standard", ["CL1.2", "CL2.0"])
+def test_an_argument_is_read_only_exactly_where_nothing_can_write_it(standard):
+    kernels = kernels_of(WRITES + READS, BEFORE, PARAMETERS, [f"-cl-std={standard}"])
+    assert [body for body, kernel in kernels.items() if kernel.arguments[1].read_only] == READS
+    assert not any(kernels[body].arguments[0].read_only for body in READS)
+
+
+def test_kernels_tied_to_their_device_say_why():
+    kernels = kernels_of([*IMMOVABLE, *MOVABLE], BEFORE, PARAMETERS)
+    assert {
+        b: kernels[b].immovable for b, why in IMMOVABLE.items() if why not in str(kernels[b].immovable)
+    } == {}
+    assert {body: kernels[body].immovable for body in MOVABLE} == dict.fromkeys(MOVABLE)
+
+
+@pytest.mark.parametrize(
+    ("source", "why"),
+    [
+        ("global int total; void f() { total++; } kernel void k() { f(); }", "variable total"),
+        ("kernel void k(global int *a) { static global int n; *a = n++; }", "program-scope"),
+        ("kernel void k(global int *a, read_only pipe int p) { read_pipe(p, a); }", "pipes"),
+        (
+            "kernel void k(global int *a) { enqueue_kernel(get_default_queue(), 0, ndrange_1D(1), ^{ *a = 1; }); }",
+            "enqueues",
+        ),
+        ("typedef struct { global int *p; } S; kernel void k(S s) { *s.p = 1; }", "pointer"),
+        ("kernel void k(write_only image2d_t im) { write_imagef(im, (int2)(0), (float4)(0)); }", "images"),
+        ("kernel void k(global int *a) {\n#if __has_builtin(x)\n*a = 1;\n#endif\n}", "__has_builtin"),
+    ],
+)
+def test_opencl_2_features_stay_home(source, why):
+    assert why in analyse(source, ["-cl-std=CL2.0"]).kernels["k"].immovable
+
+
+def test_one_kernel_does_not_tie_down_its_neighbour():
+    kernels = analyse('kernel void a() { printf("x"); } kernel void b(global int *p) { *p = 1; }').kernels
+    assert (kernels["a"].immovable, kernels["b"].immovable) == ("calls printf", None)
+
+
+@pytest.mark.parametrize(
+    ("body", "groups", "grid"),
+    [
+        ("a[get_global_id(0)] = 1;", False, False),
+        ("a[get_global_id(0)] = get_global_size(0);", False, True),
+        ("*a = get_local_id(0);", True, False),
+        ("*a = get_local_size(1);", True, False),
+        ("*a = get_num_groups(0);", True, True),
+        ("*a = group();", True, False),
+        ("barrier(CLK_GLOBAL_MEM_FENCE);", True, False),
+        ("local int t[4]; t[1] = 1; *a = t[2];", True, False),
+        ("local int t; *a = atomic_inc(&t);", True, False),
+    ],
+)
+def test_dependence_on_groups_and_on_the_grid(body, groups, grid):
+    kernel = kernel_of(f"int group() {{ return get_group_id(0); }} kernel void k(global int *a) {{ {body} }}")
+    assert (kernel.depends_on_groups, kernel.reads_grid) == (groups, grid)
+
+
+def test_floats_and_extensions():
+    cases = {
+        "idx[i] = n;": (False, set()),
+        "idx[i] = sqrt((float)n);": (True, set()),
+        "a[i] = b[i] * 0.1;": (True, {"cl_khr_fp64"}),
+        "a[i] = vload_half(i, (global half *)b);": (True, set()),
+        "((global half *)a)[i] *= 2;": (True, {"cl_khr_fp16"}),
+        "atom_add((global long *)idx, 1);": (False, {"cl_khr_int64_base_atomics"}),
+        "atom_max((global long *)idx, 1);": (False, {"cl_khr_int64_extended_atomics"}),
+        "atomic_add(idx, 1);": (False, set()),
+    }
+    kernels = kernels_of(cases, "#pragma OPENCL EXTENSION cl_khr_fp16 : enable")
+    assert {body: (kernel.uses_floats, kernel.extensions) for body, kernel in kernels.items()} == cases
+
+
+def test_the_key_follows_the_code_and_not_its_text():
+    source = """typedef struct { int pad[PAD]; int x; } S; constant int table[2] = {1, LAST};
+    int f(int x) { return x + STEP; } kernel void k(global S *a) { a->x = f(table[a->x]); }"""
+
+    def key(text=source, **macros):
+        values = {"PAD": 1, "LAST": 2, "STEP": 3, **macros}
+        return analyse(text, [f"-D{name}={value}" for name, value in values.items()]).kernels["k"].key
+
+    assert (
+        key()
+        == key(UNUSED=1)
+        == key("// note\nkernel void first(global float *p) { *p = sin(*p); }" + source)
+    )
+    assert len({key(), key(PAD=2), key(LAST=5), key(STEP=4), key(__SIZEOF_POINTER__=4)}) == 5
