@@ -14,6 +14,7 @@ from clmap.core.errors import InputError
 from clmap.core.files import atomic_write, check_format
 
 MAX_BYTES = 256 * 2**20
+_LARGEST = 1e16
 
 
 class Archive:
@@ -31,8 +32,8 @@ class Archive:
         )
         if not fits or found.dtype.kind not in kinds:
             raise ValueError(f"its array {name} has the wrong shape or type: {found.shape}, {found.dtype}")
-        if found.size and not -1e100 < float(found.min()) <= float(found.max()) < 1e100:
-            raise ValueError(f"its array {name} holds a number that is not finite")
+        if found.size and not -_LARGEST < float(found.min()) <= float(found.max()) < _LARGEST:
+            raise ValueError(f"its array {name} holds a number that is not finite, or far too large")
         return found
 
 

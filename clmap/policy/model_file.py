@@ -13,8 +13,7 @@ from clmap.core.cost import Goal, Source
 from clmap.core.topology import Topology
 from clmap.policy import archive, svm
 from clmap.policy.archive import Archive
-from clmap.policy.cost_model import CostModel
-from clmap.policy.forest import Forest
+from clmap.policy.cost_model import HOST_TERMS, NARROWNESS_TERMS, POWER_TERMS, Correction, CostModel
 from clmap.policy.inputs import INPUTS
 from clmap.policy.svm import Hierarchy, Scaling, Svm
 
@@ -66,7 +65,7 @@ def read_contents(path: Path) -> Contents:
             topology.check(config)
         svms = {Goal(goal): _hierarchy(file, goal, configs) for goal in header["svms"]}
         costs = _costs(file, configs)
-        goals = {Goal.RUNTIME} if costs.kernel_j is None else set(Goal)
+        goals = {Goal.RUNTIME} if costs.joules is None else set(Goal)
         _require(set(svms) == goals, "its SVMs and its cost model serve different goals")
         shares = {
             Goal(goal): {"svm": _number(found["svm"]), "cost": _number(found["cost"])}
@@ -74,7 +73,13 @@ def read_contents(path: Path) -> Contents:
         }
         source, frontend = Source(header["source"]), str(header["frontend"])
         return Contents(
-            topology, source, frontend, svms, costs, shares, file.array("start_up", (2, len(configs)))
+            topology,
+            source,
+            frontend,
+            svms,
+            costs,
+            shares,
+            _rates(file, "start_up", (2, len(configs)), least=0),
         )
 
 
@@ -140,50 +145,33 @@ def _node(file: Archive, key: str, data: Mapping[str, Any], features: int) -> Sv
 
 
 def _pack_costs(costs: CostModel, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
-    forest = costs.forest
-    arrays.update(
-        kernel_s=costs.kernel_s,
-        host_s=costs.host_s,
-        components=costs.components,
-        log_sd=costs.log_sd,
-        roots=forest.roots,
-        feature=forest.feature,
-        threshold=np.minimum(forest.threshold, np.finfo(np.float32).max),
-        left=forest.left,
-        values=forest.values,
-    )
-    if costs.kernel_j is not None and costs.host_j is not None:
-        arrays.update(kernel_j=costs.kernel_j, host_j=costs.host_j)
-    return {
-        "terms": costs.terms,
-        "context": costs.context,
-        "depth": forest.depth,
-        "energy": "host_j" in arrays,
-    }
+    for name in ("work_s", "narrow", "launch_s", "host_s", "joules", "variance"):
+        if (rates := getattr(costs, name)) is not None:
+            arrays[name] = rates
+    correction = costs.correction
+    arrays.update(scales=correction.scales, points=correction.points, weights=correction.weights)
+    return {"terms": costs.terms, "context": correction.names, "energy": costs.joules is not None}
 
 
 def _costs(file: Archive, configs: tuple[Configuration, ...]) -> CostModel:
-    data = file.header["costs"]
-    terms, context, count = _inputs(data["terms"]), _inputs(data["context"]), len(configs)
-    left = file.array("left", (None,), "i")
-    components = file.array("components", (None, count))
-    forest = Forest(
-        file.array("roots", (None,), "i"),
-        file.array("feature", left.shape, "i"),
-        file.array("threshold", left.shape),
-        left,
-        file.array("values", (len(left), len(components))),
-        data["depth"],
-    )
+    data, count = file.header["costs"], len(configs)
+    terms, context = _inputs(data["terms"]), _inputs(data["context"])
+    points = file.array("points", (None, len(context)))
+    scales, weights = file.array("scales", (len(context),)), file.array("weights", (len(points), count))
     return CostModel(
         configs,
         terms,
-        context,
-        file.array("kernel_s", (len(terms) + 1, count)),
-        file.array("host_s", (3, count)),
-        file.array("kernel_j", (len(terms) + 2, count)) if data["energy"] else None,
-        file.array("host_j", (3, count)) if data["energy"] else None,
-        forest,
-        components,
-        file.array("log_sd", (count,)),
+        _rates(file, "work_s", (len(terms), count)),
+        _rates(file, "narrow", (NARROWNESS_TERMS, count)),
+        _rates(file, "launch_s", (count,)),
+        Correction(context, scales, points, weights),
+        _rates(file, "host_s", (HOST_TERMS, count)),
+        _rates(file, "joules", (len(terms) + HOST_TERMS + POWER_TERMS, count)) if data["energy"] else None,
+        _rates(file, "variance", (2, count), least=0),
     )
+
+
+def _rates(file: Archive, name: str, shape: tuple[int, ...], least: float = 1e-100) -> np.ndarray:
+    rates = file.array(name, shape).astype(np.float64)
+    _require((rates >= least).all(), f"its array {name} holds a number that is out of range")
+    return rates

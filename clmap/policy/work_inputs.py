@@ -1,9 +1,10 @@
 """A launch's `Work`, flattened to a fixed set of columns."""
 
 from clmap.analysis.work import Access, Work
+from clmap.policy.reuse import LINE_BYTES, REUSE_INPUTS, reuse_inputs
 
-_LINE_BYTES = 64
-
+_GROUP_ITEMS = 64
+"""The assumed size of a work-group that the launch leaves to the driver."""
 _OPERATIONS = (
     "float",
     "double",
@@ -15,57 +16,73 @@ _OPERATIONS = (
     "barrier",
     "branch",
 )
-_PATTERNS = tuple(
-    f"access_{across}_{along}"
-    for across in ("same", "near", "far", "irregular")
-    for along in ("once", "same", "near", "far")
-)
 
 WORK_TOTALS = (
-    "active_items",
-    "touched_bytes",
+    "items",
     *(f"ops_{kind}" for kind in _OPERATIONS),
+    "vector_instructions",
+    "accesses",
     "local_accesses",
-    "private_accesses",
-    "global_stores",
     "global_bytes",
-    *_PATTERNS,
+    *REUSE_INPUTS,
 )
 """Totals over the launch, which its time grows with."""
 
-WORK_INPUTS = (*WORK_TOTALS, "group_items", "imbalance", "vector_width", "uncertain")
+ACCESS_SHARES = (
+    *(f"across_{kind}" for kind in ("same", "near", "far", "irregular")),
+    *(f"along_{kind}" for kind in ("once", "same", "near", "far", "irregular")),
+)
+"""Shares of the accesses by how a global address moves across work-items, and along the innermost loop."""
+
+WORK_INPUTS = (
+    *WORK_TOTALS,
+    *ACCESS_SHARES,
+    "active_items",
+    "group_items",
+    "group_share",
+    "item_share",
+    "imbalance",
+    "touched_bytes",
+    "vector_width",
+    "uncertain",
+)
 
 
 def work_inputs(work: Work) -> dict[str, float]:
-    columns = dict.fromkeys(WORK_INPUTS, 0.0)
-    columns.update({f"ops_{kind}": float(work.operations.get(kind, 0.0)) for kind in _OPERATIONS})
+    active = max(1.0, work.active_items)
+    group = max(1.0, min(work.group_items or _GROUP_ITEMS, active))
+    operations = {f"ops_{kind}": float(work.operations.get(kind, 0.0)) for kind in _OPERATIONS}
+    columns = dict.fromkeys(WORK_INPUTS, 0.0) | operations | reuse_inputs(work, group)
     columns.update(
+        items=float(work.items),
+        vector_instructions=(operations["ops_float"] + operations["ops_integer"])
+        / max(1.0, work.vector_width),
+        accesses=float(sum(access.count for access in work.accesses)),
         active_items=float(work.active_items),
-        touched_bytes=float(work.touched_bytes),
         group_items=float(work.group_items or 0),
+        group_share=group / active,
+        item_share=min(1.0, work.imbalance / active),
         imbalance=float(work.imbalance),
+        touched_bytes=float(work.touched_bytes),
         vector_width=float(work.vector_width),
         uncertain=float(work.uncertain),
     )
     for access in work.accesses:
-        if access.space in ("local", "private"):
-            columns[f"{access.space}_accesses"] += access.count
-            continue
-        columns[_pattern(access)] += access.count
-        columns["global_bytes"] += access.count * access.width_bytes
-        if access.kind != "load":
-            columns["global_stores"] += access.count
+        if access.space == "local":
+            columns["local_accesses"] += access.count
+        elif access.space != "private" and access.count > 0:
+            columns["global_bytes"] += access.count * access.width_bytes
+            for name in _patterns(access):
+                columns[name] += access.count / columns["accesses"]
     return columns
 
 
-def _pattern(access: Access) -> str:
-    """How the address moves across neighbouring work-items, and along the innermost loop."""
-    across = _distance(access.item_strides[0]) or "irregular"
-    along = "once" if access.loop_trips <= 1 else _distance(access.loop_stride) or "far"
-    return f"access_{across}_{along}"
+def _patterns(access: Access) -> tuple[str, str]:
+    along = "once" if access.loop_trips <= 1 else _distance(access.loop_stride)
+    return f"across_{_distance(access.item_strides[0])}", f"along_{along}"
 
 
-def _distance(stride_bytes: float | None) -> str | None:
+def _distance(stride_bytes: float | None) -> str:
     if stride_bytes is None:
-        return None
-    return "same" if stride_bytes == 0 else "near" if abs(stride_bytes) < _LINE_BYTES else "far"
+        return "irregular"
+    return "same" if stride_bytes == 0 else "near" if abs(stride_bytes) < LINE_BYTES else "far"

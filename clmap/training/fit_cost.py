@@ -1,83 +1,110 @@
-"""Fits the cost model: rates for the work and for the host's part, then trees on what they miss."""
+"""Fits the cost model from a table alone: rates for the kernel, for the host and for energy."""
 
 import numpy as np
-from sklearn.ensemble import ExtraTreesRegressor
+from scipy.optimize import nnls
 
-from clmap.policy.cost_model import CostModel, amounts, host_terms, tree_point
-from clmap.policy.forest import Forest
+from clmap.policy.cost_model import HOST_TERMS, CostModel, amounts, host_terms, narrowness
 from clmap.policy.inputs import HOST_INPUTS
 from clmap.policy.work_inputs import WORK_TOTALS
 from clmap.training.dataset import Dataset
-from clmap.training.rates import fit_rates
+from clmap.training.fit_correction import fit_correction
+from clmap.training.rates import fit_rates, linear, product
 
-_TREES = 40
-_COMPONENTS = 6
+_TRUST = 0.003
+_NARROW_GUESS = (0.1, 0.3, 0.3, 0.3, 1.0, 3.0, 3.0, 3.0)
+_HOST_GUESS = (1.0, 1e-9)
+"""A second for each of the host's seconds, and a nanosecond a byte copied."""
+_UNVALIDATED_VARIANCE = (1.0, 0.1)
 
 
 def fit_cost_model(data: Dataset) -> CostModel:
-    names = tuple(name for name in data.names if name in WORK_TOTALS) or _sizes(data)
-    others = tuple(name for name in data.names if name not in (*names, *HOST_INPUTS))
-    terms = np.column_stack([amounts(data.columns(names)), np.ones(len(data))])
-    context = amounts(data.columns(others))
-    host = np.array([host_terms(inputs) for inputs in data.launch_inputs()])
-    kernel = np.where(data.kernel_time_s > 0, data.kernel_time_s, data.time_s)
-    host_s = fit_rates(host, data.time_s, np.array([1.0, 1e-9, 1e-6]), 1e-3, kernel)
-    kernel_s = _shared_rates(terms, kernel)
-    misses = np.nan_to_num(np.log(kernel / (terms @ kernel_s)))
-    components = np.linalg.svd(misses, full_matrices=False)[2][:_COMPONENTS]
-    points = np.array([tree_point(t, c, kernel_s) for t, c in zip(terms, context, strict=True)])
-    forest = _fit_forest(points, misses @ components.T)
-    kernel_j = host_j = None
+    names = tuple(name for name in data.names if name in WORK_TOTALS) or _counts(data)
+    rows = list(data.launch_inputs())
+    terms = np.array([amounts(row, names) for row in rows])
+    narrow = np.array([narrowness(row) for row in rows])
+    host = np.array([host_terms(row) for row in rows])
+
+    kernel_s = _kernel_times(data, terms, host)
+    form = product(terms, narrow)
+    rates = _kernel_rates(terms, narrow, kernel_s)
+    uncorrected_s = form(rates)[0]
+    host_guess = np.array([*_HOST_GUESS, np.nanmin(data.time_s) / 100])
+    host_s = fit_rates(linear(host, np.nan_to_num(kernel_s)), data.time_s.T, host_guess, _TRUST)
+    work_s = rates[:, : len(names)]
+    joules = None
     if data.energy_j is not None:
-        watts = np.exp(np.nanmean(np.log(data.energy_j / data.time_s), axis=0))
-        shared = np.broadcast_to(np.column_stack([terms, host]), (len(watts), len(data), len(names) + 4))
-        every = np.concatenate([shared, np.nan_to_num(kernel.T)[:, :, None]], axis=2)
-        guess = np.vstack([0.01 * kernel_s, host_s, np.ones(len(watts))]) * watts
-        rates = fit_rates(every, data.energy_j, guess, 1e-3)
-        kernel_j, host_j = np.vstack([rates[:-4], rates[-1]]), rates[-4:-1]
-    log_sd = np.ones(len(data.configs))
+        known_s = np.nan_to_num(kernel_s)
+        seconds = np.stack([known_s, known_s * (work_s @ terms.T) / uncorrected_s], axis=2)
+        joules = _energy_rates(data, np.hstack([terms, host]), seconds, np.hstack([work_s / 100, host_s])).T
     return CostModel(
-        data.configs, names, others, kernel_s, host_s, kernel_j, host_j, forest, components, log_sd
+        data.configs,
+        names,
+        work_s.T,
+        rates[:, len(names) : -1].T,
+        rates[:, -1],
+        fit_correction(data, np.log(kernel_s / uncorrected_s).T),
+        host_s.T,
+        joules,
+        np.outer(_UNVALIDATED_VARIANCE, np.ones(len(data.configs))),
     )
 
 
-def _sizes(data: Dataset) -> tuple[str, ...]:
-    spans = (data.inputs.min(axis=0) >= 0) & (np.ptp(np.log1p(np.abs(data.inputs)), axis=0) > np.log(1000))
+def _counts(data: Dataset) -> tuple[str, ...]:
+    """In a table without clmap's work columns, those that span a thousandfold may be counts of work."""
+    wide = (data.inputs.min(axis=0) >= 0) & (np.ptp(np.log1p(np.abs(data.inputs)), axis=0) > np.log(1000))
     return tuple(
-        name for name, wide in zip(data.names, spans, strict=True) if wide and name not in HOST_INPUTS
+        name for name, flag in zip(data.names, wide, strict=True) if flag and name not in HOST_INPUTS
     )
 
 
-def _shared_rates(terms: np.ndarray, kernel: np.ndarray) -> np.ndarray:
-    logs = np.log(kernel)
-    typical = np.exp(np.nanmean(logs, axis=1, keepdims=True))
-    per_unit = np.median(typical[:, 0] / terms.sum(axis=1))
-    guess = np.append(np.full(terms.shape[1] - 1, per_unit), typical.min() / 2)
-    common = fit_rates(terms, typical, guess, 0.01)
-    speeds = np.exp(np.nan_to_num(np.nanmean(logs - np.log(typical), axis=0)))
-    return fit_rates(terms, kernel, common * speeds, 0.01)
+def _kernel_times(data: Dataset, terms: np.ndarray, host: np.ndarray) -> np.ndarray:
+    """Configurations x rows. Where the table has only the total, the host's likely part is taken off."""
+    given = np.minimum(np.where(data.kernel_time_s > 0, data.kernel_time_s, np.nan), data.time_s).T
+    total = data.time_s.T
+    if np.array_equal(np.isnan(given), np.isnan(total)):
+        return given
+    guess = np.concatenate([_rate_guess(terms, total), _HOST_GUESS, [np.nanmin(total) / 2]])
+    rates = fit_rates(linear(np.hstack([terms, host])), total, guess, _TRUST)
+    host_s = rates[:, -HOST_TERMS:-1] @ host[:, :-1].T
+    return np.where(np.isnan(given), total * (1 - host_s / (rates @ np.hstack([terms, host]).T)), given)
 
 
-def _fit_forest(points: np.ndarray, targets: np.ndarray) -> Forest:
-    fitted = ExtraTreesRegressor(_TREES, max_depth=12, min_samples_leaf=2, max_features=0.5, random_state=0)
-    trees = [one.tree_ for one in fitted.fit(points, targets.squeeze()).estimators_]
-    roots, feature, threshold, left, values = [], [], [], [], []
-    for tree in trees:
-        roots.append(start := len(left))
-        order = [0]
-        for position, node in enumerate(order):
-            leaf = tree.children_left[node] < 0
-            left.append(start + (position if leaf else len(order)))
-            feature.append(0 if leaf else tree.feature[node])
-            threshold.append(np.inf if leaf else tree.threshold[node])
-            values.append(tree.value[node, :, 0] * leaf)
-            if not leaf:
-                order += [tree.children_left[node], tree.children_right[node]]
-    return Forest(
-        np.array(roots, np.int32),
-        np.array(feature, np.int16),
-        np.array(threshold, np.float32),
-        np.array(left, np.int32),
-        np.array(values, np.float32),
-        max(tree.max_depth for tree in trees),
-    )
+def _rate_guess(terms: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """One rate for every kind of work."""
+    return np.full(terms.shape[1], np.nanmedian(times / np.maximum(terms.sum(axis=1), 1.0)))
+
+
+def _kernel_rates(terms: np.ndarray, narrow: np.ndarray, kernel_s: np.ndarray) -> np.ndarray:
+    """The typical configuration is fitted first, and each one then departs from it as its rows require."""
+    form = product(terms, narrow)
+    typical = np.exp(_mean(np.log(kernel_s), axis=0))[None]
+    guess = np.concatenate([_rate_guess(terms, kernel_s), _NARROW_GUESS, [np.nanmin(kernel_s) / 2]])
+    common = fit_rates(form, typical, guess, _TRUST)
+    slowness = np.nan_to_num(_mean(np.log(kernel_s / typical), axis=1))
+    in_seconds = np.ones(len(guess))
+    in_seconds[terms.shape[1] : -1] = 0
+    return fit_rates(form, kernel_s, common * np.exp(np.outer(slowness, in_seconds)), _TRUST)
+
+
+def _energy_rates(data: Dataset, counts: np.ndarray, seconds: np.ndarray, rates_s: np.ndarray) -> np.ndarray:
+    assert data.energy_j is not None
+    watts = np.exp(np.nan_to_num(_mean(np.log(data.energy_j / data.time_s), axis=0)))
+    every = np.concatenate([np.broadcast_to(counts, (len(watts), *counts.shape)), seconds], axis=2)
+    guess = np.hstack([rates_s, np.full((len(watts), 2), 0.5)]) * watts[:, None]
+    return fit_rates(linear(every), data.energy_j.T, guess, _TRUST)
+
+
+def _mean(values: np.ndarray, axis: int) -> np.ndarray:
+    """`np.nanmean`, without its warning where all are NaN."""
+    counts = (~np.isnan(values)).sum(axis=axis)
+    return np.where(counts > 0, np.nansum(values, axis=axis) / np.maximum(counts, 1), np.nan)
+
+
+def fit_variance(data: Dataset, errors: np.ndarray) -> np.ndarray:
+    """`CostModel.variance`, from the errors in the logarithm of time on programs left out."""
+    shares = np.nan_to_num(np.minimum(data.kernel_time_s / data.time_s, 1.0), nan=1.0)
+    fitted = []
+    for share, error in zip(shares.T, errors.T, strict=True):
+        seen = ~np.isnan(error)
+        fitted.append(nnls(np.column_stack([share[seen] ** 2, np.ones(seen.sum())]), error[seen] ** 2)[0])
+    return np.transpose(fitted)

@@ -10,7 +10,7 @@ from clmap.policy.inputs import INPUTS
 from clmap.policy.model_file import Contents
 from clmap.training.dataset import Dataset
 from clmap.training.evaluation import per_kernel
-from clmap.training.fit_cost import fit_cost_model
+from clmap.training.fit_cost import fit_cost_model, fit_variance
 from clmap.training.fit_svm import fit_hierarchy
 from clmap.training.folds import Advance, cross_validate
 from clmap.training.selection import FeatureOptions
@@ -21,24 +21,30 @@ FOLDS = 5
 
 
 def train(table: Table, options: FeatureOptions, advance: Advance = lambda steps: None) -> Contents:
-    """Calls `advance` for FOLDS + 1 steps in all."""
-    data = trainable(table)
-    costs = fit_cost_model(data)
-    svms = {goal: fit_hierarchy(data, goal, options) for goal in data.goals}
+    """Fit and cross-validate. Calls `advance` for FOLDS + 1 steps in all."""
+    contents, data = fit_contents(table, options), trainable(table)
     folds = data.folds(FOLDS)
     advance(1 + FOLDS - len(folds))
-    shares = {}
-    if len(folds) > 1:
-        choices = cross_validate(data, folds, ("default", "svm", "cost"), options, advance)
-        for goal in (goal for goal in data.goals if data.comparable(goal).any()):
-            scores = per_kernel(data, goal, choices)
-            shares[goal] = {method: scores[method]["share_of_oracle"] for method in ("svm", "cost")}
-        costs = replace(costs, log_sd=np.sqrt(np.nanmean(choices.time_error**2, axis=0)))
+    if len(folds) < 2:
+        advance(1)
+        return contents
+    choices = cross_validate(data, folds, ("default", "svm", "cost"), options, advance)
+    scores = {goal: per_kernel(data, goal, choices) for goal in data.goals if data.comparable(goal).any()}
+    shares = {
+        goal: {method: found[method]["share_of_oracle"] for method in ("svm", "cost")}
+        for goal, found in scores.items()
+    }
+    costs = replace(contents.costs, variance=fit_variance(data, choices.time_error))
+    return replace(contents, costs=costs, shares=shares)
+
+
+def fit_contents(table: Table, options: FeatureOptions) -> Contents:
+    """Both models, not yet validated."""
+    data = trainable(table)
+    svms = {goal: fit_hierarchy(data, goal, options) for goal in data.goals}
     once = [table.start_up.get(config, Sample(0.0)) for config in data.configs]
-    start_up = np.array(
-        [[cost.time_s for cost in once], [cost.energy_j or 0.0 for cost in once]], dtype=float
-    )
-    return Contents(table.topology, table.source, table.frontend, svms, costs, shares, start_up)
+    start_up = np.array([[cost.time_s for cost in once], [cost.energy_j or 0 for cost in once]], dtype=float)
+    return Contents(table.topology, table.source, table.frontend, svms, fit_cost_model(data), {}, start_up)
 
 
 def trainable(table: Table) -> Dataset:
