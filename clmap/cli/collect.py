@@ -123,13 +123,13 @@ def _measure(request: _Request, platform: "HostPlatform") -> None:
     from clmap.training.collect.worker import Worker
 
     configs = configurations(platform, quick=request.quick)
-    if not platform.can_price_energy:
-        _say(f"Measuring time only: {platform.energy_gap}.")
     effort = QUICK if request.quick else FULL
     effort = replace(effort, timeout_s=request.timeout_s or effort.timeout_s)
     described = describe_sweep(platform, request.program, quick=request.quick)
     with open_journal(request.out, described) as journal:
         sweep = Sweep(_jobs(request, journal.folder, simulated=False), configs, journal)
+        if not platform.can_price_energy:
+            _say(f"Measuring time only: {platform.energy_gap}.")
         if journal.readings:
             _say(f"Resuming, with {len(journal.readings):,} measurements kept in {journal.folder}.")
         with (

@@ -1,5 +1,6 @@
 """The jobs that a captured program left in a folder."""
 
+import shlex
 import shutil
 from collections import Counter, defaultdict
 from pathlib import Path
@@ -55,7 +56,9 @@ def load_jobs(folder: Path, program: str) -> tuple[list[Job], list[str]]:
 
 def _group(folder: Path, records: list[SavedLaunch]) -> LaunchGroup:
     first = records[0]
-    kernels = analyse((folder / first.source).read_bytes(), first.options, Path(first.cwd)).kernels
+    kernels = analyse(
+        (folder / first.source).read_bytes(), shlex.split(first.options), Path(first.cwd)
+    ).kernels
     if first.kernel not in kernels:
         raise AnalysisError("its source has changed since the program ran")
     launches = sum(saved.launches for saved in records)

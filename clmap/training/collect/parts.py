@@ -4,7 +4,7 @@ Measured together, a long and noisy host part would hide the difference between 
 """
 
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -69,7 +69,7 @@ def measured_rows(job: Job, configs: Sequence[Configuration], readings: Readings
         job = replace(job, groups=tuple(timed))
 
     def sample(groups: list[LaunchGroup], config: Configuration) -> Sample:
-        shares: dict[tuple[str, str], float] = Counter()
+        shares: dict[tuple[str, str], float] = defaultdict(float)
         launches = sum(group.count for group in groups)
         for group in groups:
             for key in parts_of(job, group, config):

@@ -1,6 +1,7 @@
 """Running a saved launch again, and checking its results against the device that the program chose."""
 
 import contextlib
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,12 +11,9 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from clmap.analysis.summary import KernelSummary
+from clmap.intercept.verify import first_difference
 from clmap.training.collect.saved import SavedLaunch, device_names
 from clmap.workloads.runner import WrongResult
-
-_FLOATS = {"half": np.float16, "float": np.float32, "double": np.float64}
-_TOLERANCE = 1e-3
-"""As a share of a buffer's largest value. This finds a broken kernel, not a driver's last bits."""
 
 
 class Replay:
@@ -26,7 +24,9 @@ class Replay:
         # Include paths may be relative.
         with contextlib.chdir(saved.cwd if Path(saved.cwd).is_dir() else "."):
             source = (path.parent / saved.source).read_bytes()
-            self._kernel = cl.Kernel(cl.Program(context, source).build(saved.options), saved.kernel)
+            # pyopencl joins a list as it is, and looks through it for the headers that its cache depends on.
+            options = re.findall(r'(?:"[^"]*"|\S)+', saved.options)
+            self._kernel = cl.Kernel(cl.Program(context, source).build(options), saved.kernel)
         self._inputs = [np.fromfile(path.parent / name, np.uint8) for name in saved.buffers]
         self._buffers = [cl.Buffer(context, flags, hostbuf=contents) for contents in self._inputs]
         self._kernel.set_args(*map(self._argument, saved.arguments))
@@ -39,7 +39,7 @@ class Replay:
     def enqueue(self) -> cl.Event:
         shape, offset = self.saved.shape, self.saved.global_offset
         return cl.enqueue_nd_range_kernel(
-            self.queue, self._kernel, shape.global_size, shape.local_size, offset and tuple(offset)
+            self.queue, self._kernel, shape.global_size, shape.local_size, tuple(offset) if offset else None
         )
 
     def restore(self) -> None:
@@ -75,27 +75,15 @@ def check_replay(replay: Replay) -> None:
     reference = Replay(cl.CommandQueue(context), replay.path, replay.summary)
     outputs = zip(replay.written.values(), found, reference.outputs(), reference.outputs(), strict=True)
     for argument, here, there, there_again in outputs:
+        element = argument.element or ("float" if replay.summary.uses_floats else "")
         # A buffer that differs between two runs at home, as after racing atomics, has no one right value.
-        if _agree(there, there_again, argument.element) and not _agree(here, there, argument.element):
-            raise WrongResult(f"its results in {argument.name!r} differ from those on {home.name.strip()}")
+        if not first_difference(there, there_again, element) and (
+            fault := first_difference(there, here, element)
+        ):
+            raise WrongResult(f"its results in {argument.name!r} differ at byte {fault[0]}: {fault[1]}")
 
 
 def _all_devices() -> Iterator[cl.Device]:
     for driver in cl.get_platforms():
         with contextlib.suppress(cl.Error):
             yield from driver.get_devices()
-
-
-def _agree(found: NDArray[np.uint8], expected: NDArray[np.uint8], element: str) -> bool:
-    if np.array_equal(found, expected):
-        return True
-    # A struct may hold floats, and is read as such.
-    dtype = _FLOATS.get(element or "float")
-    if dtype is None:
-        return False
-    whole = found.size - found.size % np.dtype(dtype).itemsize
-    with np.errstate(all="ignore"):
-        ours, theirs = (data[:whole].view(dtype).astype(np.float64) for data in (found, expected))
-        scale = np.abs(theirs[np.isfinite(theirs)]).max(initial=0.0)
-        tolerance = max(_TOLERANCE, 8 * float(np.finfo(dtype).eps))
-        return bool(np.isclose(ours, theirs, rtol=0, atol=tolerance * scale, equal_nan=True).all())

@@ -21,7 +21,8 @@ class SavedLaunch:
     kernel: str
     source: str
     """The name of its blob."""
-    options: list[str]
+    options: str
+    """As the driver got them."""
     cwd: str
     home: list[str]
     """The names of the driver and the device that the program chose."""

@@ -44,6 +44,7 @@ def configurations(platform: HostPlatform, *, quick: bool) -> list[Configuration
 
 def describe_sweep(platform: HostPlatform, program: Sequence[str], *, quick: bool) -> dict[str, Any]:
     """What must not change between the runs of one sweep, each under the name that a message gives it."""
+    subject: list[Any]
     if program:
         files = [Path(word) for word in program if os.path.isfile(word)]
         subject = [*program, *((path.stat().st_size, path.stat().st_mtime_ns) for path in files[:1])]

@@ -1,0 +1,229 @@
+"""`clmap collect` on the simulator, on this machine's drivers, and on a directory that stands for a board."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from clmap.core.cost import Source
+from clmap.training.table import read_tables
+from tests import drivers
+from tests.hardware import trees
+
+SIMULATED = ["--platform", "odroid-xu3"]
+
+# On PoCL, the program's own device, every kernel is sound.
+PROGRAM = '''
+import sys
+import numpy as np
+import pyopencl as cl
+
+SOURCE = """
+#include "step.h"
+#ifdef POCL_DEVICE_ADDRESS_BITS
+#define ELSEWHERE(code)
+#else
+#define ELSEWHERE(code) code
+#endif
+kernel void add(global int *a, global const int *b, local int *unused, int2 pair) {
+    a[get_global_id(0)] += b[get_global_id(0)] + pair.y + STEP;
+}
+kernel void crashes(global int *a) { ELSEWHERE(*(volatile global int *)(size_t)(a[0] & 0xff0) = 1;) a[1] = 1; }
+kernel void hangs(volatile global int *a) { ELSEWHERE(while (a[0] >= 0);) a[1] = 1; }
+kernel void differs(global int *a) { a[1] = 1 ELSEWHERE(+ 1); }
+kernel void rounds(global float *a) { a[1] = 1.0f ELSEWHERE(+ 1e-6f); }
+"""
+context = cl.create_some_context(interactive=False)
+queue = cl.CommandQueue(context)
+program = cl.Program(context, SOURCE).build(["-I", "headers"])
+a, b = (cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=np.zeros(4096, np.int32)) for _ in range(2))
+add = cl.Kernel(program, "add")
+for items in (64, 64, 64, 4096):
+    add(queue, (items,), None, a, b, cl.LocalMemory(16), np.array([0, 2], np.int32))
+for name in sys.argv[1:]:
+    cl.Kernel(program, name)(queue, (1,), None, b)
+found = np.empty(4096, np.int32)
+cl.enqueue_copy(queue, found, a)
+with open("runs.txt", "a") as runs:
+    print(found[0], found[-1], file=runs)
+'''
+
+
+@pytest.fixture(autouse=True)
+def _in_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("app.py").write_text(PROGRAM)
+    Path("headers").mkdir()
+    Path("headers/step.h").write_text("#define STEP 1\n")
+
+
+@pytest.fixture
+def two_drivers():
+    drivers.intel()
+    return drivers.environment(drivers.pocl())
+
+
+def collected(done, name="table.csv"):
+    assert done.returncode == 0, done.stderr
+    assert not Path(f"{name}.unfinished").exists()
+    return read_tables([Path(name)])
+
+
+def drivers_of(row):
+    return {name for name in ("intel", "pocl") for config in row.samples if name in config.device}
+
+
+def start_and_wait_for(readings, *words, env):
+    """A sweep in a process group of its own, once its journal has this many lines."""
+    command = [sys.executable, "-m", "clmap", "collect", *words]
+    process = subprocess.Popen(command, env=env, stderr=subprocess.PIPE, text=True, start_new_session=True)
+    journal = Path("table.csv.unfinished/journal.jsonl")
+    while not journal.exists() or journal.read_bytes().count(b'"reading"') < readings:
+        assert process.poll() is None, process.stderr.read()
+        time.sleep(0.01)
+    return process
+
+
+def test_simulated_rows_add_up_to_the_simulated_workload(clmap_cli):
+    table = collected(
+        clmap_cli("collect", *SIMULATED, "--workload", "LU", "--size", "Small", "--out", "table.csv")
+    )
+    assert (table.source, [row.kernel for row in table.rows]) == (
+        Source.SIMULATED,
+        ["lu_column", "lu_update"],
+    )
+    whole = json.loads(clmap_cli("simulate", "lu", "--size", "small", *SIMULATED, "--json").stdout)
+    for config in table.topology.configurations():
+        (expected,) = (row for row in whole if row["config"] == str(config))
+        for figure in ("time_s", "energy_j", "kernel_time_s"):
+            total = sum(getattr(row.samples[config], figure) * row.launches for row in table.rows)
+            assert total == pytest.approx(expected[figure], rel=1e-5)
+
+
+def test_shards_hold_each_row_once(clmap_cli):
+    words = [
+        "collect",
+        *SIMULATED,
+        "--workload",
+        "gemm",
+        "--workload",
+        "atax",
+        "--size",
+        "tiny",
+        "--size",
+        "large",
+    ]
+    tables = [
+        collected(clmap_cli(*words, "--shard", f"{i}/2", "--out", f"{i}.csv"), f"{i}.csv") for i in (1, 2)
+    ]
+    rows = sorted((row.program, row.size) for table in tables for row in table.rows)
+    assert rows == [*[("atax", "large")] * 2, *[("atax", "tiny")] * 2, ("gemm", "large"), ("gemm", "tiny")]
+    assert [{row.size for row in table.rows} for table in tables] == [{"large", "tiny"}] * 2
+
+
+def test_a_program_is_captured_for_the_simulator_and_keeps_its_results(clmap_cli):
+    environment = drivers.environment(drivers.pocl(), CLMAP_LOG="mine.jsonl")
+    table = collected(clmap_cli("collect", *SIMULATED, "--out", "table.csv", "--", "app.py", env=environment))
+    assert [(x.program, x.kernel, x.size, x.launches, len(x.samples)) for x in table.rows] == [
+        ("app", "add", "64", 3, 51),
+        ("app", "add", "4096", 1, 51),
+    ]
+    assert Path("runs.txt").read_text() == "12 3\n"
+    assert not Path("mine.jsonl").exists()
+
+
+def test_kernels_that_crash_hang_or_go_wrong_lose_only_that_device(clmap_cli, two_drivers):
+    words = ["--quick", "--timeout", "10", "--out", "table.csv", "--", "app.py"]
+    done = clmap_cli("collect", *words, "crashes", "hangs", "differs", "rounds", env=two_drivers)
+    table = collected(done)
+    assert table.source is Source.MEASURED
+    assert {row.kernel: drivers_of(row) for row in table.rows} == {
+        "add": {"intel", "pocl"},
+        "crashes": {"pocl"},
+        "differs": {"pocl"},
+        "hangs": {"pocl"},
+        "rounds": {"intel", "pocl"},
+    }
+    for kernel, cause in [("crashes", "it crashed"), ("hangs", "it hung"), ("differs", "its results in 'a'")]:
+        assert f"app {kernel} (1) on cpu-intel: {cause}" in done.stderr
+    samples = [sample for row in table.rows for sample in row.samples.values()]
+    assert all(0 < x.kernel_time_s < x.time_s and x.runs >= 2 and x.energy_j is None for x in samples)
+
+
+def test_a_killed_sweep_keeps_its_readings_and_its_capture(clmap_cli, two_drivers):
+    words = ["--quick", "--out", "table.csv", "--", "app.py", "rounds"]
+    with start_and_wait_for(2, *words, env=two_drivers) as process:
+        process.kill()
+        # The worker holds this pipe too, so it closes only if the worker ends with its parent.
+        process.communicate(timeout=60)
+    assert not Path("table.csv").exists()
+    records = map(json.loads, Path("table.csv.unfinished/journal.jsonl").read_text().splitlines()[:2])
+    first = list(records)[1]
+
+    refused = clmap_cli("collect", *words, "differs", env=two_drivers)
+    assert (refused.returncode, "another program" in refused.stderr) == (2, True)
+
+    table = collected(clmap_cli("collect", *words, env=two_drivers))
+    assert [(row.kernel, row.size, drivers_of(row)) for row in table.rows] == [
+        (kernel, size, {"intel", "pocl"})
+        for kernel, size in [("add", "64"), ("add", "4096"), ("rounds", "1")]
+    ]
+    (kept,) = (sample for config, sample in table.rows[0].samples.items() if str(config) == first["where"])
+    assert kept.kernel_time_s == pytest.approx(first["reading"]["kernel_time_s"], rel=1e-6)
+    assert Path("runs.txt").read_text() == "12 3\n"
+
+
+def test_a_board_is_swept_metered_and_left_as_it_was_even_after_ctrl_c(clmap_cli):
+    environment = drivers.environment(drivers.pocl())
+    root = trees.hwmon_sensors(trees.two_clusters(trees.root()), interval_ms=10)
+    trees.put(root / "class/thermal/thermal_zone0", type="cpu0-thermal", temp=51000)
+    words = ["--quick", "--workload", "gemm", "--size", "tiny", "--out", "table.csv"]
+
+    with start_and_wait_for(2, *words, env=environment) as process:
+        os.killpg(process.pid, signal.SIGINT)
+        assert "Traceback" not in process.communicate(timeout=60)[1]
+    assert [trees.set_mhz(root, cpu) for cpu in (0, 1)] == [None, None]
+
+    table = collected(clmap_cli("collect", *words, env=environment))
+    assert [trees.set_mhz(root, cpu) for cpu in (0, 1)] == [None, None]
+    (row,) = table.rows
+    settings = {"little": (200, 800, 1400), "big": (200, 1200, 2000)}
+    assert {(x.cluster, x.mhz) for x in row.samples} == {(c, mhz) for c in settings for mhz in settings[c]}
+    for config, sample in row.samples.items():
+        assert sample.energy_j / sample.time_s == pytest.approx(sum(trees.XU3_WATTS.values()), rel=1e-3)
+        assert (sample.mhz_reached, sample.temperature_c) == (config.mhz, 51)
+
+
+def test_without_permission_no_clock_is_claimed(clmap_cli):
+    trees.read_only(trees.two_clusters(trees.root()))
+    words = ["--quick", "--workload", "gemm", "--size", "tiny", "--out", "table.csv"]
+    done = clmap_cli("collect", *words, env=drivers.environment(drivers.pocl()))
+    table = collected(done)
+    assert {(x.cluster, x.mhz) for x in table.rows[0].samples} == {("little", None), ("big", None)}
+    assert (table.source, done.stderr.count("no permission")) == (Source.MEASURED, 1)
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["--workload", "gem"], "Did you mean 'gemm'?"),
+        (["--size", "smal"], "Did you mean 'small'?"),
+        (["--shard", "3/2"], "is not a shard"),
+        (["--workload", "gemm", "--size", "tiny", "--shard", "2/2"], "is empty"),
+        (["--timeout", "nan"], "--timeout"),
+        (["--out", "app.py", "--", "app.py"], "also an input"),
+        (["--out", "app.py/table.csv"], "not a writable folder"),
+        (["--", "ap.py"], "no such file"),
+        (["-m", "--", "string"], "launched no kernel"),
+    ],
+)
+def test_bad_input_gets_one_message_and_leaves_nothing(words, cause, clmap_cli):
+    done = clmap_cli("collect", "--out", "table.csv", *words, env=drivers.environment(drivers.pocl()))
+    assert (done.returncode, len(done.stderr.splitlines())) == (2, 1), done.stderr
+    assert cause in done.stderr
+    assert (sorted(os.listdir()), Path("app.py").read_text()) == (["app.py", "headers"], PROGRAM)
