@@ -39,6 +39,7 @@ stalled_power_share = 1
 _ARITHMETIC = """\
 vector_lanes = 4
 operation_cycles = 1
+float_cycles = 1
 item_cycles = 0
 double_ratio = 2
 division_cycles = 10

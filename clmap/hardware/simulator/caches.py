@@ -1,13 +1,15 @@
 """How often a launch misses a cache or a TLB, from the strides of its accesses.
 
-An access repeats along nested levels: turns of its loop, work-items of a row, rows of a group. Each level
-either moves on to new blocks (lines, or pages) or returns to those of the level inside it. A return hits if
-all that was touched in between still fits.
+An access repeats along nested levels: turns of its loop, work-items of a row, rows of a group, groups.
+Each level either moves on to new blocks (lines, or pages) or returns to those of the level inside it.
+A return hits if all that was touched in between still fits.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from operator import mul
 
 from clmap.analysis.work import Access, Work
 
@@ -48,7 +50,7 @@ class Misses:
 
 @dataclass(frozen=True, slots=True)
 class Stream:
-    """A load or store, with the store to the same addresses, if any, folded in."""
+    """A load or store, with any stores to the same addresses folded in."""
 
     access: Access
     read: bool
@@ -58,13 +60,10 @@ class Stream:
 def streams_of(work: Work) -> tuple[Stream, ...]:
     accesses = [a for a in work.accesses if a.space in ("global", "constant") and a.count > 0]
     streams = [Stream(access, True, access.kind == "atomic") for access in accesses if access.kind != "store"]
-    unwritten: dict[object, list[int]] = {}
-    for position, stream in enumerate(streams):
-        unwritten.setdefault(_pattern(stream.access), []).append(position)
+    loads = {_pattern(stream.access): position for position, stream in enumerate(streams)}
     for access in accesses:
         if access.kind == "store":
-            if twins := unwritten.get(_pattern(access)):
-                position = twins.pop()
+            if (position := loads.get(_pattern(access))) is not None:
                 streams[position] = replace(streams[position], written=True)
             else:
                 streams.append(Stream(access, False, True))
@@ -77,39 +76,63 @@ def _pattern(access: Access) -> object:
 
 def count_misses(work: Work, streams: Sequence[Stream], cache: Cache, *, in_step: bool) -> Misses:
     """`in_step`: a group's work-items take each turn of a loop together, not one after another."""
-    rows = any(any(stream.access.item_strides[1:]) for stream in streams)
-    group = max(1.0, min(work.group_items or GROUP_ITEMS, work.active_items))
-    width = min(group, ROW_ITEMS) if rows else group
-    walks = [_levels(stream.access, width, group / width, in_step) for stream in streams]
+    walks = _walks(work, streams, in_step)
     spans = [_spans(stream.access, walk, cache) for stream, walk in zip(streams, walks, strict=True)]
     crowding = _crowding(streams, spans, cache)
     footprints = [_footprint_blocks(stream.access, cache.block_bytes) for stream in streams]
-    # Several accesses may cover the same bytes, as a stencil's do.
-    distinct = min(1.0, work.touched_bytes / max(1.0, sum(s.access.footprint_bytes for s in streams)))
-    overflow = distinct * sum(footprints) * cache.block_bytes / cache.size_bytes
+    shares = _own_shares(work, streams)
+    overflow = sum(map(mul, footprints, shares)) * cache.block_bytes / cache.size_bytes
     streamed = scattered = written = 0.0
-    for stream, walk, span, footprint in zip(streams, walks, spans, footprints, strict=True):
-        access = stream.access
-        reaching, returns = access.count, 0.0
+    for stream, walk, span, footprint, share in zip(streams, walks, spans, footprints, shares, strict=True):
+        reaching, returns = stream.access.count, 0.0
         for depth, (_, repeats) in enumerate(walk):
             moving_on = reaching * min(1.0, span[depth + 1][0] / (span[depth][0] * repeats))
-            returns += (reaching - moving_on) * _cyclic_miss(crowding[access.loop_trips][depth])
+            returns += (reaching - moving_on) * _cyclic_miss(crowding[stream.access.loop_trips][depth])
             reaching = moving_on
         first = min(reaching, footprint)
         returns += (reaching - first) * _far_miss(walk, overflow, footprint, cache)
         first *= _cyclic_miss(overflow) if cache.warm else 1
         written += (first + returns) * stream.written
         if _in_order(walk, cache.block_bytes):
-            streamed += (first * distinct + returns) * stream.read
+            streamed += (first * share + returns) * stream.read
         else:
-            scattered += first * distinct + returns
+            scattered += first * share + returns
     return Misses(streamed, scattered, written)
 
 
-def _levels(access: Access, width: float, height: float, in_step: bool) -> list[_Level]:
-    loop = (access.loop_stride, max(1.0, access.loop_trips))
-    items = [(access.item_strides[0], width), (access.item_strides[1], height)]
-    return [*items, loop] if in_step else [loop, *items]
+def _walks(work: Work, streams: Sequence[Stream], in_step: bool) -> list[list[_Level]]:
+    """Each stream's levels, innermost first. A launch of several dimensions is taken to be square."""
+    active = max(1.0, work.active_items)
+    group = min(work.group_items or GROUP_ITEMS, active)
+    has_rows = any(any(stream.access.item_strides[1:]) for stream in streams)
+    width, row_items = (min(group, ROW_ITEMS), math.sqrt(active)) if has_rows else (group, active)
+    walks = []
+    for stream in streams:
+        across, down, _ = stream.access.item_strides
+        loop = (stream.access.loop_stride, max(1.0, stream.access.loop_trips))
+        items = [(across, width), (down, group / width)]
+        groups = (None if across is None else across * width, max(1.0, row_items / width))
+        walks.append([*items, loop, groups] if in_step else [loop, *items, groups])
+    return walks
+
+
+def _own_shares(work: Work, streams: Sequence[Stream]) -> list[float]:
+    """How much of its footprint each stream is first to fetch. A stencil's loads cover the same bytes."""
+    footprints = defaultdict(list)
+    for stream in streams:
+        if stream.read:
+            footprints[stream.access.argument].append(stream.access.footprint_bytes)
+    only_written = {
+        s.access.argument: s.access.footprint_bytes for s in streams if s.access.argument not in footprints
+    }
+    certain = sum(map(max, footprints.values())) + sum(only_written.values())
+    doubtful = sum(sum(sizes) - max(sizes) for sizes in footprints.values())
+    apart = min(1.0, max(0.0, work.touched_bytes - certain) / max(1.0, doubtful))
+    shares = {
+        argument: apart + (1 - apart) * max(sizes) / max(1.0, sum(sizes))
+        for argument, sizes in footprints.items()
+    }
+    return [shares.get(stream.access.argument, 1.0) for stream in streams]
 
 
 def _spans(access: Access, walk: Sequence[_Level], cache: Cache) -> list[tuple[float, float]]:
@@ -138,9 +161,11 @@ def _crowding(
     for stream, span in zip(streams, spans, strict=True):
         totals = sizes.setdefault(stream.access.loop_trips, [0.0] * len(span))
         whole = _footprint_blocks(stream.access, cache.block_bytes)
+        # Neighbouring groups want the very same blocks, unless the address moves along a row.
+        rivals = 1 if stream.access.item_strides[0] == 0 else cache.conflicting_sharers
         for depth, (blocks, conflicts) in enumerate(span):
             taken = min(blocks * cache.sharers, whole) * cache.block_bytes
-            totals[depth] += max(taken, conflicts * cache.conflicting_sharers) / cache.size_bytes
+            totals[depth] += max(taken, conflicts * rivals) / cache.size_bytes
     return sizes
 
 

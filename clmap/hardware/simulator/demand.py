@@ -1,6 +1,7 @@
 """What a launch asks of one processor. None of it depends on the clock."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 
@@ -49,7 +50,8 @@ class Demand:
 
     items: Numbers
     simple: Numbers
-    """Float, integer and branch instructions."""
+    """Integer and branch instructions."""
+    floats: Numbers
     doubles: Numbers
     divisions: Numbers
     transcendentals: Numbers
@@ -78,31 +80,44 @@ def stack(demands: Sequence[Demand]) -> Demand:
 
 def demand_of(work: Work, geometry: Geometry) -> Demand:
     streams = streams_of(work)
-    counted = _instructions(work, geometry)
+    counted = _instructions(work, streams, geometry)
     return (_on_gpu if geometry.is_gpu else _on_cpu)(counted, work, streams, geometry)
 
 
-def _instructions(work: Work, geometry: Geometry) -> Demand:
+def _instructions(work: Work, streams: Sequence[Stream], geometry: Geometry) -> Demand:
     def count(kind: str) -> float:
         return work.operations.get(kind, 0.0)
 
     lanes = min(max(1.0, work.vector_width), geometry.vector_lanes)
     register_bytes = geometry.vector_lanes * _LANE_BYTES
+    accesses = sum(a.count * math.ceil(a.width_bytes / register_bytes) for a in work.accesses)
     active = max(1.0, work.active_items)
     return Demand(
         items=work.items,
-        simple=(count("float") + count("integer")) / lanes + count("branch"),
+        simple=count("integer") / lanes + count("branch"),
+        floats=count("float") / lanes,
         doubles=count("double") / lanes,
         divisions=count("float_division") + count("integer_division"),
         transcendentals=count("transcendental"),
         atomics=count("atomic"),
         barriers=count("barrier"),
-        accesses=sum(a.count * math.ceil(a.width_bytes / register_bytes) for a in work.accesses),
+        accesses=accesses - _loads_kept_in_registers(streams),
         busiest_core_share=_busiest_core_share(work, geometry.cores),
         busiest_item_share=min(1.0, work.imbalance / active),
         streamed_lines=0.0,
         scattered_lines=0.0,
         written_lines=0.0,
+    )
+
+
+def _loads_kept_in_registers(streams: Sequence[Stream]) -> float:
+    """A driver's compiler does not reload a running sum, unless another store in the loop might change it."""
+    written = [stream for stream in streams if stream.written and stream.access.loop_trips > 1]
+    stores_in_loop = Counter(stream.access.loop_trips for stream in written)
+    return sum(
+        access.count
+        for access in (stream.access for stream in written)
+        if access.kind == "load" and access.loop_stride == 0 and stores_in_loop[access.loop_trips] == 1
     )
 
 

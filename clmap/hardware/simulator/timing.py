@@ -71,7 +71,8 @@ def gpu_time(demand: Demand, gpu: Mapping[str, float], mhz: Numbers, line_bytes:
 
 def _arithmetic_cycles(demand: Demand, core: Mapping[str, float]) -> Numbers:
     return (
-        (demand.simple + demand.doubles * core["double_ratio"]) * core["operation_cycles"]
+        demand.simple * core["operation_cycles"]
+        + (demand.floats + demand.doubles * core["double_ratio"]) * core["float_cycles"]
         + demand.divisions * core["division_cycles"]
         + demand.transcendentals * core["transcendental_cycles"]
     )

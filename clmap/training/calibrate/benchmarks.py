@@ -18,7 +18,12 @@ A15_POWER = ("workload", "a15_mhz", "a15_w", "a15_util_pct")
 
 _ITEMS = 2**20
 _VECTOR_LANES = {"float": 1, "float2": 2, "float4": 4}
-_COMPUTE_TESTS = {"single-precision compute": "float", "double-precision compute": "double"}
+_COMPUTE_TESTS = {
+    "single-precision compute": "float",
+    "double-precision compute": "double",
+    "integer compute": "integer",
+}
+_CLPEAK_ERROR = 0.15
 _POWER_ERROR = 0.8
 """The tables come from other boards, and disagree with one another."""
 
@@ -37,13 +42,13 @@ def clpeak(sheet: Sheet, board: Description) -> Iterator[Measurement]:
         if device and test == "global memory bandwidth" and lanes:
             work = _reading(lanes)
             time_s = work.touched_bytes / (positive(sheet, row, "value") * 1e9)
-            yield _timed(work, cluster, device, time_s, 0.2)
+            yield _timed(work, cluster, device, time_s)
         elif device and test in _COMPUTE_TESTS and board.topology.device(device).kind != "cpu":
             key = device, _COMPUTE_TESTS[test]
             peaks[key] = max(peaks[key], positive(sheet, row, "value"))
     for (device, kind), giga_per_s in peaks.items():
         work = Work(_ITEMS, 256, _ITEMS, 1.0, {kind: 4096.0 * _ITEMS}, 4.0, (), 0.0, False)
-        yield _timed(work, cluster, device, work.operations[kind] / (giga_per_s * 1e9), 0.3)
+        yield _timed(work, cluster, device, work.operations[kind] / (giga_per_s * 1e9))
 
 
 def _device(sheet: Sheet, row: Row, board: Description) -> str | None:
@@ -63,9 +68,9 @@ def _reading(lanes: int) -> Work:
     return Work(_ITEMS, 256, _ITEMS, 1.0, {"float": count * lanes}, lanes, (load,), count * width, False)
 
 
-def _timed(work: Work, cluster: str, device: str, time_s: float, error: float) -> Measurement:
+def _timed(work: Work, cluster: str, device: str, time_s: float) -> Measurement:
     run = Run((Launch("clpeak", work),), cluster, None, device)
-    return Measurement("clpeak", None, run, KERNEL_TIME, time_s, error)
+    return Measurement("clpeak", None, run, KERNEL_TIME, time_s, _CLPEAK_ERROR)
 
 
 def cluster_power(sheet: Sheet, board: Description) -> Iterator[Measurement]:

@@ -1,6 +1,6 @@
 """Least squares on logarithms, with each constant held towards its prior."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,6 +14,8 @@ _LEAST_PULL = 1.0
 """A constant is fitted only where the data pull on it at least as hard as its prior does."""
 _OUTLIER = 2.0
 """Residuals beyond this many expected errors count linearly."""
+_SHARED_ERROR = 0.1
+"""How far the model is expected to be off for one program on one processor, at every clock alike."""
 _STEP = 1e-4
 _DIGITS = 3
 _ASSUMED = "typical of such hardware"
@@ -126,6 +128,10 @@ class _Problem:
         self._origins = np.array([measurement.origin for measurement in measurements])
         self._logs = np.log([measurement.value for measurement in measurements])
         self._errors = np.array([measurement.error for measurement in measurements])
+        subjects: dict[Hashable, int] = {}
+        self._subjects = np.array(
+            [subjects.setdefault(_subject(start, m), len(subjects)) for m in measurements]
+        )
 
     def residuals(self, moves: np.ndarray) -> np.ndarray:
         misfits = self._misfits(moves)
@@ -158,4 +164,18 @@ class _Problem:
         for section, pattern, key in self._heirs:
             values[section][key] = values[pattern][key]
         simulated = np.maximum(self._replay.simulate(values), 1e-30)
-        return (np.log(simulated) - self._logs) / self._errors
+        return self._decorrelated(np.log(simulated) - self._logs)
+
+    def _decorrelated(self, misfits: np.ndarray) -> np.ndarray:
+        """In expected errors, with what a subject's misfits share counted once and not once for each."""
+        weights = np.bincount(self._subjects, self._errors**-2)
+        shared = np.bincount(self._subjects, misfits * self._errors**-2) / weights
+        forgiven = shared * (1 - 1 / np.sqrt(1 + _SHARED_ERROR**2 * weights))
+        return (misfits - forgiven[self._subjects]) / self._errors
+
+
+def _subject(description: Description, measurement: Measurement) -> Hashable:
+    """The same launches on the same processor."""
+    run = measurement.run
+    on_cpu = description.topology.device(run.device).kind == "cpu"
+    return measurement.origin, run.launches, run.device, run.cluster if on_cpu else None

@@ -36,8 +36,6 @@ _SHORT_S = 10.0
 """Energy was sampled once a second, so that of shorter runs is rough."""
 _ERROR = 0.15
 _RAIL_ERROR = 0.4
-_SWEEP_ERROR = 0.25
-"""For each of the seven GPU clocks of one kernel, which are not independent."""
 
 
 def read_real_table(path: Path, board: Description) -> dict[str, dict[Configuration, Sample]]:
@@ -92,11 +90,11 @@ def phases(sheet: Sheet, board: Description) -> Iterator[Measurement]:
         run = _gpu_run(sheet, row, board, launches_of(program, STUDY))
         nominal = run.gpu_mhz == board.values()[f"devices.{run.device}"]["nominal_mhz"]
         total_s = positive(sheet, row, "launch_total_s")
-        yield Measurement(ORIGIN, program, run, KERNEL_TIME, total_s, _SWEEP_ERROR, scored=nominal)
+        yield Measurement(ORIGIN, program, run, KERNEL_TIME, total_s, _ERROR, scored=nominal)
         for column, launch in _timed_launches(program).items():
             if sheet.optional_number(row, column) is not None:
                 one, time_s = replace(run, launches=(launch,)), positive(sheet, row, column)
-                yield Measurement(ORIGIN, program, one, KERNEL_TIME, time_s, 2 * _SWEEP_ERROR)
+                yield Measurement(ORIGIN, program, one, KERNEL_TIME, time_s, _ERROR)
 
 
 @cache
