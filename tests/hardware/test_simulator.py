@@ -11,7 +11,7 @@ from clmap.hardware.description import load_description
 from clmap.hardware.protocol import HostState
 from clmap.hardware.simulator.caches import Cache, count_misses, streams_of
 from clmap.hardware.simulator.platform import SimulatedPlatform
-from tests.hardware.toy_board import access, describe, matrix_walk, work
+from tests.hardware.toy_board import WHOLE, access, describe, matrix_walk, work
 
 BIG, SLOW, LITTLE, GPU = map(
     Configuration.parse, ("big@2000:cpu", "big@1000:cpu", "little@500:cpu", "big@2000:gpu")
@@ -82,6 +82,11 @@ def test_time_and_rails_of_a_launch_by_hand(toy):
 @pytest.mark.parametrize(("config", "seconds"), [(BIG, 1.0), (SLOW, 0.5 + 1.0), (LITTLE, 0.5 + 0.5 * 4 * 2)])
 def test_only_the_unstalled_part_of_host_work_follows_the_clock(toy, config, seconds):
     assert toy.simulate(work(), config, host_s=1.0).time_s == near(seconds)
+
+
+def test_what_a_mapped_program_pays_on_the_host_comes_from_the_file(tmp_path):
+    toy = SimulatedPlatform(describe(tmp_path, WHOLE.replace("[host]", "[host]\nenqueue_s = 0.004")))
+    assert (toy.launch_host_s, toy.copy_s_per_byte) == pytest.approx((0.004, 2e-9))
 
 
 def test_start_up_is_host_work_or_waiting(toy):

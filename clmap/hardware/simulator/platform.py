@@ -37,6 +37,11 @@ class SimulatedPlatform:
         self._noise = noise
         self._random = np.random.default_rng(seed) if noise else None
         self._state = HostState()
+        values = self._board.values
+        self.launch_host_s = values["host"]["enqueue_s"]
+        """The `host_s` of a launch whose program does nothing else."""
+        self.copy_s_per_byte = values[f"devices.{self.topology.default().device}"]["copy_ns_per_byte"] * 1e-9
+        """Host time to copy to or from the default device."""
 
     def in_force(self) -> HostState:
         return self._state
