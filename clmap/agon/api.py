@@ -48,7 +48,7 @@ def schedule(
     `auto` picks a scheduler for `goal`, and asks the network only at sizes where that pays; `agon` always
     asks it. `model` is a file from `clmap agon train`. `unsuitable` marks the pairs that smart-random avoids.
     """
-    values = seen = _checked(matrix)
+    values = seen = checked(matrix)
     name, probabilities = named("scheduler", scheduler, CHOICES), None
     goal = None if goal is None else named("goal", goal, GOALS)
     if name in ("auto", "agon"):
@@ -92,14 +92,14 @@ def _run(name: str, matrix: Matrix, unsuitable: ArrayLike | None, seed: int) -> 
     return (SCHEDULERS.get(name) or FIXED_PODS[name])(matrix, rng)
 
 
-def _checked(matrix: ArrayLike) -> Matrix:
+def checked(matrix: ArrayLike) -> Matrix:
     try:
         values = np.asarray(matrix, float)
     except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"the matrix must hold numbers, in rows of one length: {error}") from None
     if values.ndim != 2 or not 0 < min(values.shape) <= max(values.shape) <= MOST_PER_SIDE:
         raise InputError(
-            f"the matrix has shape {values.shape}; expected 1 to {MOST_PER_SIDE:,} workloads by as many cores."
+            f"the matrix has shape {values.shape}; expected two sides of 1 to {MOST_PER_SIDE:,}."
         )
     if not -_LARGEST_ENTRY <= values.min() <= values.max() <= _LARGEST_ENTRY:
         wrong = np.argwhere(~(np.abs(values) <= _LARGEST_ENTRY) & (values != -np.inf))

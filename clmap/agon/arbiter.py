@@ -4,10 +4,8 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from clmap.agon.matching import Matrix
-from clmap.agon.network import Network, denoise, encode, forward
+from clmap.agon.network import Network, decode, denoise, encode, forward
 from clmap.agon.summary import size_of, summarise
 from clmap.core.errors import InputError
 
@@ -70,9 +68,10 @@ class SystemArbiter:
 
     def consult(self, goal: str, matrix: Matrix) -> tuple[Matrix, Matrix]:
         """As `AnySizeArbiter.consult`, and for a stack of matrices too."""
-        cleaned = denoise(self.denoiser, encode(matrix / self.typical))
+        inputs, order = encode(matrix / self.typical)
+        cleaned = denoise(self.denoiser, inputs)
         logits = forward(self.classifier, cleaned)
-        return logits, matrix if self.linked or not self.denoiser else np.exp(cleaned).reshape(matrix.shape)
+        return logits, matrix if self.linked or not self.denoiser else decode(cleaned, order)
 
 
 Arbiter = AnySizeArbiter | SystemArbiter

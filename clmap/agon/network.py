@@ -70,9 +70,21 @@ def with_bias(classifier: Network, shift: Matrix) -> Network:
     return (*classifier[:-1], replace(last, bias=(last.bias + shift).astype(np.float32)))
 
 
-def encode(matrices: Matrix) -> Matrix:
-    """One square matrix of positive entries, or a stack of them, as the networks' input."""
-    return np.log(matrices, dtype=np.float32).reshape(*matrices.shape[:-2], -1)
+def encode(matrices: Matrix) -> tuple[Matrix, Any]:
+    """One square matrix of positive entries, or a stack of them, as an input; and the order of its rows.
+
+    Sorting the rows spares the networks from learning everything once for each order of the workloads.
+    """
+    order = np.add.reduce(matrices, -1).argsort(kind="stable")
+    return np.log(reorder(matrices, order), dtype=np.float32).reshape(*matrices.shape[:-2], -1), order
+
+
+def decode(outputs: Matrix, order: Any) -> Matrix:
+    return reorder(np.exp(outputs).reshape(*order.shape, -1), order.argsort())
+
+
+def reorder(matrices: Matrix, order: Any) -> Matrix:
+    return matrices.take(order, 0) if order.ndim == 1 else np.take_along_axis(matrices, order[..., None], 1)
 
 
 def denoise(denoiser: Network, inputs: Matrix) -> Matrix:

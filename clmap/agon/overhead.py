@@ -68,7 +68,7 @@ def overheads_s(functions: Sequence[Timed], matrices: Any) -> Matrix:
     spent_s = np.zeros(len(functions))
     for _ in range(_PASSES):
         for column, matrix in enumerate(matrices[:_MOST_MATRICES]):
-            for row in np.flatnonzero(spent_s < _BUDGET_S):
+            for row in np.flatnonzero(spent_s < _BUDGET_S).tolist():
                 started_s = time.thread_time()
                 readings[row, column] = np.fmin(readings[row, column], _call_s(functions[row], matrix))
                 spent_s[row] += time.thread_time() - started_s

@@ -6,14 +6,16 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from clmap.agon.matching import Matrix, total
+from clmap.agon.matching import Matrix
 from clmap.agon.schedulers import SCHEDULERS, hungarian
 from clmap.core.errors import InputError
 
 Indices = NDArray[np.intp]
 
 SYSTEMS = ("E", "H", "LP", "HP")
+SYSTEM_SIZES = (4, 8, 16)
 FEWEST_PROBLEMS = 100
+_CANDIDATE_SYSTEMS = 1000
 _MIXES_PER_SYSTEM = 40
 
 
@@ -40,15 +42,17 @@ def in_ipc(matrix: Matrix) -> Matrix:
 
 def rate_system(matrix: Matrix, cores: Indices, mixes: Indices) -> System:
     problems = matrix[:, cores][mixes]
-    best = np.array([total(problem, hungarian(problem)) for problem in problems])
+    columns = np.array([hungarian(problem) for problem in problems])
+    best = np.take_along_axis(problems, columns[..., None], axis=2).sum(axis=(1, 2))
     at_random = problems.mean(axis=2).sum(axis=1)
     return System(cores, float(np.mean(at_random / best)), float(best.mean()))
 
 
-def benchmark_systems(matrix: Matrix, size: int, candidates: int, rng: Generator) -> dict[str, System]:
-    """The easiest, hardest, lowest-performing and highest-performing of some random systems."""
+def benchmark_systems(matrix: Matrix, size: int, seed: int) -> dict[str, System]:
+    """The easiest, hardest, lowest-performing and highest-performing of 1,000 random systems."""
+    rng = np.random.default_rng([seed, size])
     mixes = rng.integers(len(matrix), size=(_MIXES_PER_SYSTEM, size))
-    drawn = rng.integers(matrix.shape[1], size=(candidates, size))
+    drawn = rng.integers(matrix.shape[1], size=(_CANDIDATE_SYSTEMS, size))
     systems = [rate_system(matrix, cores, mixes) for cores in drawn]
     by_ease = sorted(systems, key=lambda system: system.ease)
     by_ipc = sorted(systems, key=lambda system: system.ipc)

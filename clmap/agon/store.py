@@ -4,7 +4,7 @@ import json
 import math
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from clmap.agon.arbiter import NETWORK, AnySizeArbiter, Arbiter, SystemArbiter
 from clmap.agon.goals import GOALS
@@ -20,8 +20,8 @@ _MAX_BYTES = 32 * 2**20
 
 
 @cache
-def shipped_arbiter() -> Arbiter:
-    return load_arbiter(shipped("models") / "agon.json")
+def shipped_arbiter() -> AnySizeArbiter:
+    return cast(AnySizeArbiter, load_arbiter(shipped("models") / "agon.json"))
 
 
 def save_arbiter(path: Path, arbiter: Arbiter) -> None:

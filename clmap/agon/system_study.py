@@ -1,50 +1,34 @@
 """Trains and scores the paper's arbiters on one system."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.random import Generator
 
 from clmap.agon import training
-from clmap.agon.arbiter import NETWORK, SystemArbiter
+from clmap.agon.arbiter import SystemArbiter
 from clmap.agon.datasets import Predictions
+from clmap.agon.designs import DESIGNS, LINKED, Design
 from clmap.agon.goals import GOALS
 from clmap.agon.matching import Matrix
+from clmap.agon.measurements import Measurements
 from clmap.agon.network import (
-    CLASSIFIERS,
     DENOISERS,
     Network,
+    decode,
     denoise,
     encode,
     new_classifier,
     new_denoiser,
-    with_bias,
 )
 from clmap.agon.overhead import overheads_s, timed_schedulers
-from clmap.agon.problems import Indices, repays, sample_mixes, scheduled_ipc, split
+from clmap.agon.problems import Indices, in_ipc, repays, sample_mixes, scheduled_ipc, split
 from clmap.agon.schedulers import NAMES
 from clmap.agon.training import Effort
 
-_CAUTIONS = (0.0, 0.5, 1.0, 3.0)
 _CHUNK = 500
-
-
-@dataclass(frozen=True, slots=True)
-class Design:
-    denoiser: str
-    classifier: str
-    linked: bool
-
-    def __str__(self) -> str:
-        how = "" if self.denoiser == "none" else " linked" if self.linked else " apart"
-        return f"{self.denoiser}_{self.classifier}{how}"
-
-
-LINKED = tuple(Design(front, back, True) for front in DENOISERS for back in CLASSIFIERS)
-APART = tuple(Design(front, back, False) for front in DENOISERS[1:] for back in CLASSIFIERS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,18 +45,25 @@ class SystemStudy:
     """One system's problems, their split, and the overheads. What is costly is worked out once."""
 
     def __init__(
-        self, predictions: Predictions, cores: Indices, goal: str, profile: str, problems: int, rng: Generator
+        self,
+        predictions: Predictions,
+        cores: Indices,
+        goal: str,
+        profile: str,
+        problems: int,
+        seed: int,
+        designs: Sequence[Design] = DESIGNS,
     ) -> None:
+        rng = np.random.default_rng([seed, *cores])
         self._predictions, self._cores, self._goal, self._rng = predictions, cores, goal, rng
         self._mixes = sample_mixes(len(predictions.truth), len(cores), problems, rng)
         self._known: dict[Any, Any] = {}
         self.split = split(len(self._mixes), rng)
         self.truth = self.seen("oracular")
-        designs = LINKED + APART
         # An arbiter's time does not depend on its weights, so it is measured beside the schedulers'.
         arbiters = [partial(_pick, self._arbiter(design, *self._untrained(design))) for design in designs]
         denoisers = [partial(_denoised, self._untrained(design)[0]) for design in LINKED[2::2]]
-        measured = overheads_s(timed_schedulers(profile) + arbiters + denoisers, self.truth)
+        measured = overheads_s([*timed_schedulers(profile), *arbiters, *denoisers], self.truth)
         self.schedulers_s, arbiters_s, denoisers_s = np.split(measured, [len(NAMES), -len(denoisers)])
         self.arbiters_s = dict(zip(designs, arbiters_s.tolist(), strict=True))
         self.denoisers_s = dict(zip(DENOISERS[1:], denoisers_s.tolist(), strict=True))
@@ -112,64 +103,69 @@ class SystemStudy:
         return float(np.abs(seen - truth).mean()), float(np.abs(cleaned - truth).mean())
 
     def train(self, design: Design, dataset: str, scale: float = 1.0) -> SystemArbiter:
-        if design.linked or design.denoiser == "none":
-            source = dataset
-            denoiser, classifier = self._classifier(design, source, scale)
+        """First the paper's recipe, then the stakes of each pick."""
+        front = design.front
+        if front == "none":
+            pair = self._on_labels(design, dataset, scale)
         else:
-            source, denoiser = "oracular", self._denoiser(dataset, design.denoiser)
-            _, classifier = self._classifier(Design("none", design.classifier, True), source, scale)
-        # A rarely right scheduler is usually far behind, so the likeliest winner is not the best bet.
-        prior = training.log_prior(self.effective_ipc(source, self.split.train, scale=scale).argmax(axis=1))
-        options = [self._arbiter(design, denoiser, with_bias(classifier, k * prior)) for k in _CAUTIONS]
-        rows = self.split.validation
-        outcomes = [self._outcomes(arbiter, design, dataset, rows, scale)[0] for arbiter in options]
-        best = int(np.argmax(np.mean(outcomes, axis=1)))
-        fixed = self.effective_ipc(dataset, rows, scale=scale)
+            pair = self._on_labels(Design("none", design.classifier), "oracular", scale)
+        denoiser, classifier = self._learn(training.learn_stakes, pair, dataset, front, scale)
+        arbiter = self._arbiter(design, denoiser or self._denoiser(dataset, front), classifier)
+        ipc, _, _ = self._outcomes(arbiter, design, dataset, self.split.validation, scale)
+        fixed = self.effective_ipc(dataset, self.split.validation, scale=scale)
         rival = int(fixed.mean(axis=0).argmax())
-        return replace(
-            options[best], default=NETWORK if repays(outcomes[best], fixed[:, rival]) else NAMES[rival]
-        )
+        return arbiter if repays(ipc, fixed[:, rival]) else replace(arbiter, default=NAMES[rival])
 
     def score(
         self, arbiter: SystemArbiter, design: Design, dataset: str, rows: Indices, scale: float = 1.0
     ) -> Score:
         """With the network asked every time, whether or not that pays."""
         ipc, picks, winners = self._outcomes(arbiter, design, dataset, rows, scale)
-        return Score(
-            float(ipc.mean()), float(np.mean(picks == winners)), np.bincount(winners).max() / len(rows)
-        )
+        majority = float(np.bincount(winners).max() / len(rows))
+        return Score(float(ipc.mean()), float(np.mean(picks == winners)), majority)
 
     def _outcomes(
         self, arbiter: SystemArbiter, design: Design, dataset: str, rows: Indices, scale: float
     ) -> tuple[Matrix, Indices, Indices]:
         picks = _in_chunks(partial(_pick, arbiter), self.seen(dataset)[rows])
-        denoiser = "none" if design.linked else design.denoiser
-        ipc = self.effective_ipc(dataset, rows, denoiser, self.arbiters_s[design], scale)
-        winners = self.effective_ipc(dataset, rows, denoiser, scale=scale).argmax(axis=1)
+        ipc = self.effective_ipc(dataset, rows, design.front, self.arbiters_s[design], scale)
+        winners = self.effective_ipc(dataset, rows, design.front, scale=scale).argmax(axis=1)
         return ipc[np.arange(len(rows)), picks], picks, winners
 
     def _denoiser(self, dataset: str, name: str) -> Network:
+        if name == "none":
+            return ()
         make = partial(self._train_denoiser, name, self.seen(dataset), self.truth)
+        if name.endswith(" tuned"):
+            make = partial(self._tune_denoiser, name.removesuffix(" tuned"), dataset)
         return self._once(("denoiser", dataset, name), make)
 
     def _train_denoiser(self, name: str, seen: Matrix, truth: Matrix) -> Network:
         network = new_denoiser(name, len(self._cores) ** 2, self._rng)
         parts = self.split.train, self.split.validation
-        effort = self._effort(0.4, 12) if name == "cnn" else self._effort(2, 40)
-        return training.train_denoiser(network, encode(seen), truth, parts, effort, self._rng)
+        effort = self._effort(0.4, 12) if name == "cnn" else self._effort(2, 30)
+        return training.train_denoiser(network, seen, truth, parts, effort, self._rng)
 
-    def _classifier(self, design: Design, dataset: str, scale: float) -> training.Pair:
-        def make() -> training.Pair:
-            parts = self.split.train, self.split.validation
-            rows, labels = np.concatenate(parts), np.zeros(len(self.truth), np.intp)
-            labels[rows] = self.effective_ipc(dataset, rows, scale=scale).argmax(axis=1)
-            effort = self._effort(0.25, 10) if design.denoiser == "cnn" else self._effort(1, 20)
-            inputs = encode(self.seen(dataset))
-            return training.train_classifier(
-                self._untrained(design), inputs, labels, parts, effort, self._rng
-            )
+    def _tune_denoiser(self, name: str, dataset: str) -> Network:
+        parts = self.split.train, self.split.validation
+        effort = replace(self._effort(0.4, 12) if name == "cnn" else self._effort(2, 20), rate=4e-3)
+        start = self._denoiser(dataset, name)
+        return training.tune_denoiser(start, self.seen(dataset), self.truth, parts, effort, self._rng)
 
-        return self._once(("classifier", design, dataset, scale), make)
+    def _on_labels(self, design: Design, dataset: str, scale: float) -> training.Pair:
+        make = partial(self._learn, training.learn_labels, self._untrained(design), dataset, "none", scale)
+        return self._once(("labels", design, dataset, scale), make)
+
+    def _learn(
+        self, learn: Callable[..., training.Pair], pair: training.Pair, dataset: str, front: str, scale: float
+    ) -> training.Pair:
+        rows = np.concatenate([self.split.train, self.split.validation])
+        parts = np.split(np.arange(len(rows)), [len(self.split.train)])
+        inputs, _ = encode(self.denoised(dataset, front, rows))
+        scores = self.effective_ipc(dataset, rows, front, scale=scale)
+        convolutions = sum(layer.kind == "conv" for layer in pair[0] + pair[1])
+        effort = self._effort(*{0: (1, 15), 1: (0.5, 8)}.get(convolutions, (0.2, 6)))
+        return learn(pair, inputs, scores, parts, effort, self._rng)
 
     def _effort(self, epochs_per_check: float, checks: int) -> Effort:
         return Effort(max(round(epochs_per_check * len(self.split.train) / training.BATCH), 1), checks)
@@ -181,7 +177,7 @@ class SystemStudy:
 
     def _arbiter(self, design: Design, denoiser: Network, classifier: Network) -> SystemArbiter:
         cores = tuple(map(str, self._cores))
-        return SystemArbiter("", self._goal, cores, 1.0, denoiser, classifier, design.linked)
+        return SystemArbiter("", self._goal, cores, 1.0, denoiser, classifier, design.front == "none")
 
     def _once(self, key: Any, make: Callable[[], Any]) -> Any:
         if key not in self._known:
@@ -189,12 +185,36 @@ class SystemStudy:
         return self._known[key]
 
 
+def train_for_system(
+    measured: Measurements,
+    cores: Indices,
+    design: Design,
+    *,
+    dataset: str,
+    goal: str,
+    profile: str,
+    problems: int,
+    seed: int,
+) -> tuple[SystemArbiter, Score, dict[str, float]]:
+    """The arbiter, with its score and each fixed scheduler's effective IPC on the test problems."""
+    predictions = Predictions.of(in_ipc(measured.values), np.random.default_rng(seed))
+    study = SystemStudy(predictions, cores, goal, profile, problems, seed, [design])
+    arbiter = study.train(design, dataset)
+    score = study.score(arbiter, design, dataset, study.split.test)
+    fixed = dict(
+        zip(NAMES, study.effective_ipc(dataset, study.split.test).mean(axis=0).tolist(), strict=True)
+    )
+    names, typical = tuple(measured.cores[core] for core in cores), float(np.median(measured.values))
+    return replace(arbiter, trained_on=measured.name, cores=names, typical=typical), score, fixed
+
+
 def _pick(arbiter: SystemArbiter, matrices: Matrix) -> Indices:
     return arbiter.consult(arbiter.goal, matrices)[0].argmax(axis=-1)
 
 
 def _denoised(denoiser: Network, matrices: Matrix) -> Matrix:
-    return np.exp(denoise(denoiser, encode(matrices))).reshape(matrices.shape)
+    inputs, order = encode(matrices)
+    return decode(denoise(denoiser, inputs), order)
 
 
 def _in_chunks(function: Callable[[Matrix], Any], matrices: Matrix) -> Any:

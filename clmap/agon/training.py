@@ -8,19 +8,21 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from clmap.agon.matching import Matrix
+from clmap.agon.matching import Matrix, total
 from clmap.agon.network import (
     LARGEST_CORRECTION,
     Network,
     as_image,
     as_vector,
     denoise,
+    encode,
     forward,
+    reorder,
     softmax,
     with_bias,
 )
 from clmap.agon.problems import Indices, upsample
-from clmap.agon.schedulers import NAMES
+from clmap.agon.schedulers import NAMES, greedy
 from clmap.core.errors import InputError
 
 try:
@@ -31,8 +33,12 @@ except ImportError as error:
     raise InputError(f"training needs {error.name}. Install it with: pip install 'clmap[agon]'") from None
 
 BATCH = 64
+_STEPS_PER_CALL = 25
 _PATIENCE = 5
 _REGRET_WEIGHT = 50
+_ERROR_WEIGHT = 0.02
+_SHARPNESS = 10
+_SINKHORN_STEPS = 8
 _ADAM = optax.chain(optax.zero_nans(), optax.clip_by_global_norm(1.0), optax.scale_by_adam())
 
 Pair = tuple[Network, Network]
@@ -45,12 +51,12 @@ class Effort:
 
     steps: int
     checks: int
-    rate: float = 3e-3
+    rate: float = 2e-3
 
 
 def train_denoiser(
     denoiser: Network,
-    inputs: Matrix,
+    seen: Matrix,
     truth: Matrix,
     parts: tuple[Indices, Indices],
     effort: Effort,
@@ -58,55 +64,66 @@ def train_denoiser(
 ) -> Network:
     """Minimise the mean absolute error in IPC. `parts` are the rows to train and to validate on."""
     train, validation = parts
-    targets = truth.reshape(len(truth), -1).astype(np.float32)
+    inputs, order = encode(seen)
+    targets = reorder(truth, order).reshape(len(truth), -1).astype(np.float32)
 
     def error(pair: Pair) -> float:
         return float(np.abs(np.exp(denoise(pair[0], inputs[validation])) - targets[validation]).mean())
 
-    return _fit((denoiser, ()), (inputs, targets), train, error, effort, rng)[0]
+    return _fit((denoiser, ()), _error_loss, (inputs, targets), train, error, effort, rng)[0]
 
 
-def train_classifier(
-    pair: Pair,
-    inputs: Matrix,
-    labels: Indices,
-    parts: tuple[Indices, Indices],
-    effort: Effort,
-    rng: Generator,
-) -> Pair:
-    """Minimise cross-entropy on upsampled labels, together with the denoiser if there is one.
-
-    Upsampling teaches that all labels are equally common, so the result has their true shares put back.
-    """
-    train, validation = parts
-    prior = log_prior(labels[train])
-    data = (inputs, labels.astype(np.int32), np.zeros((len(labels), len(NAMES)), np.float32))
-
-    def loss(pair: Pair) -> float:
-        return _validation_loss((pair[0], with_bias(pair[1], prior)), data, validation)
-
-    denoiser, classifier = _fit(pair, data, upsample(train, labels, rng), loss, effort, rng)
-    return denoiser, with_bias(classifier, prior)
-
-
-def train_chooser(
-    classifier: Network,
-    inputs: Matrix,
-    scores: Matrix,
+def tune_denoiser(
+    denoiser: Network,
+    seen: Matrix,
+    truth: Matrix,
     parts: tuple[Indices, Indices],
     effort: Effort,
     rng: Generator,
 ) -> Network:
-    """Minimise cross-entropy plus the expected loss of score, for when some mistakes cost far more."""
+    """Maximise the true total of the schedule that greedy makes from the denoiser's output."""
+    train, validation = parts
+    inputs, order = encode(seen)
+    targets = reorder(truth, order).astype(np.float32)
+
+    def loss(pair: Pair) -> float:
+        cleaned = np.exp(denoise(pair[0], inputs[validation])).reshape(targets[validation].shape)
+        return -sum(
+            total(true, greedy(each)) for each, true in zip(cleaned, targets[validation], strict=True)
+        )
+
+    return _fit((denoiser, ()), _schedule_loss, (inputs, targets), train, loss, effort, rng)[0]
+
+
+def learn_labels(
+    pair: Pair, inputs: Matrix, scores: Matrix, parts: tuple[Indices, Indices], effort: Effort, rng: Generator
+) -> Pair:
+    """Minimise cross-entropy with the best of `scores`, upsampled. A denoiser is trained linked.
+
+    Upsampling teaches that all labels are equally common, so the result has their true shares put back.
+    """
+    train, validation = parts
+    labels = scores.argmax(axis=1)
+    prior = np.log((np.bincount(labels[train], minlength=len(NAMES)) + 0.5) / len(train))
+    data = (inputs, labels.astype(np.int32), np.zeros(scores.shape, np.float32))
+
+    def loss(pair: Pair) -> float:
+        return _validation_loss((pair[0], with_bias(pair[1], prior)), data, validation)
+
+    denoiser, classifier = _fit(pair, _label_loss, data, upsample(train, labels, rng), loss, effort, rng)
+    return denoiser, with_bias(classifier, prior)
+
+
+def learn_stakes(
+    pair: Pair, inputs: Matrix, scores: Matrix, parts: tuple[Indices, Indices], effort: Effort, rng: Generator
+) -> Pair:
+    """Minimise cross-entropy plus the expected loss of score: some wrong picks cost far more than others."""
     train, validation = parts
     regret = 1 - scores / scores.max(axis=1, keepdims=True)
     data = (inputs, scores.argmax(axis=1).astype(np.int32), (_REGRET_WEIGHT * regret).astype(np.float32))
-    loss = partial(_validation_loss, data=data, rows=validation)
-    return _fit(((), classifier), data, train, loss, effort, rng)[1]
-
-
-def log_prior(labels: Indices) -> Matrix:
-    return np.log((np.bincount(labels, minlength=len(NAMES)) + 0.5) / len(labels))
+    return _fit(
+        pair, _label_loss, data, train, partial(_validation_loss, data=data, rows=validation), effort, rng
+    )
 
 
 def _validation_loss(pair: Pair, data: tuple[Any, ...], rows: Indices) -> float:
@@ -118,6 +135,7 @@ def _validation_loss(pair: Pair, data: tuple[Any, ...], rows: Indices) -> float:
 
 def _fit(
     pair: Pair,
+    objective: Callable[..., Any],
     data: tuple[Any, ...],
     train: Indices,
     validate: Callable[[Pair], float],
@@ -128,9 +146,12 @@ def _fit(
     best, lowest, waited, rate = pair, validate(pair), 0, effort.rate
     shapes, weights = _shapes(pair), _weights(pair)
     state = _start(weights)
+    steps = _single_steps if any(layer.kind == "conv" for layer in pair[0] + pair[1]) else _looped_steps
     for _ in range(effort.checks):
-        for rows in rng.choice(train, (effort.steps, BATCH)):
-            weights, state = _step(shapes, weights, state, rate, [part[rows] for part in data])
+        for done in range(0, effort.steps, _STEPS_PER_CALL):
+            rows = rng.choice(train, (_STEPS_PER_CALL, BATCH))
+            count, batches = min(effort.steps - done, _STEPS_PER_CALL), [part[rows] for part in data]
+            weights, state = steps(shapes, objective, weights, state, rate, count, batches)
         trial = _with_weights(pair, weights)
         with np.errstate(all="ignore"):
             loss = validate(trial) if _finite(weights) else np.nan
@@ -149,18 +170,55 @@ def _fit(
 _start = jax.jit(_ADAM.init)
 
 
-@partial(jax.jit, static_argnums=0)
-def _step(shapes: Any, weights: Any, state: Any, rate: float, batch: Any) -> tuple[Any, Any]:
-    directions, state = _ADAM.update(jax.grad(_loss, argnums=1)(shapes, weights, *batch), state)
+@partial(jax.jit, static_argnums=(0, 1))
+def _looped_steps(
+    shapes: Any, objective: Any, weights: Any, state: Any, rate: float, count: int, batches: Any
+) -> Any:
+    """One call from Python costs more than a small network's step. A varying `count` needs no new compile."""
+
+    def step(index: Any, carried: Any) -> Any:
+        return _step(shapes, objective, carried[0], carried[1], rate, [part[index] for part in batches])
+
+    return jax.lax.fori_loop(0, count, step, (weights, state))
+
+
+def _single_steps(
+    shapes: Any, objective: Any, weights: Any, state: Any, rate: float, count: int, batches: Any
+) -> Any:
+    """On a CPU, XLA's convolutions run seven times slower inside a loop."""
+    for index in range(count):
+        weights, state = _step(shapes, objective, weights, state, rate, [part[index] for part in batches])
+    return weights, state
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _step(shapes: Any, objective: Any, weights: Any, state: Any, rate: float, batch: Any) -> tuple[Any, Any]:
+    inputs, *targets = batch
+    slopes = jax.grad(lambda weights: objective(_outputs(shapes, weights, inputs), *targets))(weights)
+    directions, state = _ADAM.update(slopes, state)
     return jax.tree.map(lambda weight, direction: weight - rate * direction, weights, directions), state
 
 
-def _loss(shapes: Any, weights: Any, inputs: Any, targets: Any, penalties: Any = None) -> Any:
-    outputs = _outputs(shapes, weights, inputs)
-    if penalties is None:
-        return jnp.abs(jnp.exp(outputs) - targets).mean()
-    surprise = optax.softmax_cross_entropy_with_integer_labels(outputs, targets)
-    return (surprise + (jax.nn.softmax(outputs) * penalties).sum(axis=1)).mean()
+def _error_loss(outputs: Any, truth: Any) -> Any:
+    return jnp.abs(jnp.exp(outputs) - truth).mean()
+
+
+def _label_loss(logits: Any, labels: Any, penalties: Any) -> Any:
+    surprise = optax.softmax_cross_entropy_with_integer_labels(logits, labels)
+    return (surprise + (jax.nn.softmax(logits) * penalties).sum(axis=1)).mean()
+
+
+def _schedule_loss(outputs: Any, truth: Any) -> Any:
+    """Greedy solves the outer product of its sort keys exactly. Sinkhorn's method does it smoothly."""
+    cleaned = jnp.exp(outputs).reshape(truth.shape)
+    rows, columns = (jnp.log(cleaned.sum(axis, keepdims=True)) for axis in (2, 1))
+    affinity = _SHARPNESS * (rows - rows.mean(1, keepdims=True)) * (columns - columns.mean(2, keepdims=True))
+    shares = jax.nn.softmax(affinity, axis=2) + 1e-6
+    for _ in range(_SINKHORN_STEPS):
+        shares /= shares.sum(1, keepdims=True)
+        shares /= shares.sum(2, keepdims=True)
+    gain = ((shares * truth).sum((1, 2)) / truth.mean(2).sum(1)).mean()
+    return _ERROR_WEIGHT * jnp.abs(cleaned - truth).mean() - gain
 
 
 def trained_outputs(pair: Pair, inputs: Matrix) -> Matrix:

@@ -1,0 +1,159 @@
+"""Problems from 4 to 1,024 cores under the compiled profile, and the arbiter that handles them all."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from numpy.random import Generator
+
+from clmap.agon import training
+from clmap.agon.arbiter import NETWORK, AnySizeArbiter, Arbiter
+from clmap.agon.goals import GOALS
+from clmap.agon.matching import Matrix, total
+from clmap.agon.measurements import Measurements
+from clmap.agon.network import Network, forward, new_classifier
+from clmap.agon.overhead import overheads_s, timed_schedulers
+from clmap.agon.problems import Indices, in_ipc, repays, upsample
+from clmap.agon.schedulers import NAMES, SCHEDULERS
+from clmap.agon.summary import SUMMARY, summarise
+
+_FEWEST_PROBLEMS = 12
+_TIMED_PROBLEMS = 9
+_PREMIUM = 0.003
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    """What every scheduler made of some problems of one size."""
+
+    summaries: Matrix
+    ipc: Matrix
+    """Problems by schedulers."""
+
+
+@dataclass(frozen=True, slots=True)
+class Overheads:
+    schedulers_s: Matrix
+    shortcut_s: float
+    """The look-up that says whether to ask the network."""
+    network_s: float
+    """That look-up, the summary and the classifier."""
+
+
+def draw_problem(matrix: Matrix, size: int, rng: Generator, vary: bool = False) -> Matrix:
+    """A large machine has a few kinds of core, often numbered kind by kind, and so has its load."""
+    problem = matrix[np.ix_(*(_draw_kinds(kinds, size, rng) for kinds in matrix.shape))]
+    return _varied(problem, rng) if vary else problem
+
+
+def _varied(problem: Matrix, rng: Generator) -> Matrix:
+    """Users' matrices differ from this one: some are less regular, and some nearer an outer product."""
+    logs, way = np.log(problem), rng.integers(3)
+    if way == 1:
+        logs += rng.normal(0, 10 ** rng.uniform(-2, -0.2), problem.shape)
+    elif way == 2:
+        regular = logs.mean(axis=0) + logs.mean(axis=1, keepdims=True) - logs.mean()
+        logs = regular * rng.uniform(0.5, 2) + (logs - regular) * rng.random() ** 2
+    return np.exp(logs)
+
+
+def _draw_kinds(available: int, size: int, rng: Generator) -> Indices:
+    count = round(math.exp(rng.uniform(math.log(2), math.log(available))))
+    drawn = rng.choice(rng.choice(available, count, replace=False), size)
+    return np.sort(drawn) if rng.random() < 0.5 else drawn
+
+
+def problems_at(size: int, problems: int) -> int:
+    """How many to draw. The largest cost the Hungarian method a second each, and vary least in who wins."""
+    return max(round(problems * min(0.05, 0.75 * (16 / size) ** 1.5)), _FEWEST_PROBLEMS)
+
+
+def run_trial(matrix: Matrix, size: int, count: int, rng: Generator, vary: bool = False) -> Trial:
+    summaries, ipc = [], []
+    for _ in range(count):
+        problem = draw_problem(matrix, size, rng, vary)
+        summaries.append(summarise(problem))
+        ipc.append([total(problem, run(problem, rng)) for run in SCHEDULERS.values()])
+    return Trial(np.array(summaries), np.array(ipc))
+
+
+def measure_overheads(matrix: Matrix, size: int, rng: Generator) -> Overheads:
+    # An arbiter's time does not depend on its weights.
+    goal = next(iter(GOALS))
+    arbiter = AnySizeArbiter("", {goal: new_classifier("deep", len(SUMMARY), rng)}, {goal: {size: NETWORK}})
+    functions = timed_schedulers("compiled")
+    functions += [partial(arbiter.shortcut, goal), partial(_ask, arbiter, goal)]
+    problems = [draw_problem(matrix, size, rng) for _ in range(_TIMED_PROBLEMS)]
+    *schedulers_s, shortcut_s, network_s = overheads_s(functions, problems).tolist()
+    return Overheads(np.array(schedulers_s), shortcut_s, network_s)
+
+
+def _ask(arbiter: Arbiter, goal: str, matrix: Matrix) -> str:
+    arbiter.shortcut(goal, matrix)
+    return NAMES[arbiter.consult(goal, matrix)[0].argmax()]
+
+
+def fixed_ipc(goal: str, trial: Trial, overheads: Overheads, extra_s: float = 0.0) -> Matrix:
+    return GOALS[goal].effective_ipc(trial.ipc, overheads.schedulers_s + extra_s)
+
+
+def arbiter_ipc(goal: str, trial: Trial, overheads: Overheads, classifier: Network, choice: str) -> Matrix:
+    """Each problem's effective IPC when the arbiter does `choice`, with its own time charged."""
+    if choice != NETWORK:
+        return fixed_ipc(goal, trial, overheads, overheads.shortcut_s)[:, NAMES.index(choice)]
+    picks = forward(classifier, trial.summaries).argmax(axis=1)
+    return fixed_ipc(goal, trial, overheads, overheads.network_s)[np.arange(len(picks)), picks]
+
+
+def train_any_size(
+    measured: Measurements, sizes: Sequence[int], problems: int, seed: int, advance: Callable[[], None]
+) -> tuple[AnySizeArbiter, dict[int, Overheads]]:
+    """Calls `advance` once for each size and each goal."""
+    matrix, rng = in_ipc(measured.values), np.random.default_rng(seed)
+    overheads, to_learn, to_judge = {}, {}, {}
+    for size in sizes:
+        count = problems_at(size, problems)
+        overheads[size] = measure_overheads(matrix, size, rng)
+        to_learn[size] = run_trial(matrix, size, count, rng, vary=True)
+        to_judge[size] = run_trial(matrix, size, count // 2, rng)
+        advance()
+    classifiers, by_size = {}, {}
+    for goal in GOALS:
+        classifiers[goal] = train_classifier(goal, to_learn, overheads, rng)
+        by_size[goal] = {
+            size: gate(goal, classifiers[goal], to_judge[size], to_learn[size], overheads[size])
+            for size in sizes
+        }
+        advance()
+    return AnySizeArbiter(measured.name, classifiers, by_size), overheads
+
+
+def train_classifier(
+    goal: str, trials: dict[int, Trial], overheads: dict[int, Overheads], rng: Generator
+) -> Network:
+    inputs = np.concatenate([trial.summaries for trial in trials.values()])
+    scores = np.concatenate([fixed_ipc(goal, trials[size], overheads[size]) for size in trials])
+    counts = [len(trial.ipc) for trial in trials.values()]
+    size_of_row = np.repeat(list(trials), counts)
+    held_out = np.arange(len(inputs)) % 6 == 0
+    # Every size weighs the same, however few problems it has.
+    train, validation = (upsample(np.flatnonzero(part), size_of_row, rng) for part in (~held_out, held_out))
+    effort = training.Effort(steps=max(len(train) // training.BATCH, 20), checks=40)
+    pair = ((), new_classifier("deep", len(SUMMARY), rng))
+    return training.learn_stakes(pair, inputs, scores, (train, validation), effort, rng)[1]
+
+
+def gate(goal: str, classifier: Network, typical: Trial, varied: Trial, overheads: Overheads) -> str:
+    """The best fixed scheduler, unless the network pays, or is cheap cover for unusual matrices."""
+    best = NAMES[fixed_ipc(goal, typical, overheads).mean(axis=0).argmax()]
+    asked, skipped, asked_if_varied, skipped_if_varied = (
+        arbiter_ipc(goal, trial, overheads, classifier, choice)
+        for trial in (typical, varied)
+        for choice in (NETWORK, best)
+    )
+    cheap = asked.mean() >= (1 - _PREMIUM) * skipped.mean()
+    return (
+        NETWORK if repays(asked, skipped) or (cheap and repays(asked_if_varied, skipped_if_varied)) else best
+    )
