@@ -5,6 +5,7 @@ from clmap.report.summary import OTHER_KERNELS, KernelRow, Report, Section
 from clmap.report.tally import Change, Figure
 
 NO_LAUNCHES = "No launches were logged."
+WANTED_TITLE = "Wanted, but not in force"
 
 
 def heading(section: Section) -> str:
@@ -22,6 +23,11 @@ def settings(section: Section) -> str:
     return ", ".join(parts)
 
 
+def reasons_title(section: Section) -> str:
+    # In a simulated run every launch really stays home, whatever was chosen for it.
+    return "Why each configuration was chosen" if section.simulated else "Why launches stayed home"
+
+
 def source(figure: Figure | Change | None) -> str:
     """The short label that goes beside a figure."""
     if figure is None or not figure.sources:
@@ -36,6 +42,8 @@ def footnotes(section: Section) -> list[str]:
         notes = [notes[0].replace("Time is", "Time and energy are")]
     if "estimated" in total.energy_j.sources:
         notes.append("Estimated energy is measured time with modelled power.")
+    if section.simulated and total.bytes_moved:
+        notes.append("Bytes moved are simulated too.")
     if section.baseline:
         notes.append(f"Baseline: {section.baseline}. A change below zero is a saving.")
         notes += _baseline_notes("time", total.time_change, total.time_s)

@@ -13,7 +13,7 @@ from clmap.report.terminal import columns
 _CHOOSERS = {
     "svm": "the four SVMs",
     "cost": "the cost model",
-    "history": "this kernel's measured history",
+    "history": "this kernel's history of timings",
     "explore": "exploration, to time a configuration that has no history",
     "fixed": "a fixed configuration",
     "rotate": "rotation over the devices",
@@ -71,6 +71,8 @@ def _outcome(launch: Launch, record: Record) -> Iterator[_Fact]:
     yield "Goal", f"{launch.goal or units.UNKNOWN}, with policy {launch.policy or units.UNKNOWN}"
     if launch.scheduler:
         yield "Batch", f"round {record.get('round', units.UNKNOWN)}, assigned by {launch.scheduler}"
+    if launch.duration_s != launch.time_s:
+        yield "", f"the cost is its share of the round; it ran for {units.quantity(launch.duration_s, 's')}"
 
 
 def _choice(decision: Record | None, model: Record) -> Iterator[_Fact]:
@@ -87,7 +89,8 @@ def _choice(decision: Record | None, model: Record) -> Iterator[_Fact]:
         yield "SVM path", " -> ".join(steps)
     for index, rival in enumerate(_objects(decision.get("runners_up"))):
         time_s, energy_j = (_number(rival.get(name)) for name in ("time_s", "energy_j"))
-        expected = "" if time_s is None and energy_j is None else f": {_cost(time_s, energy_j)} expected"
+        basis = "from history" if rival.get("basis") == "history" else "predicted"
+        expected = "" if time_s is None and energy_j is None else f": {_cost(time_s, energy_j)} ({basis})"
         yield "" if index else "Runners-up", f"{rival.get('config')}{expected}"
     yield "Guard", str(decision.get("guard") or "none overrode the choice")
 

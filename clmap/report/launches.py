@@ -49,6 +49,8 @@ class Launch(NamedTuple):
     source: str
     start_s: float
     start_is_logged: bool
+    duration_s: float | None
+    """In a simulated batch this is not `time_s`, which is the launch's share of its round."""
     decision: int | None
     baseline: str
     baseline_time_s: float | None
@@ -164,6 +166,7 @@ def parse_launch(record: Record, run: Run) -> Launch:
     placed_s = run.end_s if start_s is None else start_s
     run.end_s = placed_s + (time_s or 0.0)
     config = text(record, "config", 100)
+    copied = number(record, "simulated_copy_bytes") if run.simulated else None
     return Launch(
         run,
         run.simulated,
@@ -174,12 +177,13 @@ def parse_launch(record: Record, run: Run) -> Launch:
         text(record, "device", 100) or config.partition(":")[2] or "unknown",
         moved is True,
         text(record, "reason"),
-        int(number(record, "bytes_moved") or 0),
+        int(copied or number(record, "bytes_moved") or 0),
         time_s,
         number(record, "energy_j"),
         source or ("simulated" if run.simulated else UNLABELLED),
         run.started_s + placed_s,
         start_s is not None,
+        number(record, "own_time_s") or time_s,
         decision if type(decision) is int else None,
         text(record, "baseline", 100),
         number(record, "baseline_time_s"),

@@ -9,6 +9,7 @@ from typing import Any
 
 from clmap.core.errors import InputError
 from clmap.core.files import check_format
+from clmap.core.log import FORMAT, VERSION
 from clmap.core.text import guess_encoding
 
 Record = dict[str, Any]
@@ -35,7 +36,7 @@ class LogFile:
             self._lines = number
             for record in self._records(line):
                 if record["type"] == "header":
-                    check_format(f"{self.path}, line {number}", record, "clmap-log", 1)
+                    check_format(f"{self.path}, line {number}", record, FORMAT, VERSION)
                 found_any = True
                 yield number, record
             if not found_any and self._damaged_lines > _MAX_LINES_BEFORE_A_RECORD:

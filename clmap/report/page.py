@@ -48,8 +48,8 @@ def _section(report: Report, section: Section, timeline: Timeline) -> Markup:
         _card("Kernels", sources, _kernel_table(section, rows, colours), _list(captions.footnotes(section))),
         _time_cards(section, timeline, colours),
         _savings_card(section),
-        _details("Why launches stayed home", "Reason", [(row.kernel, row.stayed_home) for row in rows]),
-        _details("Chosen, but not in force", "Configuration", [(row.kernel, row.wanted) for row in rows]),
+        _details(captions.reasons_title(section), "Reason", [(row.kernel, row.stayed_home) for row in rows]),
+        _details(captions.WANTED_TITLE, "Configuration", [(row.kernel, row.wanted) for row in rows]),
     )
 
 

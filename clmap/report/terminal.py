@@ -63,8 +63,8 @@ def _section_lines(section: Section) -> Iterator[str]:
     yield from _table(section, rows)
     yield ""
     yield from captions.footnotes(section)
-    yield from _details("Why launches stayed home", [(row.kernel, row.stayed_home) for row in rows])
-    yield from _details("Chosen, but not in force", [(row.kernel, row.wanted) for row in rows])
+    yield from _details(captions.reasons_title(section), [(row.kernel, row.stayed_home) for row in rows])
+    yield from _details(captions.WANTED_TITLE, [(row.kernel, row.wanted) for row in rows])
 
 
 def _table(section: Section, rows: Sequence[KernelRow]) -> list[str]:

@@ -63,7 +63,7 @@ class Timeline:
         self.starts_are_logged = True
 
     def add(self, launch: Launch) -> None:
-        time_s = launch.time_s or 0.0
+        time_s = launch.duration_s or 0.0
         self.devices.add(launch.device, launch.kernel, launch.start_s, time_s)
         if config := parse_config(launch.config):
             self.clocks.add(config.cluster, str(config.mhz or ""), launch.start_s, time_s)

@@ -54,11 +54,11 @@ class _Writer:
         start_ns = max(round(launch.start_s * 1e9), 0)
         self._write_clock(process, launch, start_ns)
         event = {"name": launch.kernel, "pid": process.pid, "args": _arguments(launch)}
-        if launch.time_s is None:
+        if launch.duration_s is None:
             tid = self._threads(process, launch.device)[0].tid
             self._write(**event, cat="not timed", ph="i", s="t", tid=tid, ts=start_ns / 1000)
             return
-        end_ns = start_ns + round(launch.time_s * 1e9)
+        end_ns = start_ns + round(launch.duration_s * 1e9)
         thread = self._free_thread(process, launch.device, start_ns)
         if thread.end_ns - _ROUNDING_NS <= start_ns:
             start_ns = max(start_ns, thread.end_ns)

@@ -3,6 +3,7 @@ import os
 
 import pytest
 
+from tests import drivers
 from tests.report.logs import launch, lines, simulated, write
 
 
@@ -58,3 +59,27 @@ def test_explain_reads_the_log_that_the_variable_names_and_leaves_it_alone(tmp_p
     assert path.read_text() == lines([launch(), launch("blur")])
     done = clmap_cli("explain")
     assert done.returncode == 2 and "CLMAP_LOG" in done.stderr
+
+
+@pytest.mark.parametrize("platform", ["host", "odroid-xu3"])
+def test_the_log_of_a_program_is_reported_and_explained(tmp_path, clmap_cli, platform):
+    log = tmp_path / "run.jsonl"
+    settings = ("--platform", platform, "--policy", "home" if platform == "host" else "svm", "--log", log)
+    program = ("-m", "clmap.workloads", "atax", "tiny", "--repeat", 3)
+    done = clmap_cli("run", *settings, *program, env=drivers.environment(drivers.pocl()))
+    assert done.returncode == 0, done.stderr
+    launches = [
+        record for record in map(json.loads, log.read_text().splitlines()) if record["type"] == "launch"
+    ]
+    report = json.loads(clmap_cli("report", log, "--json", "--html", tmp_path / "page.html").stdout)
+    (section,) = report["sections"]
+    assert section["total"]["launches"] == len(launches) == 6
+    assert report["overhead_s"] > 0
+    explained = clmap_cli("explain", log, "--launch", 1).stdout
+    assert "num_coalesced" in explained and launches[0]["config"] in explained
+    if platform == "host":
+        assert section["total"]["time_s"]["sources"] == ["measured"]
+    else:
+        assert section["total"]["energy_j"]["value"] == pytest.approx(sum(r["energy_j"] for r in launches))
+        assert section["total"]["energy_change"]["sources"] == ["simulated"]
+        assert "SVM path" in explained

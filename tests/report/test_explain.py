@@ -53,7 +53,7 @@ def test_a_launch_with_its_path_runners_up_guard_and_features(tmp_path):
         "Chosen by the four SVMs",
         "Predicted little@800:gpu (model xu3.npz, trained on simulated costs)",
         "SVM path device: gpu -> cluster: little",
-        "Runners-up little@600:gpu: 4 ms, energy unknown expected",
+        "Runners-up little@600:gpu: 4 ms, energy unknown (predicted)",
         "big@800:gpu",
         "Guard the copy costs more than it saves",
         "Features",
@@ -62,7 +62,7 @@ def test_a_launch_with_its_path_runners_up_guard_and_features(tmp_path):
 
 
 def test_a_decision_belongs_to_its_own_process(tmp_path):
-    assert "Chosen by this kernel's measured history" in shown(tmp_path, number=2)
+    assert "Chosen by this kernel's history of timings" in shown(tmp_path, number=2)
 
 
 def test_ways_to_pick_launches(tmp_path):

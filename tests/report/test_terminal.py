@@ -48,7 +48,7 @@ def test_the_edp_goal_gets_its_own_figure(tmp_path):
 def test_a_dry_run_that_was_killed(tmp_path):
     note = {"type": "note", "run": "a", "message": "no permission to set clocks"}
     lines = rows(shown(tmp_path, [header(dry_run=True), note, launch(run="a", wanted="little@200:cpu")]))
-    assert lines[lines.index("Chosen, but not in force") + 1] == "gemm 1 little@200:cpu"
+    assert lines[lines.index("Wanted, but not in force") + 1] == "gemm 1 little@200:cpu"
     assert "Dry run: choices were logged, and not applied." in lines
     assert "Note: no permission to set clocks" in lines
     assert any("1 process left no closing record" in line for line in lines)

@@ -53,5 +53,13 @@ def test_the_clock_is_a_counter_written_when_it_changes(tmp_path):
     assert counters == [(0, 2000), (2_000_000, 800)]
 
 
+def test_a_simulated_round_shows_each_launch_at_its_own_length(tmp_path):
+    together = [
+        simulated(t_s=0, time_s=1.5, own_time_s=2.0),
+        simulated(t_s=0, time_s=0.5, own_time_s=1.0, device="gpu"),
+    ]
+    assert [(e["ts"], e["dur"]) for e in events(tmp_path, together, "X")] == [(0, 2e6), (0, 1e6)]
+
+
 def test_an_empty_log_gives_an_empty_trace(tmp_path):
     assert events(tmp_path, [], "X") == []
