@@ -43,6 +43,14 @@ def main() -> None:
     programs = sorted({str(one.measurement.program) for one in by_program})
     for program in programs:
         _print_row(f"`{program}` left out", [one for one in by_program if one.measurement.program == program])
+    for one, other in accuracy.clear_pairs(by_program):
+        if not accuracy.in_order(one, other):
+            run = one.measurement.run
+            sides = (
+                f"{c.measurement.run.device} {c.measurement.value:.1f} s (simulated {c.simulated:.1f})"
+                for c in (one, other)
+            )
+            print(f"\nWrong: {one.measurement.program} on {run.cluster}@{run.mhz}: {', '.join(sides)}")
     if arguments.plot:
         _plot(by_program, programs).savefig(arguments.plot, dpi=100)
 

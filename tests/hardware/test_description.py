@@ -75,7 +75,7 @@ def test_a_file_with_power_alone_says_what_simulation_lacks(tmp_path):
         SimulatedPlatform(description)
 
 
-@given(name=st.text(st.characters(exclude_categories=["Cs"]), max_size=20))
+@given(name=st.text(max_size=20))
 @QUICK
 def test_a_starting_file_holds_the_topology_and_invents_no_power(tmp_path, name):
     clusters = (Cluster("little", (0, 1), ()), Cluster("big", (2,), (300, 1100)))

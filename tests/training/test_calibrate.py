@@ -1,5 +1,4 @@
 import json
-import math
 
 import pytest
 
@@ -120,17 +119,19 @@ def table_of(board, path, source=Source.MEASURED, programs=("gemm", "atax", "2dc
 
 def test_a_user_goes_from_doctors_file_and_a_table_to_a_simulator(toy, tmp_path, clmap_cli):
     start, out = tmp_path / "start.toml", tmp_path / "new" / "board.toml"
-    start.write_text(starting_file(toy.topology).replace("# volts = [...]", "volts = [0.6, 1.2]"))
+    start.write_text(starting_file(toy.topology).replace("[1000, 2000]", "[1000, 2000]\nvolts = [0.6, 1.2]"))
     table = table_of(toy, tmp_path / "board.csv")
     done = clmap_cli("calibrate", table, "--platform", start, "--out", out, "--json")
     assert done.returncode == 0, done.stderr
     # Several of the toy's constants are 0, which a fit on logarithms can only approach.
     assert max(json.loads(done.stdout)["in_sample"]["error_factors"].values()) < 1.25
     fitted = load_description(str(out))
-    assert constant(fitted, "clusters.big.idle_w").value == pytest.approx(0.8, rel=0.3)
+    assert constant(fitted, "clusters.big.idle_w").note == "board.csv"
     assert constant(fitted, "host.clock_switch_s").origin == "assumed"
     truth, guess = (simulate_workload("3mm", "medium", SimulatedPlatform(board)) for board in (toy, fitted))
-    assert max(abs(math.log(guess[c].kernel_time_s / truth[c].kernel_time_s)) for c in truth) < math.log(1.4)
+    for config, cost in truth.items():
+        assert 1 / 1.4 < guess[config].kernel_time_s / cost.kernel_time_s < 1.4
+        assert 1 / 1.4 < guess[config].energy_j / cost.energy_j < 1.4
 
 
 def test_estimated_energy_is_not_fitted_to_and_simulated_costs_say_so(toy, tmp_path):

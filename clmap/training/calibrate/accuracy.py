@@ -55,22 +55,24 @@ def error_factors(comparisons: Sequence[Comparison]) -> dict[str, float]:
 
 def faster_device(comparisons: Sequence[Comparison]) -> tuple[int, int]:
     """How many pairs of devices are put in the right order, of those measured over `CLEAR_GAP` apart."""
-    verdicts = [
-        (one.simulated < other.simulated) == (one.measurement.value < other.measurement.value)
-        for one, other in _rivals(comparisons)
-        if not 1 / CLEAR_GAP <= one.measurement.value / other.measurement.value <= CLEAR_GAP
-    ]
+    verdicts = [in_order(one, other) for one, other in clear_pairs(comparisons)]
     return sum(verdicts), len(verdicts)
 
 
-def _rivals(comparisons: Sequence[Comparison]) -> Iterator[tuple[Comparison, Comparison]]:
-    """Times of the same launches, from the same host setting, on two devices."""
+def in_order(one: Comparison, other: Comparison) -> bool:
+    return (one.simulated < other.simulated) == (one.measurement.value < other.measurement.value)
+
+
+def clear_pairs(comparisons: Sequence[Comparison]) -> Iterator[tuple[Comparison, Comparison]]:
+    """Times of the same launches, from the same host setting, on two devices that clearly differ."""
     alike = defaultdict(list)
     for one in comparisons:
         if one.measurement.figure == TIME:
             alike[replace(one.measurement.run, device="")].append(one)
     for same in alike.values():
-        yield from combinations(same, 2)
+        for one, other in combinations(same, 2):
+            if not 1 / CLEAR_GAP <= one.measurement.value / other.measurement.value <= CLEAR_GAP:
+                yield one, other
 
 
 def summary(comparisons: Sequence[Comparison]) -> dict[str, Any]:
