@@ -37,6 +37,7 @@ def command(
     """
     from clmap.core.errors import InputError, unknown
     from clmap.core.settings import Settings
+    from clmap.hardware.description import load_description
     from clmap.hardware.platforms import open_platform
     from clmap.policy.model import find_model
     from clmap.training.predict import choose_for_workload
@@ -49,11 +50,14 @@ def command(
     )
     program = registry.get(workload)
     size = program.size_named(size or ("study" if "study" in program.sizes else "large"))
-    board = open_platform(settings.platform, dry_run=True)
+    real = settings.platform.partition(":")[0] == "host"
+    topology = (
+        open_platform(settings.platform, dry_run=True) if real else load_description(settings.platform)
+    ).topology
     allowed = None
     if devices is not None:
-        allowed = [board.topology.device(name.strip().lower()).id for name in devices.strip(", ").split(",")]
-    found = find_model(board.topology, simulated=board.simulated, path=settings.model)
+        allowed = [topology.device(name.strip().lower()).id for name in devices.strip(", ").split(",")]
+    found = find_model(topology, simulated=not real, path=settings.model)
     if found is None:
         raise InputError(
             f"there is no model for {platform}. Make one with `clmap collect` and `clmap train`."

@@ -10,10 +10,11 @@ import click
 def feature_flags(function: Callable[..., Any]) -> Callable[..., Any]:
     features = click.option(
         "--features",
-        type=click.Choice(["filtered", "nine"], case_sensitive=False),
+        type=click.Choice(["filtered", "nine", "work"], case_sensitive=False),
         default="filtered",
         show_default=True,
-        help="The SVMs' features: the paper's 28 less those that correlate, or the nine of its Table 5.",
+        help="The SVMs' inputs: the paper's 28 features less those that correlate, the nine of its Table 5, "
+        "or (not in the paper) the work that a launch and its host do.",
     )
     scaling = click.option(
         "--scaling",

@@ -7,7 +7,7 @@ from clmap.analysis.features import FEATURES, launch_features
 from clmap.analysis.summary import KernelSummary, LaunchShape
 from clmap.policy.work_inputs import WORK_INPUTS, work_inputs
 
-HOST_INPUTS = ("host_s", "copy_bytes")
+HOST_INPUTS = ("host_s", "copy_bytes", "host_us")
 INPUTS = (*FEATURES, *WORK_INPUTS, *HOST_INPUTS)
 
 
@@ -20,6 +20,8 @@ def launch_inputs(
         **work_inputs(estimate_work(kernel, shape)),
         "host_s": float(host_s),
         "copy_bytes": float(copy_bytes),
+        # Both in one figure, at a nominal nanosecond a byte, and in a unit that suits a logarithm of 1 + x.
+        "host_us": host_s * 1e6 + copy_bytes * 1e-3,
     }
 
 

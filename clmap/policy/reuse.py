@@ -41,19 +41,36 @@ class _Walk(NamedTuple):
 
 
 def reuse_inputs(work: Work, group_items: float) -> dict[str, float]:
-    counts: list[float] = []
-    walks = {order: _walks(work, group_items, order) for order in _ORDERS}
-    for order in _ORDERS:
-        steps, jumps, writes = ([0.0] * len(_LINE_DISTANCES_KIB) for _ in _KINDS)
-        for walk, uses, distance_bytes in _reuses(walks[order], work.touched_bytes, LINE_BYTES):
-            _tally(jumps if _jumps(walk) else steps, _LINE_DISTANCES_KIB, uses, distance_bytes)
-            if walk.written:
-                _tally(writes, _LINE_DISTANCES_KIB, uses, distance_bytes)
-        counts += steps + jumps + writes
+    serial, lockstep = (_walks(work, group_items, order) for order in _ORDERS)
+    on_gpu = _line_counts(work, lockstep)
+    if drift := _drift(work, serial):
+        apart = _line_counts(work, serial, sharers=group_items)
+        on_gpu = [(1 - drift) * one + drift * other for one, other in zip(on_gpu, apart, strict=True)]
     pages = [0.0] * len(_PAGE_DISTANCES_KIB)
-    for _, uses, distance_bytes in _reuses(walks["serial"], work.touched_bytes, _PAGE_BYTES):
+    for _, uses, distance_bytes in _reuses(serial, work.touched_bytes, _PAGE_BYTES):
         _tally(pages, _PAGE_DISTANCES_KIB, uses, distance_bytes)
-    return dict(zip(REUSE_INPUTS, counts + pages, strict=True))
+    return dict(zip(REUSE_INPUTS, _line_counts(work, serial) + on_gpu + pages, strict=True))
+
+
+def _drift(work: Work, walks: Sequence[_Walk]) -> float:
+    """How far work-items fall out of step: they do when nested loops differ in length, with no barrier."""
+    if not walks or work.operations.get("barrier"):
+        return 0.0
+    busiest = max((walk.access for walk in walks), key=lambda access: access.count)
+    nested = busiest.count > 2 * busiest.loop_trips * work.active_items
+    return min(1.0, work.imbalance - 1) if nested else 0.0
+
+
+def _line_counts(work: Work, walks: Sequence[_Walk], sharers: float = 1.0) -> list[float]:
+    """`sharers` walk at once, each through lines of its own."""
+    steps, jumps, writes = ([0.0] * len(_LINE_DISTANCES_KIB) for _ in _KINDS)
+    for walk, uses, distance_bytes in _reuses(walks, work.touched_bytes, LINE_BYTES):
+        if sharers > 1:
+            distance_bytes = min(sharers * distance_bytes, work.touched_bytes)
+        _tally(jumps if _jumps(walk) else steps, _LINE_DISTANCES_KIB, uses, distance_bytes)
+        if walk.written:
+            _tally(writes, _LINE_DISTANCES_KIB, uses, distance_bytes)
+    return steps + jumps + writes
 
 
 def _tally(beyond: list[float], distances_kib: Sequence[int], uses: float, distance_bytes: float) -> None:
@@ -81,7 +98,10 @@ def _walks(work: Work, group_items: float, order: str) -> list[_Walk]:
         loop = (leader.loop_stride, max(1.0, leader.loop_trips))
         items = [(leader.item_strides[0], width), (leader.item_strides[1], group_items / width)]
         levels = [loop, *items] if order == "serial" else [*items, loop]
-        walks.append(_Walk(leader, levels, any(access.kind != "load" for access in same), 1 + apart * count))
+        # Two walks down columns may cover the same bytes in the end, but seldom at the same moment.
+        down_columns = leader.loop_trips > 1 and abs(leader.loop_stride or 0) > LINE_BYTES
+        copies = 1 + count * (1.0 if down_columns else apart)
+        walks.append(_Walk(leader, levels, any(access.kind != "load" for access in same), copies))
     return walks
 
 

@@ -34,8 +34,18 @@ ACCESS_SHARES = (
 )
 """Shares of the accesses by how a global address moves across work-items, and along the innermost loop."""
 
+_MIX = {
+    "accesses_per_mille": ("accesses",),
+    "slow_ops_per_mille": ("ops_transcendental", "ops_float_division", "ops_integer_division"),
+    "serial_misses_per_mille": ("serial_jumps_beyond_64k",),
+    "lockstep_misses_per_mille": ("lockstep_steps_beyond_64k", "lockstep_jumps_beyond_64k"),
+}
+WORK_SUMMARY = ("operations", *_MIX)
+"""All operations and accesses, and how many in a thousand are of a few costly kinds."""
+
 WORK_INPUTS = (
     *WORK_TOTALS,
+    *WORK_SUMMARY,
     *ACCESS_SHARES,
     "active_items",
     "group_items",
@@ -74,6 +84,9 @@ def work_inputs(work: Work) -> dict[str, float]:
             columns["global_bytes"] += access.count * access.width_bytes
             for name in _patterns(access):
                 columns[name] += access.count / columns["accesses"]
+    columns["operations"] = total = sum(operations.values()) + columns["accesses"]
+    for name, parts in _MIX.items():
+        columns[name] = 1000 * sum(columns[part] for part in parts) / max(1.0, total)
     return columns
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from clmap.core.cost import Goal
 from clmap.core.errors import InputError
 from clmap.training.dataset import Dataset
-from clmap.training.folds import METHODS, Advance, Choices, cross_validate
+from clmap.training.folds import Advance, Choices, cross_validate, methods_for
 from clmap.training.scores import best_run_costs, geometric_mean, picked, run_costs, score
 from clmap.training.selection import FeatureOptions
 
@@ -41,9 +41,9 @@ def fold_count(data: Dataset) -> int:
 def evaluate(data: Dataset, options: FeatureOptions, advance: Advance) -> dict[str, Any]:
     """Plain data, by goal."""
     check_evaluable(data)
-    left_out = cross_validate(data, data.folds(), METHODS, options, advance)
+    left_out = cross_validate(data, data.folds(), methods_for(data), options, advance)
     sizes = size_folds(data)
-    resized = cross_validate(data, sizes, METHODS, options, advance) if sizes else None
+    resized = cross_validate(data, sizes, methods_for(data), options, advance) if sizes else None
     return {
         goal.value: {
             "per_kernel": per_kernel(data, goal, left_out),

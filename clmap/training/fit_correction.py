@@ -11,7 +11,7 @@ from clmap.training.dataset import Dataset
 
 _LENGTHS = (0.2, 0.6, 2.0)
 """How far a correction reaches, where two typical rows are about 1.4 apart."""
-_NOISE = 0.05
+_LEAST_NOISE = 0.05
 _STATIC_WEIGHT = 0.4
 _MAX_POINTS = 1200
 """Keeps a prediction quick and the file small, whatever the table's size."""
@@ -26,9 +26,9 @@ def fit_correction(data: Dataset, misses: np.ndarray) -> Correction:
     weights = np.array([_STATIC_WEIGHT if name in FEATURES else 1.0 for name in names])
     scales = weights / np.linalg.norm(weights) / np.maximum(logs.std(axis=0), 0.1)
     distances = cdist(logs * scales, logs * scales)
-    inverses = {
-        length: np.linalg.inv(np.exp(-distances / length) + _NOISE * np.eye(len(data))) for length in _LENGTHS
-    }
+    # A clean table is followed closely, and a noisy one is smoothed.
+    noise = np.clip(4 * np.abs(misses).mean() ** 2, _LEAST_NOISE, 1.0) * np.eye(len(data))
+    inverses = {length: np.linalg.inv(np.exp(-distances / length) + noise) for length in _LENGTHS}
     length = min(_LENGTHS, key=lambda length: _left_out_error(inverses[length], misses, data.folds()))
     points = (logs * scales / length).astype(np.float32)
     return Correction(names, scales / length, points, (inverses[length] @ misses).astype(np.float32))

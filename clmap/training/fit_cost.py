@@ -11,6 +11,8 @@ from clmap.training.fit_correction import fit_correction
 from clmap.training.rates import fit_rates, linear, product
 
 _TRUST = 0.003
+_UNLIKELY = 0.003
+"""Scales the first guess for a CPU's rates in lockstep order, and for a GPU's in serial order."""
 _NARROW_GUESS = (0.1, 0.3, 0.3, 0.3, 1.0, 3.0, 3.0, 3.0)
 _HOST_GUESS = (1.0, 1e-9)
 """A second for each of the host's seconds, and a nanosecond a byte copied."""
@@ -25,9 +27,8 @@ def fit_cost_model(data: Dataset) -> CostModel:
     host = np.array([host_terms(row) for row in rows])
 
     kernel_s = _kernel_times(data, terms, host)
-    form = product(terms, narrow)
-    rates = _kernel_rates(terms, narrow, kernel_s)
-    uncorrected_s = form(rates)[0]
+    rates = _rates_by_kind(data, names, terms, narrow, kernel_s)
+    uncorrected_s = product(terms, narrow)(rates)[0]
     host_guess = np.array([*_HOST_GUESS, np.nanmin(data.time_s) / 100])
     host_s = fit_rates(linear(host, np.nan_to_num(kernel_s)), data.time_s.T, host_guess, _TRUST)
     work_s = rates[:, : len(names)]
@@ -74,16 +75,34 @@ def _rate_guess(terms: np.ndarray, times: np.ndarray) -> np.ndarray:
     return np.full(terms.shape[1], np.nanmedian(times / np.maximum(terms.sum(axis=1), 1.0)))
 
 
-def _kernel_rates(terms: np.ndarray, narrow: np.ndarray, kernel_s: np.ndarray) -> np.ndarray:
+def _rates_by_kind(
+    data: Dataset, names: tuple[str, ...], terms: np.ndarray, narrow: np.ndarray, kernel_s: np.ndarray
+) -> np.ndarray:
+    rates = np.empty((len(data.configs), len(names) + narrow.shape[1] + 1))
+    for kind, unlikely in ((data.on_host, ("lockstep_",)), (~data.on_host, ("serial_", "pages_"))):
+        if kind.any():
+            # In a fold, no row may have run on this kind of device: it then gets each row's worst time.
+            times = np.fmax.reduce(kernel_s)[None] if np.isnan(kernel_s[kind]).all() else kernel_s[kind]
+            leaning = np.array([_UNLIKELY if name.startswith(unlikely) else 1.0 for name in names])
+            rates[kind] = _kernel_rates(terms, narrow, times, leaning)
+    return rates
+
+
+def _kernel_rates(
+    terms: np.ndarray, narrow: np.ndarray, kernel_s: np.ndarray, leaning: np.ndarray
+) -> np.ndarray:
     """The typical configuration is fitted first, and each one then departs from it as its rows require."""
     form = product(terms, narrow)
     typical = np.exp(_mean(np.log(kernel_s), axis=0))[None]
-    guess = np.concatenate([_rate_guess(terms, kernel_s), _NARROW_GUESS, [np.nanmin(kernel_s) / 2]])
+    guess = np.concatenate([leaning * _rate_guess(terms, kernel_s), _NARROW_GUESS, [np.nanmin(kernel_s) / 2]])
     common = fit_rates(form, typical, guess, _TRUST)
     slowness = np.nan_to_num(_mean(np.log(kernel_s / typical), axis=1))
     in_seconds = np.ones(len(guess))
     in_seconds[terms.shape[1] : -1] = 0
-    return fit_rates(form, kernel_s, common * np.exp(np.outer(slowness, in_seconds)), _TRUST)
+    # The noisier the table, the more of a difference between configurations is chance.
+    noise = np.nanmean(np.abs(np.log(typical / form(common)[0])))
+    guesses = common * np.exp(np.outer(slowness, in_seconds))
+    return fit_rates(form, kernel_s, guesses, max(_TRUST, noise**2 / 3))
 
 
 def _energy_rates(data: Dataset, counts: np.ndarray, seconds: np.ndarray, rates_s: np.ndarray) -> np.ndarray:

@@ -17,8 +17,7 @@ from clmap.training.dataset import Dataset
 from clmap.training.selection import FeatureOptions, fit_scaling, scaled
 
 _DEGREES = (1, 2, 3)
-_PENALTIES = (0.3, 3.0, 30.0)
-_GAMMA = 1.0
+_PENALTIES = (3.0, 30.0)
 _MAX_ITERATIONS = 20_000
 _TUNING_FOLDS = 4
 _LABEL_GAIN = 0.003
@@ -67,7 +66,7 @@ def fit_node(
     points: np.ndarray, regret: np.ndarray, labels: Sequence[str], folds: Sequence[np.ndarray]
 ) -> Svm:
     """`regret` is rows x labels, and `folds` masks the rows that tuning leaves out in turn."""
-    degree, penalty = 2, 3.0
+    degree, penalty = 2, 30.0
     if len(folds) > 1 and len(useful_labels(regret)) > 1:
         grid = list(product(_DEGREES, _PENALTIES))
         losses = np.zeros(len(grid))
@@ -103,7 +102,8 @@ def weighted_labels(regret: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def fit_svc(points: np.ndarray, targets: np.ndarray, weights: np.ndarray, degree: int, penalty: float) -> SVC:
-    machine = SVC(kernel="poly", degree=degree, gamma=_GAMMA, coef0=1.0, C=penalty, max_iter=_MAX_ITERATIONS)
+    gamma = 2 / points.shape[1]
+    machine = SVC(kernel="poly", degree=degree, gamma=gamma, coef0=1.0, C=penalty, max_iter=_MAX_ITERATIONS)
     with warnings.catch_warnings():
         # A fit that hits the cap is still a classifier, and tuning judges it as it is.
         warnings.simplefilter("ignore", ConvergenceWarning)

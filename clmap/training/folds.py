@@ -14,7 +14,7 @@ from clmap.training import rivals
 from clmap.training.dataset import Dataset
 from clmap.training.fit_cost import fit_cost_model
 from clmap.training.fit_svm import fit_hierarchy
-from clmap.training.selection import FeatureOptions, scaled
+from clmap.training.selection import NAMED_SETS, FeatureOptions, scaled
 
 TITLES = {
     "oracle": "oracle",
@@ -26,9 +26,9 @@ TITLES = {
     "logistic": "logistic regression",
     "bayes": "naive Bayes",
     "svm": "four SVMs",
+    "svm_work": "four SVMs, work inputs",
     "cost": "cost model",
 }
-METHODS = tuple(TITLES)[1:]
 _ROWS_WORTH_WORKERS = 150
 """Below this, starting worker processes takes longer than the fitting."""
 
@@ -43,6 +43,12 @@ class Choices:
     """By goal and SVM, what each row loses by that SVM's answer alone; NaN for rows of the other branch."""
     time_error: np.ndarray
     """Rows x configurations: the logarithm of true time over the cost model's."""
+
+
+def methods_for(data: Dataset) -> list[str]:
+    """All but the oracle, which needs no training, and what the table lacks the columns for."""
+    has_work = set(NAMED_SETS["work"]) <= set(data.names)
+    return [name for name in TITLES if name != "oracle" and (has_work or name != "svm_work")]
 
 
 def cross_validate(
@@ -90,6 +96,8 @@ def choose(train: Dataset, asked: Dataset, methods: Collection[str], options: Fe
         hierarchy = fit_hierarchy(train, goal, options)
         found["svm"] = _svm_positions(hierarchy, asked)
         node_regret.update({(goal, name): lost for name, lost in _node_regret(hierarchy, asked, goal)})
+        if "svm_work" in methods:
+            found["svm_work"] = _svm_positions(fit_hierarchy(train, goal, FeatureOptions("work")), asked)
         if "pkm" in methods:
             found["pkm"] = rivals.pkm(train, asked)
         points = [scaled(hierarchy.scaling, rows) for rows in (train, asked)]

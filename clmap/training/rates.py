@@ -47,7 +47,7 @@ def fit_rates(form: Form, costs: np.ndarray, guess: np.ndarray, trust: float) ->
 
     # Levenberg-Marquardt for all columns at once: SciPy's solver takes them one at a time.
     logs, damping, now = prior.copy(), np.ones(len(prior)), loss(prior)
-    for _ in range(_STEPS):
+    for step in range(_STEPS):
         rates = np.exp(logs)
         predicted, slopes = form(rates)
         errors = targets - np.log(predicted)
@@ -63,6 +63,7 @@ def fit_rates(form: Form, costs: np.ndarray, guess: np.ndarray, trust: float) ->
         settled = (np.abs(now - then) <= 1e-3 * now + 1e-9).all()
         logs[better], now[better] = tried[better], then[better]
         damping = np.where(better, damping / 5, damping * 8)
-        if settled:
+        # The first steps are damped, so their being small says nothing.
+        if settled and step >= 5:
             break
     return np.exp(logs)

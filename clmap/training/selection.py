@@ -8,23 +8,29 @@ import numpy as np
 from clmap.analysis.features import COMBINED_FEATURES, FEATURES, PAPER_NINE
 from clmap.core.errors import InputError
 from clmap.policy.svm import Scaling
+from clmap.policy.work_inputs import WORK_SUMMARY
 from clmap.training.dataset import Dataset
 
 MAX_CORRELATION = 0.75
+NAMED_SETS = {"nine": PAPER_NINE, "work": (*WORK_SUMMARY, "active_items", "host_us")}
+"""The paper's Table 5; and, not from the paper, what the launch executes and what the host does."""
 
 
 @dataclass(frozen=True, slots=True)
 class FeatureOptions:
     features: str = "filtered"
-    """`filtered`: the paper's 28, less those that correlate. `nine`: its Table 5."""
+    """`filtered` for the paper's 28 less those that correlate, or one of `NAMED_SETS`."""
     logarithms: bool = True
 
 
 def fit_scaling(data: Dataset, options: FeatureOptions) -> Scaling:
-    if options.features == "nine":
-        if absent := [name for name in PAPER_NINE if name not in data.names]:
-            raise InputError(f"the table lacks {', '.join(absent)}, of the paper's nine features.")
-        names = tuple(PAPER_NINE)
+    names: tuple[str, ...]
+    if options.features in NAMED_SETS:
+        names = NAMED_SETS[options.features]
+        if absent := [name for name in names if name not in data.names]:
+            raise InputError(
+                f"the table lacks {', '.join(absent)}, which `--features {options.features}` needs."
+            )
     else:
         offered = candidates(data)
         kept = uncorrelated(transformed(data.columns(offered), options.logarithms))

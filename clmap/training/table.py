@@ -15,7 +15,7 @@ from clmap.core.numerals import is_number
 from clmap.core.tabular import Sheet, column_key, format_sheet, read_sheet
 from clmap.core.topology import Topology
 from clmap.policy.identity import identity, outline
-from clmap.policy.inputs import INPUTS
+from clmap.policy.inputs import HOST_INPUTS, INPUTS
 
 FORMAT = "clmap-table"
 VERSION = 1
@@ -131,7 +131,7 @@ def _merged(rows: Iterable[Row]) -> tuple[Row, ...]:
     merged: dict[Hashable, Row] = {}
     for row in rows:
         # Each board measures the host's time for itself.
-        alike = frozenset(item for item in row.inputs.items() if item[0] != "host_s")
+        alike = frozenset(item for item in row.inputs.items() if item[0] not in HOST_INPUTS)
         key = row.program, row.size, row.kernel, alike
         samples = dict(merged[key].samples) if key in merged else {}
         for config, sample in row.samples.items():
