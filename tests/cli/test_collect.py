@@ -33,7 +33,7 @@ SOURCE = """
 kernel void add(global int *a, global const int *b, local int *unused, int2 pair) {
     a[get_global_id(0)] += b[get_global_id(0)] + pair.y + STEP;
 }
-kernel void crashes(global int *a) { ELSEWHERE(*(volatile global int *)(size_t)(a[0] & 0xff0) = 1;) a[1] = 1; }
+kernel void crashes(global int *a) { ELSEWHERE(*(volatile global int *)(size_t)a[0] = 1;) a[1] = 1; }
 kernel void hangs(volatile global int *a) { ELSEWHERE(while (a[0] >= 0);) a[1] = 1; }
 kernel void differs(global int *a) { a[1] = 1 ELSEWHERE(+ 1); }
 kernel void rounds(global float *a) { a[1] = 1.0f ELSEWHERE(+ 1e-6f); }
@@ -186,7 +186,8 @@ def test_a_board_is_swept_metered_and_left_as_it_was_even_after_ctrl_c(clmap_cli
 
     with start_and_wait_for(2, *words, env=environment) as process:
         os.killpg(process.pid, signal.SIGINT)
-        assert "Traceback" not in process.communicate(timeout=60)[1]
+        assert process.communicate(timeout=60)[1].endswith("clmap: interrupted.\n")
+        assert process.returncode == 130
     assert [trees.set_mhz(root, cpu) for cpu in (0, 1)] == [None, None]
 
     table = collected(clmap_cli("collect", *words, env=environment))
@@ -227,3 +228,13 @@ def test_bad_input_gets_one_message_and_leaves_nothing(words, cause, clmap_cli):
     assert (done.returncode, len(done.stderr.splitlines())) == (2, 1), done.stderr
     assert cause in done.stderr
     assert (sorted(os.listdir()), Path("app.py").read_text()) == (["app.py", "headers"], PROGRAM)
+
+
+def test_a_worker_that_is_killed_costs_no_row(two_drivers):
+    words = ["--quick", "--workload", "atax", "--size", "tiny", "--out", "table.csv"]
+    with start_and_wait_for(1, *words, env=two_drivers) as process:
+        children = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
+        (worker,) = (pid for pid in children if b"spawn_main" in Path(f"/proc/{pid}/cmdline").read_bytes())
+        os.kill(int(worker), signal.SIGKILL)
+        assert "Left out" not in process.communicate(timeout=300)[1]
+    assert [drivers_of(row) for row in read_tables([Path("table.csv")]).rows] == [{"intel", "pocl"}] * 2

@@ -40,12 +40,10 @@ class _Kind:
     first: SavedLaunch
     launches: int = 0
     host_s: float = 0.0
-    copy_bytes: int = 0
     written_at_s: float = 0.0
 
     def write(self) -> None:
-        totals = replace(self.first, launches=self.launches, host_s=self.host_s, copy_bytes=self.copy_bytes)
-        totals.write(self.path)
+        replace(self.first, launches=self.launches, host_s=self.host_s).write(self.path)
         self.written_at_s = time.monotonic()
 
 
@@ -54,7 +52,6 @@ class _Recorder:
         self.folder = folder
         self.kinds: dict[str, _Kind] = {}
         self._skipped: set[str] = set()
-        self._copied: set[tuple[int, int, int, str]] = set()
         self._saved_bytes = 0
 
     def observe(self, launch: ObservedLaunch) -> None:
@@ -78,7 +75,6 @@ class _Recorder:
         kind = self.kinds[name]
         kind.launches += 1
         kind.host_s += launch.host_s
-        kind.copy_bytes += self._new_bytes(launch)
         # The program may be killed, and then these counts are the last.
         if kind.launches.bit_count() == 1 or time.monotonic() - kind.written_at_s > _WRITE_EVERY_S:
             kind.write()
@@ -101,19 +97,6 @@ class _Recorder:
         self.kinds[name] = _Kind(path, _save(self.folder, name, launch))
         return None
 
-    def _new_bytes(self, launch: ObservedLaunch) -> int:
-        """As for the built-in workloads, a buffer goes to the device once, and comes back once if written."""
-        assert launch.summary is not None
-        copies = {
-            (*_identity(value), way)
-            for value, declared in zip(launch.arguments, launch.summary.arguments, strict=True)
-            if isinstance(value, BufferArgument)
-            for way in (("to",) if declared.read_only else ("to", "back"))
-        }
-        copies -= self._copied
-        self._copied |= copies
-        return sum(size for _, _, size, _ in copies)
-
     def _skip(self, line: str) -> None:
         if line not in self._skipped:
             self._skipped.add(line)
@@ -130,8 +113,7 @@ def _kind_name(launch: ObservedLaunch) -> str:
 
 
 def _identity(buffer: BufferArgument) -> tuple[int, int, int]:
-    # pyopencl hashes a buffer to its handle. Asking for `int_ptr` would mark it as held by outside code.
-    return hash(buffer.whole), buffer.offset, buffer.size
+    return id(buffer.whole), buffer.offset, buffer.size
 
 
 def _save(folder: Path, kind: str, launch: ObservedLaunch) -> SavedLaunch:

@@ -63,5 +63,5 @@ def _group(folder: Path, records: list[SavedLaunch]) -> LaunchGroup:
         raise AnalysisError("its source has changed since the program ran")
     launches = sum(saved.launches for saved in records)
     host_s = sum(saved.host_s for saved in records) / launches
-    copy_bytes = sum(saved.copy_bytes for saved in records) / launches
-    return LaunchGroup(kernels[first.kernel], first.shape, launches, host_s, copy_bytes)
+    # What a move copies depends on where the data is, which the mapper weighs as the program runs.
+    return LaunchGroup(kernels[first.kernel], first.shape, launches, host_s, copy_bytes=0)

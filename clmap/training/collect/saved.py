@@ -34,8 +34,7 @@ class SavedLaunch:
     """The blobs of the distinct buffers, as they were before the launch."""
     launches: int = 0
     host_s: float = 0.0
-    """Summed over the launches, as is `copy_bytes`."""
-    copy_bytes: float = 0.0
+    """Summed over the launches."""
 
     def write(self, path: Path) -> None:
         write_text(path, json.dumps({"format": _FORMAT, "version": _VERSION, "launch": asdict(self)}))

@@ -43,16 +43,20 @@ class Worker:
 
     def run(self, task: Task, on_reading: OnReading) -> str | None:
         """Why the task failed, or None."""
-        process, pipe = self._running = self._running or self._start()
-        try:
-            pipe.send(task)
-            failure = self._follow(pipe, on_reading)
-        except (EOFError, ConnectionError):
-            process.join(_EXIT_WAIT_S)
-            failure = _describe_end(process.exitcode)
-        if failure is not None:
-            self._stop(wait_s=0.0)
-        return failure
+        # One crash proves little: an earlier kernel may have damaged the process, or someone killed it.
+        for _ in range(2):
+            process, pipe = self._running = self._running or self._start()
+            try:
+                pipe.send(task)
+                failure = self._follow(pipe, on_reading)
+            except (EOFError, ConnectionError):
+                self._stop(wait_s=_EXIT_WAIT_S)
+                continue
+            if failure is not None:
+                self._stop(wait_s=0.0)
+            return failure
+        status = process.exitcode or 0
+        return f"it crashed ({signal.strsignal(-status) if status < 0 else f'status {status}'})"
 
     def _start(self) -> tuple[BaseProcess, Connection]:
         # Drivers do not survive a fork.
@@ -107,15 +111,6 @@ def _receive(pipe: Connection) -> tuple[str, Any]:
     if kind == "fatal":
         raise ClmapError(value)
     return kind, value
-
-
-def _describe_end(status: int | None) -> str:
-    if status is None or status >= 0:
-        return f"its process ended with status {status}"
-    if -status in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
-        # Sent from outside, as at a shutdown. The kernel is not to blame, so a later run measures it.
-        raise ClmapError("the measuring process was stopped. Run the same command again to go on.")
-    return f"it crashed ({signal.strsignal(-status)})"
 
 
 def _serve(pipe: Connection, platform: str, effort: Effort) -> None:
