@@ -3,10 +3,12 @@
 import importlib
 import os
 import sys
+import warnings
+from typing import Any
 
 import click
 
-from clmap.core.errors import ClmapError
+from clmap.core.errors import ClmapError, ClmapWarning
 
 _COMMANDS = (
     "run",
@@ -32,6 +34,14 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return importlib.import_module(f"clmap.cli.{cmd_name}").command if cmd_name in _COMMANDS else None
 
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            # click would exit with 1, which a caller cannot tell from a failure.
+            click.echo("clmap: interrupted.", err=True)
+            sys.exit(130)
+
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="clmap")
@@ -45,12 +55,23 @@ def _clmap() -> None:
 
 
 def main() -> None:
+    warnings.formatwarning = _format_warning
     try:
         _clmap(prog_name="clmap")
     except ClmapError as error:
         _fail(str(error))
     except OSError as error:
         _fail(f"{os.fsdecode(error.filename)}: {error.strerror}." if error.filename else str(error))
+
+
+_format_for_python = warnings.formatwarning
+
+
+def _format_warning(message: Warning | str, category: type[Warning], *where: Any, **more: Any) -> str:
+    """Our own warnings are for the command's user, who needs no source line."""
+    return (
+        f"{message}\n" if category is ClmapWarning else _format_for_python(message, category, *where, **more)
+    )
 
 
 def _fail(message: str) -> None:
