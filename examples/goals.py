@@ -57,9 +57,8 @@ def main():
             with cl.goal(goal):
                 np.testing.assert_allclose(potential(queue, kernel, points), expected, rtol=1e-4)
             last = cl.decisions()[-1]
-            print(
-                f"{count:6}  {goal:8} {last.config:24} {1e3 * last.time_s:8.3f} ms {1e3 * last.energy_j:8.3f} mJ"
-            )
+            cost = f"{1e3 * last.time_s:8.3f} ms {1e3 * last.energy_j:8.3f} mJ"
+            print(f"{count:6}  {goal:8} {last.config:24} {cost}")
     print("Every result matches NumPy.")
 
 

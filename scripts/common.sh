@@ -103,11 +103,13 @@ install_for_tests() {
         install_on_debian_packages --editable
         apt_require "${DEBIAN_TEST_PACKAGES[@]}"
     else
-        install_from_wheels "agon,test${1:+,$1}"
+        install_from_wheels "agon,compat,test${1:+,$1}"
         register_intel_driver
     fi
     apt_install "${POCL_PACKAGES[@]}" ||
         say "Tests that need PoCL may skip. As root, run: apt-get install ${POCL_PACKAGES[*]}"
+    # A library that takes raw handles, for one test.
+    apt_install libclblast1 || true
 }
 
 run_example() {

@@ -111,14 +111,14 @@ def test_it_keeps_the_pid_the_interpreters_flags_and_an_ignored_hangup():
 def test_variables_that_the_program_sets_reach_the_driver():
     write(
         "app.py",
-        f"""
+        """
         import os
         os.environ["POCL_MAX_WORK_GROUP_SIZE"] = "128"
         import pyopencl as cl
-        print([p.get_devices()[0].max_work_group_size for p in cl.get_platforms() if p.name == {drivers.POCL!r}])
+        print(cl.create_some_context(interactive=False).devices[0].max_work_group_size)
         """,
     )
-    assert mapped("app.py")[0] == "[128]\n"
+    assert mapped("app.py")[0] == "128\n"
 
 
 def test_children_of_every_kind_join_one_fresh_log():
@@ -193,6 +193,7 @@ def test_the_summary_comes_last_on_stderr_and_leaves_no_file(tmp_path):
         "app.py",
         """
         import atexit, threading
+        import pyopencl
         from launching import launch
 
         def late():
