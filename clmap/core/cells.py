@@ -118,8 +118,8 @@ class Numbers:
         values = readings(text)
         if not values:
             raise ValueError(f"{quoted(text)} is not a number" if text else "the cell is empty")
-        ambiguous = len(set(values.values())) > 1
-        value = values[self._decimal_mark(text, column) if ambiguous else min(values)]
+        ambiguous = len(values) > 1 and values["."] != values[","]
+        value = values[self._decimal_mark(text, column)] if ambiguous else values.popitem()[1]
         if not math.isfinite(value):
             raise ValueError(f"{quoted(text)} is too large a number")
         return value

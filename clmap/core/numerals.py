@@ -12,11 +12,15 @@ def _form(decimal: str, thousands: str) -> re.Pattern[str]:
 
 
 _FORMS = {".": _form(".", ","), ",": _form(",", ".")}
+# The quick way, for most cells: a point with other than three digits after it marks decimals.
+_PLAIN = re.compile(r"-?\d+\.(?!\d{3}(?!\d))\d+(?:e[+-]?\d+)?", re.ASCII)
 _REWRITES = {".": str.maketrans("", "", "," + _GAPS), ",": str.maketrans(",", ".", "." + _GAPS)}
 
 
 def readings(text: str) -> dict[str, float]:
     """The value of `text` under each decimal mark that fits it. `1,234` has two values; a word has none."""
+    if _PLAIN.fullmatch(text):
+        return {".": float(text)}
     if not text.isascii():
         text = unicodedata.normalize("NFKC", text).replace("\u2212", "-")
     return {
