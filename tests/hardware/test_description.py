@@ -2,6 +2,7 @@ import re
 import tomllib
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -16,6 +17,7 @@ from clmap.hardware.description_writer import format_description
 from clmap.hardware.simulator.platform import SimulatedPlatform
 from tests.hardware.toy_board import POWER_ONLY, WHOLE, describe, matrix_walk
 
+ROOT = Path(__file__).parents[2]
 XU3_TEXT = (shipped("platforms") / "odroid-xu3.toml").read_text()
 QUICK = settings(
     derandomize=True,
@@ -176,3 +178,10 @@ def test_any_value_is_refused_or_simulates(tmp_path, line, value):
         platform = SimulatedPlatform(describe(tmp_path, WHOLE.replace(line, f"{key} = {value}")))
         costs = platform.simulate_all(matrix_walk(512, 512, down_columns=True), host_s=0.1)
         assert all(0 < figure < float("inf") for figure in (*costs.time_s, *costs.energy_j))
+
+
+def test_the_manual_lists_every_key_and_its_example_loads(tmp_path):
+    page = (ROOT / "docs" / "simulator.md").read_text(encoding="utf-8")
+    keys = {key for _, specs in load_description("odroid-xu3").sections() for key in specs}
+    assert {key for key in keys if f"`{key}`" not in page} == set()
+    assert describe(tmp_path, page.split("```toml\n")[1].split("```")[0]).has_power
