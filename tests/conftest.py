@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from clmap.core import errors
 from clmap.intercept import session
 
 ROOT = Path(__file__).parent.parent
@@ -48,6 +49,7 @@ def clmap_cli():
 
 @pytest.fixture(autouse=True)
 def _own_run(state_dir):
-    """A run, and what `configure` was told, end with the test."""
+    """A run, its warnings and what `configure` was told end with the test."""
+    errors._warned.clear()
     yield
     session.reset()

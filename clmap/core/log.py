@@ -39,7 +39,7 @@ class Entry:
         """The line up to its `t_s`, once the writer has needed it."""
         self.advance_s = 0.0
         self.rewind_s = rewind_s
-        """In a simulated round of launches, how long before this one's share the round began."""
+        """In a simulated batch, how long before its share of the makespan the launch began."""
 
     def settle(self, final: bool) -> bool:
         """Take in the figures, if they are there yet."""
@@ -180,7 +180,7 @@ class LogWriter:
                     continue
                 entry.prefix, entry.advance_s = line[:-1] + ',"t_s":', entry.fields["time_s"] or 0.0
             if simulated:
-                at_s = self._clock_s - entry.rewind_s
+                at_s = max(0.0, self._clock_s - entry.rewind_s)
                 self._clock_s += entry.advance_s
             else:
                 at_s -= started_s

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from clmap.core.errors import warn_once
 from clmap.core.log import Entry
 from clmap.intercept import batch_plan, events, figures, safety, switch, tally
-from clmap.intercept.batch_plan import Round
+from clmap.intercept.batch_plan import Plan
 from clmap.intercept.buffers import Owner, Region
 from clmap.intercept.builds import BuiltKernel
 from clmap.intercept.move import DataLost, Move, kernel_time_s
@@ -109,39 +109,44 @@ def _waves(held: list[_Held]) -> list[list[_Held]]:
 
 
 def _run_wave(wave: list[_Held]) -> None:
+    passages = [item.passage for item in wave]
     try:
         with tally.own_work():
-            rounds = batch_plan.plan([item.passage for item in wave])
+            plan = batch_plan.plan(passages)
     except Exception as error:
         warn_once(f"a batch runs in order at home, after an internal error ({error!r}).")
-        rounds = batch_plan.in_order([item.passage for item in wave])
-    for planned in rounds:
-        members = [wave[position] for position, _ in planned.members]
-        for item, (_, device) in zip(members, planned.members, strict=True):
-            passage = item.passage
-            reason = f"assigned with its batch by {planned.scheduler}"
-            passage.choice = Choice(replace(planned.host, device=device), "agon", reason, holds=0)
-            passage.route.launches += 1
-        if members[0].passage.run.simulated:
-            _simulate_round(members, planned)
-        else:
-            _run_round(members, planned)
+        plan = batch_plan.in_order(passages)
+    for place in plan.places:
+        passage = passages[place.launch]
+        reason = f"assigned with its batch by {plan.scheduler}"
+        passage.choice = Choice(replace(plan.host, device=place.device), "agon", reason, holds=0)
+        passage.route.launches += 1
+    ordered = [wave[place.launch] for place in plan.places]
+    if passages[0].run.simulated:
+        for item in ordered:
+            _finished(_started(_prepared(item)))
+        _log_simulated(passages, plan)
+    else:
+        _run_side_by_side(ordered, plan)
 
 
-def _run_round(members: list[_Held], planned: Round) -> None:
-    leader = members[0].passage
+def _run_side_by_side(wave: list[_Held], plan: Plan) -> None:
+    """Each device has a queue of its own, and takes its next launch as soon as it is free."""
+    leader = wave[0].passage
     assert isinstance(leader, RealPassage)
     leader.choice = replace(
         leader.choice, switch=bool(leader.run.mapper.switcher.cost_s(leader.choice.config))
     )
     leader.set_host()
-    ready = [_prepared(item) for item in members]
+    ready = [_prepared(item) for item in wave]
     started_s = time.perf_counter()
     running = [_started(item) for item in ready]
     ended = [_finished(item) for item in running]
-    for item in ended:
-        with suppress(Exception):  # The launches have run, and nothing may stop those after them.
-            _log_real(item, planned, started_s)
+    free_s: dict[str, float] = {}
+    with suppress(Exception):  # The launches have run, and nothing may stop those after them.
+        for item, place in zip(ended, plan.places, strict=True):
+            device = item.move.target.id
+            free_s[device] = _log_real(item, plan.scheduler, place.round, free_s.get(device, started_s))
 
 
 def _prepared(item: _Held, at_home: bool = False) -> _Running:
@@ -193,36 +198,44 @@ def _finished(item: _Running) -> _Running:
     return item
 
 
-def _log_real(item: _Running, planned: Round, started_s: float) -> None:
+def _log_real(item: _Running, scheduler: str, number: int, start_s: float) -> float:
+    """Returns the time of the launch's end."""
     passage = item.held.passage
     run, route, device = passage.run, passage.route, passage.choice.config.device
-    time_s = kernel_time_s(item.ran) or time.perf_counter() - started_s
-    # As a cold timing, an upper bound: the launches of a round compete for memory and perhaps for cores.
-    run.mapper.observe(route, run.mapper.switcher.kept(device), time_s, passage.launch.items, cold=True)
+    time_s = kernel_time_s(item.ran)
+    config, spent = run.mapper.switcher.in_force(device), None
+    if time_s is not None:
+        # As a cold timing, an upper bound: launches side by side compete for memory and perhaps for cores.
+        run.mapper.observe(route, run.mapper.switcher.kept(device), time_s, passage.launch.items, cold=True)
+        spent = figures.spanned(run.platform, config, start_s, start_s + time_s, item.copied_bytes)
     route.visited.add(device)
-    config = run.mapper.switcher.in_force(device)
-    shared = passage.entry(config, device != route.home, scheduler=planned.scheduler)
-    spent = figures.spanned(run.platform, config, started_s, started_s + time_s, item.copied_bytes)
-    run.journal.record(Entry({**shared.fields, "round": planned.number}, spent), started_s)
+    shared = passage.entry(config, device != route.home, scheduler=scheduler)
+    run.journal.record(
+        Entry({**shared.fields, "round": number, "bytes_moved": item.copied_bytes}, spent), start_s
+    )
+    return start_s + (time_s or 0.0)
 
 
-def _simulate_round(members: list[_Held], planned: Round) -> None:
-    """Each launch is logged with its share of the round, so that the log's times add up to the makespan."""
+def _log_simulated(passages: list[Passage], plan: Plan) -> None:
+    """Each launch is logged with its share of the makespan, so that the log's times still add up."""
     priced = []
-    for item in members:
-        _finished(_started(_prepared(item)))
-        passage = item.passage
+    host_free_s, free_s = 0.0, dict.fromkeys((place.device for place in plan.places), 0.0)
+    for place in plan.places:
+        passage = passages[place.launch]
         assert isinstance(passage, SimulatedPassage)
         switch_s, copy_bytes = passage.take_effect()
-        found = figures.simulated(
+        fields = figures.price(
             passage.run.platform, passage.route, passage.choice.config, copy_bytes, switch_s
         )
-        priced.append(dict((found and found(True)) or {}))
-    times_s = [fields["time_s"] for fields in priced]
+        # There is one host, so its part of the launches does not overlap.
+        start_s = max(host_free_s, free_s[place.device])
+        host_free_s = start_s + fields["time_s"] - fields["kernel_time_s"]
+        free_s[place.device] = start_s + fields["time_s"]
+        priced.append((passage, start_s, {**fields, "own_time_s": fields["time_s"], "round": place.round}))
+    share = max(free_s.values()) / sum(fields["time_s"] for _, _, fields in priced)
     logged_s = 0.0
-    for item, fields in zip(members, priced, strict=True):
-        passage, own_s = item.passage, fields["time_s"]
-        fields.update(time_s=own_s * max(times_s) / sum(times_s), own_time_s=own_s, round=planned.number)
-        shared = passage.entry(passage.choice.config, False, scheduler=planned.scheduler)
-        passage.run.journal.record(Entry({**shared.fields, **fields}, rewind_s=logged_s), 0.0)
+    for passage, start_s, fields in priced:
+        fields["time_s"] *= share
+        shared = passage.entry(passage.choice.config, False, scheduler=plan.scheduler)
+        passage.run.journal.record(Entry({**shared.fields, **fields}, rewind_s=logged_s - start_s), 0.0)
         logged_s += fields["time_s"]

@@ -1,6 +1,6 @@
 """Rounds for launches that do not depend on each other: a cost matrix, assigned by Agon."""
 
-import itertools
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -8,62 +8,110 @@ from typing import NamedTuple
 import numpy as np
 
 from clmap.core.config import Configuration
+from clmap.core.cost import Goal
 from clmap.intercept.passage import Passage
 from clmap.policy.route import HOME
 
 _MAX_HOST_SETTINGS = 4
 
-_numbers = itertools.count(1)
+_rounds_so_far = 0
 
 
-class Round(NamedTuple):
-    number: int
+class Place(NamedTuple):
+    round: int
+    """Numbered through the run. A device has at most one launch in a round."""
+    launch: int
+    device: str
+
+
+class Plan(NamedTuple):
     scheduler: str
     host: Configuration
-    """Its cluster and clock hold for the whole round."""
-    members: Sequence[tuple[int, str]]
-    """The position of each launch, and its device."""
+    """The cluster and clock for all of its rounds."""
+    places: Sequence[Place]
 
 
-def plan(passages: Sequence[Passage]) -> list[Round]:
-    from clmap.agon.rounds import plan_rounds
+class _Candidate(NamedTuple):
+    score: float
+    time_s: float
+    scheduler: str
+    host: Configuration
+    columns: np.ndarray
 
-    run, goal = passages[0].run, passages[0].route.goal
-    learner, switcher = run.mapper.learner, run.mapper.switcher
-    assert learner is not None
+
+def plan(passages: Sequence[Passage]) -> Plan:
     devices = list(dict.fromkeys(device for passage in passages for device in passage.route.places))
     allowed = np.array([[_may_run(passage, device) for device in devices] for passage in passages])
-    copy_s = (
-        np.array([[_stale_bytes(p, device) for device in devices] for p in passages])
-        * learner.copy_s_per_byte()
+    candidates = [_assign(passages, devices, allowed, host) for host in _host_settings(passages)]
+    limit_s = (passages[0].run.settings.max_slowdown or np.inf) * min(found.time_s for found in candidates)
+    best = min((found for found in candidates if found.time_s <= limit_s), key=lambda found: found.score)
+    return Plan(best.scheduler, best.host, _places([devices[column] for column in best.columns]))
+
+
+def in_order(passages: Sequence[Passage]) -> Plan:
+    return Plan("none", passages[0].run.mapper.switcher.kept(""), _places([p.route.home for p in passages]))
+
+
+def _assign(
+    passages: Sequence[Passage], devices: list[str], allowed: np.ndarray, host: Configuration
+) -> _Candidate:
+    from clmap.agon.rounds import plan_rounds
+
+    mapper, goal = passages[0].run.mapper, passages[0].route.goal
+    assert mapper.learner is not None
+    routes = dict.fromkeys(passage.route for passage in passages)
+    rows = {
+        route: [mapper.learner.expected(route, replace(host, device=d)) for d in devices] for route in routes
+    }
+    costs = [rows[passage.route] for passage in passages]
+    stale_bytes = np.array([[_stale_bytes(passage, device) for device in devices] for passage in passages])
+    time_s = (
+        np.array([[cost.time_s for cost in row] for row in costs])
+        + stale_bytes * mapper.learner.copy_s_per_byte()
     )
-    scored = []
-    for host in _host_settings(passages):
-        costs = [
-            [learner.expected(p.route, replace(host, device=device)) for device in devices] for p in passages
-        ]
-        own_s = np.array([[cost.time_s for cost in row] for row in costs])
-        time_s = np.where(allowed, own_s + copy_s, np.inf)
-        watts = np.array([[(cost.energy_j or cost.time_s) / cost.time_s for cost in row] for row in costs])
-        found = plan_rounds(time_s, watts * time_s if goal.needs_energy else None, goal)
-        switch_s = switcher.cost_s(host)
-        energy_j = (found.energy_j or 0.0) + switch_s * watts.mean()
-        scored.append((goal.score(found.time_s + switch_s, energy_j), found.time_s + switch_s, host, found))
-    limit_s = (run.settings.max_slowdown or np.inf) * min(item[1] for item in scored)
-    _, _, host, found = min((item for item in scored if item[1] <= limit_s), key=lambda item: item[0])
-    return [
-        Round(
-            next(_numbers), found.scheduler, host, [(launch, devices[column]) for launch, column in members]
+    time_s[~allowed] = np.inf
+    watts = np.array([[(cost.energy_j or cost.time_s) / cost.time_s for cost in row] for row in costs])
+    found = plan_rounds(time_s, watts * time_s if goal.needs_energy else None, goal)
+    columns = np.array([column for _, column in sorted(pair for members in found.rounds for pair in members)])
+    makespan_s, energy_j = _balance(columns, time_s, watts * time_s, goal)
+    switch_s = mapper.switcher.cost_s(host)
+    makespan_s, energy_j = makespan_s + switch_s, energy_j + switch_s * watts.mean()
+    return _Candidate(goal.score(makespan_s, energy_j), makespan_s, found.scheduler, host, columns)
+
+
+def _balance(
+    columns: np.ndarray, time_s: np.ndarray, energy_j: np.ndarray, goal: Goal
+) -> tuple[float, float]:
+    """Hand launches from the busiest device to others while that pays. Returns makespan and energy.
+
+    Rounds overlap, since no device waits for another. So a slow device, which would hold up any one
+    round, can still take a share of many.
+    """
+    rows = np.arange(len(columns))
+    while True:
+        loads_s = np.bincount(columns, time_s[rows, columns], time_s.shape[1])
+        total_j, busiest = energy_j[rows, columns].sum(), int(loads_s.argmax())
+        own = np.flatnonzero(columns == busiest)
+        rest_s = np.maximum(
+            loads_s[busiest] - time_s[own, busiest], np.delete(loads_s, busiest).max(initial=0.0)
         )
-        for members in found.rounds
-    ]
+        spans_s = np.maximum(loads_s + time_s[own], rest_s[:, None])
+        scores = goal.score(spans_s, total_j + energy_j[own] - energy_j[own, busiest][:, None])
+        launch, column = np.unravel_index(scores.argmin(), scores.shape)
+        if not scores[launch, column] < goal.score(loads_s[busiest], total_j) * (1 - 1e-9):
+            return float(loads_s[busiest]), float(total_j)
+        columns[own[launch]] = column
 
 
-def in_order(passages: Sequence[Passage]) -> list[Round]:
-    return [
-        Round(next(_numbers), "none", passage.run.mapper.switcher.kept(""), [(position, passage.route.home)])
-        for position, passage in enumerate(passages)
-    ]
+def _places(devices: list[str]) -> list[Place]:
+    global _rounds_so_far
+    counts: Counter[str] = Counter()
+    places = []
+    for launch, device in enumerate(devices):
+        counts[device] += 1
+        places.append(Place(_rounds_so_far + counts[device], launch, device))
+    _rounds_so_far += max(counts.values())
+    return sorted(places)
 
 
 def _may_run(passage: Passage, device: str) -> bool:

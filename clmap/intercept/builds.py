@@ -23,8 +23,8 @@ class BuiltKernel:
         self.local_bytes: int = self.kernel.get_work_group_info(info.LOCAL_MEM_SIZE, device)
         self.bound: object = None
         """The token of the move whose arguments are set on it."""
-        self.proven = False
-        """Whether it has once run to its end."""
+        self.proven = bool(device.type & cl.device_type.CPU)
+        """Whether it has once run to its end. A GPU, unlike a CPU, can fail a launch that it has begun."""
         self.verified = False
         self.refusal: str | None = None
 

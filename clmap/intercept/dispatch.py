@@ -86,7 +86,7 @@ def _mapped(
     if observe.callback is not None:
         switch.flush()
         observe.report(launch, cpu_s)
-    passage = None
+    passage: Passage | None = None
     if launch.facts.fault is None:
         try:
             lane = run.lane_for(launch, scope.goal or run.settings.goal)
@@ -99,7 +99,8 @@ def _mapped(
         except DataLost:
             raise
         except Exception as error:
-            passage = _give_up(run, launch, error)
+            passage = None
+            _give_up(run, launch, error)
     event = launch.event
     if event is None:
         switch.flush()

@@ -8,7 +8,7 @@ from clmap.intercept.native import cl, raw
 _Event = raw.Event
 
 
-class LaunchEvent(raw.UserEvent):  # type: ignore[name-defined]
+class LaunchEvent(raw.UserEvent):
     """A user event of the program's own context, since a driver must never see another's event.
 
     It has ended by the time that any driver sees it.

@@ -48,14 +48,12 @@ def sampled(
 
 
 @lru_cache(maxsize=1024)
-def simulated_cost(
-    platform: "SimulatedPlatform",
-    route: Route,
-    config: Configuration,
-    copy_bytes: int = 0,
-    switch_s: float = 0.0,
+def _cost(
+    platform: "SimulatedPlatform", route: Route, config: Configuration, copy_bytes: int, switch_s: float
 ) -> "SimulatedCost":
-    return platform.simulate(_work(route), config, copy_bytes=copy_bytes, switch_s=switch_s)
+    return platform.simulate(
+        _work(route), config, host_s=route.host_s, copy_bytes=copy_bytes, switch_s=switch_s
+    )
 
 
 @lru_cache(maxsize=1024)
@@ -66,6 +64,26 @@ def _work(route: Route) -> Any:
     return estimate_work(route.summary, route.shape)
 
 
+def price(
+    platform: "SimulatedPlatform", route: Route, config: Configuration, copy_bytes: int, switch_s: float
+) -> dict[str, Any]:
+    baseline = platform.topology.default()
+    cost, plain = (
+        _cost(platform, route, config, copy_bytes, switch_s),
+        _cost(platform, route, baseline, 0, 0.0),
+    )
+    return {
+        "time_s": cost.time_s,
+        "kernel_time_s": cost.kernel_time_s,
+        "energy_j": cost.energy_j,
+        "source": Source.SIMULATED.value,
+        "simulated_copy_bytes": copy_bytes,
+        "baseline": str(baseline),
+        "baseline_time_s": plain.time_s,
+        "baseline_energy_j": plain.energy_j,
+    }
+
+
 def simulated(
     platform: "SimulatedPlatform",
     route: Route,
@@ -74,21 +92,6 @@ def simulated(
     switch_s: float = 0.0,
 ) -> Figures | None:
     """None for a kernel that could not be analysed."""
-
-    def figures(final: bool) -> dict[str, Any]:
-        baseline = platform.topology.default()
-        cost, plain = (
-            simulated_cost(platform, route, config, copy_bytes, switch_s),
-            simulated_cost(platform, route, baseline),
-        )
-        return {
-            "time_s": cost.time_s,
-            "energy_j": cost.energy_j,
-            "source": Source.SIMULATED.value,
-            "simulated_copy_bytes": copy_bytes,
-            "baseline": str(baseline),
-            "baseline_time_s": plain.time_s,
-            "baseline_energy_j": plain.energy_j,
-        }
-
-    return figures if route.summary is not None else None
+    return (
+        None if route.summary is None else lambda final: price(platform, route, config, copy_bytes, switch_s)
+    )

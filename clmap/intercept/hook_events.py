@@ -5,13 +5,13 @@ from typing import Any
 
 from clmap.intercept import contexts, native, switch
 from clmap.intercept.native import cl, raw
-from clmap.intercept.patching import Patch, same_face
+from clmap.intercept.patching import Patch, attributes, same_face
 
 is_plain = frozenset([raw.Event, raw.NannyEvent]).issuperset
 
 
 def watch(wait_for: Any) -> Any:
-    """Note the user events of a wait list, under the lock. Returns the list, which may have been an iterator."""
+    """Note the user events of a wait list, under the lock. An iterator comes back as a list."""
     try:
         events = list(wait_for)
     except TypeError:
@@ -54,7 +54,7 @@ def patches() -> Iterator[Patch]:
         return event
 
     yield raw, "wait_for_events", same_face(wait_for_events, wait_natively)
-    yield raw.CommandQueue, "_clmap", None
+    yield from attributes(raw.CommandQueue, "_clmap", "_clmap_owner")
     yield raw.CommandQueue, "finish", same_face(finish, finish_natively)
     yield raw.CommandQueue, "int_ptr", property(queue_handle, doc=raw.CommandQueue.int_ptr.__doc__)
     yield raw.UserEvent, "int_ptr", property(user_event_handle, doc=raw.Event.int_ptr.__doc__)

@@ -10,7 +10,7 @@ from clmap.intercept import native, switch
 from clmap.intercept.arguments import Binding, Local, Opaque
 from clmap.intercept.hook_events import is_plain, watch
 from clmap.intercept.native import cl, raw
-from clmap.intercept.patching import Patch, same_face
+from clmap.intercept.patching import Patch, attributes, same_face
 from clmap.intercept.switch import lock
 from clmap.intercept.wrappers import BUFFERS, binding_of, region_of
 
@@ -91,7 +91,7 @@ def _dispatch(*launch: Any) -> Any:
     global _dispatch
     from clmap.intercept.dispatch import dispatch
 
-    _dispatch = dispatch  # type: ignore[assignment]
+    _dispatch = dispatch
     return dispatch(*launch)
 
 
@@ -270,15 +270,14 @@ def _invoker_patches() -> Iterator[Patch]:
     def set_arg_types(self: Any, arg_types: Any) -> None:
         set_types(self, arg_types)
         if type(self) is not _Kernel:
-            self._clmap_invoker, type(self).__call__ = type(self).__call__, call  # type: ignore[method-assign]
+            self._clmap_invoker, type(self).__call__ = type(self).__call__, call
 
     yield _Kernel, "set_arg_types", set_arg_types
     yield _Kernel, "set_scalar_arg_dtypes", set_arg_types
 
 
 def patches() -> Iterator[Patch]:
-    yield _Kernel, "_clmap", None
-    yield _Kernel, "_clmap_invoker", None
+    yield from attributes(_Kernel, "_clmap", "_clmap_invoker")
     yield _Kernel, "__call__", call
     yield _Kernel, "set_arg", set_arg
     yield _Kernel, "_set_arg_buf", set_arg_buf

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 from clmap.intercept import contexts, native, switch, watching
 from clmap.intercept.buffers import Region, Root, Use
 from clmap.intercept.hook_events import watch
 from clmap.intercept.native import cl, raw
-from clmap.intercept.patching import Patch, same_face
+from clmap.intercept.patching import Patch, attributes, same_face
 from clmap.intercept.switch import lock
 from clmap.intercept.wrappers import BUFFERS, attach, queue_of, region_of
 from clmap.policy.route import HOME
@@ -256,11 +257,12 @@ def _handle_patches() -> Iterator[Patch]:
     yield holder, "get_info", _get_info
     for name in ("ASSOCIATED_MEMOBJECT", "DEVICE_ADDRESS_EXT"):
         if (param := getattr(cl.mem_info, name, None)) is not None:
-            yield holder, name.lower(), property(lambda self, param=param: _get_info(self, param))
+            yield holder, name.lower(), property(partial(_get_info, param=param))
 
 
 def patches() -> Iterator[Patch]:
-    yield raw.MemoryObjectHolder, "_clmap", None
+    yield from attributes(raw.MemoryObjectHolder, "_clmap", "_clmap_owner")
+    yield from attributes(raw.MemoryMap, "_clmap_use")
     yield raw.Buffer, "get_sub_region", _slicing(native.sub_region)
     yield raw.Buffer, "__getitem__", _slicing(raw.Buffer.__getitem__)
     yield raw.MemoryObject, "release", _releasing(raw.MemoryObject.release)

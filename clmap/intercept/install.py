@@ -37,9 +37,6 @@ def _check_private_parts() -> None:
 
     for owner, name in [(raw.Kernel, "_set_arg_null"), (cl.Program, "_process_build_options")]:
         getattr(owner, name)
-    for wrapper in (raw.Buffer, raw.PooledBuffer, raw.Kernel, raw.CommandQueue, raw.MemoryMap):
-        if not wrapper.__dictoffset__:
-            raise TypeError(f"{wrapper.__name__} takes no attributes")
     # A setter that we don't know could put a stale buffer on a kernel unseen.
     known = {"_null", "_buf", "_svm", "_multi", "_buf_multi", "_buf_pack_multi"}
     for name in vars(raw.Kernel):

@@ -1,7 +1,7 @@
 """From choices to the records of the decision log, and the recent ones that `decisions()` returns."""
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +48,9 @@ class Journal:
         """`write_through` is for worker processes, which are ended without notice."""
         self.header = header
         self.writer = None if path is None else LogWriter(path, header)
-        self.append = self.writer and (self._write if write_through else self.writer.pending.append)
+        self.append: Callable[[tuple[Entry, float]], None] | None = None
+        if self.writer is not None:
+            self.append = self._write if write_through else self.writer.pending.append
         self._decisions = 0
         self._kernels: set[tuple[str, str | None]] = set()
 

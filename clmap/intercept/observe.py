@@ -75,11 +75,11 @@ def report(launch: Launch, entered_cpu_s: float) -> None:
 
     observed = ObservedLaunch(
         launch.facts.name,
-        program and program.source,
+        program.source if program else None,
         program.options if program else b"",
-        program and program.directory,
+        program.directory if program else None,
         launch.facts.summary,
-        obstacle and obstacle.reason,
+        obstacle.reason if obstacle else None,
         launch.shape(),
         launch.offset,
         tuple(map(described, launch.values)),

@@ -1,7 +1,8 @@
 """Replacing pyopencl's functions in place."""
 
 import sys
-from collections.abc import Callable, Iterable
+import weakref
+from collections.abc import Callable, Iterable, Iterator
 from types import ModuleType
 from typing import Any, TypeVar
 
@@ -15,6 +16,28 @@ def same_face(hook: _Hook, original: Any) -> _Hook:
     hook.__doc__ = original.__doc__
     hook.__name__ = hook.__qualname__ = getattr(original, "__name__", hook.__name__)
     return hook
+
+
+def attributes(owner: type, *names: str) -> Iterator[Patch]:
+    """Lets the class's objects keep values under `names`, which are None until set."""
+    for name in names:
+        yield owner, name, None if owner.__dictoffset__ else _kept_aside(owner)
+
+
+def _kept_aside(owner: type) -> property:
+    """Most wrappers of pyopencl 2022 take no attributes, but they do take weak references."""
+    if not owner.__weakrefoffset__:
+        raise TypeError(f"{owner.__name__} takes neither attributes nor weak references")
+    values: dict[int, tuple[Any, Any]] = {}
+
+    def get(self: Any) -> Any:
+        return values.get(id(self), (None,))[0]
+
+    def put(self: Any, value: Any) -> None:
+        key = id(self)
+        values[key] = value, weakref.ref(self, lambda _: values.pop(key, None))
+
+    return property(get, put)
 
 
 def apply(patches: Iterable[Patch]) -> None:

@@ -27,8 +27,6 @@ from clmap.policy.switching import Switcher
 _MAX_LANES = 2048
 _EXACT_LANES = 32
 """A simulated kernel's first shapes are priced exactly. Later ones share the price of their bucket."""
-_SIMULATED_COPY_S_PER_BYTE = 3e-9
-"""What `auto` expects of a simulated copy: the XU3's measured rate, as it may not ask the simulator."""
 _MAX_AWAITED = 64
 _SAVE_EVERY_S = 60.0
 
@@ -57,7 +55,7 @@ class Run:
             self.platform.start_metering()
         if setup.model is None and settings.policy in ("svm", "cost"):
             warn_once(f"{NO_MODEL}. Launches stay home.")
-        watching.listener = self._host_touched
+        watching.listener, watching.simulated_bytes = self._host_touched, 0
         switch.unsettle()
 
     @cached_property
@@ -184,14 +182,14 @@ class Run:
         settings, platform, model = self.settings, self.platform, self.setup.model
         switcher = Switcher(platform)
         chooser = settings.policy if self.setup.chooses else "auto"
-        predictor = model and Predictor(model, chooser, settings.max_slowdown, self.simulated)
+        predictor = Predictor(model, chooser, settings.max_slowdown, self.simulated) if model else None
         learner = None
         if settings.policy != "home" and not settings.fixed:
             real = not self.simulated
             means = Means(
                 watts=platform.watts if real else lambda config: None,
                 controls_clock=platform.controls_clock if real else lambda cluster: True,
-                copy_s_per_byte=tally.copy_s_per_byte if real else lambda: _SIMULATED_COPY_S_PER_BYTE,
+                copy_s_per_byte=tally.copy_s_per_byte if real else lambda: platform.copy_s_per_byte,
                 overhead_s=lambda: tally.own_s,
                 recall=self.recall,
             )
@@ -211,7 +209,10 @@ class Run:
         key = history_key(facts.summary, goal.value, home, sizes)
         places = self._places(launch, home)
         route = Route(facts.name, facts.summary, facts.problem, launch.shape(), goal, home, key, places)
-        if goal.needs_energy and not self.simulated:
+        if self.simulated:
+            # The program's own time here says nothing of the board, so only the driver's is counted.
+            route.host_s = self.platform.launch_host_s
+        elif goal.needs_energy:
             self.platform.start_metering()
         lane = self._lanes[where, sizes] = Lane(route, journal.recent.append, self.journal.append)
         lane.platform = self.platform

@@ -117,7 +117,7 @@ def _start(wanted: Settings) -> None:
     from clmap.intercept.run import Run
     from clmap.intercept.setup import Setup
 
-    setup = Setup(wanted, _run and _run.setup)
+    setup = Setup(wanted, _run.setup if _run else None)
     _begin_log(wanted)
     workers = sys.modules.get("multiprocessing.process")
     is_worker = workers is not None and workers.parent_process() is not None

@@ -216,7 +216,7 @@ class Learner:
             steps = cluster.mhz if self._means.controls_clock(cluster.name) else ()
             clocks = [*steps[-1:], *(steps[len(steps) // 2 :][:1] if route.goal.needs_energy else ())]
             if clocks or len(clusters) > 1:
-                yield from (Configuration(cluster.name, mhz, best.device) for mhz in clocks or [None])
+                yield from (Configuration(cluster.name, mhz, best.device) for mhz in clocks or (None,))
 
     def _follow(self, route: Route, launch: Circumstances, contested: bool) -> int:
         """Trace this launch, plan if it is time to, and say how long the answer holds."""
@@ -298,7 +298,7 @@ class Learner:
                 if len(self.options(route)) > 1
                 else "no other has been timed"
             )
-            overrides = prediction and "measured times override the model"
+            overrides = "measured times override the model" if prediction else None
             choice = Choice(config, "history", reason, prediction, overrides, holds=holds)
         if device != favourite:
             guard = guard if device == route.home else "it follows its buffers"

@@ -42,7 +42,7 @@ def with_predictions(
     baseline: Configuration,
     goal: Goal,
 ) -> dict[Configuration, Estimate]:
-    """Adds the model's choices, best first, scaled by how far off it is for a configuration that was timed."""
+    """Adds the model's choices, scaled by how far off it is for a configuration that was timed."""
     model = predictions[0]
     pairs = ((found, model.estimate(config)) for config, found in known.items())
     timed, expected = next(((a, b) for a, b in pairs if b), (None, None))

@@ -1,0 +1,91 @@
+import clmap.array
+import numpy as np
+import pytest
+
+import clmap as cl
+from clmap.intercept import session
+from tests.intercept.rig import N, read_log, spun
+
+BASE = np.arange(N, dtype=np.int32)
+
+
+def test_independent_launches_run_side_by_side(rig):
+    cl.configure(policy="auto")
+    buffers = [rig.buffer() for _ in range(4)]
+    with cl.batch():
+        events = [rig.add(buffer, x) for x, buffer in enumerate(buffers)]
+        assert all(event.ran is None for event in events)
+    records = cl.decisions()[-4:]
+    rounds = {record["round"] for record in records}
+    assert len(rounds) == 2
+    for number in rounds:
+        assert {record["device"] for record in records if record["round"] == number} == {rig.home, rig.other}
+    assert {event.ran.command_queue.device for event in events} == {rig.device, rig.other_device}
+    assert all(record["scheduler"] in record["reason"] for record in records)
+    for x, buffer in enumerate(buffers):
+        assert np.array_equal(rig.read(buffer), BASE + x)
+
+
+def test_dependent_launches_keep_their_order_and_reads_see_them(rig):
+    cl.configure(policy="auto")
+    a, b, c, blend = rig.buffer(), rig.buffer(), rig.buffer(), rig.kernel("blend")
+    with cl.batch():
+        blend(rig.queue, (N,), None, b, a, np.int32(0))
+        blend(rig.queue, (N,), None, c, a, np.int32(1))
+        rig.add(a, 5)
+        blend(rig.queue, (N,), None, c, b, np.int32(0))
+        assert np.array_equal(rig.read(c), 16 * BASE + 3)
+        rig.add(a).wait()
+        assert cl.decisions()[-1]["kernel"] == "add"
+        rig.add(b)
+    assert np.array_equal(rig.read(a), BASE + 6)
+    assert np.array_equal(rig.read(b), 4 * BASE + 1)
+
+
+def test_temporaries_from_a_pool(rig):
+    cl.configure(policy="auto")
+    pool = cl.tools.MemoryPool(cl.tools.ImmediateAllocator(rig.queue))
+    x = cl.array.to_device(rig.queue, BASE, allocator=pool)
+    with cl.batch():
+        results = [(x + k) * 2 + (x * k + 1) for k in range(2, 7)]
+    for k, result in zip(range(2, 7), results, strict=True):
+        assert np.array_equal(result.get(), (BASE + k) * 2 + BASE * k + 1)
+
+
+def test_an_exception_in_the_block_still_runs_what_was_enqueued(rig):
+    cl.configure(policy="auto")
+    buffer = rig.buffer()
+    with pytest.raises(KeyError), cl.batch():
+        event = rig.add(buffer)
+        raise KeyError
+    assert event.ran is not None
+    assert np.array_equal(rig.read(buffer), BASE + 1)
+
+
+def test_a_launch_that_cannot_wait_follows_those_held(rig):
+    cl.configure(policy="auto")
+    buffer, gate = rig.buffer(), cl.UserEvent(rig.context)
+    with cl.batch():
+        rig.add(buffer)
+        rig.kernel("blend")(rig.queue, (N,), None, buffer, buffer, np.int32(0), wait_for=[gate])
+        rig.add(buffer)
+        gate.set_status(cl.command_execution_status.COMPLETE)
+    assert np.array_equal(rig.read(buffer), 4 * BASE + 5)
+
+
+def test_a_batch_shortens_the_simulated_makespan(board, tmp_path):
+    def makespan_s(scope, log):
+        cl.configure(platform="odroid-xu3", log=log)
+        values = np.arange(64 * N, dtype=np.int32)
+        buffers, kernel = [board.buffer(values) for _ in range(16)], board.kernel("spin")
+        with scope():
+            for buffer in buffers:
+                kernel(board.queue, values.shape, None, buffer, np.int32(200))
+        assert all(np.array_equal(board.read(buffer), spun(values, 200)) for buffer in buffers)
+        session.reset()
+        records = read_log(log)
+        assert {(record["source"], record["moved"]) for record in records} == {("simulated", False)}
+        return max(record["t_s"] + record.get("own_time_s", record["time_s"]) for record in records)
+
+    in_order = makespan_s(lambda: cl.goal("runtime"), tmp_path / "in_order")
+    assert makespan_s(cl.batch, tmp_path / "batch") < 0.95 * in_order

@@ -1,0 +1,267 @@
+"""Random sequences of everything that touches a buffer, against a NumPy model."""
+
+import contextlib
+import itertools
+
+import clmap.tools
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import Bundle, RuleBasedStateMachine, consumes, rule, run_state_machine_as_test
+
+import clmap as cl
+from clmap.intercept import buffers
+from tests.intercept.rig import N, last, spun
+
+BLOCK = 64
+"""In elements: 256 bytes, at which both drivers accept a sub-buffer."""
+BASE = np.arange(N, dtype=np.int32)
+
+small = st.integers(-9, 9)
+queue_number = st.integers(0, 1)
+
+
+def machine(rig, moves):
+    pool = cl.tools.MemoryPool(cl.tools.ImmediateAllocator(rig.queue))
+    unordered = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
+    queues = [rig.queue, cl.CommandQueue(rig.context, properties=unordered)]
+    kernels = {name: rig.kernel(name) for name in ("add", "blend", "evens", "sneak")}
+    kernels["add"].set_scalar_arg_dtypes([None, np.int32])
+
+    class Machine(RuleBasedStateMachine):
+        pairs = Bundle("pairs")
+        """Each a buffer, and the NumPy view that it must equal."""
+
+        def __init__(self):
+            super().__init__()
+            self.known = {}
+            self.numbers = itertools.count()
+            self.after = []
+            self.scopes = contextlib.ExitStack()
+            rig.send_away()
+
+        def keep(self, buffer, model):
+            number = next(self.numbers)
+            self.known[number] = buffer, model
+            return number
+
+        def launch(self, name, queue, size, *arguments):
+            self.after = [kernels[name](queues[queue], (size,), None, *arguments, wait_for=self.after)]
+
+        def copy(self, queue, to, source, **options):
+            self.after = [cl.enqueue_copy(queues[queue], to, source, wait_for=self.after, **options)]
+
+        @rule(target=pairs, blocks=st.sampled_from([1, 2, 4]), x=small, pooled=st.booleans())
+        def create(self, blocks, x, pooled):
+            model = np.arange(blocks * BLOCK, dtype=np.int32) * x
+            if not pooled:
+                return self.keep(rig.buffer(model), model)
+            buffer = pool.allocate(model.nbytes)
+            self.copy(0, buffer, model.copy())
+            return self.keep(buffer, model)
+
+        @rule(target=pairs, pair=pairs, first=st.integers(0, 3), count=st.integers(1, 3))
+        def part(self, pair, first, count):
+            buffer, model = self.known[pair]
+            if not isinstance(buffer, cl.Buffer):
+                return self.keep(buffer, model)
+            if (parent := buffer.associated_memobject) is not None:
+                return self.keep(parent, model.base)
+            start = first * BLOCK % model.size
+            stop = min(model.size, start + count * BLOCK)
+            return self.keep(buffer[4 * start : 4 * stop], model[start:stop])
+
+        @rule(pair=consumes(pairs))
+        def drop(self, pair):
+            buffer, _ = self.known.pop(pair)
+            # Intel's driver forgets a parent that the program has released, so parents stay.
+            if isinstance(buffer, cl.Buffer) and buffer.associated_memobject is None:
+                self.known[-1 - pair] = buffer, _
+
+        @rule(where=st.sampled_from(["away", "away", "home", "rotate"]))
+        def choose(self, where):
+            cl.configure(policy=f"fixed:all:{rig.other}" if where == "away" else where)
+
+        @rule(scope=st.sampled_from([None, None, cl.paused, cl.batch]))
+        def enter(self, scope):
+            self.scopes.close()
+            if scope is not None:
+                self.scopes.enter_context(scope())
+
+        @rule(pair=pairs, x=small, queue=queue_number, times=st.integers(1, 3))
+        def add(self, pair, x, queue, times):
+            buffer, model = self.known[pair]
+            for _ in range(times):
+                self.launch("add", queue, model.size, buffer, x)
+                model += x
+
+        @rule(pair=pairs, name=st.sampled_from(["evens", "sneak"]), queue=queue_number)
+        def write_unplainly(self, pair, name, queue):
+            buffer, model = self.known[pair]
+            self.launch(name, queue, model.size, buffer)
+            model[:] = model + 100 if name == "sneak" else np.where(np.arange(model.size) % 2, model, -1)
+
+        @rule(to=pairs, source=pairs, queue=queue_number, by_kernel=st.booleans())
+        def combine(self, to, source, queue, by_kernel):
+            (out, out_model), (given, given_model) = self.known[to], self.known[source]
+            size = min(out_model.size, given_model.size)
+            if np.shares_memory(out_model, given_model):
+                return
+            if by_kernel:
+                self.launch("blend", queue, size, out, given, np.int32(1))
+                out_model[:size] = out_model[:size] * 3 + given_model[:size] + 1
+            else:
+                self.copy(queue, out, given, byte_count=4 * size)
+                out_model[:size] = given_model[:size]
+
+        @rule(
+            pair=pairs, x=small, start=st.sampled_from([0, 0, 8]), how=st.integers(0, 4), queue=queue_number
+        )
+        def overwrite(self, pair, x, start, how, queue):
+            buffer, model = self.known[pair]
+            values, offset, after = np.full(model.size - start, x, np.int32), 4 * start, self.after
+            if how == 0:
+                self.copy(queue, buffer, values, dst_offset=offset, is_blocking=False)
+            elif how == 1:
+                self.after = [
+                    cl.enqueue_fill_buffer(queues[queue], buffer, values[0], offset, values.nbytes, after)
+                ]
+            elif how == 2:
+                self.copy(
+                    queue, buffer, values, buffer_origin=(offset,), host_origin=(0,), region=(values.nbytes,)
+                )
+            elif how == 3:
+                mapped, _ = cl.enqueue_map_buffer(
+                    queues[queue], buffer, cl.map_flags.WRITE, offset, values.shape, np.int32, wait_for=after
+                )
+                mapped[:] = x
+                self.after = [mapped.base.release(queues[queue])]
+            else:
+                if isinstance(buffer, cl.Buffer):
+                    self.after = [cl.enqueue_migrate_mem_objects(queues[queue], [buffer], wait_for=after)]
+                return
+            model[start:] = x
+
+        @rule(pair=pairs, queue=queue_number)
+        def read(self, pair, queue):
+            buffer, model = self.known[pair]
+            found = np.empty_like(model)
+            self.copy(queue, found, buffer)
+            assert np.array_equal(found, model)
+
+        def teardown(self):
+            self.scopes.close()
+            for pair in self.known:
+                self.read(pair, 0)
+            moves.append(bool(buffers.shadowed))
+
+    return Machine
+
+
+def test_any_sequence_matches_numpy(rig):
+    moves = []
+    run_state_machine_as_test(
+        machine(rig, moves),
+        settings=settings(
+            max_examples=60,
+            stateful_step_count=50,
+            derandomize=True,
+            database=None,
+            deadline=None,
+            suppress_health_check=list(HealthCheck),
+        ),
+    )
+    assert sum(moves) > len(moves) // 4
+
+
+def test_only_stale_buffers_are_copied(rig):
+    out, given, kernel = rig.buffer(), rig.buffer(), rig.kernel("blend")
+
+    def copied():
+        kernel(rig.queue, (N,), None, out, given, np.int32(0))
+        return last()["bytes_moved"] // (4 * N)
+
+    assert [copied(), copied(), copied()] == [2, 0, 0]
+    rig.read(out), rig.read(given)
+    assert copied() == 0
+    cl.enqueue_copy(rig.queue, given, BASE)
+    assert copied() == 1
+    rig.keep_home()
+    assert [copied(), copied()] == [1, 0]
+    rig.send_away()
+    assert copied() == 1
+
+
+def test_a_rejected_overwrite_loses_nothing(rig):
+    buffer = rig.stale()
+    with pytest.raises(cl.Error):
+        cl.enqueue_fill_buffer(rig.queue, buffer, np.zeros(3, np.uint8), 0, 4 * N)
+    assert np.array_equal(rig.read(buffer), BASE + 1)
+
+
+def test_two_queues_work_on_two_parts_of_one_buffer(rig):
+    whole, busy = rig.buffer(), cl.CommandQueue(rig.context)
+    first, second = whole[: 2 * N], whole[2 * N :]
+    rig.add(second, 0)
+    with cl.paused():
+        rig.kernel("spin")(busy, (N // 2,), None, first, np.int32(20_000))
+    busy.flush()
+    del busy
+    rig.add(second)
+    assert last()["moved"]
+    assert np.array_equal(rig.read(whole), np.r_[spun(BASE[: N // 2], 20_000), BASE[N // 2 :] + 1])
+
+
+def test_an_image_made_over_a_buffer_sees_it(rig):
+    buffer = rig.stale()
+    form = cl.ImageFormat(cl.channel_order.R, cl.channel_type.SIGNED_INT32)
+    image = cl.create_image(rig.context, cl.mem_flags.READ_WRITE, form, shape=(N,), buffer=buffer)
+    rig.add(buffer)
+    assert not last()["moved"]
+    seen = np.empty(N, np.int32)
+    cl._cl._enqueue_read_image(rig.queue, image, (0,), (N,), seen)
+    assert np.array_equal(seen, BASE + 2)
+
+
+@pytest.mark.parametrize("end", ["drop", "release"])
+def test_shadows_go_with_their_buffer(rig, end):
+    before = set(buffers.shadowed)
+    buffer, kernel = rig.buffer(), rig.kernel("add")
+    kernel(rig.queue, (N,), None, buffer, np.int32(1))
+    (root,) = buffers.shadowed - before
+    if end == "release":
+        buffer.release()
+    del buffer
+    assert root not in buffers.shadowed
+    assert not root.shadows
+
+
+def test_devices_of_one_context_need_no_copy(rig):
+    done = rig.child(
+        """
+        context = cl.Context(drivers.pocl().platform.get_devices())
+        queue = cl.CommandQueue(context, context.devices[1])
+        cl.configure(policy=f"fixed:all:{device_id(context.devices[0])}")
+        values = np.arange(N, dtype=np.int32)
+        buffer = cl.Buffer(context, READ_WRITE | cl.mem_flags.COPY_HOST_PTR, hostbuf=values)
+        kernel = cl.Program(context, SOURCE).build().add
+        for _ in range(3):
+            event = kernel(queue, (N,), None, buffer, np.int32(2))
+            assert last().moved and last().bytes_moved == 0
+            assert event.ran.command_queue.device == context.devices[0]
+        cl.enqueue_copy(queue, values, buffer)
+        assert (values == np.arange(N) + 6).all()
+
+        cl.configure(policy="rotate")
+        rig = Rig(drivers.intel(), drivers.pocl())
+        cl.configure(policy="rotate")
+        buffer = rig.buffer()
+        for _ in range(2):
+            rig.add(buffer)
+        assert [(d.moved, d.bytes_moved) for d in cl.decisions()[-2:]] == [(True, 4 * N), (True, 0)]
+        assert (rig.read(buffer) == np.arange(N) + 2).all()
+        """,
+        POCL_DEVICES="pthread basic",
+    )
+    assert done.returncode == 0, done.stderr

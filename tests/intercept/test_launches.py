@@ -1,0 +1,297 @@
+"""A moved launch behaves as one at home does: its sizes, its arguments, its event and its errors."""
+
+import threading
+
+import clmap.array
+import numpy as np
+import pytest
+
+import clmap as cl
+from clmap.intercept import move, native, safety, targets
+from clmap.intercept.verify import first_difference
+from clmap.policy import mapper
+from tests import drivers
+from tests.intercept.rig import N, Rig, last
+
+BASE = np.arange(N, dtype=np.int32)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "options", "touched"),
+    [
+        (((4,), (16,)), {"g_times_l": True}, slice(0, 64)),
+        (((4,), (16,)), {"g_times_l": True, "global_offset": (2,)}, slice(32, 96)),
+        (([10], None), {"global_offset": (5,)}, slice(5, 15)),
+        ((np.array([8, 1]), np.array([2, 1])), {}, slice(0, 8)),
+    ],
+)
+def test_sizes_and_offsets(rig, sizes, options, touched):
+    buffer, kernel, expected = rig.buffer(), rig.kernel("add"), BASE.copy()
+    for _ in range(3):
+        kernel(rig.queue, *sizes, buffer, np.int32(1), **options)
+        assert last()["moved"]
+    expected[touched] += 3
+    assert np.array_equal(rig.read(buffer), expected)
+
+
+def test_a_list_of_sizes_changed_in_place(rig):
+    buffer, kernel, sizes = rig.buffer(BASE * 0), rig.kernel("add"), [8]
+    for sizes[0] in (8, 8, 9, 10):
+        kernel(rig.queue, sizes, None, buffer, np.int32(1))
+    assert rig.read(buffer)[7:11].tolist() == [4, 2, 1, 0]
+
+
+def test_every_kind_of_argument(rig):
+    program = rig.build("""
+        typedef struct { int a; float b; } pair;
+        kernel void k(global float *out, char c, ulong u, double d, float4 v, pair p, global int *none,
+                      constant int *table, local int *scratch) {
+            scratch[0] = table[3];
+            out[0] = c; out[1] = u >> 60; out[2] = d; out[3] = v.w; out[4] = p.a + p.b;
+            out[5] = none == 0; out[6] = scratch[0];
+        }""")
+    pair, vector = np.dtype([("a", "i4"), ("b", "f4")]), cl.cltypes.make_float4(1, 2, 3, 4)
+    out, typed, plain = rig.buffer(np.zeros(7, np.float32)), cl.Kernel(program, "k"), cl.Kernel(program, "k")
+    typed.set_scalar_arg_dtypes([None, np.int8, np.uint64, np.float64, vector.dtype, pair, None, None, None])
+    for c, kernel in enumerate([typed, typed, plain, plain, typed]):
+        scalars = np.int8(-c), np.uint64(15 << 60), np.float64(c / 2), vector, np.array((c, 0.5), pair)
+        kernel(rig.queue, (1,), (1,), out, *scalars, None, rig.buffer(), cl.LocalMemory(4))
+        assert last()["moved"], last()["reason"]
+        assert rig.read(out, np.float32).tolist() == [-c, 15, c / 2, 4, c + 0.5, 1, 3]
+
+
+def test_arguments_before_a_refused_one_stay_set(rig):
+    first, second, kernel = rig.buffer(), rig.buffer(), rig.kernel("add")
+    kernel(rig.queue, (N,), None, first, np.int32(1))
+    with pytest.raises(cl.LogicError, match="arg#2"):
+        kernel.set_args(second, "text")
+    cl.enqueue_nd_range_kernel(rig.queue, kernel, (N,), None)
+    assert [rig.read(first)[0], rig.read(second)[0]] == [1, 1]
+
+
+@pytest.mark.parametrize(
+    "launch",
+    [
+        lambda rig: cl.enqueue_nd_range_kernel(rig.queue, rig.kernel("add"), (N,), None),
+        lambda rig: rig.kernel("add")(rig.queue, (N,), (1 << 20,), rig.buffer(), np.int32(1)),
+        lambda rig: rig.kernel("add")(rig.queue, (N,), (7,), rig.buffer(), np.int32(1)),
+        lambda rig: rig.kernel("add")(rig.queue, (N,), (1, 1), rig.buffer(), np.int32(1)),
+        lambda rig: rig.kernel("add")(rig.queue, "N", None, rig.buffer(), np.int32(1)),
+        lambda rig: rig.kernel("add")(None, (N,), None, rig.buffer(), np.int32(1)),
+        lambda rig: rig.add(rig.buffer(), wait_for=[1]),
+        lambda rig: rig.add(rig.buffer(), wait_for=1),
+        lambda rig: rig.build("kernel void k() { nonsense }"),
+    ],
+)
+def test_the_program_s_errors_are_pyopencl_s(rig, launch):
+    def outcome():
+        with pytest.raises(Exception) as raised:
+            launch(rig)
+        return type(raised.value), str(raised.value).splitlines()[0]
+
+    with cl.paused():
+        expected = outcome()
+    assert outcome() == expected
+
+
+def test_the_event_describes_the_launch(rig):
+    queue = cl.CommandQueue(rig.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+    buffer, kernel = rig.buffer(), rig.kernel("spin")
+    before = cl.enqueue_marker(queue)
+    event = kernel(queue, (N,), None, buffer, np.int32(5000))
+    called = threading.Event()
+    event.set_callback(cl.command_execution_status.COMPLETE, lambda status: called.set())
+    assert called.wait(30)
+    assert (event.command_queue, event.context) == (queue, rig.context)
+    assert event.command_type == event.get_info(cl.event_info.COMMAND_TYPE) == cl.command_type.NDRANGE_KERNEL
+    assert event.command_execution_status == cl.command_execution_status.COMPLETE
+    times = event.profile
+    assert times.queued <= times.submit <= times.start < times.end
+    assert times.end - times.start == event.ran.profile.end - event.ran.profile.start
+    assert 0 < times.end - before.profile.end < 120e9
+    with pytest.raises(cl.RuntimeError, match="PROFILING_INFO_NOT_AVAILABLE"):
+        rig.add(buffer).profile.end  # noqa: B018
+
+
+def test_a_launch_at_home_keeps_the_driver_s_own_event(rig):
+    cl.configure(policy="auto")
+    buffer = rig.buffer()
+    events = [rig.add(buffer) for _ in range(8)]
+    assert {type(event) for event in events} == {cl.Event}
+    assert {event.command_type for event in events} == {cl.command_type.NDRANGE_KERNEL}
+
+
+def test_arrays_reductions_and_scans(rig):
+    values = cl.array.to_device(rig.queue, BASE)
+    doubled = values * 2 + 1
+    assert last()["moved"]
+    assert cl.array.sum(doubled).get() == (2 * BASE + 1).sum()
+    assert np.array_equal(cl.array.cumsum(doubled).get(), np.cumsum(2 * BASE + 1))
+
+
+def test_a_kernel_that_cannot_be_analysed_runs_at_home(rig, monkeypatch):
+    monkeypatch.setenv("CLMAP_CLANG", "/bin/false")
+    buffer = rig.stale()
+    rig.build("kernel void unread(global int *a) { a[get_global_id(0)] *= 2; }").unread(
+        rig.queue, (N,), None, buffer
+    )
+    assert not last()["moved"]
+    assert "could not be analysed" in last()["reason"]
+    assert np.array_equal(rig.read(buffer), 2 * BASE + 2)
+
+
+def test_a_failed_build_elsewhere_keeps_the_launch_home():
+    source = "#ifdef POCL_DEVICE_ADDRESS_BITS\n#error\n#endif\nkernel void k(global int *a) { a[0] += 5; }"
+    rig = Rig(drivers.intel(), drivers.pocl())
+    buffer, program = rig.stale(), rig.build(source)
+    for _ in range(2):
+        cl.Kernel(program, "k")(rig.queue, (1,), None, buffer)
+        assert "does not build" in last()["reason"]
+    assert rig.read(buffer)[0] == 11
+
+
+def test_headers_are_those_of_the_first_build(rig, tmp_path, monkeypatch):
+    (tmp_path / "inc").mkdir()
+    header = tmp_path / "inc" / "step.h"
+    source = '#include "step.h"\nkernel void k(global int *a) { a[0] += STEP + %d; }'
+    monkeypatch.chdir(tmp_path)
+    header.write_text("#define STEP 10\n")
+    moved, edited, buffer = rig.build(source % 0, "-I inc"), rig.build(source % 100, "-Iinc"), rig.buffer()
+    monkeypatch.chdir("/")
+    moved.k(rig.queue, (1,), None, buffer)
+    assert last()["moved"], last()["reason"]
+    header.write_text("#define STEP 2000\n")
+    edited.k(rig.queue, (1,), None, buffer)
+    assert "header has changed" in last()["reason"]
+    assert rig.read(buffer)[0] == 120
+
+
+def test_a_program_built_again_with_other_options(rig):
+    if rig.device != drivers.pocl():
+        pytest.skip("pyopencl cannot rebuild a program that it has cached")
+    program, buffer = cl.Program(rig.context, "kernel void k(global int *a) { a[0] += STEP; }"), rig.buffer()
+    for step in (1, 20):
+        program.build(f"-DSTEP={step}").all_kernels()[0](rig.queue, (1,), None, buffer)
+        assert last()["moved"]
+    assert rig.read(buffer)[0] == 21
+
+
+@pytest.mark.parametrize("lack", [{"extensions": frozenset()}, {"memory_bytes": 100}, {"buffer_bytes": 100}])
+def test_a_target_that_lacks_something(rig, monkeypatch, lack):
+    def limits(device):
+        found = targets.limits(device)
+        return found._replace(**lack) if device == rig.other_device else found
+
+    monkeypatch.setattr(safety, "limits", limits)
+    buffer = rig.buffer(np.ones(N))
+    rig.build("kernel void k(global double *a) { a[0] /= 4; }").k(rig.queue, (1,), None, buffer)
+    assert (last()["moved"], last()["bytes_moved"]) == (False, 0)
+    assert rig.other in last()["reason"]
+    assert rig.read(buffer, np.float64)[0] == 0.25
+
+
+@pytest.mark.parametrize("failing", ["map_buffer", "set_arg_bytes", "enqueue_kernel"])
+def test_a_failure_on_the_target_falls_back_on_intact_data(rig, monkeypatch, failing):
+    out, given, original = rig.stale(), rig.buffer(), getattr(native, failing)
+
+    def fail_once(*arguments):
+        monkeypatch.setattr(native, failing, original)
+        cl.Buffer(rig.context, cl.mem_flags.READ_WRITE, 1 << 60)
+
+    monkeypatch.setattr(native, failing, fail_once)
+    rig.kernel("blend")(rig.queue, (N,), None, out, given, np.int32(0))
+    assert f"failed on {rig.other}" in last()["reason"]
+    assert not last()["moved"]
+    assert np.array_equal(rig.read(out), 4 * BASE + 3)
+
+
+@pytest.mark.parametrize(
+    ("owner", "name"), [(mapper.Mapper, "decide"), (move.Move, "bind"), (mapper.Mapper, "observe")]
+)
+def test_an_internal_error_turns_mapping_off_for_one_kernel(rig, monkeypatch, owner, name):
+    buffer = rig.stale()
+    kernel = rig.build(f"kernel void {name}_(global int *a) {{ a[get_global_id(0)] += 10; }}").all_kernels()[
+        0
+    ]
+    with monkeypatch.context() as patch, pytest.warns(cl.ClmapWarning) as caught:
+        patch.setattr(owner, name, lambda *arguments, **options: 1 / 0)
+        for _ in range(3):
+            kernel(rig.queue, (N,), None, buffer).wait()
+    assert len(caught) == 1
+    assert all("ZeroDivisionError" in decision["reason"] for decision in cl.decisions()[-3:])
+    rig.add(buffer)
+    assert last()["moved"]
+    assert np.array_equal(rig.read(buffer), BASE + 32)
+
+
+def test_exact_keeps_floats_home(rig):
+    cl.configure(exact=True)
+    rig.kernel("scale")(rig.queue, (N,), None, rig.buffer(np.ones(N, np.float32)), np.float32(2))
+    assert "exact" in last()["reason"]
+    rig.stale()
+
+
+def test_verify_passes_a_sound_kernel_once(rig):
+    cl.configure(verify=True)
+    kernel, buffer = (
+        rig.build(
+            "kernel void k(global float *a) { a[get_global_id(0)] += sin(1.0f * get_global_id(0)); }"
+        ).k,
+        rig.buffer(np.zeros(N, np.float32)),
+    )
+    for _ in range(3):
+        kernel(rig.queue, (N,), None, buffer)
+        assert last()["moved"]
+    assert np.allclose(rig.read(buffer, np.float32), 3 * np.sin(BASE), atol=1e-4)
+
+
+def test_verify_reports_a_difference_and_keeps_home_s_result(rig, monkeypatch):
+    bind = move.Move.bind
+    monkeypatch.setattr(
+        move.Move, "bind", lambda self, values: bind(self, [values[0], np.int32(9).tobytes()])
+    )
+    cl.configure(verify=True)
+    kernel, buffer = (
+        rig.build("kernel void k(global int *a, int x) { a[get_global_id(0)] += x; }").k,
+        rig.buffer(),
+    )
+    with pytest.warns(cl.ClmapWarning, match=f"argument a differs on {rig.other}"):
+        kernel(rig.queue, (N,), None, buffer, np.int32(1))
+    kernel(rig.queue, (N,), None, buffer, np.int32(1))
+    assert [decision["moved"] for decision in cl.decisions()[-2:]] == [False, False]
+    assert np.array_equal(rig.read(buffer), BASE + 2)
+
+
+@pytest.mark.parametrize(
+    ("theirs", "element", "place"),
+    [
+        ([1, 2.00001, np.nan], "float", None),
+        ([1, 2.01, np.nan], "float", 4),
+        ([1, 2, 0], "float", 8),
+        ([1, 2.00001, np.nan], "int", 4),
+    ],
+)
+def test_the_tolerance_of_verify(theirs, element, place):
+    ours, theirs = (np.array(values, np.float32).view(np.uint8) for values in ([1, 2, np.nan], theirs))
+    found = first_difference(ours, theirs, element)
+    assert (found and found[0]) == place
+
+
+def test_fork_and_exit_with_data_on_the_other_driver(rig, tmp_path):
+    done = rig.child(
+        """
+        import atexit, os, sys
+        buffer = rig.stale()
+        if (pid := os.fork()) == 0:
+            del buffer
+            os._exit(3)
+        assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == 3
+        rig.add(buffer)
+        atexit.register(lambda: (rig.add(buffer), print(rig.read(buffer)[0])))
+        raise SystemExit(5)
+        """,
+        CLMAP_LOG=tmp_path / "log",
+        PYTHONWARNINGS="ignore",
+    )
+    assert (done.returncode, done.stdout, done.stderr) == (5, "3\n", "")
+    assert (tmp_path / "log").read_text().count('"type":"launch"') == 3
