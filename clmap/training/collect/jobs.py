@@ -74,7 +74,8 @@ def workload_job(name: str, size: str) -> Job:
 
 def quick_selection(jobs: Sequence[Job]) -> list[Job]:
     """Jobs that should be short. Judged from the code alone, so that all boards of a sweep agree."""
-    return [job for job in jobs if job.size == SIZES[0] or _is_short(job)]
+    # The first two sizes are both mostly the cost of launching, so one of them is enough.
+    return [job for job in jobs if job.size == SIZES[1] or (job.size != SIZES[0] and _is_short(job))]
 
 
 def _is_short(job: Job) -> bool:

@@ -20,7 +20,7 @@ class Effort:
 
 
 FULL = Effort(min_runs=5, max_runs=1000, max_s=5.0, timeout_s=600.0)
-QUICK = Effort(min_runs=3, max_runs=200, max_s=0.05, timeout_s=60.0)
+QUICK = Effort(min_runs=3, max_runs=100, max_s=0.03, timeout_s=60.0)
 
 
 class Times:
