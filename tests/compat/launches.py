@@ -1,0 +1,34 @@
+"""What a decision log says about where launches ran."""
+
+import json
+from collections import Counter
+from dataclasses import dataclass
+
+FAULT = "internal error"
+
+
+@dataclass(frozen=True)
+class Launches:
+    moved: Counter
+    """By kernel."""
+    stayed: Counter
+    """By reason."""
+
+    @property
+    def faults(self):
+        """The engine survives its own errors by staying home, so right results alone would hide them."""
+        return sorted(reason for reason in self.stayed if FAULT in reason)
+
+
+def count_launches(log):
+    moved, stayed = Counter(), Counter()
+    with log.open() as lines:
+        # A process that was killed may have left half a line.
+        for record in (json.loads(line) for line in lines if line.endswith("\n")):
+            if record["type"] != "launch":
+                continue
+            if record["moved"] and record["device"] != record["home_device"]:
+                moved[record["kernel"]] += 1
+            else:
+                stayed[record["reason"]] += 1
+    return Launches(moved, stayed)

@@ -1,0 +1,225 @@
+"""Runs pyopencl's own test suite without clmap and under `--policy rotate`, and compares every outcome.
+
+The suite comes from the source distribution of the installed pyopencl, through pip. It is kept, with
+pytest's output and the decision log, in build/pyopencl-suite. Exits 1 if an outcome differs, or if too few
+launches moved for the comparison to mean anything.
+"""
+
+import argparse
+import os
+import re
+import subprocess
+import sys
+import tarfile
+import tempfile
+import time
+from collections import Counter
+from importlib.metadata import version
+from pathlib import Path
+
+from tests import drivers
+from tests.compat.launches import count_launches
+
+WORK = Path(__file__).parents[2] / "build" / "pyopencl-suite"
+HOMES = {"pocl": drivers.POCL, "intel": drivers.INTEL}
+UNFINISHED = "UNFINISHED"
+
+QUICK = [
+    "test_wrapper.py",
+    "test_enqueue_copy.py",
+    "test_arrays_in_structs.py",
+]
+LEAST_MOVED = {"full": 2001, "quick": 100}
+HUNG_AFTER_S = 1800
+"""For one test. The slowest compiles for minutes when the drivers' caches are cold."""
+
+_TEST_LINE = re.compile(
+    r"(?P<test>\S+\.py::\w+(?:\[.*?\])?) (?P<outcome>PASSED|FAILED|ERROR|SKIPPED|XFAIL|XPASS)\b"
+)
+_STARTED_LINE = re.compile(r"(?P<test>\S+\.py::\w+(?:\[.*\])?) ")
+
+
+def fetch_suite():
+    release = version("pyopencl")
+    suite = WORK / release
+    if suite.is_dir():
+        return suite
+    WORK.mkdir(parents=True, exist_ok=True)
+    say(f"Fetching the source of pyopencl {release}")
+    with tempfile.TemporaryDirectory(dir=WORK) as scratch:
+        # Only pyopencl as source: pip installs its build tools to read its metadata, and would compile them.
+        download = ["download", "--quiet", "--no-deps", "--no-binary", "pyopencl", "--dest", scratch]
+        if subprocess.run([sys.executable, "-m", "pip", *download, f"pyopencl=={release}"]).returncode:
+            sys.exit(f"error: pip could not fetch the source of pyopencl {release}.")
+        (archive,) = Path(scratch).glob("*.tar.gz")
+        unpack_tests(archive, Path(scratch, "suite"))
+        Path(scratch, "suite").rename(suite)
+    return suite
+
+
+def unpack_tests(archive, suite):
+    """Only the tests: the package's source beside them would hide the installed one."""
+    (suite / "test").mkdir(parents=True)
+    with tarfile.open(archive) as members:
+        for member in members:
+            parts = Path(member.name).parts
+            if member.isfile() and len(parts) == 3 and parts[1] == "test":
+                (suite / "test" / parts[2]).write_bytes(members.extractfile(member).read())
+    # Without a file of its own, pytest would climb to clmap's settings.
+    (suite / "pytest.ini").write_text("[pytest]\nmarkers = bitonic\n")
+
+
+def run_suite(suite, launcher, tests, environment, output):
+    """Writes pytest's verbose report to `output`. Unlike an XML report, it survives a crash or a hang."""
+    command = [
+        sys.executable,
+        *launcher,
+        "-m",
+        "pytest",
+        "-v",
+        "--color=no",
+        "-p",
+        "no:cacheprovider",
+        *tests,
+    ]
+    say(f"Writing to {output}")
+    with output.open("wb") as stream:
+        process = subprocess.Popen(command, cwd=suite, env=environment, stdout=stream, stderr=stream)
+    try:
+        while _is_running(process, for_s=10):
+            if time.time() - output.stat().st_mtime > HUNG_AFTER_S:
+                say(f"No test has ended for {HUNG_AFTER_S} s")
+                break
+            if sys.stderr.isatty():
+                print(f"{len(read_outcomes(output))} tests", end="\r", file=sys.stderr)
+    finally:
+        process.kill()
+        process.wait()
+    return process.returncode
+
+
+def _is_running(process, for_s):
+    try:
+        process.wait(for_s)
+    except subprocess.TimeoutExpired:
+        return True
+    return False
+
+
+def read_outcomes(report):
+    outcomes = {}
+    for line in report.read_text(errors="replace").splitlines():
+        if line.startswith("=") and outcomes:
+            break  # The tracebacks and warnings that follow name tests again.
+        if found := _TEST_LINE.match(line):
+            outcomes[found["test"]] = found["outcome"]
+        elif found := _STARTED_LINE.match(line):
+            outcomes[found["test"]] = UNFINISHED
+    return outcomes
+
+
+def find_problems(plain, rotated, launches, least_moved):
+    problems = []
+    for test in {**plain, **rotated}:
+        before, after = plain.get(test, "NOT RUN"), rotated.get(test, "NOT RUN")
+        if before != after or before == UNFINISHED:
+            problems.append(f"{test}: {before} without clmap, {after} under rotate")
+    if "PASSED" not in plain.values():
+        problems.append("no test passed without clmap")
+    if launches.moved.total() < least_moved:
+        problems.append(f"{launches.moved.total():,} launches moved; expected at least {least_moved:,}")
+    return problems + launches.faults
+
+
+def print_figures(plain, rotated, launches):
+    for title, outcomes in ("Without clmap", plain), ("Under rotate", rotated):
+        counts = Counter(outcomes.values()).most_common()
+        print(f"{title}: " + ", ".join(f"{count} {outcome.lower()}" for outcome, count in counts))
+    print(f"Moved: {launches.moved.total():,} launches. Stayed home: {launches.stayed.total():,}")
+    for reason, count in launches.stayed.most_common():
+        print(f"{count:>9,}  {reason.splitlines()[0][:150]}")
+
+
+def driver_position(name):
+    """In pyopencl's list. Its tests would also take a name, but match it loosely."""
+    import pyopencl
+
+    try:
+        names = [driver.name for driver in pyopencl.get_platforms()]
+    except pyopencl.LogicError:
+        names = []
+    for needed in HOMES.values():
+        if needed not in names:
+            sys.exit(f"error: the {needed} driver is not installed. scripts/test installs it on x86-64.")
+    return names.index(name)
+
+
+def suite_environment(home, state):
+    """Nothing of the user's settings, and an empty sysfs, so that no clock of this machine is touched."""
+    kept = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(("CLMAP_", "PYTEST_", "PYOPENCL_")) or name == "CLMAP_CLANG"
+    }
+    (state / "sys").mkdir(parents=True, exist_ok=True)
+    position = driver_position(HOMES[home])
+    return {
+        **kept,
+        "PYOPENCL_TEST": f"{position}:0",
+        "PYOPENCL_CTX": f"{position}:0",
+        "CLMAP_STATE_DIR": str(state),
+        "CLMAP_SYSFS_ROOT": str(state / "sys"),
+    }
+
+
+def say(message):
+    print(f"==> {message}", file=sys.stderr, flush=True)
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(prog="scripts/check-pyopencl", description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="only the part that CI runs")
+    parser.add_argument("--home", choices=HOMES, default="pocl", help="the driver that the tests name")
+    parser.add_argument(
+        "--baseline",
+        type=Path,
+        metavar="FILE",
+        help="the plain-*.txt of an earlier run, to save repeating it",
+    )
+    arguments = parser.parse_args()
+    if arguments.baseline and not (arguments.baseline.is_file() and read_outcomes(arguments.baseline)):
+        parser.error(f"{arguments.baseline}: not a verbose report of pytest's.")
+    return arguments
+
+
+def main():
+    arguments = parse_arguments()
+    part = "quick" if arguments.quick else "full"
+    name = f"{arguments.home}-{part}"
+    environment = suite_environment(arguments.home, WORK / "state")
+    suite = fetch_suite()
+    tests = [f"test/{test}" for test in QUICK] if arguments.quick else ["test"]
+
+    baseline = arguments.baseline or suite / f"plain-{name}.txt"
+    if arguments.baseline is None:
+        say("Running the suite without clmap")
+        run_suite(suite, [], tests, environment, baseline)
+
+    report, log = suite / f"rotate-{name}.txt", suite / f"rotate-{name}.jsonl"
+    log.write_bytes(b"")
+    say("Running the suite under clmap run --policy rotate")
+    launcher = ["-m", "clmap", "run", "--policy", "rotate", "--log", str(log)]
+    status = run_suite(suite, launcher, tests, environment, report)
+
+    plain, rotated, launches = read_outcomes(baseline), read_outcomes(report), count_launches(log)
+    print_figures(plain, rotated, launches)
+    problems = find_problems(plain, rotated, launches, LEAST_MOVED[part])
+    if status not in (0, 1):
+        problems.append(f"under rotate, pytest ended with status {status}")
+    if problems:
+        sys.exit("\n".join(["error:", *problems[:30], f"See {baseline} and {report}."]))
+    print(f"All {len(plain)} outcomes are the same.")
+
+
+if __name__ == "__main__":
+    main()
