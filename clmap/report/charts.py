@@ -92,12 +92,13 @@ def clock_chart(track: Track, axis: Axis, colours: Mapping[str, str]) -> Markup 
     steps = sorted({int(mhz) for _, _, mhz in track.spans if mhz.isdigit()})
     if not steps:
         return None
+    top_mhz = 500 * math.ceil(steps[-1] / 500)
 
     def y(mhz: float) -> float:
-        return _CLOCK_HEIGHT - (_CLOCK_HEIGHT - _CLOCK_TOP) * mhz / steps[-1]
+        return _CLOCK_HEIGHT - (_CLOCK_HEIGHT - _CLOCK_TOP) * mhz / top_mhz
 
     parts = list(axis.marks(_CLOCK_HEIGHT))
-    for tick in _ticks(0, steps[-1], 5):
+    for tick in _ticks(0, top_mhz, 5):
         parts.append(element("line", x1=_LEFT, x2=_WIDTH - _RIGHT, y1=y(tick), y2=y(tick), class_="grid"))
         parts.append(element("text", f"{tick:.0f} MHz", x=_LEFT - 10, y=y(tick) + 4, text_anchor="end"))
     for (cluster, mhz), periods in _periods(track).items():

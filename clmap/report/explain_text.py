@@ -54,12 +54,12 @@ def _launch_lines(item: Explained) -> Iterator[str]:
 
 def _outcome(launch: Launch, record: Record) -> Iterator[_Fact]:
     home = record.get("home_device") or units.UNKNOWN
-    if launch.simulated:
-        where = f"simulated; the kernel really ran on {home}"
-    else:
-        where = f"moved from {home}" if launch.moved else "on its home device"
     copied = f", {units.quantity(launch.bytes_moved, 'B')} copied" if launch.bytes_moved else ""
-    yield "Ran at", f"{launch.config} ({where}{copied})"
+    if launch.simulated:
+        where = f"simulated{copied}; really on {home}"
+    else:
+        where = (f"moved from {home}" if launch.moved else "on its home device") + copied
+    yield "Ran at", f"{launch.config} ({where})"
     if launch.wanted and launch.wanted != launch.config:
         yield "Wanted", launch.wanted
     yield "Reason", launch.reason or "none was logged"

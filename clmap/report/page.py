@@ -61,7 +61,8 @@ def _tiles(report: Report, section: Section) -> Iterator[Markup]:
     ):
         detail = joined("summed over the launches" if figure.value is not None else "no launch has a figure")
         if change and change.launches == total.launches:
-            detail = joined(_change(change), f" from the baseline's {units.quantity(change.baseline, unit)}")
+            baseline = "~" * change.extrapolated + units.quantity(change.baseline, unit)
+            detail = joined(_change(change), f" from the baseline's {baseline}")
         yield _tile(title, [_tag(figure)], units.total(figure, unit), detail)
     if section.simulated:
         config, launches = next(iter(total.configs.items()))

@@ -41,7 +41,7 @@ table { width: 100%; border-collapse: collapse; font-size: 14px; font-variant-nu
 th, td { padding: 5px 10px; text-align: left; vertical-align: baseline; }
 th { color: var(--soft); font-size: 12px; font-weight: 600; }
 td { border-top: 1px solid var(--rule); }
-td:first-child { overflow-wrap: anywhere; min-width: 130px; }
+td:first-child { overflow-wrap: anywhere; min-width: 190px; }
 th:first-child, td:first-child { padding-left: 0; }
 th:last-child, td:last-child { padding-right: 0; }
 tfoot td { font-weight: 650; border-top-color: var(--soft); }

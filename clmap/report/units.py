@@ -39,7 +39,7 @@ def change(against_baseline: Change | None) -> str:
 def relative(ratio: float) -> str:
     percent = 100 * (ratio - 1)
     if abs(percent) < 0.05:
-        return "same"
+        return "0%"
     return f"{percent:+,.0f}%" if percent >= 100 else f"{max(percent, -99.9):+.1f}%"
 
 
