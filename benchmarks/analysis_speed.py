@@ -75,9 +75,7 @@ def main():
     launches = {group.kernel.name: group for name in registry.names() for group in profile(name, "large")}
     times = [best_ms(estimate_work, group.kernel, group.shape) for group in launches.values()]
     middle, high, most = np.percentile(times, [50, 90, 100])
-    print(
-        f"Work of a launch, {len(times)} kernels: median {middle:.2f} ms, 90% {high:.2f} ms, most {most:.2f} ms"
-    )
+    print(f"Work of {len(times)} launches: median {middle:.2f} ms, 90% {high:.2f} ms, most {most:.2f} ms")
 
 
 if __name__ == "__main__":

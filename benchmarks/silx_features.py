@@ -1,4 +1,4 @@
-"""Checks that every .cl file in the silx package that PoCL builds also yields features. Needs `pip install silx`."""
+"""Checks that every .cl file of silx that PoCL builds also yields features. Needs `pip install silx`."""
 
 import sys
 import warnings

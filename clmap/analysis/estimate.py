@@ -67,7 +67,7 @@ class _Launch:
         local = _in_three(given) if given else _default_group(shape.global_size)
         self._local = [local[at] if self._plan["grouped"][at] else self._global[at] for at in range(3)]
         self._groups = [-(-size // side) for size, side in zip(self._global, self._local, strict=True)]
-        self._uncertain = not given and self._plan["needs_local_size"]
+        self._uncertain = self._plan["has_calls"] or (not given and self._plan["needs_local_size"])
         self._missing = 0
         self._points = _POINTS_WITH_SEARCHES if self._plan["searches_per_item"] else _POINTS
         self._operations = dict.fromkeys(OPERATION_KINDS, 0.0)

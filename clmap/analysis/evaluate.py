@@ -10,6 +10,8 @@ import numpy as np
 
 ENDLESS = 2**40
 """The turns of a loop that no known condition ends."""
+MAX_STEPS = 50_000_000
+"""For one launch: a value at one point is a step, and an operation costs as much as 1,000 more."""
 _MAX_REPEATS = 64
 _FIRST_TURNS = np.arange(34)
 _FAR_TURNS = 2 ** np.arange(6, 34)
@@ -106,6 +108,7 @@ class Scope:
         self._formulas = formulas
         self._known = values
         self._outer = outer
+        self._spent: list[int] = outer._spent if outer else [0]
         self._bound = sum(formulas.masks[variable] for variable in values)
 
     def inner(self, values: dict[int, Any], rank: int) -> "Scope":
@@ -121,6 +124,9 @@ class Scope:
             if self._outer is not None and not self._formulas.masks[number] & self._bound:
                 return self._outer[number]
             value = self._known[number] = self._evaluate(*self._formulas.nodes[number])
+            self._spent[0] += 1000 + value.size
+            if self._spent[0] > MAX_STEPS:
+                raise OverflowError("the launch takes too many steps to evaluate")
         return value
 
     def _evaluate(self, operation: str, operands: list[int], detail: Any) -> Any:

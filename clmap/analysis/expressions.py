@@ -100,7 +100,7 @@ class Expressions:
         return dict(detail) if operation == "polynomial" else {(expression,): 1}
 
     def polynomial(self, terms: Terms) -> int:
-        kept = sorted((product, _tidy(factor)) for product, factor in terms.items() if _tidy(factor))
+        kept = sorted([(product, tidied) for product, factor in terms.items() if (tidied := _tidy(factor))])
         if len(kept) == 1 and len(kept[0][0]) == 1 and kept[0][1] == 1:
             return kept[0][0][0]
         atoms = sorted({atom for product, _ in kept for atom in product})
@@ -109,6 +109,8 @@ class Expressions:
         return self.node("polynomial", *atoms, detail=tuple(kept))
 
     def add(self, left: int, right: int, times: float = 1) -> int:
+        if right == ZERO or (left == ZERO and times == 1):
+            return left or right
         terms = self.terms(left)
         for product, factor in self.terms(right).items():
             terms[product] = terms.get(product, 0) + factor * times
@@ -118,6 +120,8 @@ class Expressions:
         return self.add(left, right, -1)
 
     def multiply(self, left: int, right: int) -> int:
+        if ONE in (left, right):
+            return right if left == ONE else left
         terms: Terms = {}
         for first, a in self.terms(left).items():
             for second, b in self.terms(right).items():

@@ -6,6 +6,7 @@ import resource
 import signal
 import subprocess
 import tempfile
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,14 +19,22 @@ from clmap.analysis.summary import AnalysisError
 from clmap.analysis.toolchain import Clang
 
 MAX_CPU_S = 20
-_TOO_SLOW = f"clang needs over {MAX_CPU_S} s for it, which is the limit"
+MAX_IR_BYTES = 64 * 2**20
+_AT_LIMIT = ", which is the limit"
 _MAX_WAIT_S = 120
 _MAX_MEMORY_BYTES = 2**31 - 1
 _DUMP = re.compile(r"^(?:; )?\*\*\* IR Dump Before .*\n", re.M)
 
 # Helpers are inlined and nothing is unrolled or vectorised, so that counts follow the source.
 _OPTIMISE = (
-    *("-O1", "-fno-builtin", "-fno-unroll-loops", "-Dnoinline=__unused__", "-D__noinline__=__unused__"),
+    *(
+        "-O1",
+        "-fno-builtin",
+        "-fno-jump-tables",
+        "-fno-unroll-loops",
+        "-Dnoinline=__unused__",
+        "-D__noinline__=__unused__",
+    ),
     *("-mllvm", "-inline-threshold=100000", "-mllvm", "-inlinecold-threshold=100000"),
     *("-mllvm", "-inlinehint-threshold=100000", "-mllvm", "-inline-cold-callsite-threshold=100000"),
     *("-mllvm", "-pragma-unroll-threshold=0", "-mllvm", "-unroll-threshold=0"),
@@ -65,7 +74,7 @@ def compile_source(
     if optimised and dumps:
         return Compiled(dumps[0], optimised, headers, None)
     return Compiled(
-        "", "", headers, _first_error(messages), "error: " in messages and _TOO_SLOW not in messages
+        "", "", headers, _first_error(messages), "error: " in messages and _AT_LIMIT not in messages
     )
 
 
@@ -120,41 +129,54 @@ def _header_folder(command: tuple[str, ...]) -> str:
 def _run(
     command: Sequence[str], source: bytes, cwd: Path, meanwhile: Callable[[], object] | None = None
 ) -> tuple[str, str]:
-    try:
-        # Not a pipe: one that clang has closed would kill a program that has restored SIGPIPE.
-        with _scratch_file() as stdin:
-            stdin.write(source)
-            stdin.seek(0)
-            process = subprocess.Popen(
-                command, stdin=stdin, stdout=subprocess.PIPE, stderr=subprocess.PIPE, cwd=cwd
-            )
-    except (OSError, ValueError) as error:
-        raise Interrupted(f"cannot run {command[0]}: {error}") from None
-    with process:
+    """Its output, which is empty if it failed, and its messages."""
+    # Not pipes: a broken one can kill the program, and one that a fork inherits never ends.
+    with _scratch_file() as stdin, _scratch_file() as stdout, _scratch_file() as stderr:
+        stdin.write(source)
+        stdin.seek(0)
         try:
-            _limit(process.pid)
-            if meanwhile is not None:
-                meanwhile()
-            output, messages = process.communicate(timeout=_MAX_WAIT_S)
-        except subprocess.TimeoutExpired:
-            raise Interrupted(f"clang did not finish in {_MAX_WAIT_S} s") from None
-        finally:
-            process.kill()
-    if process.returncode == -signal.SIGXCPU:
-        return "", os.fsdecode(b"".join(re.findall(rb"(?m)^\.+ .*\n", messages))) + f"error: {_TOO_SLOW}"
-    if -process.returncode in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL, signal.SIGHUP):
-        raise Interrupted("clang was stopped")
-    return "" if process.returncode else output.decode(errors="replace"), os.fsdecode(messages)
+            process = subprocess.Popen(command, stdin=stdin, stdout=stdout, stderr=stderr, cwd=cwd)
+        except (OSError, ValueError) as error:
+            raise Interrupted(f"cannot run {command[0]}: {error}") from None
+        status = _finish(process, meanwhile)
+        if -status in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL, signal.SIGHUP):
+            raise Interrupted("clang was stopped")
+        stdout.seek(0)
+        stderr.seek(0)
+        limit = {
+            -signal.SIGXCPU: f"clang needs over {MAX_CPU_S} s for it",
+            -signal.SIGXFSZ: f"its IR is over {MAX_IR_BYTES // 2**20} MiB",
+        }.get(status)
+        messages = (f"error: {limit}{_AT_LIMIT}\n" if limit else "") + os.fsdecode(stderr.read())
+        return "" if status else stdout.read().decode(errors="replace"), messages
+
+
+def _finish(process: subprocess.Popen[bytes], meanwhile: Callable[[], object] | None) -> int:
+    deadline = time.monotonic() + _MAX_WAIT_S
+    try:
+        _limit(process.pid)
+        if meanwhile is not None:
+            meanwhile()
+        # `wait` with a timeout sleeps for ever longer, which would double the time of a short run.
+        while (status := process.poll()) is None:
+            if time.monotonic() > deadline:
+                raise Interrupted(f"clang did not finish in {_MAX_WAIT_S} s")
+            time.sleep(0.001)
+        return status
+    finally:
+        process.kill()
+        process.wait()
 
 
 def _scratch_file() -> IO[bytes]:
-    return open(os.memfd_create("source"), "w+b") if hasattr(os, "memfd_create") else tempfile.TemporaryFile()
+    return open(os.memfd_create("clang"), "w+b") if hasattr(os, "memfd_create") else tempfile.TemporaryFile()
 
 
 def _limit(pid: int) -> None:
     limits = (
         (resource.RLIMIT_CPU, MAX_CPU_S, MAX_CPU_S + 5),
         (resource.RLIMIT_DATA, _MAX_MEMORY_BYTES, _MAX_MEMORY_BYTES),
+        (resource.RLIMIT_FSIZE, MAX_IR_BYTES, MAX_IR_BYTES),
         (resource.RLIMIT_CORE, 0, 0),
     )
     for kind, soft, hard in limits:

@@ -57,6 +57,7 @@ class Function:
     text: str
     blocks: dict[str, list[Instruction]] = field(default_factory=dict)
     definitions: dict[str, Instruction] = field(default_factory=dict)
+    _roots: dict[str, set[str]] = field(default_factory=dict)
 
     def instructions(self) -> Iterator[Instruction]:
         for block in self.blocks.values():
@@ -64,15 +65,20 @@ class Function:
 
     def roots(self, pointer: str) -> set[str]:
         """Where a pointer may come from: parameters, variables, or instructions that hide its origin."""
-        roots, seen, pending = set(), {pointer}, [pointer]
+        roots: set[str] = set()
+        seen, pending = {pointer}, [pointer]
         while pending:
             name = pending.pop()
+            if name in self._roots:
+                roots |= self._roots[name]
+                continue
             sources = self.definitions[name].pointer_sources() if name in self.definitions else ()
             if not sources:
                 roots.update(GLOBAL_NAME.findall(name) or [name])
             fresh = {source.text for source in sources} - seen
             seen |= fresh
             pending += fresh
+        self._roots[pointer] = roots
         return roots
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 _FLOAT_BITS = {"half": 16, "bfloat": 16, "float": 32, "double": 64, "x86_fp80": 128, "fp128": 128}
 _WORD = re.compile(r"target\([^)]*\)|[%\w.$-]+")
+_PLAIN = re.compile(r"(?:i\d+|float|double|ptr(?: addrspace\(\d\))?)(?=$| (?!addrspace))")
 _COUNT = re.compile(r"(\d+) x ")
 _SPACE = re.compile(r" addrspace\((\d+)\)")
 _STAR = re.compile(r"(?: addrspace\((\d+)\))?\*")
@@ -43,9 +44,14 @@ class Types:
 
     def read(self, text: str, at: int = 0) -> tuple[Type, int]:
         """The type that starts at `at`, and where it ends."""
+        plain = _PLAIN.match(text, at)
+        if plain and plain[0] in self._known:
+            return self._known[plain[0]], plain.end()
         found, at = self._without_stars(text, at)
         while star := _STAR.match(text, at):
             found, at = self.pointer(int(star[1] or 0)), star.end()
+        if plain:
+            self._known[plain[0]] = found
         return found, at
 
     def pointer(self, space: int) -> Type:

@@ -37,6 +37,7 @@ _ORDERING = re.compile(
     r"(?: syncscope\(.*?\))?(?: (?:unordered|monotonic|acquire|release|acq_rel|seq_cst))+$"
 )
 _PUNCTUATION = re.compile(r"[(\[{<,>}\])]")
+_FLAT_LIST = re.compile(r" ?[\w%@.-][\w%@.,+* -]*(?:\(\d\)[\w%@.,+* -]*)*")
 _CALLEE = re.compile(rf"([@%]{_NAME})\(")
 _LABEL = re.compile(rf"label %({_NAME})")
 _MARKERS = ("llvm.lifetime.", "llvm.dbg.", "llvm.assume", "llvm.experimental.noalias", "llvm.invariant.")
@@ -44,7 +45,8 @@ _BOOLEAN = Type("int", 1, 1, 1, 1)
 
 
 def parse(text: str) -> Module:
-    text = _QUOTED_NAME.sub(lambda name: _QUOTED_PREFIX + _unescape(name[1]).hex(), text)
+    if any(opening in text for opening in ('%"', '@"', '\n"')):
+        text = _QUOTED_NAME.sub(lambda name: _QUOTED_PREFIX + _unescape(name[1]).hex(), text)
     spaces = GPU_SPACES if re.search(r'^target triple = "(amdgcn|nvptx)', text, re.M) else SPIR_SPACES
     structs = dict(re.findall(rf"^(%{_NAME}) = type (.*)", text, re.M))
     reader = _Reader(Types(structs, spaces))
@@ -71,6 +73,8 @@ def _unescape(text: str) -> bytes:
 
 def _split(text: str) -> list[str]:
     """The items of a list, up to the bracket that closes it."""
+    if _FLAT_LIST.fullmatch(text):
+        return text.strip().split(", ")
     items, depth, start, end = [], 0, 0, len(text)
     for mark in _PUNCTUATION.finditer(text):
         if mark[0] != ",":

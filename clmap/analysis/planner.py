@@ -33,7 +33,8 @@ def plan_kernel(module: Module, kernel: Function) -> Planned:
         walk = Walk(kernel)
         planner = _Planner(module, kernel, walk)
         return Planned(planner.coalesced(), *planner.plan())
-    except (TooComplex, RecursionError):
+    except (TooComplex, RecursionError, ArithmeticError, LookupError, ValueError):
+        # No proof rests on the plan, so code too odd to follow costs only precision.
         return Planned(0, (), None)
 
 
@@ -48,6 +49,7 @@ class _Planner:
         self._module, self._kernel, self._walk, self._table = module, kernel, walk, walk.table
         self._ids = [self._table.variable(kind, axis) for axis in (2, 1, 0) for kind in ("group", "item")]
         self._guesses: dict[int, int] = {}
+        self._has_guessed = False
         self._numbers: dict[int, int] = {}
         self._nodes: list[list[Any]] = []
         self._control: set[int] = set()
@@ -79,9 +81,10 @@ class _Planner:
             "grouped": grouped,
             "axes": axes,
             "body": top,
-            "guessed": bool(self._guesses),
+            "guessed": self._has_guessed,
             "searches_per_item": bool(table.mask(searches) & table.mask(self._ids)),
             "needs_local_size": any(kind in _OF_GROUPS and grouped[which] for kind, which in names),
+            "has_calls": len(self._module.reachable(self._kernel)) > 1,
             "nodes": self._nodes,
         }
 
@@ -98,6 +101,9 @@ class _Planner:
                 "open": bool(assumed),
             }
             self._loops.append((body.turn, data))
+
+        for name, inner in body.inner.items():
+            self._assume_entered(inner, body.runs[name])
 
         def condition(block: str) -> int:
             runs = table.all(*(factor for factor in table.factors(body.runs[block]) if factor not in assumed))
@@ -117,6 +123,15 @@ class _Planner:
         data["blocks"] = list(blocks.values())
         data["loops"] = [self._body(inner, condition(name)) for name, inner in body.inner.items()]
         return data
+
+    def _assume_entered(self, loop: Body, entered: int) -> None:
+        """LLVM copies a loop's test in front of it. Guessing at that too would halve the default turns."""
+        table = self._table
+        guards = [factor for factor in table.factors(entered) if table.opaque[factor]]
+        if guards and all(table.opaque[factor] for factor in table.factors(loop.stays)):
+            operation, operands, _ = table.nodes[max(guards)]
+            tested = operands[0] if operation == "not" else max(guards)
+            self._guesses.setdefault(tested, int(operation != "not"))
 
     def _count(self, name: str, block: dict[str, Any]) -> None:
         for step in self._kernel.blocks[name]:
@@ -152,6 +167,7 @@ class _Planner:
         if not table.opaque[condition]:
             return condition
         if condition not in self._guesses:
+            self._has_guessed |= table.nodes[condition][0] not in LOGIC
             operation, operands, _ = table.nodes[condition]
             if operation in LOGIC:
                 self._guesses[condition] = table.apply(operation, *map(self._guessed, operands))

@@ -177,7 +177,7 @@ def _address_use(module: Module, function: Function, step: Instruction, holders:
         return "passes stored pointers to a function"
     for touch in touches(step):
         moved = step.operands[0].type if step.opcode == "store" else step.type
-        if moved.holds("pointer"):
+        if step.opcode != "call" and moved.holds("pointer"):
             private = module.space(function, touch.pointer) == "private"
             if not private or not function.roots(touch.pointer.text) <= holders:
                 return "keeps pointers in memory"

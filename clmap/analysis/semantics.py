@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from clmap.analysis.expressions import ONE, ZERO, Expressions
 from clmap.analysis.ir import CASTS, Instruction, Value
 from clmap.analysis.library import builtin
+from clmap.analysis.vectors import constant_lanes, vector_value
 
 _UNCHANGED = CASTS - {"bitcast", "inttoptr"} | {"freeze"}
 _FUNCTIONS = {
@@ -21,6 +22,8 @@ _FUNCTIONS = {
 
 
 def literal(table: Expressions, value: Value) -> int:
+    if value.type.lanes > 1:
+        return table.node("vector", *(literal(table, lane) for lane in constant_lanes(value)))
     text = value.text
     if value.type.kind == "pointer" or text in ("false", "zeroinitializer", "undef", "poison"):
         return ZERO
@@ -44,7 +47,7 @@ class Semantics:
         table, opcode = self._table, step.opcode
         found = None
         if step.type.lanes > 1 or any(operand.type.lanes > 1 for operand in step.operands):
-            pass
+            found = vector_value(table, step, inputs, self.value)
         elif opcode == "getelementptr":
             found = self._address(step, inputs)
         elif opcode == "call":

@@ -75,7 +75,8 @@ def describe_axis(
 
 def _pieces(table: Expressions, expression: int, variable: int) -> list[int]:
     """The forms that an expression takes on each side of the minima, maxima and selects in it."""
-    finished, pending = [], [expression]
+    finished: list[int] = []
+    pending = [expression]
     while pending and len(finished) + len(pending) <= _MAX_PIECES:
         piece = pending.pop()
         bends = [atom for atom in _varying(table, piece, variable) if table.nodes[atom][0] in _PIECEWISE]

@@ -47,9 +47,9 @@ class Work:
     touched_bytes: float
     """Distinct bytes of global and constant memory."""
     uncertain: bool
-    """Whether a default stood in for a data-dependent loop or a missing argument."""
+    """Whether a default stood in for a data-dependent loop, a missing argument or size, or recursion."""
     guessed_branches: bool = False
-    """Whether a branch depends on data, so that each side was given half of the work-items."""
+    """Whether a branch depends on data, so that how many work-items take it is a guess."""
     from_static_counts: bool = False
     """Whether the kernel is beyond the limits of the analysis, so that each instruction counted once."""
 

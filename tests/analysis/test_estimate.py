@@ -91,6 +91,8 @@ def test_guards_in_two_dimensions():
         "if (i < n && j < n) HIT;": N * N,
         "if (i < 1 || j < 1 || i >= n - 1 || j >= n - 1) return; HIT;": (N - 2) ** 2,
         "if (i == j) HIT;": 1024,
+        "int2 p = (int2)(i, j); if (all(p.yx * 2 + (int2)(0, 2) < n)) HIT;": 500 * 499,
+        "if (any((int2)(i, j) >= (int2)(n, 10))) return; HIT;": N * 10,
         "if (i <= j && j < n) HIT;": N * (N + 1) // 2,
         "if (j * 1024 + i < 5000) HIT;": 5000,
         "if (i < n && j < n) for (int k = 0; k <= min(i, j); k++) HIT;": N * (N + 1) * (2 * N + 1) // 6,
@@ -173,6 +175,8 @@ def test_what_depends_on_data_gets_the_stated_defaults():
     cases = {
         "int k = idx[i]; do HIT; while (++k < idx[i + 1]);": (DEFAULT_TURNS, True, False),
         "for (int k = 0; k < n; k++) { HIT; if (b[k] > 0) break; }": (N / 2, True, False),
+        "for (int k = idx[i]; k < idx[i + 1]; k++) HIT;": (DEFAULT_TURNS, True, False),
+        "for (int k = idx[i]; k; k = idx[k]) HIT;": (DEFAULT_TURNS, True, False),
         "for (;;) HIT;": (DEFAULT_TURNS, True, False),
         "if (b[i] > 0) repeat(a, i, n);": (N / 2, False, True),
         "if (b[i] > 0) HIT; else idx[i] = 1; HIT;": (2, False, True),
@@ -187,6 +191,20 @@ def test_a_missing_argument_passes_guards_and_gives_loops_the_default():
     body = "if (i < n) repeat(a, i, n);"
     work = work_of(kernels_of([body], BEFORE)[body], (64,))
     assert (work.count("store", "global"), work.uncertain) == (64 * DEFAULT_TURNS, True)
+
+
+def test_a_recursive_helper_is_uncertain():
+    source = """int f(int n) { return n < 2 ? 1 : f(n - 1) * f(n - 2) + n; }
+    kernel void k(global int *a) { *a = f(*a); }"""
+    assert work_of(kernel_of(source), (4,)).uncertain
+
+
+def test_a_launch_that_is_too_costly_to_evaluate_falls_back_on_static_counts():
+    loops = "".join(
+        f"for (int k{d + 1} = k{d}; k{d + 1} > 1; k{d + 1} = (2 * k{d + 1} + 1) / 3 - 1) " for d in range(6)
+    )
+    (kernel,) = kernels_of([f"int k0 = i; {loops} HIT;"], BEFORE).values()
+    assert work_of(kernel, (ITEMS,)).from_static_counts
 
 
 def test_only_scalars_that_steer_are_listed():

@@ -40,6 +40,7 @@ MEMORY = [
     ("vstore3(vload3(0, b + 3 * i), i, a);", 2, 2, 0),
     ("atomic_inc(idx + i); atomic_add(idx, 2);", 2, 1, 0),
     ("a[here()] = fetch(b, i) + fetch(b, 2 * i);", 3, 2, 0),
+    ("int2 p = clamp((int2)(i, j) + 1, 0, n); a[p.y * n + p.x] = b[p.x * n + p.y];", 2, 1, 0),
     ("a[i] = weights[i];", 2, 2, 0),
     ("for (int k = i; k < n; k += get_global_size(0)) a[k] = 1;", 1, 1, 0),
     ("for (global float *p = a + i; p < a + n; p += 64) *p = 1;", 1, 1, 0),
@@ -120,7 +121,8 @@ def test_arguments_are_described():
     kernel = kernel_of("""typedef uint count; typedef struct { int x; } S;
     __attribute__((reqd_work_group_size(8, 4, 1)))
     kernel void k(global const uchar4 *g, constant double *c, local short *l, count n, signed char tiny,
-                  unsigned long big, float x, int2 pair, S s, global S *all, read_only image2d_t im, sampler_t sm) {}
+                  unsigned long big, float x, int2 pair, S s, global S *all,
+                  read_only image2d_t im, sampler_t sm) {}
     """)
     assert [(a.name, a.kind, a.scalar_format, a.element) for a in kernel.arguments] == [
         ("g", "global", None, "uchar"),

@@ -78,7 +78,7 @@ def test_sources_as_people_have_them(source):
     ],
 )
 def test_options_as_people_give_them(options, tmp_path):
-    source = "constant int t[] = A; kernel void k(global int *a, int n) { int i = get_global_id(0); a[F(i)] = t[n]; }"
+    source = "constant int t[] = A; kernel void k(global int *a, int n) { a[F(get_global_id(0))] = t[n]; }"
     kernel = kernel_of(source, *options, cwd=tmp_path)
     assert (kernel.counts["num_mem"], kernel.counts["num_coalesced"], kernel.immovable) == (2, 0, None)
     assert not entries(tmp_path)
@@ -216,6 +216,12 @@ def test_clang_is_stopped_at_its_limit(monkeypatch, own_cache):
     doublings = "".join(f"#define M{n + 1} M{n} M{n}\n" for n in range(60))
     with pytest.raises(AnalysisError, match="limit"):
         analyse(f"#define M0\n{doublings}M60")
+
+
+def test_clang_is_stopped_when_it_writes_too_much(monkeypatch, own_cache):
+    monkeypatch.setattr(frontend, "MAX_IR_BYTES", 2**20)
+    with pytest.raises(AnalysisError, match="over 1 MiB"):
+        analyse("constant int table[300000] = {[0 ... 299999] = 12345};")
 
 
 def test_a_wrong_clang_is_named(monkeypatch):
