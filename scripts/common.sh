@@ -114,5 +114,9 @@ install_for_tests() {
 
 run_example() {
     say "Running examples/edges.py on the simulated Odroid-XU3, for least energy"
-    "$VENV/bin/clmap" run --platform odroid-xu3 --goal energy --summary examples/edges.py 2>&1
+    local output status=0
+    output=$("$VENV/bin/clmap" run --platform odroid-xu3 --goal energy --summary examples/edges.py 2>&1) || status=$?
+    echo "$output"
+    # The example also passes where nothing is mapped.
+    [[ $status == 0 && $output == *big@2000:gpu-big* ]] || die "the example was not mapped. See $VENV/bin/clmap doctor"
 }

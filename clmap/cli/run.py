@@ -8,6 +8,7 @@ import os
 import signal
 import sys
 import tempfile
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NoReturn
@@ -15,6 +16,7 @@ from typing import Any, NoReturn
 import click
 
 from clmap.cli.program import hooked_environment, python_command
+from clmap.core.errors import ClmapWarning
 from clmap.core.files import refuse_overwrite
 from clmap.core.settings import Settings, disabled, variable
 
@@ -52,18 +54,14 @@ def command(program: tuple[str, ...], is_module: bool, summary: bool, **flags: A
     python = python_command(program, is_module=is_module)
     if disabled():
         _become(python, os.environ)
-
-    from clmap.intercept import session
-
     given = {name: value for name, value in flags.items() if value not in (None, False, ())}
     settings = Settings.load(given)
     if settings.log is not None:
         refuse_overwrite(settings.log, _inputs(settings, None if is_module else program[0]))
     _export(settings, given)
+    _check(temporary_log=summary and settings.log is None)
     if summary:
-        _check_with_summary(has_log=settings.log is not None)
-    else:
-        session.check()
+        os.environ["CLMAP_RUN_SUMMARY"] = f"{os.getpid()}:{'kept' if settings.log else 'temporary'}"
     _become(python, hooked_environment())
 
 
@@ -82,20 +80,19 @@ def _export(settings: Settings, flags: Mapping[str, Any]) -> None:
             os.environ[variable(name)] = ",".join(value) if isinstance(value, tuple) else str(value)
 
 
-def _check_with_summary(*, has_log: bool) -> None:
+def _check(*, temporary_log: bool) -> None:
     from clmap.intercept import session
 
-    os.environ["CLMAP_RUN_SUMMARY"] = f"{os.getpid()}:{'kept' if has_log else 'temporary'}"
-    if has_log:
-        session.check()
-        return
-    descriptor, log = tempfile.mkstemp(prefix="clmap-", suffix=".jsonl")
-    os.close(descriptor)
-    os.environ[variable("log")] = log
+    # The program's process gives the same warnings.
+    warnings.simplefilter("ignore", ClmapWarning)
+    if temporary_log:
+        descriptor, os.environ[variable("log")] = tempfile.mkstemp(prefix="clmap-", suffix=".jsonl")
+        os.close(descriptor)
     try:
         session.check()
     except BaseException:
-        os.unlink(log)
+        if temporary_log:
+            os.unlink(os.environ[variable("log")])
         raise
 
 
