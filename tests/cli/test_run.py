@@ -222,7 +222,7 @@ def test_the_summary_of_a_failing_program_keeps_its_status():
 
 def test_a_log_that_cannot_be_written_gets_one_warning():
     write("app.py", "import launching; launching.launch('k')")
-    assert mapped("--policy", "home", "--log", "app.py/run.jsonl", "app.py")[1].count("without a log") == 1
+    assert mapped("--policy", "home", "--log", "app.py/run.jsonl", "app.py")[1].count("app.py/run.jsonl") == 1
 
 
 def test_disabled_means_plain_pyopencl():
