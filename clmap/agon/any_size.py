@@ -67,7 +67,7 @@ def _draw_kinds(available: int, size: int, rng: Generator) -> Indices:
 
 def problems_at(size: int, problems: int) -> int:
     """How many to draw. The largest cost the Hungarian method a second each, and vary least in who wins."""
-    return max(round(problems * min(0.05, 0.75 * (16 / size) ** 1.5)), _FEWEST_PROBLEMS)
+    return max(round(problems * min(0.1, 1.5 * (16 / size) ** 1.5)), _FEWEST_PROBLEMS)
 
 
 def run_trial(matrix: Matrix, size: int, count: int, rng: Generator, vary: bool = False) -> Trial:

@@ -128,7 +128,7 @@ def _interpreted(studies: dict[str, SystemStudy], advance: Callable[[], None]) -
             f"{scale:g}": {"arbiter": _arbiter(study, best, PREDICTED, scale), **_fixed(study, scale)}
             for scale in OTHER_SCALES
         }
-        systems[label]["scales"] = scales
+        systems[label] |= {"scales": scales, "new_workloads": _new_workloads(study.on_new_workloads(), best)}
         advance()
     return {"best": str(best), "systems": systems}
 
@@ -143,15 +143,18 @@ def _study(study: SystemStudy, advance: Callable[[], None]) -> Results:
         fronts = FRONTS if dataset == PREDICTED else DENOISERS
         errors[dataset] = {front: _error(study, dataset, front) for front in fronts}
         advance()
-    before, after = study.errors_on_new_workloads(PREDICTED, "simple")
     return {
         "schedulers_s": _by_scheduler(study.schedulers_s),
         **_fixed(study, 1.0),
         "arbiters": arbiters,
         "errors_ipc": errors,
-        "errors_on_new_workloads_ipc": {"none": before, "simple": after},
         "denoised_fixed_share": {denoiser: _denoised_fixed(study, denoiser) for denoiser in FRONTS[1:]},
     }
+
+
+def _new_workloads(study: SystemStudy, design: Design) -> Results:
+    errors = {front: _error(study, PREDICTED, front) for front in ("none", "simple")}
+    return {"arbiter": _arbiter(study, design, PREDICTED), **_fixed(study, 1.0), "errors_ipc": errors}
 
 
 def _oracle_ipc(study: SystemStudy, dataset: str, rows: Any, scale: float = 1.0) -> float:

@@ -22,7 +22,7 @@ _EXHAUSTIVE_LIMIT = 200_000
 _WINDOW_ROUNDS = 4
 _MOST_LENGTHS = 12
 _HUNGARIAN_FROM_S = 40.0
-"""Importing SciPy takes about 0.4 s, and its rounds end up at most about 1% shorter than greedy's."""
+"""Importing SciPy takes about 0.4 s, and its rounds end up about 1% shorter than greedy's, if at all."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,7 @@
 """Trains and scores the paper's arbiters on one system."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 from clmap.agon import training
 from clmap.agon.arbiter import SystemArbiter
 from clmap.agon.datasets import Predictions
-from clmap.agon.designs import DESIGNS, LINKED, Design
+from clmap.agon.designs import DESIGNS, Design
 from clmap.agon.goals import GOALS
 from clmap.agon.matching import Matrix
 from clmap.agon.measurements import Measurements
@@ -59,14 +60,17 @@ class SystemStudy:
         self._mixes = sample_mixes(len(predictions.truth), len(cores), problems, rng)
         self._known: dict[Any, Any] = {}
         self.split = split(len(self._mixes), rng)
-        self.truth = self.seen("oracular")
         # An arbiter's time does not depend on its weights, so it is measured beside the schedulers'.
         arbiters = [partial(_pick, self._arbiter(design, *self._untrained(design))) for design in designs]
-        denoisers = [partial(_denoised, self._untrained(design)[0]) for design in LINKED[2::2]]
+        denoisers = [partial(_denoised, new_denoiser(name, len(cores) ** 2, rng)) for name in DENOISERS[1:]]
         measured = overheads_s([*timed_schedulers(profile), *arbiters, *denoisers], self.truth)
         self.schedulers_s, arbiters_s, denoisers_s = np.split(measured, [len(NAMES), -len(denoisers)])
         self.arbiters_s = dict(zip(designs, arbiters_s.tolist(), strict=True))
         self.denoisers_s = dict(zip(DENOISERS[1:], denoisers_s.tolist(), strict=True))
+
+    @property
+    def truth(self) -> Matrix:
+        return self.seen("oracular")
 
     def seen(self, dataset: str) -> Matrix:
         make = partial(self._predictions.problems, dataset, self._cores, self._mixes, self._rng)
@@ -88,19 +92,14 @@ class SystemStudy:
             return seen
         return _in_chunks(partial(_denoised, self._denoiser(dataset, denoiser)), seen)
 
-    def errors_on_new_workloads(self, dataset: str, denoiser: str) -> tuple[float, float]:
-        """Mean absolute error before and after a denoiser that was trained on the other 60% of workloads."""
+    def on_new_workloads(self) -> "SystemStudy":
+        """The same study, but its test problems draw on 40% of the workloads and the others on the rest."""
         workloads = self._rng.permutation(len(self._predictions.truth))
         known, new = np.split(workloads, [len(workloads) * 3 // 5])
-        mixes = self._rng.choice(known, self._mixes.shape)
-        mixes[self.split.test] = self._rng.choice(new, mixes[self.split.test].shape)
-        seen, truth = (
-            self._predictions.problems(name, self._cores, mixes, self._rng) for name in (dataset, "oracular")
-        )
-        network = self._train_denoiser(denoiser, seen, truth)
-        seen, truth = seen[self.split.test], truth[self.split.test]
-        cleaned = _in_chunks(partial(_denoised, network), seen)
-        return float(np.abs(seen - truth).mean()), float(np.abs(cleaned - truth).mean())
+        other = copy(self)
+        other._known, other._mixes = {}, self._rng.choice(known, self._mixes.shape)
+        other._mixes[self.split.test] = self._rng.choice(new, self._mixes[self.split.test].shape)
+        return other
 
     def train(self, design: Design, dataset: str, scale: float = 1.0) -> SystemArbiter:
         """First the paper's recipe, then the stakes of each pick."""
@@ -132,25 +131,22 @@ class SystemStudy:
         winners = self.effective_ipc(dataset, rows, design.front, scale=scale).argmax(axis=1)
         return ipc[np.arange(len(rows)), picks], picks, winners
 
-    def _denoiser(self, dataset: str, name: str) -> Network:
-        if name == "none":
+    def _denoiser(self, dataset: str, front: str) -> Network:
+        if front == "none":
             return ()
-        make = partial(self._train_denoiser, name, self.seen(dataset), self.truth)
-        if name.endswith(" tuned"):
-            make = partial(self._tune_denoiser, name.removesuffix(" tuned"), dataset)
-        return self._once(("denoiser", dataset, name), make)
+        return self._once(("denoiser", dataset, front), partial(self._train_denoiser, dataset, front))
 
-    def _train_denoiser(self, name: str, seen: Matrix, truth: Matrix) -> Network:
-        network = new_denoiser(name, len(self._cores) ** 2, self._rng)
-        parts = self.split.train, self.split.validation
-        effort = self._effort(0.4, 12) if name == "cnn" else self._effort(2, 30)
-        return training.train_denoiser(network, seen, truth, parts, effort, self._rng)
-
-    def _tune_denoiser(self, name: str, dataset: str) -> Network:
-        parts = self.split.train, self.split.validation
-        effort = replace(self._effort(0.4, 12) if name == "cnn" else self._effort(2, 20), rate=4e-3)
-        start = self._denoiser(dataset, name)
-        return training.tune_denoiser(start, self.seen(dataset), self.truth, parts, effort, self._rng)
+    def _train_denoiser(self, dataset: str, front: str) -> Network:
+        name, _, tuned = front.partition(" ")
+        data = self.seen(dataset), self.truth, (self.split.train, self.split.validation)
+        effort = self._effort(0.5, 12) if name == "cnn" else self._effort(4, 30)
+        if tuned:
+            return training.tune_denoiser(
+                self._denoiser(dataset, name), *data, replace(effort, rate=4e-3), self._rng
+            )
+        return training.train_denoiser(
+            new_denoiser(name, len(self._cores) ** 2, self._rng), *data, effort, self._rng
+        )
 
     def _on_labels(self, design: Design, dataset: str, scale: float) -> training.Pair:
         make = partial(self._learn, training.learn_labels, self._untrained(design), dataset, "none", scale)

@@ -44,12 +44,13 @@ def _best(results: Results) -> str:
         _row(systems, "accuracy", *best, "accuracy"),
         _row(systems, "majority class", *best, "majority"),
     ]
-    for scale in next(iter(systems.values()))["scales"]:
-        fixed = {name: _values(systems, "scales", scale, "fixed_share", name) for name in NAMES}
+    cases = {f"at {scale}x": ("scales", scale) for scale in next(iter(systems.values()))["scales"]}
+    for title, keys in {**cases, "on new workloads": ("new_workloads",)}.items():
+        fixed = {name: _values(systems, *keys, "fixed_share", name) for name in NAMES}
         rival = max(NAMES, key=lambda name: sum(fixed[name]))
         rows += [
-            _row(systems, f"at {scale}x: arbiter", "scales", scale, "arbiter", "share"),
-            _row(systems, f"at {scale}x: always {rival}", "scales", scale, "fixed_share", rival),
+            _row(systems, f"{title}: arbiter", *keys, "arbiter", "share"),
+            _row(systems, f"{title}: always {rival}", *keys, "fixed_share", rival),
         ]
     return _table(["", *systems, "mean"], rows)
 
@@ -61,7 +62,7 @@ def _denoising(results: Results) -> str:
         for name in FRONTS
     ]
     rows += [
-        _row(systems, f"error on new workloads, {name}", "errors_on_new_workloads_ipc", name, form=".3f")
+        _row(systems, f"error on new workloads, {name}", "new_workloads", "errors_ipc", name, form=".3f")
         for name in FRONTS[:2]
     ]
     rows += [

@@ -53,7 +53,7 @@ def _sampling(function: Callable[..., None]) -> Callable[..., None]:
         click.option(
             "--problems",
             type=click.IntRange(2 * FEWEST_PROBLEMS, 200_000),
-            default=20_000,
+            default=10_000,
             show_default=True,
             help="Problems for each system. Time is about in proportion.",
         ),
