@@ -1,5 +1,6 @@
 """Running totals that stay small however long the log is, and the labelled figures made from them."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -90,10 +91,14 @@ class Sample:
     count: int = 0
     first: float = 0.0
     later_sum: float = 0.0
+    later_least: float = math.inf
+    later_most: float = 0.0
 
     def add(self, value: float) -> None:
         if self.count:
             self.later_sum += value
+            self.later_least = min(self.later_least, value)
+            self.later_most = max(self.later_most, value)
         else:
             self.first = value
         self.count += 1
@@ -101,7 +106,11 @@ class Sample:
     @property
     def typical(self) -> float:
         # A first launch is always timed and often includes the driver's compilation.
-        return self.later_sum / (self.count - 1) if self.count > 1 else self.first
+        later = self.count - 1
+        if later < 3:
+            return self.later_sum / later if later else self.first
+        # One stall among a few samples would otherwise stand for hundreds of launches.
+        return max((self.later_sum - self.later_least - self.later_most) / (later - 2), self.later_least)
 
 
 @dataclass(slots=True)

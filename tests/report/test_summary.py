@@ -39,6 +39,11 @@ def test_a_first_launch_with_its_compilation_is_counted_once(tmp_path):
     assert total(tmp_path, records).time_s.value == 60 + 1 + 3 + 10 * 2
 
 
+def test_a_stall_is_counted_once(tmp_path):
+    timed = [launch(time_s=time_s) for time_s in (2.0, 2.0, 500.0, 1.0, 4.0)]
+    assert total(tmp_path, timed + [untimed()] * 100).time_s.value == 509 + 100 * 3
+
+
 def test_a_decision_with_no_sample_borrows_only_from_its_own_kernel_and_configuration(tmp_path):
     records = [launch(decision=1), untimed(decision=2), untimed(config="big@2000:gpu"), untimed("other")]
     assert total(tmp_path, records).time_s == Figure(2.0, ("measured",), logged=1, extrapolated=1, missing=2)
