@@ -5,11 +5,11 @@ import re
 from clmap.analysis import proofs
 from clmap.analysis.cache import digest
 from clmap.analysis.counts import static_counts
+from clmap.analysis.hazards import hazard
 from clmap.analysis.ir import Function, Module
 from clmap.analysis.parser import source_name
 from clmap.analysis.planner import plan_kernel
 from clmap.analysis.summary import Argument, KernelSummary
-from clmap.analysis.waiting import spins
 
 _FORMATS = {
     "char": "b",
@@ -56,7 +56,7 @@ def _summarise(unoptimised: Module, optimised: Module, name: str) -> KernelSumma
         depends_on_groups=proofs.depends_on_groups(unoptimised, written),
         immovable=proofs.tie_to_device(unoptimised, written)
         or proofs.exposed_address(optimised, optimised.reachable(kernel))
-        or ("waits in a loop for other work-items" if spins(kernel) else None),
+        or hazard(optimised, kernel, planned.walk),
         reads_grid=proofs.reads_grid(unoptimised, written),
         work_plan=planned.data,
         required_local_size=tuple(map(int, kernel.metadata.get("reqd_work_group_size", ()))) or None,

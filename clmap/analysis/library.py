@@ -33,7 +33,7 @@ _NAMED = {
     "fill": "memset",
     "group_copy": "async_work_group_copy async_work_group_strided_copy",
     "fence": "mem_fence read_mem_fence write_mem_fence atomic_work_item_fence",
-    "free": "prefetch shuffle shuffle2 expect",
+    "free": "prefetch shuffle shuffle2 expect __translate_sampler_initializer",
     "printf": "printf",
 }
 _KINDS = {name: kind for kind, names in _NAMED.items() for name in names.split()}
@@ -47,7 +47,7 @@ _PATTERNS = {
     "pipe": r"\w*_pipe\w*",
     "enqueue": r"_*(enqueue_\w+|get_kernel_\w+|get_default_queue|ndrange_\dD|\w+_event\w*)",
     "barrier": r"work_group_(all|any|broadcast|(reduce|scan_(in|ex)clusive)_(add|min|max))",
-    "image": r"(read|write)_image\w+|get_image_\w+|__translate_sampler_initializer",
+    "image": r"(read|write)_image\w+|get_image_\w+",
 }
 
 

@@ -5,7 +5,6 @@ the code; and `body`, a tree of loops whose blocks each say `when` they run and 
 """
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,23 +24,18 @@ class Planned:
     coalesced: int
     steering: tuple[int, ...]
     data: dict[str, Any] | None
-    """None for a kernel beyond the limits."""
+    walk: Walk | None
+    """Both are None for a kernel beyond the limits."""
 
 
 def plan_kernel(module: Module, kernel: Function) -> Planned:
     try:
         walk = Walk(kernel)
         planner = _Planner(module, kernel, walk)
-        return Planned(planner.coalesced(), *planner.plan())
+        return Planned(planner.coalesced(), *planner.plan(), walk)
     except (TooComplex, RecursionError, ArithmeticError, LookupError, ValueError):
-        # No proof rests on the plan, so code too odd to follow costs only precision.
-        return Planned(0, (), None)
-
-
-def _bodies(body: Body) -> Iterator[Body]:
-    yield body
-    for inner in body.inner.values():
-        yield from _bodies(inner)
+        # Code too odd to follow still has its static counts.
+        return Planned(0, (), None, None)
 
 
 class _Planner:
@@ -59,7 +53,7 @@ class _Planner:
         table = self._table
         return sum(
             slope(table, site.address, table.variable("item", 0)) == table.constant(site.touch.width_bytes)
-            for body in _bodies(self._walk.body)
+            for body in self._walk.body.nested()
             for site in body.sites
             if self._module.space(self._kernel, site.touch.pointer) in ("global", "constant")
         )

@@ -1,6 +1,6 @@
 """Follows a kernel once, with symbols for ids and arguments: when each block runs and what it addresses."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from clmap.analysis.effects import Touch, touches
@@ -40,6 +40,12 @@ class Body:
     """Whether each block runs in a turn, or each inner loop is entered."""
     inner: dict[str, "Body"] = field(default_factory=dict)
     sites: list[Site] = field(default_factory=list)
+
+    def nested(self) -> Iterator["Body"]:
+        """This and every loop inside it."""
+        yield self
+        for inner in self.inner.values():
+            yield from inner.nested()
 
     def rewrite(self, change: Callable[[int], int]) -> None:
         self.stays = change(self.stays)

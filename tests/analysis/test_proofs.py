@@ -15,6 +15,7 @@ float get(global const float *p) { return *p; }
 global float *next(global float *p) { return p + 1; }
 void put_view(View *v) { v->p[v->n] = 1; }
 __attribute__((const)) int lie(global float *p) { *p = 1; return 0; }
+float ignore(sampler_t s, global const float *p) { return *p; }
 void mystery(global const float *p);
 kernel void inner(global float *p) { *p = 1; }
 """
@@ -83,10 +84,21 @@ IMMOVABLE = {
     "volatile local float t[64]; t[lane] = 1; out[i] = t[0];": "volatile local",
     "while (atomic_cmpxchg((global int *)other, 0, 1)) {} out[0]++;": "waits",
     "while (*(volatile global int *)other < n) {} out[0]++;": "waits",
+    "if (i >= n) return; barrier(CLK_LOCAL_MEM_FENCE); out[i] = 1;": "barrier",
+    "for (int k = lane; k < n; k += 64) { barrier(CLK_LOCAL_MEM_FENCE); out[k] = 1; }": "barrier",
+    "if (in[i] > 0) for (int k = 0; k < n; k++) barrier(CLK_LOCAL_MEM_FENCE);": "barrier",
+    "float own[512]; for (int k = 0; k < 512; k++) own[k] = in[k]; out[i] = own[n];": "private arrays",
+    "((global float4 *)(out + 1))[i] = 1;": "multiple of its size",
+    "*(global float4 *)(out + i) *= 2;": "multiple of its size",
 }
 MOVABLE = [
     "out[i] = native_sin(in[i]) + convert_int_sat_rte(in[j]) + dot((float2)(1), vload2(0, in));",
     "local float t[4]; event_t e = async_work_group_copy(t, in, 4, 0); wait_group_events(1, &e); *out = *t;",
+    "if (i < n) out[i] = 1; barrier(CLK_GLOBAL_MEM_FENCE);",
+    "if (get_group_id(0) >= n) return; for (int k = 0; k < in[0]; k++) barrier(CLK_LOCAL_MEM_FENCE);",
+    "for (int k = i; k < n; k += 64) out[k] = 1; barrier(CLK_GLOBAL_MEM_FENCE);",
+    "*(global float4 *)(out + 4 * i + 8) = vload4(0, in + 1); ((global float3 *)other)[i] = 1;",
+    "const sampler_t unused = CLK_FILTER_NEAREST | CLK_ADDRESS_NONE; out[i] = ignore(unused, in);",
     "View v = {out, n}; put_view(&v);",
     "global float *both[2] = {out, other}; both[n][i] = 1;",
     "global const float *p = in; while (*p) p++; out[i] = p - in;",
