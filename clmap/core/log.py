@@ -18,6 +18,8 @@ from clmap.core.errors import InputError, warn_once
 FORMAT = "clmap-log"
 VERSION = 1
 
+IMPORTED_AT_S = time.perf_counter()
+
 Figures = Callable[[bool], Mapping[str, Any] | None]
 """Gives a launch's time and energy, or None while it runs. With True it must answer, if only with {}."""
 

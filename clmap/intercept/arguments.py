@@ -36,6 +36,7 @@ class Binding:
 
     __slots__ = (
         "bounds",
+        "direct",
         "escaped",
         "facts",
         "formats",
@@ -58,6 +59,8 @@ class Binding:
         """Wrappers set since the last launch: the program may drop one before the next."""
         self.bounds: list[tuple[float, float] | None] = [None] * count
         """For each steering scalar, the values over which `lane` holds."""
+        self.direct = -1
+        """How many arguments a call must have for the hook to set them itself."""
         self.escaped = False
         self.facts: Facts | None = None
         self.read_only: frozenset[int] = frozenset()
@@ -98,7 +101,7 @@ class Binding:
 
     def escape(self) -> None:
         """Outside code can now launch this kernel, on any buffer that is or will be set on it."""
-        self.escaped = True
+        self.escaped, self.direct = True, -1
         self.unsettle()
         for value in self.values:
             if type(value) is Region and value.root.alive:

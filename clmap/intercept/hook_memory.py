@@ -202,6 +202,7 @@ def _releasing(original: Callable[[Any], None]) -> Callable[[Any], None]:
             switch.flush()
             if self._clmap is not None:
                 self._clmap_owner.release()
+                self._clmap = None
                 switch.unsettle()
             original(self)
 
@@ -231,7 +232,7 @@ def _handle_patches() -> Iterator[Patch]:
     set_buffer, image_info = raw.ImageDescriptor.buffer.fset, raw.Image.get_image_info
 
     def int_ptr(self: Any) -> int:
-        if self._clmap is None or self._clmap.alive:
+        if self._clmap is not None or self._clmap_owner is None:  # Unless it has been released.
             _pin(self, _HANDLE_ESCAPED)
         return native.mem_handle(self)
 

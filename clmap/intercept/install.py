@@ -15,12 +15,19 @@ def install() -> None:
     if installed:
         return
     try:
-        from clmap.intercept import hook_events, hook_kernels, hook_memory, hook_programs, patching
+        from clmap.intercept import (
+            hook_arguments,
+            hook_events,
+            hook_launch,
+            hook_memory,
+            hook_programs,
+            patching,
+        )
 
         _check_private_parts()
         patches = [
             patch
-            for hooks in (hook_events, hook_kernels, hook_memory, hook_programs)
+            for hooks in (hook_arguments, hook_events, hook_launch, hook_memory, hook_programs)
             for patch in hooks.patches()
         ]
     except (AttributeError, TypeError) as error:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterable
 
 from clmap.core.config import Configuration
+from clmap.core.log import IMPORTED_AT_S
 from clmap.policy.history import Record, Timings
 from clmap.policy.route import HOME, Circumstances, Estimate, Route
 
@@ -24,7 +25,9 @@ _UNPROBED_RISK = 4.0
 _HOPELESS = 2.5
 _WORSE = 1.3
 
-_started_s = time.perf_counter()
+
+def _run_s() -> float:
+    return time.perf_counter() - IMPORTED_AT_S
 
 
 class Explorer:
@@ -100,7 +103,7 @@ class Explorer:
         return price_s + best.time_s * (0.1 if launch.can_probe() else _UNPROBED_RISK)
 
     def _affords(self, record: Record, price_s: float) -> bool:
-        run_s = max(time.perf_counter() - _started_s, _MIN_RUN_S)
+        run_s = max(_run_s(), _MIN_RUN_S)
         generous = record.device is None or _KNOWN_SHARE * record.credit_s >= price_s
         budget_s = (_NEW_SHARE if generous else _KNOWN_SHARE) * run_s + _REINVESTED * self.saved_s
         return price_s <= max(0.0, budget_s - self._overhead_s() - self.lost_s)

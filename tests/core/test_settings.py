@@ -1,0 +1,62 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from clmap.core.config import Configuration
+from clmap.core.cost import Goal
+from clmap.core.errors import InputError
+from clmap.core.files import atomic_write
+from clmap.core.settings import Settings
+
+quick = settings(derandomize=True, database=None, deadline=None)
+names = st.from_regex(r"[a-z][a-z0-9-]{0,8}", fullmatch=True)
+
+
+@quick
+@given(names, st.none() | st.integers(0, 9999), names, st.sampled_from([str.upper, str.title, " {} ".format]))
+def test_a_configuration_reads_back_in_any_case(cluster, mhz, device, spelling):
+    config = Configuration(cluster, mhz, device)
+    assert Configuration.parse(spelling(str(config))) == config
+
+
+@quick
+@given(st.sampled_from(sorted(Settings.__slots__)), st.text("fixed:big@20,=*. ²\n-n", max_size=20))
+def test_any_text_is_a_setting_or_a_clear_error(name, text):
+    try:
+        found = Settings().updated({name: text})
+    except InputError as error:
+        assert str(error).endswith(".")
+    else:
+        assert found.fixed is None or str(found.fixed) == found.policy.removeprefix("fixed:")
+
+
+def test_variables(monkeypatch):
+    variables = {
+        "GOAL": "Energy",
+        "POLICY": "FIXED:Big@800:CPU",
+        "PIN": "a=big:cpu, b*=little@200:gpu",
+        "EXACT": "yes",
+    }
+    for name, value in variables.items():
+        monkeypatch.setenv(f"CLMAP_{name}", value)
+    found = Settings.load({})
+    assert (found.goal, found.fixed, found.exact) == (Goal.ENERGY, Configuration("big", 800, "cpu"), True)
+    assert found.pin == (
+        ("a", Configuration("big", None, "cpu")),
+        ("b*", Configuration("little", 200, "gpu")),
+    )
+
+
+def test_a_bad_variable_is_named_unless_it_is_overridden(monkeypatch):
+    monkeypatch.setenv("CLMAP_GOAL", "speed")
+    with pytest.raises(InputError, match="CLMAP_GOAL: unknown goal 'speed'"):
+        Settings.load({})
+    assert Settings.load({"goal": "edp"}).goal is Goal.EDP
+
+
+def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
+    (path := tmp_path / "file").write_text("old")
+    with pytest.raises(KeyError), atomic_write(path) as stream:
+        stream.write(b"half")
+        raise KeyError
+    assert [(found.name, found.read_text()) for found in tmp_path.iterdir()] == [("file", "old")]

@@ -1,0 +1,210 @@
+"""The policies and settings, through real launches."""
+
+import os
+
+import numpy as np
+import pytest
+
+import clmap as cl
+from clmap.core.files import shipped
+from clmap.intercept import dispatch, session
+from tests import drivers
+from tests.hardware import trees
+from tests.intercept.rig import N, Rig, last, read_log
+
+BASE = np.arange(N, dtype=np.int32)
+
+
+def test_rotate_takes_each_device_in_turn(rig):
+    cl.configure(policy="rotate")
+    buffer = rig.buffer()
+    for _ in range(4):
+        rig.add(buffer)
+    assert [decision["device"] for decision in cl.decisions()[-4:]] == [rig.other, rig.home] * 2
+    assert np.array_equal(rig.read(buffer), BASE + 4)
+
+
+def test_kernels_are_pinned_and_excluded_by_name(rig):
+    cl.configure(
+        policy="home", pin={"a*": f"ALL:{rig.other}", "evens": f"all:{rig.other}"}, exclude=["evens"]
+    )
+    buffer = rig.stale()
+    rig.kernel("evens")(rig.queue, (N,), None, buffer)
+    assert (last()["moved"], last()["reason"]) == (False, "the kernel is excluded")
+
+
+def test_paused_launches_are_neither_moved_nor_logged(rig):
+    buffer, kernel = rig.buffer(), rig.kernel("add")
+    kernel(rig.queue, (N,), None, buffer, np.int32(1))
+    before = cl.decisions()
+    with cl.paused():
+        assert [type(kernel(rig.queue, (N,), None, buffer, np.int32(1))) for _ in range(3)] == [cl.Event] * 3
+    assert cl.decisions() == before
+    kernel(rig.queue, (N,), None, buffer, np.int32(1))
+    assert last()["moved"]
+    assert np.array_equal(rig.read(buffer), BASE + 5)
+
+
+def test_a_dry_run_moves_nothing(rig):
+    cl.configure(dry_run=True)
+    assert type(rig.add(rig.buffer())) is cl.Event
+    assert (last()["moved"], last()["device"], last()["wanted"]) == (False, rig.home, f"all:{rig.other}")
+
+
+def test_this_machine_does_not_borrow_the_xu3_s_model(rig):
+    with pytest.warns(cl.ClmapWarning, match="no model"):
+        cl.configure(policy="svm")
+    rig.add(rig.buffer())
+    assert "no model" in last()["reason"]
+    with pytest.raises(cl.InputError, match="another platform"):
+        cl.configure(model=shipped("models") / "odroid-xu3.npz")
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"goal": "enrgy"}, "Did you mean 'energy'"),
+        ({"policy": "fixed:big@2100:cpu"}, "no 2100 MHz step"),
+        ({"policy": "fixed:big@2000:gpu"}, "unknown device"),
+        ({"max_slowdown": 0.5}, "1 or more"),
+        ({"model": __file__}, "test_policies.py"),
+        ({"log": __file__}, "not a decision log"),
+        ({"platform": "host", "goal": "energy"}, "needs energy figures"),
+        ({"gaol": "energy"}, "unknown setting"),
+    ],
+)
+def test_a_wrong_setting_is_refused_and_changes_nothing(board, options, words):
+    with pytest.raises(cl.InputError, match=words):
+        cl.configure(**options)
+    board.add(board.buffer())
+    assert (last()["goal"], last()["policy"], last()["source"]) == ("runtime", "auto", "simulated")
+
+
+def test_code_beats_variables_until_it_hands_back(board, monkeypatch):
+    monkeypatch.setenv("CLMAP_GOAL", " EDP ")
+    goals = []
+    for options in ({}, {"goal": "energy"}, {"policy": "svm"}, {"goal": None}):
+        cl.configure(**options)
+        board.add(board.buffer())
+        goals.append(last()["goal"])
+    assert goals == ["edp", "energy", "energy", "edp"]
+
+
+@pytest.mark.parametrize("policy", ["svm", "cost", "auto"])
+def test_a_simulated_choice_follows_the_goal(board, policy):
+    cl.configure(policy=policy)
+    kernel, buffer, found = board.kernel("spin"), board.buffer(np.zeros(64 * N, np.int32)), {}
+    for goal in ("runtime", "energy"):
+        with cl.goal(goal):
+            kernel(board.queue, (64 * N,), None, buffer, np.int32(500))
+        found[goal] = last()
+    assert found["energy"].config != found["runtime"].config
+    assert found["energy"].energy_j < found["runtime"].energy_j
+    assert {(d.source, d.moved, d.baseline) for d in found.values()} == {
+        ("simulated", False, "big@2000:gpu-big")
+    }
+
+
+def test_max_slowdown_trades_energy_for_time(board):
+    buffer, times_s = board.buffer(np.zeros(64 * N, np.int32)), []
+    for limit in (None, 1.1):
+        cl.configure(goal="energy", policy="cost", max_slowdown=limit)
+        board.kernel("spin")(board.queue, (64 * N,), None, buffer, np.int32(500))
+        times_s.append(last()["time_s"])
+    assert times_s[1] < times_s[0]
+
+
+@pytest.mark.parametrize("typed", [False, True])
+@pytest.mark.parametrize("options", [{"policy": "svm"}, {"platform": "host", "policy": "auto"}])
+def test_changing_scalars_stay_on_the_fast_path(board, monkeypatch, options, typed):
+    cl.configure(**options)
+    buffers, add, spin = [board.buffer(), board.buffer()], board.kernel("add"), board.kernel("spin")
+    for kernel in (add, spin) if typed else ():
+        kernel.set_scalar_arg_dtypes([None, np.int32])
+    slow, plain_sizes = [], dispatch.plain_sizes
+    monkeypatch.setattr(dispatch, "plain_sizes", lambda *sizes: slow.append(1) or plain_sizes(*sizes))
+    for turn in range(3000):
+        add(board.queue, (4,), None, buffers[turn % 2], np.int32(turn))
+    for turn in range(3000):
+        spin(board.queue, (1,), None, buffers[0], np.int32(-turn))
+    assert len(slow) < 100
+    assert board.read(buffers[1])[0] == sum(range(1, 3000, 2))
+    assert len(cl.decisions()) == 1000
+
+
+def test_a_steering_scalar_changes_the_simulated_cost(board):
+    cl.configure(policy="fixed:big@2000:cpu")
+    kernel, buffer = board.kernel("spin"), board.buffer()
+    for turns in (1000, 1000, 1500, 4000):
+        kernel(board.queue, (N,), None, buffer, np.int32(turns))
+    _, base_s, *later_s = (decision["kernel_time_s"] for decision in cl.decisions()[-4:])
+    assert later_s == pytest.approx([1.5 * base_s, 4 * base_s], rel=0.1)
+
+
+@pytest.fixture
+def two_clusters():
+    trees.two_clusters(trees.root())
+    before = trees.snapshot(trees.root()), os.sched_getaffinity(0)
+    rig = Rig(drivers.pocl(), None)
+    cl.configure(platform="host")
+    yield rig
+    session.reset()
+    assert (trees.snapshot(trees.root()), os.sched_getaffinity(0)) == before
+
+
+def test_a_switch_waits_for_launches_in_flight_unless_that_could_hang(two_clusters):
+    rig, buffer, gate = two_clusters, two_clusters.buffer(), cl.UserEvent(two_clusters.context)
+    cl.configure(pin={"spin": f"big@2000:{rig.home}", "add": f"little@800:{rig.home}"})
+    running = rig.kernel("spin")(rig.queue, (N,), None, buffer, np.int32(50_000))
+    rig.add(rig.buffer(), queue=cl.CommandQueue(rig.context))
+    assert running.command_execution_status == cl.command_execution_status.COMPLETE
+    assert (last()["config"], os.sched_getaffinity(0)) == (f"little@800:{rig.home}", {0})
+    rig.kernel("spin")(rig.queue, (N,), None, buffer, np.int32(1), wait_for=[gate])
+    gate.set_status(cl.command_execution_status.COMPLETE)
+    assert (last()["config"], last()["wanted"]) == (f"little@800:{rig.home}", f"big@2000:{rig.home}")
+
+
+@pytest.mark.parametrize("profiling", [0, cl.command_queue_properties.PROFILING_ENABLE])
+def test_the_log_has_each_launch_and_times_a_sample(rig, tmp_path, profiling):
+    cl.configure(policy="home", log=tmp_path / "new" / "run.jsonl")
+    queue, buffer, kernel = (
+        cl.CommandQueue(rig.context, properties=profiling),
+        rig.buffer(),
+        rig.kernel("spin"),
+    )
+    for turns in [20_000] * 3 + [1] * 500:
+        kernel(queue, (N,), None, buffer, np.int32(turns))
+    queue.finish()
+    session.reset()
+    path = tmp_path / "new" / "run.jsonl"
+    launches = read_log(path)
+    assert len(launches) == read_log(path, "summary")[0]["launches"] == 503
+    assert [record["t_s"] for record in launches] == sorted(record["t_s"] for record in launches)
+    assert {(record["source"], record["time_s"] is None) for record in launches} == {
+        ("measured", False),
+        (None, True),
+    }
+    assert {record["energy_j"] for record in launches} == {None}
+    assert launches[2]["time_s"] > 1e-4
+    assert [record["kernel"] for record in read_log(path, "kernel")] == ["spin"]
+    assert {record["decision"] for record in launches} == {r["decision"] for r in read_log(path, "decision")}
+
+
+def test_auto_learns_with_no_model_and_remembers(tmp_path):
+    """PoCL 3.1 calls sin, exp and pow once per work-item, where Intel's driver uses vectors."""
+    code = """
+        import time
+        source = '''kernel void waves(global float *a) { float x = a[get_global_id(0)];
+            for (int k = 0; k < 16; k++) x = sin(x) + pow(exp(-x * x), 0.3f);
+            a[get_global_id(0)] = x; }'''
+        cl.configure(policy="auto")
+        kernel, buffer = rig.build(source).waves, rig.buffer(np.ones(32 * N, np.float32))
+        give_up = time.monotonic() + 90
+        while time.monotonic() < give_up and sum(d.moved for d in cl.decisions()) < 50:
+            kernel(rig.queue, (32 * N,), None, buffer).wait()
+        print(*(int(d.moved) for d in cl.decisions()), sep="")
+    """
+    rig = Rig(drivers.pocl(), drivers.intel())
+    first, second = (rig.child(code).stdout.strip() for _ in range(2))
+    assert first.startswith("0") and first.endswith("1" * 20)
+    assert second.startswith("1")
