@@ -44,6 +44,7 @@ def command(files: tuple[Path, ...], out: Path | None, features: str, scaling: s
       clmap train board.csv
     """
     from clmap.cli.progress import progress
+    from clmap.core.cost import Source
     from clmap.core.errors import InputError
     from clmap.core.files import refuse_overwrite
     from clmap.policy.model import installed_model_path
@@ -51,7 +52,7 @@ def command(files: tuple[Path, ...], out: Path | None, features: str, scaling: s
     from clmap.training.table import read_tables
 
     table = read_tables(files)
-    path = out or installed_model_path(table.topology)
+    path = out or installed_model_path(table.topology, simulated=table.source is Source.SIMULATED)
     refuse_overwrite(path, files)
 
     from clmap.training.selection import FeatureOptions

@@ -66,16 +66,17 @@ def load_model(path: Path) -> Model:
     return Model(path, read_contents(path))
 
 
-def installed_model_path(topology: Topology) -> Path:
+def installed_model_path(topology: Topology, *, simulated: bool = False) -> Path:
+    """A model of a machine's simulation has its own place, and never replaces one that was measured."""
     digest = hashlib.sha256(identity(topology).encode()).hexdigest()[:16]
-    return state_dir() / "models" / f"{digest}.npz"
+    return state_dir() / "models" / f"{digest}{'-simulated' if simulated else ''}.npz"
 
 
 def find_model(topology: Topology, *, simulated: bool, path: Path | None = None) -> Model | None:
     """The model at `path`; else the one installed for this platform; else a shipped one that fits it."""
     if path is None:
-        installed = installed_model_path(topology)
-        path = installed if installed.exists() else _shipped_for(topology, simulated)
+        installed = (installed_model_path(topology, simulated=kind) for kind in (simulated, not simulated))
+        path = next(filter(Path.exists, installed), None) or _shipped_for(topology, simulated)
     if path is None:
         return None
     model = load_model(path)

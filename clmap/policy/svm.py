@@ -138,8 +138,8 @@ class Hierarchy:
             path = (*choice.path, *other.path[1:])
             candidates += [(config, path) for config in (other.config, *other.runners_up)]
         host = choice.config.cluster, choice.config.mhz
-        rest = sorted(self.configs[::-1], key=lambda config: (config.cluster, config.mhz) != host)
-        candidates += [(config, choice.path) for config in rest]
+        beside = [config for config in self.configs if (config.cluster, config.mhz) == host]
+        candidates += [(config, choice.path) for config in (*beside, *reversed(self.configs))]
         candidates = [(config, path) for config, path in candidates if config.device in devices]
         if not candidates:
             raise InputError(f"the model knows none of the devices {', '.join(sorted(devices))}.")

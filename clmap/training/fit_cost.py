@@ -1,5 +1,8 @@
 """Fits the cost model from a table alone: rates for the kernel, for the host and for energy."""
 
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 from scipy.optimize import nnls
 
@@ -20,6 +23,7 @@ _UNVALIDATED_VARIANCE = (1.0, 0.1)
 
 
 def fit_cost_model(data: Dataset) -> CostModel:
+    data = _with_every_configuration(data)
     names = tuple(name for name in data.names if name in WORK_TOTALS) or _counts(data)
     rows = list(data.launch_inputs())
     terms = np.array([amounts(row, names) for row in rows])
@@ -48,6 +52,17 @@ def fit_cost_model(data: Dataset) -> CostModel:
         joules,
         np.outer(_UNVALIDATED_VARIANCE, np.ones(len(data.configs))),
     )
+
+
+def _with_every_configuration(data: Dataset) -> Dataset:
+    """A fold may have no row for a configuration. It gets each row's worst cost, so as never to be chosen."""
+    unseen = np.isnan(data.time_s).all(axis=0)
+    filled: dict[str, Any] = {
+        name: np.where(unseen, np.fmax.reduce(costs, axis=1, keepdims=True), costs)
+        for name in ("time_s", "kernel_time_s", "energy_j")
+        if (costs := getattr(data, name)) is not None
+    }
+    return replace(data, **filled)
 
 
 def _counts(data: Dataset) -> tuple[str, ...]:
@@ -81,10 +96,8 @@ def _rates_by_kind(
     rates = np.empty((len(data.configs), len(names) + narrow.shape[1] + 1))
     for kind, unlikely in ((data.on_host, ("lockstep_",)), (~data.on_host, ("serial_", "pages_"))):
         if kind.any():
-            # In a fold, no row may have run on this kind of device: it then gets each row's worst time.
-            times = np.fmax.reduce(kernel_s)[None] if np.isnan(kernel_s[kind]).all() else kernel_s[kind]
             leaning = np.array([_UNLIKELY if name.startswith(unlikely) else 1.0 for name in names])
-            rates[kind] = _kernel_rates(terms, narrow, times, leaning)
+            rates[kind] = _kernel_rates(terms, narrow, kernel_s[kind], leaning)
     return rates
 
 
@@ -96,7 +109,7 @@ def _kernel_rates(
     typical = np.exp(_mean(np.log(kernel_s), axis=0))[None]
     guess = np.concatenate([leaning * _rate_guess(terms, kernel_s), _NARROW_GUESS, [np.nanmin(kernel_s) / 2]])
     common = fit_rates(form, typical, guess, _TRUST)
-    slowness = np.nan_to_num(_mean(np.log(kernel_s / typical), axis=1))
+    slowness = np.nanmean(np.log(kernel_s / typical), axis=1)
     in_seconds = np.ones(len(guess))
     in_seconds[terms.shape[1] : -1] = 0
     # The noisier the table, the more of a difference between configurations is chance.

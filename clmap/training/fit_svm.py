@@ -3,9 +3,10 @@
 import warnings
 from collections import Counter
 from collections.abc import Sequence
-from itertools import combinations, product
+from itertools import combinations
 
 import numpy as np
+from sklearn import config_context
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import SVC
 
@@ -16,10 +17,10 @@ from clmap.policy.svm import Hierarchy, Svm, host_label
 from clmap.training.dataset import Dataset
 from clmap.training.selection import FeatureOptions, fit_scaling, scaled
 
-_DEGREES = (1, 2, 3)
-_PENALTIES = (3.0, 30.0)
+_SETTINGS = ((2, 30.0), (1, 30.0), (2, 3.0), (3, 10.0))
+"""Degrees with their penalties, C. The first stands where there is nothing to tune on."""
 _MAX_ITERATIONS = 20_000
-_TUNING_FOLDS = 4
+_TUNING_FOLDS = 3
 _LABEL_GAIN = 0.003
 """A label must lower the mean regret by this much to be told apart from the others."""
 _BRANCH_REGRET = np.log(2.0)
@@ -31,7 +32,7 @@ def fit_hierarchy(data: Dataset, goal: Goal, options: FeatureOptions) -> Hierarc
     points, regret = scaled(scaling, data), data.regret(goal)
 
     def node(configs: Sequence[Configuration], labels: Sequence[str]) -> Svm:
-        """`labels` has the answer that leads to each of `configs`. An answer is as good as the best of them."""
+        """`labels` has the answer that leads to each of `configs`, and is as good as the best of them."""
         regrets = regret[:, [data.configs.index(config) for config in configs]]
         names = list(dict.fromkeys(labels))
         merged = np.column_stack([regrets[:, np.array(labels) == name].min(axis=1) for name in names])
@@ -66,16 +67,15 @@ def fit_node(
     points: np.ndarray, regret: np.ndarray, labels: Sequence[str], folds: Sequence[np.ndarray]
 ) -> Svm:
     """`regret` is rows x labels, and `folds` masks the rows that tuning leaves out in turn."""
-    degree, penalty = 2, 30.0
+    degree, penalty = _SETTINGS[0]
     if len(folds) > 1 and len(useful_labels(regret)) > 1:
-        grid = list(product(_DEGREES, _PENALTIES))
-        losses = np.zeros(len(grid))
+        losses = np.zeros(len(_SETTINGS))
         for out in folds:
             targets, weights = weighted_labels(regret[~out])
-            for position, setting in enumerate(grid):
+            for position, setting in enumerate(_SETTINGS):
                 answers = _answers(points[~out], targets, weights, setting, points[out])
                 losses[position] += regret[out][np.arange(out.sum()), answers].sum()
-        degree, penalty = grid[losses.argmin()]
+        degree, penalty = _SETTINGS[losses.argmin()]
     targets, weights = weighted_labels(regret)
     if len(set(targets)) == 1:
         return Svm.constant(labels[targets[0]], points.shape[1])
@@ -104,7 +104,7 @@ def weighted_labels(regret: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def fit_svc(points: np.ndarray, targets: np.ndarray, weights: np.ndarray, degree: int, penalty: float) -> SVC:
     gamma = 2 / points.shape[1]
     machine = SVC(kernel="poly", degree=degree, gamma=gamma, coef0=1.0, C=penalty, max_iter=_MAX_ITERATIONS)
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), config_context(assume_finite=True):
         # A fit that hits the cap is still a classifier, and tuning judges it as it is.
         warnings.simplefilter("ignore", ConvergenceWarning)
         return machine.fit(points, targets, sample_weight=weights)

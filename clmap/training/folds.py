@@ -31,6 +31,8 @@ TITLES = {
 }
 _ROWS_WORTH_WORKERS = 150
 """Below this, starting worker processes takes longer than the fitting."""
+_MAX_WORKERS = 4
+"""Each takes about 200 MB, and a board with eight cores may have 2 GB."""
 
 Advance = Callable[[int], None]
 
@@ -60,7 +62,9 @@ def cross_validate(
 ) -> Choices:
     """`folds` are masks that cover each row once. Nothing of a fold's rows reaches its training."""
     jobs = [delayed(choose)(data.take(~out), data.take(out), methods, options) for out in folds]
-    parts = list(_run(jobs, cpu_count() if len(data) > _ROWS_WORTH_WORKERS else 1, advance))
+    parts = list(
+        _run(jobs, min(cpu_count(), _MAX_WORKERS) if len(data) > _ROWS_WORTH_WORKERS else 1, advance)
+    )
     back = np.argsort(np.concatenate([np.flatnonzero(out) for out in folds]))
 
     def joined(pieces: Sequence[Mapping[Any, np.ndarray]]) -> dict[Any, np.ndarray]:

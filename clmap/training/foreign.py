@@ -1,7 +1,8 @@
 """Other people's tables of features and costs, which `clmap evaluate` takes beside clmap's own.
 
 Rows are named by a program, and optionally a kernel and a size. Costs come one to a row, beside a `device`
-or `config` column, or one to a column named `time_s:DEVICE`. Features may be in a file of their own.
+or `config` column, or one to a column with a name like `time_s:gpu` or `runtime_gpu`. Features may be in a
+file of their own.
 """
 
 import re
@@ -24,6 +25,7 @@ from clmap.workloads import registry
 _Key = tuple[str, str, str]
 
 _PROGRAM = ("program", "application", "app", "benchmark", "workload")
+_SIZE = ("size", "dataset", "input")
 _TARGET = ("config", "configuration", "device")
 _TIME = re.compile(r"(?:^|_)(?:time|runtime|wall|duration|seconds)(?:_|$)")
 _ENERGY = re.compile(r"(?:^|_)(?:energy|joules)(?:_|$)")
@@ -63,7 +65,8 @@ def _key(sheet: Sheet, row: tabular.Row) -> _Key:
     column = _first(sheet, _PROGRAM) or "program"
     if not (program := sheet.text(row, column).lower()):
         raise sheet.error(row, column, "the program has no name.")
-    kernel, size = (sheet.text(row, name).lower() if sheet.has(name) else "" for name in ("kernel", "size"))
+    columns = (_first(sheet, names) for names in (["kernel"], _SIZE))
+    kernel, size = (sheet.text(row, column).lower() if column else "" for column in columns)
     return program, size, kernel
 
 
@@ -104,7 +107,7 @@ def _means(repeats: Mapping[Configuration, Sequence[Sample]]) -> dict[Configurat
 
 def _features(sheet: Sheet) -> dict[_Key, dict[str, float]]:
     """The numeric columns that are neither names nor costs, and that do not change with the device."""
-    names = (*_PROGRAM, *_TARGET, "kernel", "size", "family", "launches", "runs", "n_rows", "n_runs")
+    names = (*_PROGRAM, *_TARGET, *_SIZE, "kernel", "family", "launches", "runs", "n_rows", "n_runs")
     keys = [_key(sheet, row) for row in sheet.rows]
     found: dict[_Key, dict[str, float]] = defaultdict(dict)
     for column in sheet.columns:
@@ -127,7 +130,7 @@ def _costs(sheet: Sheet) -> Iterator[tuple[_Key, Configuration, Sample]]:
     target = _first(sheet, _TARGET)
     groups: dict[str, list[str]] = defaultdict(list)
     for column in sheet.columns:
-        groups[column.partition(":")[2]].append(column)
+        groups["" if target else _device_in(column)].append(column)
     for name, columns in groups.items():
         time, energy = _cost_column(sheet, columns, _TIME), _cost_column(sheet, columns, _ENERGY)
         if time is None or not (name or target):
@@ -139,6 +142,16 @@ def _costs(sheet: Sheet) -> Iterator[tuple[_Key, Configuration, Sample]]:
                 except InputError as error:
                     raise sheet.error(row, time if name else target, str(error)) from None
                 yield _key(sheet, row), config, Sample(time_s, _cost(sheet, row, energy) if energy else None)
+
+
+def _device_in(column: str) -> str:
+    """`gpu` from `time_s:gpu`, `runtime_gpu` or `gpu_time_ms`."""
+    if ":" in column:
+        return column.partition(":")[2]
+    words = [
+        word for word in column.split("_") if word.strip("()[]") not in (*_UNITS, "s", "j", "mean", "median")
+    ]
+    return "_".join(word for word in words if not (_TIME.search(word) or _ENERGY.search(word)))
 
 
 def _cost_column(sheet: Sheet, columns: Sequence[str], kind: re.Pattern[str]) -> str | None:
@@ -156,8 +169,8 @@ def _cost_column(sheet: Sheet, columns: Sequence[str], kind: re.Pattern[str]) ->
 def _cost(sheet: Sheet, row: tabular.Row, column: str) -> float | None:
     if sheet.text(row, column).lower() in _MISSING:
         return None
-    unit = column.partition(":")[0].rpartition("_")[2].strip("()[]")
-    return positive(sheet, row, column) * _UNITS.get(unit, 1.0)
+    words = (word.strip("()[]") for word in column.partition(":")[0].split("_"))
+    return positive(sheet, row, column) * next((_UNITS[word] for word in words if word in _UNITS), 1.0)
 
 
 def _configuration(text: str) -> Configuration:

@@ -48,7 +48,7 @@ def default_position(data: Dataset) -> int:
 
 
 def pkm(train: Dataset, asked: Dataset) -> np.ndarray:
-    """Grewe et al.'s decision tree: CPU or GPU, at the default host setting and for runtime whatever the goal."""
+    """Grewe et al.'s tree: CPU or GPU, at the default host setting and for runtime whatever the goal."""
     default, regret = train.configs[default_position(train)], train.regret(Goal.RUNTIME)
     same_host = [(config.cluster, config.mhz) == (default.cluster, default.mhz) for config in train.configs]
     sides = [np.flatnonzero(same_host & side) for side in (train.on_host, ~train.on_host)]

@@ -41,7 +41,7 @@ def fit_scaling(data: Dataset, options: FeatureOptions) -> Scaling:
 
 
 def candidates(data: Dataset) -> Sequence[str]:
-    """The paper's features, with the combined ones first so that they stay. A foreign table offers its own."""
+    """The paper's features, the combined ones first so that they stay. A foreign table offers its own."""
     if not set(FEATURES) <= set(data.names):
         return data.names
     return tuple(dict.fromkeys([*COMBINED_FEATURES, *PAPER_NINE, *FEATURES]))

@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+
+from clmap.core.errors import InputError
+from clmap.training.foreign import read_any
+
+FEATURES = "application,kernel,size,flops,note\natax,k,s,10,x\nmvt,k,s,20,y\n"
+TIMES = (
+    "application,kernel,size,device,n_rows,kernel_time_median_us,kernel_time_std_us\n"
+    "atax,k,s,GTX 1080,4,5,1\natax,k,s,i7-6700k,5,7,1\nmvt,k,s,GTX 1080,4,9,1\nmvt,k,s,i7-6700k,4,n/a,\n"
+)
+JOINED = (
+    "Benchmark;Device;Flops;Time (ms)\n"
+    "atax;GTX 1080;10;0,004\natax;GTX 1080;10;0,006\natax;i7-6700k;10;0,007\nmvt;GTX 1080;20;0,009\n"
+)
+WIDE = "program,flops,time_s:gtx_1080,time_s:i7-6700k\natax,10,5e-6,7e-6\nmvt,20,9e-6,\n"
+NAMED = "app,flops,runtime_us_gtx_1080,i7-6700k time (ns)\natax,10,5,7000\nmvt,20,9,-\n"
+
+
+def read(folder, *texts):
+    paths = [folder / f"{number}.csv" for number in range(len(texts))]
+    for path, text in zip(paths, texts, strict=True):
+        path.write_text(text)
+    return read_any(paths)
+
+
+@pytest.mark.parametrize("texts", [(FEATURES, TIMES), (TIMES, FEATURES), (JOINED,), (WIDE,), (NAMED,)])
+def test_every_layout_gives_the_same_data(tmp_path, texts):
+    data, source = read(tmp_path, *texts)
+    assert source is None
+    assert (data.names, data.inputs.tolist()) == (("flops",), [[10], [20]])
+    assert data.time_s == pytest.approx(np.array([[5e-6, 7e-6], [9e-6, np.nan]]), nan_ok=True)
+    assert data.on_host.tolist() == [False, True]
+    assert data.energy_j is None
+    assert data.family[0] == data.family[1], "atax and mvt are near-twins"
+
+
+def test_configurations_and_energy(tmp_path):
+    data, _ = read(
+        tmp_path, "app,config,n,time_s,energy_mj\na,big@2000:cpu,1,2,30\na,little@400:gpu,1,4,50\n"
+    )
+    assert [str(config) for config in data.configs] == ["little@400:gpu", "big@2000:cpu"]
+    assert data.energy_j == pytest.approx(np.array([[0.05, 0.03]]))
+
+
+@pytest.mark.parametrize(
+    ("texts", "message"),
+    [
+        ((FEATURES,), "no costs"),
+        ((TIMES,), "'atax s k' has costs but no features"),
+        (("name,n\na,1\n",), "no column 'program'"),
+        (("app,device,n,cpu_time,wall_time\na,d,1,2,3\n",), "any of cpu_time, wall_time could be the cost"),
+        ((FEATURES + "atax,k,s,11,x\n", TIMES), "two rows of the same program, kernel and size disagree"),
+        ((FEATURES + "bfs,k,s,many,x\n", TIMES), "line 4, column 'flops'"),
+        ((FEATURES, TIMES.replace(",4,9,", ",4,-9,")), "line 4, column 'kernel_time_median_us'"),
+    ],
+)
+def test_bad_tables_are_named(tmp_path, texts, message):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, *texts)
+
+
+def test_opendwarfs(shared_data):
+    data, _ = read_any(sorted((shared_data / "matrices").glob("opendwarfs_*.csv")))
+    assert (data.time_s.shape, len(data.names), len(set(data.program))) == ((104, 15), 31, 11)
+    assert not np.isnan(data.time_s).any()

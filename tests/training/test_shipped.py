@@ -1,0 +1,122 @@
+"""The shipped table and model, and `clmap predict`."""
+
+import json
+import subprocess
+import sys
+from statistics import geometric_mean
+
+import numpy as np
+import pytest
+
+from clmap.analysis.estimate import estimate_work
+from clmap.core.cost import Goal
+from clmap.core.files import shipped
+from clmap.hardware.description import load_description
+from clmap.hardware.simulator.platform import SimulatedPlatform
+from clmap.policy.inputs import launch_inputs
+from clmap.policy.model import load_model
+from clmap.training.collect import jobs, simulated
+from clmap.training.predict import choose_for_workload
+from clmap.training.table import read_tables
+from clmap.workloads import registry
+from clmap.workloads.profile import profile
+from clmap.workloads.simulation import simulate_workload
+
+SOME = ("gemm", "atax", "covar", "2dconv", "bfs", "kmeans", "hotspot", "nbody", "sort", "spmv")
+
+
+@pytest.fixture(scope="module")
+def model():
+    return load_model(shipped("models") / "odroid-xu3.npz")
+
+
+@pytest.fixture(scope="module")
+def table():
+    return read_tables([shipped("features") / "odroid-xu3.csv"])
+
+
+@pytest.fixture(scope="module")
+def board():
+    return SimulatedPlatform(load_description("odroid-xu3"))
+
+
+def test_the_table_is_what_the_simulator_gives_today(table, board, model):
+    assert {row.program for row in table.rows} == set(registry.names()), "run models/rebuild"
+    stored = {(row.program, row.size, row.kernel): row for row in table.rows}
+    fresh = simulated.simulate_table(board, [jobs.workload_job(name, "large") for name in SOME])
+    if fresh.frontend != table.frontend:
+        pytest.skip(f"the table was made with {table.frontend}, and this is {fresh.frontend}")
+    for row in fresh.rows:
+        old = stored[row.program, row.size, row.kernel]
+        assert old.inputs == pytest.approx(row.inputs, rel=1e-5), "run models/rebuild"
+        energies = [[one.samples[config].energy_j for config in row.samples] for one in (old, row)]
+        assert energies[0] == pytest.approx(energies[1], rel=1e-5), "run models/rebuild"
+
+
+def test_the_model_fits_the_table(table, model):
+    errors = []
+    for row in table.rows:
+        costs = model.predict_costs(row.inputs)
+        errors.append(np.log(costs.time_s / [row.samples[config].time_s for config in costs.configs]))
+    assert np.abs(errors).mean() < 0.03, "run models/rebuild"
+
+
+@pytest.mark.parametrize("goal", Goal)
+def test_it_chooses_well_for_a_launch_with_no_host_work_and_no_copies(model, board, goal):
+    shares = []
+    for group in (group for name in SOME for size in ("tiny", "large") for group in profile(name, size)[:3]):
+        true = board.simulate_all(estimate_work(group.kernel, group.shape))
+        costs = goal.score(true.time_s, true.energy_j)
+        best = model.predict_costs(launch_inputs(group.kernel, group.shape)).ranked(goal)[0]
+        shares.append(costs.min() / costs[best])
+    assert geometric_mean(shares) > 0.97
+
+
+@pytest.mark.parametrize("goal", Goal)
+def test_one_choice_for_a_whole_process_is_near_the_simulated_best(model, board, goal):
+    for name in SOME[:4]:
+        true = simulate_workload(name, "study", board)
+        costs = {config: goal.score(cost.time_s, cost.energy_j) for config, cost in true.items()}
+        assert min(costs.values()) / costs[choose_for_workload(model, name, "study", goal).config] > 0.9
+
+
+def test_a_limit_on_slowdown_holds_in_the_simulator(model, board):
+    true = simulate_workload("atax", "study", board)
+    fastest = min(true.values(), key=lambda cost: cost.time_s)
+    free, limited = (
+        true[choose_for_workload(model, "atax", "study", Goal.ENERGY, max_slowdown=limit).config]
+        for limit in (None, 1.2)
+    )
+    assert limited.time_s < 1.22 * fastest.time_s < free.time_s
+    assert free.energy_j < limited.energy_j < fastest.energy_j
+
+
+@pytest.mark.parametrize("policy", ["SVM", "cost"])
+def test_predict_keeps_to_the_devices(clmap_cli, policy):
+    flags = ["--size", "Study", "--goal", "Runtime", "--policy", policy, "--devices", "GPU-little", "--json"]
+    done = clmap_cli("predict", "GEMM", "--platform", "odroid-xu3", *flags)
+    result = json.loads(done.stdout)
+    assert result["config"] == "big@2000:gpu-little"
+    assert (result["policy"], result["model"]["source"]) == (policy.lower(), "simulated")
+
+
+def test_predict_needs_neither_the_simulator_nor_scikit_learn():
+    command = [sys.executable, "-X", "importtime", "-m", "clmap", "predict", "atax"]
+    imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert "clmap.policy.cost_model" in imports
+    assert "clmap.hardware.simulator" not in imports and "sklearn" not in imports
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--goal", "enrgy"], "Did you mean 'energy'"),
+        (["--devices", "cpu,gpu"], "unknown device 'gpu'"),
+        (["--policy", "svm", "--max-slowdown", "1.1"], "the SVMs predict no times"),
+        (["--model", __file__], "not a clmap-model file"),
+    ],
+)
+def test_predict_refuses_bad_input(clmap_cli, flags, message):
+    done = clmap_cli("predict", "gemm", "--json", *flags)
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
+    assert message in done.stderr
