@@ -30,10 +30,9 @@ def test_counts_equal_those_that_oclgrind_executes():
 
 
 def test_the_kernels_that_pyopencl_generates_can_move():
-    environment = drivers.environment(drivers.pocl(), CLMAP_DISABLE=1)
-    run = subprocess.run(
-        [sys.executable, "-c", GENERATED], env=environment, capture_output=True, text=True, check=True
-    )
+    environment = drivers.environment(drivers.pocl(), CLMAP_DISABLE=1, PYOPENCL_CTX="portable")
+    run = subprocess.run([sys.executable, "-c", GENERATED], env=environment, capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
     headers = str(Path(cl.__file__).parent / "cl")
     programs = [analyse(source, ["-I", headers]) for source in run.stdout.split("\0")[:-1]]
     assert len(programs) >= 5
