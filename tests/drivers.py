@@ -26,7 +26,10 @@ def oclgrind():
 def environment(device, **variables):
     """The environment for a child process in which `create_some_context` picks `device`."""
     driver = device.platform
-    choice = f"{cl.get_platforms().index(driver)}:{driver.get_devices().index(device)}"
+    choice = str(cl.get_platforms().index(driver))
+    # pyopencl 2022.3 refuses a choice of device where there is only one.
+    if len(driver.get_devices()) > 1:
+        choice += f":{driver.get_devices().index(device)}"
     inherited = {name: value for name, value in os.environ.items() if name != "PYOPENCL_TEST"}
     return {**inherited, "PYOPENCL_CTX": choice, **{name: str(value) for name, value in variables.items()}}
 
