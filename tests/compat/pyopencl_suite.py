@@ -28,6 +28,12 @@ QUICK = [
     "test_wrapper.py",
     "test_enqueue_copy.py",
     "test_arrays_in_structs.py",
+    "test_array.py::test_slice",
+    "test_array.py::test_mem_pool_with_arrays",
+    "test_array.py::test_map_to_host",
+    "test_array.py::test_event_management",
+    "test_array.py::test_outoforderqueue_reductions",
+    "test_algorithm.py::test_copy_if",
 ]
 LEAST_MOVED = {"full": 2001, "quick": 100}
 HUNG_AFTER_S = 1800
@@ -165,8 +171,8 @@ def suite_environment(home, state):
     position = driver_position(HOMES[home])
     return {
         **kept,
-        "PYOPENCL_TEST": f"{position}:0",
-        "PYOPENCL_CTX": f"{position}:0",
+        "PYOPENCL_TEST": str(position),
+        "PYOPENCL_CTX": str(position),
         "CLMAP_STATE_DIR": str(state),
         "CLMAP_SYSFS_ROOT": str(state / "sys"),
     }
