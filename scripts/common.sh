@@ -112,6 +112,11 @@ install_for_tests() {
     apt_install libclblast1 || true
 }
 
+run_pytest() {
+    # A shell starts background jobs with SIGINT ignored, and some tests press Ctrl-C.
+    exec env --default-signal=INT "$VENV/bin/python" -m pytest "$@"
+}
+
 run_example() {
     say "Running examples/edges.py on the simulated Odroid-XU3, for least energy"
     local output status=0
