@@ -11,9 +11,11 @@ from clmap.policy.inputs import HOST_INPUTS
 from clmap.policy.work_inputs import WORK_TOTALS
 from clmap.training.dataset import Dataset
 from clmap.training.fit_correction import fit_correction
-from clmap.training.rates import fit_rates, linear, product
+from clmap.training.rates import Form, fit_rates, linear, product
 
 _TRUST = 0.003
+_CLEAN_ERROR = 0.2
+_TUNING_FOLDS = 4
 _UNLIKELY = 0.003
 """Scales the first guess for a CPU's rates in lockstep order, and for a GPU's in serial order."""
 _NARROW_GUESS = (0.1, 0.3, 0.3, 0.3, 1.0, 3.0, 3.0, 3.0)
@@ -97,12 +99,12 @@ def _rates_by_kind(
     for kind, unlikely in ((data.on_host, ("lockstep_",)), (~data.on_host, ("serial_", "pages_"))):
         if kind.any():
             leaning = np.array([_UNLIKELY if name.startswith(unlikely) else 1.0 for name in names])
-            rates[kind] = _kernel_rates(terms, narrow, kernel_s[kind], leaning)
+            rates[kind] = _kernel_rates(terms, narrow, kernel_s[kind], leaning, data.folds(_TUNING_FOLDS))
     return rates
 
 
 def _kernel_rates(
-    terms: np.ndarray, narrow: np.ndarray, kernel_s: np.ndarray, leaning: np.ndarray
+    terms: np.ndarray, narrow: np.ndarray, kernel_s: np.ndarray, leaning: np.ndarray, folds: list[np.ndarray]
 ) -> np.ndarray:
     """The typical configuration is fitted first, and each one then departs from it as its rows require."""
     form = product(terms, narrow)
@@ -112,10 +114,25 @@ def _kernel_rates(
     slowness = np.nanmean(np.log(kernel_s / typical), axis=1)
     in_seconds = np.ones(len(guess))
     in_seconds[terms.shape[1] : -1] = 0
-    # The noisier the table, the more of a difference between configurations is chance.
-    noise = np.nanmean(np.abs(np.log(typical / form(common)[0])))
     guesses = common * np.exp(np.outer(slowness, in_seconds))
-    return fit_rates(form, kernel_s, guesses, max(_TRUST, noise**2 / 3))
+    noise = np.nanmean(np.abs(np.log(typical / form(common)[0])))
+    trust = max(_TRUST, noise**2 / 3)
+    if noise > _CLEAN_ERROR and len(folds) > 1:
+        # Much of a difference between configurations may be chance. Programs left out tell how much.
+        trusts = (trust, 10 * trust, 100 * trust)
+        trust = min(trusts, key=lambda trust: _ratio_error(form, kernel_s, guesses, trust, folds))
+    return fit_rates(form, kernel_s, guesses, trust)
+
+
+def _ratio_error(
+    form: Form, kernel_s: np.ndarray, guesses: np.ndarray, trust: float, folds: list[np.ndarray]
+) -> float:
+    """How far off the ratios between configurations are, on rows left out. A choice depends on no more."""
+    errors = np.empty_like(kernel_s)
+    for out in folds:
+        rates = fit_rates(form, np.where(out, np.nan, kernel_s), guesses, trust)
+        errors[:, out] = np.log(kernel_s / form(rates)[0])[:, out]
+    return float(np.nansum(np.abs(errors - _mean(errors, axis=0))))
 
 
 def _energy_rates(data: Dataset, counts: np.ndarray, seconds: np.ndarray, rates_s: np.ndarray) -> np.ndarray:
