@@ -45,6 +45,8 @@ def command(
 
     if (policy := policy.strip().lower()) not in ("auto", "svm", "cost"):
         raise unknown("policy", policy, ("auto", "svm", "cost"))
+    if policy == "svm" and max_slowdown is not None:
+        raise InputError("the SVMs predict no times, so a limit on slowdown needs the policy cost or auto.")
     settings = Settings().updated(
         {"goal": goal, "platform": platform, "max_slowdown": max_slowdown, "model": model}
     )

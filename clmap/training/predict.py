@@ -47,8 +47,6 @@ def choose_for_workload(
 ) -> WorkloadChoice:
     """A workload at size `study` stands for a whole process, so the driver's start-up counts too."""
     model.check_goal(goal)
-    if policy == "svm" and max_slowdown is not None:
-        raise InputError("the SVMs predict no times, so a limit on slowdown needs the policy cost or auto.")
     if policy == "auto":
         policy = model.preferred(goal) if max_slowdown is None else "cost"
     launches = workload_inputs(name, size)
