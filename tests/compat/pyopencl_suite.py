@@ -35,7 +35,7 @@ QUICK = [
     "test_array.py::test_outoforderqueue_reductions",
     "test_algorithm.py::test_copy_if",
 ]
-LEAST_MOVED = {"full": 2001, "quick": 100}
+LEAST_MOVED = {"full": 2001, "quick": 500}
 HUNG_AFTER_S = 1800
 """For one test. The slowest compiles for minutes when the drivers' caches are cold."""
 
@@ -137,6 +137,23 @@ def find_problems(plain, rotated, launches, least_moved):
     return problems + launches.faults
 
 
+def failing_elsewhere(suite, plain, rotated, other):
+    """Notes on the new failures that the other driver has by itself: those point to a fault of its own."""
+    # Without their parameters, which name the device.
+    broken = {
+        test.partition("[")[0] for test in plain if (plain[test], rotated.get(test)) == ("PASSED", "FAILED")
+    }
+    if not broken:
+        return []
+    say(f"Running the new failures on {other} without clmap")
+    report = suite / f"plain-{other}-failures.txt"
+    run_suite(suite, [], sorted(broken), suite_environment(other, WORK / "state"), report)
+    failed = {
+        test.partition("[")[0] for test, outcome in read_outcomes(report).items() if outcome == "FAILED"
+    }
+    return [f"{test} also fails on {other} without clmap" for test in sorted(failed)]
+
+
 def print_figures(plain, rotated, launches):
     for title, outcomes in ("Without clmap", plain), ("Under rotate", rotated):
         counts = Counter(outcomes.values()).most_common()
@@ -223,7 +240,9 @@ def main():
     if status not in (0, 1):
         problems.append(f"under rotate, pytest ended with status {status}")
     if problems:
-        sys.exit("\n".join(["error:", *problems[:30], f"See {baseline} and {report}."]))
+        (other,) = HOMES.keys() - {arguments.home}
+        notes = failing_elsewhere(suite, plain, rotated, other)
+        sys.exit("\n".join(["error:", *problems[:30], *notes, f"See {baseline} and {report}."]))
     print(f"All {len(plain)} outcomes are the same.")
 
 
