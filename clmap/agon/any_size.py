@@ -17,11 +17,12 @@ from clmap.agon.network import Network, forward, new_classifier
 from clmap.agon.overhead import overheads_s, timed_schedulers
 from clmap.agon.problems import Indices, in_ipc, repays, upsample
 from clmap.agon.schedulers import NAMES, SCHEDULERS
-from clmap.agon.summary import SUMMARY, summarise
+from clmap.agon.summary import SUMMARY, size_figure, summarise
 
 _FEWEST_PROBLEMS = 12
 _TIMED_PROBLEMS = 9
-_PREMIUM = 0.003
+_LARGE = 128
+_PREMIUM = 0.004
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,6 +120,7 @@ def train_any_size(
         to_learn[size] = run_trial(matrix, size, count, rng, vary=True)
         to_judge[size] = run_trial(matrix, size, count // 2, rng)
         advance()
+    to_learn = {size: _with_borrowed(to_learn, size) for size in sizes}
     classifiers, by_size = {}, {}
     for goal in GOALS:
         classifiers[goal] = train_classifier(goal, to_learn, overheads, rng)
@@ -128,6 +130,19 @@ def train_any_size(
         }
         advance()
     return AnySizeArbiter(measured.name, classifiers, by_size), overheads
+
+
+def _with_borrowed(trials: dict[int, Trial], size: int) -> Trial:
+    """Large problems are costly, so each large size also learns from the others', scaled to it.
+
+    At these sizes the schedulers' totals keep nearly the same ratios. What changes is their overhead.
+    """
+    if size < _LARGE:
+        return trials[size]
+    large = [other for other in trials if other >= _LARGE]
+    summaries = np.concatenate([trials[other].summaries for other in large])
+    summaries[:, SUMMARY.index("size")] = size_figure(size)
+    return Trial(summaries, np.concatenate([trials[other].ipc * size / other for other in large]))
 
 
 def train_classifier(

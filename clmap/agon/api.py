@@ -53,9 +53,11 @@ def schedule(
     goal = None if goal is None else named("goal", goal, GOALS)
     if name in ("auto", "agon"):
         arbiter = shipped_arbiter() if model is None else load_arbiter(Path(model))
-        goal = goal or (arbiter.goal if isinstance(arbiter, SystemArbiter) else "most200")
-        shortcut = arbiter.shortcut(goal, values)
-        name = NETWORK if name == "agon" else shortcut
+        if isinstance(arbiter, SystemArbiter):
+            goal = goal or arbiter.goal
+            arbiter.check(goal, values)
+        goal = goal or "most200"
+        name = NETWORK if name == "agon" else arbiter.shortcut(goal, values)
         if name == NETWORK:
             logits, seen = arbiter.consult(goal, values)
             name = NAMES[logits.argmax()]

@@ -51,7 +51,7 @@ class SystemArbiter:
     """A linked front end serves only the classifier. One trained apart gives the scheduler its input too."""
     default: str = NETWORK
 
-    def shortcut(self, goal: str, matrix: Matrix) -> str:
+    def check(self, goal: str, matrix: Matrix) -> None:
         size = len(self.cores)
         if goal != self.goal:
             raise InputError(f"this arbiter was trained for {self.goal}, not for {goal}.")
@@ -64,6 +64,8 @@ class SystemArbiter:
             raise InputError(
                 f"this arbiter needs positive entries in the unit of its training, around {self.typical:g}."
             )
+
+    def shortcut(self, goal: str, matrix: Matrix) -> str:
         return self.default
 
     def consult(self, goal: str, matrix: Matrix) -> tuple[Matrix, Matrix]:

@@ -174,8 +174,12 @@ def _arbiter(study: SystemStudy, design: Design, dataset: str, scale: float = 1.
     arbiter = study.train(design, dataset, scale)
     parts = study.split.validation, study.split.test
     validation, test = (study.score(arbiter, design, dataset, rows, scale) for rows in parts)
+    oracle = _oracle_ipc(study, dataset, study.split.test, scale)
+    fixed = _by_scheduler(study.effective_ipc(dataset, study.split.test, scale=scale).mean(axis=0))
     return {
-        "share": test.ipc / _oracle_ipc(study, dataset, study.split.test, scale),
+        "share": test.ipc / oracle,
+        "auto": arbiter.default,
+        "auto_share": fixed.get(arbiter.default, test.ipc) / oracle,
         "validation_share": validation.ipc / _oracle_ipc(study, dataset, study.split.validation, scale),
         "accuracy": test.accuracy,
         "majority": test.majority,

@@ -16,9 +16,10 @@ PROFILES = ("interpreted", "compiled")
 Timed = Callable[[Matrix], object]
 
 _MOST_MATRICES = 21
-_PASSES = 7
+_PASSES = 5
 _BUDGET_S = 1.5
 _SHORTEST_READING_S = 1e-4
+_SHORTEST_FIRST_READING_S = 3e-3
 
 
 def schedulers_of(profile: str) -> dict[str, Scheduler]:
@@ -83,6 +84,7 @@ def _call_s(function: Timed, matrix: Matrix) -> float:
         for _ in range(repeats):
             function(matrix)
         elapsed_s = time.thread_time() - started_s
-        if elapsed_s >= _SHORTEST_READING_S:
+        # The first call finds the caches cold, which doubles the time of a quick one.
+        if elapsed_s >= (_SHORTEST_FIRST_READING_S if repeats == 1 else _SHORTEST_READING_S):
             return elapsed_s / repeats
-        repeats *= 4
+        repeats *= 3

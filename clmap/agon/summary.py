@@ -29,6 +29,10 @@ def size_of(shape: tuple[int, ...]) -> float:
     return min(max((min(shape) ** 2 * max(shape)) ** (1 / 3), SIZES[0]), SIZES[-1])
 
 
+def size_figure(size: float) -> float:
+    return math.log2(size) / 2 - 3
+
+
 def summarise(matrix: Matrix) -> Matrix:
     """The figures that `SUMMARY` names. They don't depend on the matrix's unit, and are of order 1."""
     sample = _positive(matrix[_evenly_spaced(matrix.shape)])
@@ -40,7 +44,7 @@ def summarise(matrix: Matrix) -> Matrix:
     pairs = sample.take(_compared(height, width))
     differences = np.abs(pairs[0] - pairs[1]).sum(axis=1) / (mean * len(ordered))
     figures = [
-        math.log2(size_of(matrix.shape)) / 2 - 3,
+        size_figure(size_of(matrix.shape)),
         _gain(best, mean),
         _gain(best, by_greedy),
         _gain(best, ordered[len(ordered) // 2]),

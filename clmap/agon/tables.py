@@ -41,6 +41,8 @@ def _best(results: Results) -> str:
     systems = results["interpreted"]["systems"]
     best = ("arbiters", PREDICTED, results["interpreted"]["best"])
     rows = [
+        _row(systems, "always asked", *best, "share"),
+        _row(systems, "skipped where it did not repay on validation", *best, "auto_share"),
         _row(systems, "accuracy", *best, "accuracy"),
         _row(systems, "majority class", *best, "majority"),
     ]
@@ -49,7 +51,8 @@ def _best(results: Results) -> str:
         fixed = {name: _values(systems, *keys, "fixed_share", name) for name in NAMES}
         rival = max(NAMES, key=lambda name: sum(fixed[name]))
         rows += [
-            _row(systems, f"{title}: arbiter", *keys, "arbiter", "share"),
+            _row(systems, f"{title}: always asked", *keys, "arbiter", "share"),
+            _row(systems, f"{title}: with skipping", *keys, "arbiter", "auto_share"),
             _row(systems, f"{title}: always {rival}", *keys, "fixed_share", rival),
         ]
     return _table(["", *systems, "mean"], rows)

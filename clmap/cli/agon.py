@@ -201,7 +201,7 @@ def evaluate(
 ) -> None:
     """Repeat the paper's experiments on MATRIX, or on the simulator's matrix. Needs clmap[agon].
 
-    Prints tables, and writes the plots and results.json. It takes about ten minutes.
+    Prints tables, and writes the plots and results.json. It takes about ten minutes of one core.
 
     \b
     Examples:
