@@ -21,7 +21,7 @@ from typing import Any
 TURNS = 41
 POCL, INTEL = "Portable", "Intel"
 SOURCE = """
-kernel void step(global float *out, global const float *in, float dt, int n) {
+kernel void advance(global float *out, global const float *in, float dt, int n) {
     int i = get_global_id(0);
     if (i < n) out[i] += dt * in[i];
 }
@@ -38,7 +38,7 @@ def serve(driver: str, form: str) -> None:
 
     (device,) = next(found for found in cl.get_platforms() if driver in found.name).get_devices()[:1]
     context = cl.Context([device])
-    queue, kernel = cl.CommandQueue(context), cl.Program(context, SOURCE).build().step
+    queue, kernel = cl.CommandQueue(context), cl.Program(context, SOURCE).build().advance
     out, given = (cl.Buffer(context, cl.mem_flags.READ_WRITE, 256) for _ in range(2))
     for buffer in (out, given):
         cl.enqueue_copy(queue, buffer, np.zeros(64, np.float32))
@@ -145,7 +145,7 @@ def peak_memory(form: str) -> None:
     cl: Any = __import__("pyopencl" if form == "plain" else "clmap")
     (device,) = next(found for found in cl.get_platforms() if POCL in found.name).get_devices()[:1]
     context = cl.Context([device])
-    queue, kernel = cl.CommandQueue(context), cl.Program(context, SOURCE).build().step
+    queue, kernel = cl.CommandQueue(context), cl.Program(context, SOURCE).build().advance
     peaks_mb = []
     for number in range(1, 10_001 if form == "long" else 11):
         size = 1024 + number % 1000

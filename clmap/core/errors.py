@@ -30,6 +30,22 @@ def warn_once(message: str) -> None:
         warnings.showwarning(warning, ClmapWarning, __file__, 0)
 
 
+def pass_on_interruption(error: Exception) -> None:
+    """Raise `error` again if the program's own signal handler raised it while clmap was at work."""
+    link = error.__traceback__
+    while link is not None and link.tb_next is not None:
+        # A handler is given the frame that it interrupts.
+        given = list(link.tb_next.tb_frame.f_locals.values())
+        given += [item for value in given if type(value) is tuple for item in value]
+        if any(value is link.tb_frame for value in given):
+            raise error
+        link = link.tb_next
+
+
+def described(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}"
+
+
 def unknown(kind: str, found: str, choices: Iterable[str]) -> InputError:
     """The error for a name that is not among `choices`, with a suggestion on a near miss."""
     import difflib

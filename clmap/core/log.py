@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from clmap.core.errors import InputError, warn_once
+from clmap.core.errors import InputError, described, pass_on_interruption, warn_once
 
 FORMAT = "clmap-log"
 VERSION = 1
@@ -49,7 +49,8 @@ class Entry:
             try:
                 found = figures(final)
             except Exception as error:
-                warn_once(f"a launch is logged without figures ({error!r}).")
+                pass_on_interruption(error)
+                warn_once(f"a launch is logged without figures ({described(error)}).")
                 found = {}
             if found is None:
                 return False

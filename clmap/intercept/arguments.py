@@ -61,7 +61,8 @@ class Binding:
         """For each steering scalar, the values over which `lane` holds."""
         self.direct = -1
         """How many arguments a call must have for the hook to set them itself."""
-        self.escaped = False
+        self.escaped: str | None = None
+        """Why every buffer that is set on it stays home."""
         self.facts: Facts | None = None
         self.read_only: frozenset[int] = frozenset()
         self.formats: list[str | None] = []
@@ -77,7 +78,7 @@ class Binding:
         old, self.values[index] = self.values[index], region
         self.seen_away = None
         if self.escaped:
-            region.root.pin(KERNEL_ESCAPED)
+            region.root.pin(self.escaped)
         if self.seen is not None and not (
             type(old) is Region
             and old.size == region.size
@@ -99,13 +100,13 @@ class Binding:
             self.values[index] = value
             self.unsettle()
 
-    def escape(self) -> None:
-        """Outside code can now launch this kernel, on any buffer that is or will be set on it."""
-        self.escaped, self.direct = True, -1
+    def escape(self, reason: str = KERNEL_ESCAPED) -> None:
+        """Any buffer that is or will be set on it may be reached in ways that we cannot see."""
+        self.escaped, self.direct = reason, -1
         self.unsettle()
         for value in self.values:
             if type(value) is Region and value.root.alive:
-                value.root.pin(KERNEL_ESCAPED)
+                value.root.pin(reason)
 
 
 def as_bytes(value: Value) -> bytes | None:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from clmap.core.errors import warn_once
+from clmap.core.errors import described, pass_on_interruption, warn_once
 from clmap.core.log import Entry
 from clmap.intercept import batch_plan, events, figures, safety, switch, tally
 from clmap.intercept.batch_plan import Plan
@@ -114,7 +114,8 @@ def _run_wave(wave: list[_Held]) -> None:
         with tally.own_work():
             plan = batch_plan.plan(passages)
     except Exception as error:
-        warn_once(f"a batch runs in order at home, after an internal error ({error!r}).")
+        pass_on_interruption(error)
+        warn_once(f"a batch runs in order at home, after an internal error ({described(error)}).")
         plan = batch_plan.in_order(passages)
     for place in plan.places:
         passage = passages[place.launch]
@@ -143,7 +144,7 @@ def _run_side_by_side(wave: list[_Held], plan: Plan) -> None:
     running = [_started(item) for item in ready]
     ended = [_finished(item) for item in running]
     free_s: dict[str, float] = {}
-    with suppress(Exception):  # The launches have run, and nothing may stop those after them.
+    with suppress(cl.Error):  # The launches have run, and a missing time must not stop those after them.
         for item, place in zip(ended, plan.places, strict=True):
             device = item.move.target.id
             free_s[device] = _log_real(item, plan.scheduler, place.round, free_s.get(device, started_s))

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from clmap.core.files import atomic_write, cache_dir
+from clmap.intercept import signals
 from clmap.intercept.native import cl, raw
 
 _MAX_FILES = 512
@@ -39,7 +40,8 @@ def from_source(context: Any, device: Any, source: bytes, options: bytes) -> Any
 
 def _built(program: Any, device: Any, options: bytes) -> Any:
     # Without -w, some drivers print the count of warnings on the program's stderr.
-    program._build(options=options + b" -w", devices=[device])
+    with signals.kept():
+        program._build(options=options + b" -w", devices=[device])
     return program
 
 

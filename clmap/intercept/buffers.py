@@ -95,8 +95,9 @@ class Root:
             for name, reason in _FLAGS_THAT_PIN.items():
                 if flags & getattr(cl.mem_flags, name, 0):
                     self.pinned = self.pinned or reason
-            if native.mem_info(self.mem, cl.mem_info.ASSOCIATED_MEMOBJECT) is not None:
-                self.pinned = self.pinned or "a sub-buffer was made before clmap was imported"
+            # Intel's driver fails this query on a buffer over SVM memory, which the flags have pinned.
+            if not self.pinned and native.mem_info(self.mem, cl.mem_info.ASSOCIATED_MEMOBJECT) is not None:
+                self.pinned = "a sub-buffer was made before clmap was imported"
             self.home = contexts.home_of(native.mem_info(self.mem, cl.mem_info.CONTEXT))
         return self.home
 

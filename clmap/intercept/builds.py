@@ -59,7 +59,7 @@ def is_quick(program: Program, target_id: str, device: Any) -> bool:
     """Whether `build_on` would now be quick. If not, the build is started in the background."""
     if any(built_on == target_id for _, built_on in program.builds):
         return True
-    return prebuild.is_done(_path(program, device), target_id, program.source, _options(program))
+    return prebuild.is_done(_path(program, device), target_id, program.recipe.source, _options(program))
 
 
 def _build(program: Program, target: Target) -> Build | str:
@@ -70,7 +70,7 @@ def _build(program: Program, target: Target) -> Build | str:
     path = _path(program, target.device)
     if prebuild.crashed(path):
         return f"the compiler of {target.id} crashes on the program"
-    built = binaries.build(target.site.context, target.device, program.source, _options(program), path)
+    built = binaries.build(target.site.context, target.device, program.recipe.source, _options(program), path)
     return Build(built, target.device)
 
 
@@ -81,30 +81,30 @@ def _is_built_for(built: Any, device: Any) -> bool:
 
 
 def _headers(program: Program) -> Any:
-    assert isinstance(program.summary, ProgramSummary)
-    return program.summary.headers
+    assert isinstance(program.recipe.summary, ProgramSummary)
+    return program.recipe.summary.headers
 
 
 def _path(program: Program, device: Any) -> Path:
-    return binaries.binary_path(device, program.source, _options(program), _headers(program))
+    return binaries.binary_path(device, program.recipe.source, _options(program), _headers(program))
 
 
 def _words(program: Program) -> list[str]:
     """The options, with relative include paths tied to the directory of the first build."""
     words = []
-    for before, word in zip(["", *program.words], program.words, strict=False):
+    for before, word in zip(["", *program.recipe.words], program.recipe.words, strict=False):
         if before == "-I":
-            word = str(program.directory / word)
+            word = str(program.recipe.directory / word)
         elif word.startswith("-I") and word != "-I":
             words.append("-I")
-            word = str(program.directory / word[2:])
+            word = str(program.recipe.directory / word[2:])
         words.append(word)
-    return [*words, "-I", str(program.directory)]
+    return [*words, "-I", str(program.recipe.directory)]
 
 
 def _options(program: Program) -> bytes:
-    if not _headers(program) or Path.cwd() == program.directory:
-        return program.options
+    if not _headers(program) or Path.cwd() == program.recipe.directory:
+        return program.recipe.options
     return os.fsencode(" ".join(f'"{word}"' if " " in word else word for word in _words(program)))
 
 
@@ -116,7 +116,11 @@ def _has_same_headers(program: Program) -> bool:
 
     here = Path.cwd()
     try:
-        now = analyse(program.source, program.words if here == program.directory else _words(program), here)
+        now = analyse(
+            program.recipe.source,
+            program.recipe.words if here == program.recipe.directory else _words(program),
+            here,
+        )
     except AnalysisError:
         return False
     return bool(now.headers == _headers(program))

@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from clmap.core.errors import InputError, warn_once
+from clmap.core.errors import InputError, described, pass_on_interruption, warn_once
 from clmap.core.log import Entry
 from clmap.intercept import batch, events, figures, journal, native, observe, session, switch, tally, watching
 from clmap.intercept.arguments import Binding
@@ -51,7 +51,8 @@ def dispatch(queue: Any, kernel: Any, request: Request, wait_for: Any, seen: Any
             event, lane = _mapped(run, launch, scope, enqueue, wait_for)
     except DataLost as lost:
         raise lost.__cause__ or lost from None
-    binding.held = {}
+    finally:
+        binding.held = {}
     if lane is not None and observe.callback is None:
         _arm(binding, lane, queue, request)
     return event
@@ -64,7 +65,8 @@ def _current_run() -> Run | None:
     except InputError:
         raise
     except Exception as error:
-        warn_once(f"no launch will be mapped, after an internal error ({error!r}).")
+        pass_on_interruption(error)
+        warn_once(f"no launch will be mapped, after an internal error ({described(error)}).")
         session.close()
         return None
 
@@ -99,6 +101,7 @@ def _mapped(
         except DataLost:
             raise
         except Exception as error:
+            pass_on_interruption(error)
             passage = None
             _give_up(run, launch, error)
     event = launch.event
@@ -113,6 +116,7 @@ def _mapped(
             launch.binding.move = passage.move  # type: ignore[assignment]
             return event, passage.lane
     except Exception as error:
+        pass_on_interruption(error)
         _give_up(run, launch, error)
     finally:
         tally.mark_host()
@@ -158,7 +162,7 @@ def _begin(
 
 def _give_up(run: Run, launch: Launch, error: Exception) -> None:
     name = launch.facts.name
-    launch.facts.fault = f"mapping is off for this kernel, after an internal error ({error!r})"
+    launch.facts.fault = f"mapping is off for this kernel, after an internal error ({described(error)})"
     warn_once(f"{name}: {launch.facts.fault}.")
     run.journal.note(f"{name}: {launch.facts.fault}")
 

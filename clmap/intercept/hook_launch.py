@@ -97,7 +97,7 @@ def call(self: Any, queue: Any, global_size: Any, local_size: Any, *arguments: A
                             break
                         try:
                             _set_packed_multi(self, (index, old[0], value))
-                        except Exception:
+                        except (cl.Error, OverflowError, RuntimeError, TypeError):
                             break
                         values[index] = old[0], value
                         if (bounds := binding.bounds[index]) and not bounds[0] <= float(value) <= bounds[1]:

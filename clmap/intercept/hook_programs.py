@@ -1,10 +1,11 @@
 """Hooks on building programs, and on loading drivers."""
 
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from pathlib import Path
 from typing import Any
 
-from clmap.core.errors import warn_once
-from clmap.intercept import contexts, programs, switch, tally
+from clmap.intercept import contexts, programs, signals, switch, tally
 from clmap.intercept.native import cl, raw
 from clmap.intercept.patching import Patch, same_face
 from clmap.intercept.switch import lock
@@ -29,14 +30,13 @@ def _building(original: Callable[..., Any]) -> Callable[..., Any]:
             options = list(options)
         # Through `vars`, because any attribute that a Program lacks is looked up as a kernel.
         context, source = vars(self).get("_context"), vars(self).get("_source")
-        result = original(
-            self, *(() if options is None and not arguments else (options,)), *arguments, **more
-        )
-        if context is not None and isinstance(source, str | bytes):
-            try:
-                _record(self, context, source, self._process_build_options(context, options)[0])
-            except Exception as error:
-                warn_once(f"a program's kernels will not be mapped ({error!r}).")
+        recipe = _recipe(self, context, source, options)
+        # pyopencl 2022 has another default than None.
+        given = () if options is None and not arguments else (options,)
+        with recipe.analysed_meanwhile() if recipe else nullcontext():
+            result = original(self, *given, *arguments, **more)
+        if recipe is not None:
+            _record(self, context, source, recipe)
         # A build is no sign of what the host does between launches.
         tally.mark_host()
         return result
@@ -44,14 +44,22 @@ def _building(original: Callable[..., Any]) -> Callable[..., Any]:
     return same_face(build, original)
 
 
-def _record(wrapper: Any, context: Any, source: str | bytes, options: bytes) -> None:
+def _recipe(wrapper: Any, context: Any, source: Any, options: Any) -> programs.Recipe | None:
+    """None for a program with no source, and for what the build itself is about to refuse."""
+    if context is None or not isinstance(source, str | bytes):
+        return None
+    try:
+        text = source.encode() if isinstance(source, str) else bytes(source)
+        return programs.Recipe(text, wrapper._process_build_options(context, options)[0], Path.cwd())
+    except (AttributeError, FileNotFoundError, TypeError, ValueError):
+        return None
+
+
+def _record(wrapper: Any, context: Any, source: Any, recipe: programs.Recipe) -> None:
     kept: Any = _Text(source) if isinstance(source, str) else _Bytes(source)
     with lock:
         home = contexts.home_of(context)
-    built = raw._Program.from_int_ptr(wrapper.int_ptr)
-    kept.program = programs.Program(
-        home, built, source.encode() if isinstance(source, str) else source, options
-    )
+    kept.program = programs.Program(home, raw._Program.from_int_ptr(wrapper.int_ptr), recipe)
     wrapper._source = kept
 
 
@@ -70,7 +78,7 @@ def _loading(original: Callable[..., Any]) -> Callable[..., Any]:
         from clmap.hardware.linux.threads import watching_driver_threads
 
         switch.drivers_loaded = True
-        with watching_driver_threads():
+        with watching_driver_threads(), signals.noting_division():
             return original(*arguments, **options)
 
     return same_face(hook, original)

@@ -8,6 +8,7 @@ from typing import Any
 
 from clmap.analysis.summary import KernelSummary
 from clmap.core.log import Entry
+from clmap.intercept import switch
 from clmap.intercept.arguments import Binding
 from clmap.policy.route import HOME, Route
 
@@ -21,7 +22,7 @@ class Facts:
 
     def __init__(self, binding: Binding) -> None:
         program, self.name = binding.program, binding.name
-        analysed = _NO_SOURCE if program is None else program.summary
+        analysed = _NO_SOURCE if program is None else program.recipe.summary
         self.summary: KernelSummary | None = None
         self.problem: str | None = analysed if isinstance(analysed, str) else None
         self.fault: str | None = None
@@ -40,8 +41,8 @@ class Facts:
             return
         self.summary = summary
         self.formats = [argument.scalar_format for argument in summary.arguments]
-        self.identity = self.name, summary.key, hash(program.source), program.options
-        if not (analysed.device_macros or program.has_quotes or summary.immovable):
+        self.identity = self.name, summary.key, hash(program.recipe.source), program.recipe.options
+        if not (analysed.device_macros or program.recipe.has_quotes or summary.immovable):
             self.read_only = read_only_arguments(summary)
 
 
@@ -54,6 +55,10 @@ def facts_of(binding: Binding) -> Facts:
         known = {} if binding.program is None else binding.program.facts
         facts = binding.facts = known.get(binding.name) or known.setdefault(binding.name, Facts(binding))
         binding.read_only, binding.formats = facts.read_only, facts.formats
+        if facts.summary and "pointer" in (facts.summary.immovable or ""):
+            # A later kernel may follow an address that this one has stored.
+            switch.flush()
+            binding.escape(f"its buffers stay with {binding.name}: {facts.summary.immovable}")
     return binding.facts
 
 

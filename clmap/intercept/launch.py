@@ -26,7 +26,7 @@ class Launch:
         self.queue = queue
         self.binding = binding
         self.global_size, self.local_size, self.offset = sizes
-        self.wait_for = wait_for or []
+        self.wait_for = list(wait_for or ())
         self.queue_wrapper, self.kernel_wrapper = wrappers
         self.facts = facts_of(binding)
         self.values = list(binding.values)

@@ -20,7 +20,7 @@ _probed: dict[tuple[int, bytes, str], str | None] = {}
 
 def difference(program: Program, name: str, home_device: Any, target: Target) -> str | None:
     """Why the kernel may not be the same code on both, and in our analysis."""
-    summary = program.summary
+    summary = program.recipe.summary
     assert isinstance(summary, ProgramSummary)
     if not summary.device_macros:
         return None
@@ -39,12 +39,14 @@ def _differences(program: Program, summary: ProgramSummary, views: Any) -> dict[
     for site, device in views:
         odd = sorted(summary.device_macros)
         try:
-            defined = _definitions(site, device, program.options, odd)
+            defined = _definitions(site, device, program.recipe.options, odd)
             odd = [name for name in odd if defined[name] != summary.assumed_macros.get(name)]
             if not odd:
                 continue
             overrides = [word for name in odd for word in _override(name, defined[name])]
-            theirs = analyse(program.source, [*program.words, *overrides], program.directory)
+            theirs = analyse(
+                program.recipe.source, [*program.recipe.words, *overrides], program.recipe.directory
+            )
             # Their branch may reach macros that we have not asked about.
             same = theirs.kernels if theirs.device_macros <= summary.device_macros else {}
         except (AnalysisError, cl.Error, ValueError):

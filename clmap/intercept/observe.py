@@ -75,9 +75,9 @@ def report(launch: Launch, entered_cpu_s: float) -> None:
 
     observed = ObservedLaunch(
         launch.facts.name,
-        program.source if program else None,
-        program.options if program else b"",
-        program.directory if program else None,
+        program.recipe.source if program else None,
+        program.recipe.options if program else b"",
+        program.recipe.directory if program else None,
         launch.facts.summary,
         obstacle.reason if obstacle else None,
         launch.shape(),

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from clmap.core.config import Configuration
 from clmap.core.cost import Goal
-from clmap.core.errors import warn_once
+from clmap.core.errors import described, pass_on_interruption, warn_once
 from clmap.intercept import journal, switch, tally, watching
 from clmap.intercept.buffers import Root
 from clmap.intercept.journal import Journal
@@ -144,7 +144,8 @@ class Run:
             self.harvest()
             self._save()
         except Exception as error:
-            warn_once(f"what this run learned is not kept ({error!r}).")
+            pass_on_interruption(error)
+            warn_once(f"what this run learned is not kept ({described(error)}).")
         self.recall()
         watching.listener = None
         switch.unsettle()

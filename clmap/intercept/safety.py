@@ -6,7 +6,7 @@ from typing import Any
 
 from clmap.analysis.summary import Argument, KernelSummary
 from clmap.intercept import contexts, macros, switch
-from clmap.intercept.arguments import KERNEL_ESCAPED, Local, Opaque, Value, as_bytes
+from clmap.intercept.arguments import Local, Opaque, Value, as_bytes
 from clmap.intercept.buffers import Region
 from clmap.intercept.builds import BuiltKernel, build_on
 from clmap.intercept.launch import Launch
@@ -45,7 +45,7 @@ def kernel_obstacle(launch: Launch, device_id: str, device: Any, exact: bool) ->
     reason = summary.immovable
     if exact and summary.uses_floats:
         reason = EXACT
-    elif program.has_quotes:
+    elif program.recipe.has_quotes:
         reason = "the build options hold quotes, which drivers read in different ways"
     elif summary.depends_on_groups and launch.local_size is None:
         reason = "the kernel depends on a local size that the launch leaves to the driver"
@@ -85,7 +85,7 @@ def target_kernel(launch: Launch, target: Target) -> BuiltKernel | Obstacle:
 
 def _state_obstacle(launch: Launch) -> str | None:
     if launch.binding.escaped:
-        return KERNEL_ESCAPED
+        return launch.binding.escaped
     if not contexts.may_wait():
         return "a user event is pending, and a move would wait behind it"
     for _, region in launch.regions:

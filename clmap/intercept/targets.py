@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any, NamedTuple
 
+from clmap.intercept import signals
 from clmap.intercept.contexts import Home, Site
 from clmap.intercept.native import cl
 
@@ -54,10 +55,13 @@ def shadow_site(device: Any, peers: Iterable[Any]) -> Site:
         name = f"device {device.int_ptr:x}"
         peers = [device]
     if name not in _shadow_sites:
-        try:
-            context = cl.Context([peer for peer in peers if peer.platform == device.platform])
-        except cl.Error:
-            context = cl.Context([device])
+        with signals.kept():
+            try:
+                context = cl.Context([peer for peer in peers if peer.platform == device.platform])
+            except cl.Error:
+                context = cl.Context([device])
+        if device.type & cl.device_type.CPU:
+            signals.restore_division()
         _shadow_sites[name] = Site(context, name)
     return _shadow_sites[name]
 

@@ -296,7 +296,7 @@ class Learner:
             reason = (
                 f"the best measured for {route.goal}"
                 if len(self.options(route)) > 1
-                else "no other has been timed"
+                else "no other configuration has been timed yet"
             )
             overrides = "measured times override the model" if prediction else None
             choice = Choice(config, "history", reason, prediction, overrides, holds=holds)

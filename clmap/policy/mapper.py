@@ -135,7 +135,7 @@ class Mapper:
             self._turn += 1
         self._turn += 1
         guard = refusals[0] if refusals and device == route.home else None
-        reason = guard or ("its turn" if len(devices) > 1 else "there is no other device")
+        reason = guard or ("this device's turn" if len(devices) > 1 else "there is no other device")
         return Choice(self.switcher.kept(device), "rotate", reason, guard=guard, holds=0)
 
     def _by_model(self, route: Route, launch: Circumstances) -> Choice:

@@ -15,6 +15,7 @@ from tests import drivers
 
 N = 1024
 READ_WRITE = cl.mem_flags.READ_WRITE
+create_image = getattr(cl, "create_image", cl.Image)
 
 SOURCE = """
 kernel void add(global int *a, int x) { a[get_global_id(0)] += x; }

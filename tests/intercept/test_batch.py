@@ -89,3 +89,13 @@ def test_a_batch_shortens_the_simulated_makespan(board, tmp_path):
 
     in_order = makespan_s(lambda: cl.goal("runtime"), tmp_path / "in_order")
     assert makespan_s(cl.batch, tmp_path / "batch") < 0.95 * in_order
+
+
+def test_a_wait_list_that_grows(rig):
+    cl.configure(policy="auto")
+    buffers, events = [rig.buffer() for _ in range(3)], []
+    with cl.batch():
+        for buffer in buffers:
+            events.append(rig.add(buffer, wait_for=events))
+    assert len({record["round"] for record in cl.decisions()[-3:]}) == 3
+    assert all(np.array_equal(rig.read(buffer), BASE + 1) for buffer in buffers)

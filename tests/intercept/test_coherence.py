@@ -12,7 +12,7 @@ from hypothesis.stateful import Bundle, RuleBasedStateMachine, consumes, rule, r
 
 import clmap as cl
 from clmap.intercept import buffers
-from tests.intercept.rig import N, last, spun
+from tests.intercept.rig import N, create_image, last, spun
 
 BLOCK = 64
 """In elements: 256 bytes, at which both drivers accept a sub-buffer."""
@@ -216,7 +216,7 @@ def test_two_queues_work_on_two_parts_of_one_buffer(rig):
 def test_an_image_made_over_a_buffer_sees_it(rig):
     buffer = rig.stale()
     form = cl.ImageFormat(cl.channel_order.R, cl.channel_type.SIGNED_INT32)
-    image = cl.create_image(rig.context, cl.mem_flags.READ_WRITE, form, shape=(N,), buffer=buffer)
+    image = create_image(rig.context, cl.mem_flags.READ_WRITE, form, shape=(N,), buffer=buffer)
     rig.add(buffer)
     assert not last()["moved"]
     seen = np.empty(N, np.int32)

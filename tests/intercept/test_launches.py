@@ -1,5 +1,6 @@
 """A moved launch behaves as one at home does: its sizes, its arguments, its event and its errors."""
 
+import signal
 import threading
 
 import clmap.array
@@ -167,7 +168,7 @@ def test_headers_are_those_of_the_first_build(rig, tmp_path, monkeypatch):
 
 
 def test_a_program_built_again_with_other_options(rig):
-    if rig.device != drivers.pocl():
+    if rig.device != drivers.pocl() or cl.VERSION < (2023,):
         pytest.skip("pyopencl cannot rebuild a program that it has cached")
     program, buffer = cl.Program(rig.context, "kernel void k(global int *a) { a[0] += STEP; }"), rig.buffer()
     for step in (1, 20):
@@ -295,3 +296,48 @@ def test_fork_and_exit_with_data_on_the_other_driver(rig, tmp_path):
     )
     assert (done.returncode, done.stdout, done.stderr) == (5, "3\n", "")
     assert (tmp_path / "log").read_text().count('"type":"launch"') == 3
+
+
+def test_signals_are_handled_as_before_a_move(rig):
+    done = rig.child("""
+        import os, signal
+        heard = []
+        signal.signal(signal.SIGUSR1, lambda *_: heard.append(1))
+        buffer = rig.stale()
+        os.kill(os.getpid(), signal.SIGUSR1)
+        divide = rig.build("kernel void k(global int *a, int x) { a[get_global_id(0)] /= x; }").k
+        for policy in (rig.send_away, rig.keep_home):
+            policy()
+            divide(rig.queue, (N,), None, buffer, np.int32(0)).wait()
+        assert heard == [1]
+    """)
+    assert done.returncode == 0, done.stderr
+
+
+def test_an_exception_of_the_program_s_signal_handler_reaches_it(rig, monkeypatch):
+    def time_out(*_):
+        raise TimeoutError
+
+    buffer, finish = rig.buffer(), move.Move.finish
+    before = signal.signal(signal.SIGUSR2, time_out)
+    with monkeypatch.context() as patch, pytest.raises(TimeoutError):
+        patch.setattr(
+            move.Move, "finish", lambda *given: (finish(*given), signal.raise_signal(signal.SIGUSR2))
+        )
+        rig.add(buffer)
+    signal.signal(signal.SIGUSR2, before)
+    rig.add(buffer)
+    assert last()["moved"]
+    assert np.array_equal(rig.read(buffer), BASE + 2)
+
+
+def test_a_buffer_whose_address_is_stored_stays_home(rig):
+    program = rig.build("""
+        kernel void store(global ulong *place, global int *a) { place[0] = (ulong)a; }
+        kernel void follow(global ulong *place, global int *out) { out[0] = ((global int *)place[0])[0]; }""")
+    place, buffer, out = rig.buffer(), rig.stale(), rig.buffer()
+    program.store(rig.queue, (1,), None, place, buffer)
+    rig.add(buffer, 5)
+    assert "pointer" in last()["reason"]
+    program.follow(rig.queue, (1,), None, place, out)
+    assert rig.read(out)[0] == 6

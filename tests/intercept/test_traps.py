@@ -11,7 +11,7 @@ import pytest
 
 import clmap as cl
 from tests import drivers
-from tests.intercept.rig import READ_WRITE, N, last
+from tests.intercept.rig import READ_WRITE, N, create_image, last
 
 BASE = np.arange(N, dtype=np.int32)
 
@@ -268,7 +268,7 @@ def test_9_images_samplers_and_svm(rig):
     program = rig.build("""kernel void k(read_only image2d_t from, sampler_t how, global int *to) {
         to[get_global_id(0)] += read_imagei(from, how, (int2)(get_global_id(0), 0)).x; }""")
     form = cl.ImageFormat(cl.channel_order.R, cl.channel_type.SIGNED_INT32)
-    image = cl.create_image(rig.context, READ_WRITE, form, shape=(N, 1))
+    image = create_image(rig.context, READ_WRITE, form, shape=(N, 1))
     cl.enqueue_copy(rig.queue, image, rig.stale(), offset=0, origin=(0, 0), region=(N, 1))
     sampler = cl.Sampler(rig.context, False, cl.addressing_mode.CLAMP, cl.filter_mode.NEAREST)
     buffer = rig.stale()
