@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,12 @@ ENDLESS = 2**40
 """The turns of a loop that no known condition ends."""
 MAX_STEPS = 50_000_000
 """For one launch: a value at one point is a step, and an operation costs as much as 1,000 more."""
+whole_range = partial(np.arange, dtype=np.int64)
+"""NumPy's default integer has 32 bits on a 32-bit machine, where products of sizes overflow it."""
+_ZERO, _ONE = np.int64(0), np.int64(1)
 _MAX_REPEATS = 64
-_FIRST_TURNS = np.arange(34)
-_FAR_TURNS = 2 ** np.arange(6, 34)
+_FIRST_TURNS = whole_range(34)
+_FAR_TURNS = 2 ** whole_range(6, 34)
 _SEARCH_WAYS = 16
 
 
@@ -53,7 +56,7 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "zero": lambda value: value == 0,
     "not": lambda chance: ~chance if chance.dtype == bool else 1 - chance,
     "all": lambda *chances: reduce(operator.mul, chances),
-    "either": lambda *chances: np.minimum(sum(chances), 1),
+    "either": lambda *chances: np.minimum(sum(chances, _ZERO), 1),
     "select": np.where,
     "min": np.minimum,
     "max": np.maximum,
@@ -131,10 +134,12 @@ class Scope:
 
     def _evaluate(self, operation: str, operands: list[int], detail: Any) -> Any:
         if operation == "polynomial":
-            terms = [math.prod([self[atom] for atom in atoms], start=factor) for factor, atoms in detail]
-            return sum(terms, np.int64(0))
+            terms = [
+                math.prod([self[atom] for atom in atoms], start=_ONE * factor) for factor, atoms in detail
+            ]
+            return sum(terms, _ZERO)
         if operation == "variable":
-            return np.int64(0)
+            return _ZERO
         if operation == "search":
             return self._search(*operands)
         if operation == "repeat":
@@ -154,7 +159,7 @@ class Scope:
         low = np.where(high == ENDLESS, high, high // 2)
         while (high - low > 1).any():
             gap = -((low - high) // _SEARCH_WAYS)
-            high = np.minimum(high, first_failure(low + gap * self.column(np.arange(1, _SEARCH_WAYS))))
+            high = np.minimum(high, first_failure(low + gap * self.column(whole_range(1, _SEARCH_WAYS))))
             low = np.maximum(low, high - gap)
         return np.minimum(early, high)
 

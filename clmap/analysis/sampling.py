@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from clmap.analysis.evaluate import Scope
+from clmap.analysis.evaluate import Scope, whole_range
 
 _SHARES = {"flat": 0, "smooth": 1, "rough": 2}
 _FEWEST_STRATA = {"flat": 1, "smooth": 6, "rough": 12}
 _SHORT = 32
-_COPRIME_TO_30 = np.array([1, 7, 11, 13, 17, 19, 23, 29])
+_COPRIME_TO_30 = np.array([1, 7, 11, 13, 17, 19, 23, 29], np.int64)
 
 
 def share(axis: Mapping[str, Any]) -> int:
@@ -29,7 +29,7 @@ def sample(scope: Scope, axis: Mapping[str, Any], size: Any, points: float, most
     strata = int(max(min(max(points, _FEWEST_STRATA[shape]), most), 1))
     longest = int(size.max())
     if longest <= (min(max(2 * strata, _SHORT), most) if shape == "rough" else strata):
-        values = scope.column(np.arange(max(longest, 1)))
+        values = scope.column(whole_range(max(longest, 1)))
         return values, (values < size) * 1.0
     room_for_cuts = strata + 2 * len(axis["cuts"]) <= most
     cuts = [_cut(scope[slope], scope[offset]) for slope, offset in axis["cuts"] if room_for_cuts]
@@ -39,12 +39,12 @@ def sample(scope: Scope, axis: Mapping[str, Any], size: Any, points: float, most
         edges = _with_cuts(_edges(shape, size, strata, scope.column), cuts, size)
     starts, lengths = edges[:-1], edges[1:] - edges[:-1]
     # An even stratum has two middles. Taking them in turn keeps a slope from biasing the sum.
-    middles = np.maximum(lengths - 1 + scope.column(np.arange(len(lengths)) % 2), 0) // 2
+    middles = np.maximum(lengths - 1 + scope.column(whole_range(len(lengths)) % 2), 0) // 2
     return starts + middles, lengths * 1.0
 
 
 def _edges(shape: str, size: Any, strata: int, column: Callable[[Any], Any]) -> Any:
-    steps = column(np.arange(strata + 1))
+    steps = column(whole_range(strata + 1))
     return (
         np.minimum(steps * _odd_step(-(-size // strata)), size)
         if shape == "rough"
@@ -57,7 +57,7 @@ def _edges_between_cuts(shape: str, size: int, strata: int, cuts: list[int]) -> 
     bounds = sorted({0, size} | {edge for cut in cuts for edge in (cut, cut + 1) if 0 < edge < size})
     stretches = [(start, end - start) for start, end in pairwise(bounds) if end - start > 1]
     if shape == "flat" or not stretches:
-        return np.array(bounds)
+        return np.array(bounds, np.int64)
     each = max(strata // len(stretches), min(strata, _FEWEST_STRATA[shape]))
     inside = [start + _edges(shape, length, min(each, length), np.asarray) for start, length in stretches]
     return np.unique(np.concatenate([bounds, *inside]))

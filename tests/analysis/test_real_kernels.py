@@ -3,6 +3,7 @@ import sys
 from pathlib import Path
 
 import pyopencl as cl
+import pytest
 
 from benchmarks import work_accuracy
 from clmap.analysis.program import analyse
@@ -29,6 +30,7 @@ def test_counts_equal_those_that_oclgrind_executes():
         assert work_accuracy.worst_error(estimated, executed) <= 0.01, kernel
 
 
+@pytest.mark.skipif(cl.VERSION < (2023,), reason="plain pyopencl 2022.3 crashes in its scan on PoCL 3.1")
 def test_the_kernels_that_pyopencl_generates_can_move():
     environment = drivers.environment(drivers.pocl(), CLMAP_DISABLE=1, PYOPENCL_CTX="portable")
     run = subprocess.run([sys.executable, "-c", GENERATED], env=environment, capture_output=True, text=True)

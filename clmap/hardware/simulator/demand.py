@@ -75,7 +75,9 @@ class Demand:
 
 
 def stack(demands: Sequence[Demand]) -> Demand:
-    return Demand(*(np.array([getattr(one, field.name) for one in demands]) for field in fields(Demand)))
+    return Demand(
+        *(np.array([getattr(one, field.name) for one in demands], float) for field in fields(Demand))
+    )
 
 
 def demand_of(work: Work, geometry: Geometry) -> Demand:

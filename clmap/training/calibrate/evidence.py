@@ -116,7 +116,7 @@ class _Batch:
         self._distinct = {launch: position for position, launch in enumerate(dict.fromkeys(launches))}
         self._launch = np.array([self._distinct[launch] for launch in launches], int)
         self._count, self._host_s, self._copy_bytes = (
-            np.array([getattr(launch, name) for launch in launches])
+            np.array([getattr(launch, name) for launch in launches], float)
             for name in ("count", "host_s", "copy_bytes")
         )
         self._demands: dict[Geometry, Demand] = {}

@@ -24,7 +24,7 @@ def bfs(n: int) -> Plan:
 
     def targets(random: np.random.Generator, shape: Shape) -> Array:
         starts = _row_starts(degrees, n)
-        node = np.repeat(np.arange(n), np.diff(starts))
+        node = np.repeat(np.arange(n, dtype=np.int64), np.diff(starts))
         slot = np.arange(shape[0]) - starts[node]
         place_in_tree = node * pow(scatter, -1, n) % n
         child = 4 * place_in_tree + 1 + slot
