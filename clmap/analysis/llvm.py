@@ -1,14 +1,17 @@
 """Everything that goes through llvmlite: checking IR, simplifying it, and printing it in one form."""
 
 import re
+import warnings
 from collections.abc import Sequence
 from typing import Any
-
-from llvmlite import binding
 
 from clmap.analysis.ir import Module
 from clmap.analysis.parser import parse
 from clmap.analysis.summary import AnalysisError
+
+# Importing llvmlite 0.39 warns, which raises under `-W error`. `catch_warnings` is not safe among threads.
+warnings.filterwarnings("ignore", "path is deprecated", DeprecationWarning, r"llvmlite\.")
+from llvmlite import binding  # noqa: E402
 
 _MAX_INLINED_INSTRUCTIONS = 200_000
 

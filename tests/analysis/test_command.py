@@ -145,3 +145,12 @@ def test_ir_that_cannot_be_used_says_why(tmp_path, text, message):
     (tmp_path / "k.ll").write_text(text)
     with pytest.raises(AnalysisError, match=message):
         analyse_file(tmp_path / "k.ll")
+
+
+def test_analysis_works_where_warnings_are_errors(clmap_cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONWARNINGS", "error")
+    monkeypatch.setenv("CLMAP_STATE_DIR", str(tmp_path / "cold"))
+    (tmp_path / "k.cl").write_text("kernel void clear(global float *a) { a[get_global_id(0)] = 0; }")
+    done = clmap_cli("features", tmp_path / "k.cl", "--json")
+    assert (done.returncode, done.stderr) == (0, "")
+    assert json.loads(done.stdout)["kernels"]["clear"]["num_store"] == 1
