@@ -14,7 +14,7 @@ from statistics import fmean
 from clmap.core import tabular
 from clmap.core.config import Configuration
 from clmap.core.cost import Source
-from clmap.core.errors import InputError
+from clmap.core.errors import InputError, warn_once
 from clmap.core.numerals import is_number
 from clmap.core.tabular import Sheet, read_sheet
 from clmap.core.topology import Cluster, Device, Topology
@@ -135,6 +135,8 @@ def _costs(sheet: Sheet) -> Iterator[tuple[_Key, Configuration, Sample]]:
         time, energy = _cost_column(sheet, columns, _TIME), _cost_column(sheet, columns, _ENERGY)
         if time is None or not (name or target):
             continue
+        for column in filter(None, (time, energy)):
+            _warn_of_gaps(sheet, column)
         for row in sheet.rows:
             if (time_s := _cost(sheet, row, time)) is not None:
                 try:
@@ -142,6 +144,18 @@ def _costs(sheet: Sheet) -> Iterator[tuple[_Key, Configuration, Sample]]:
                 except InputError as error:
                     raise sheet.error(row, time if name else target, str(error)) from None
                 yield _key(sheet, row), config, Sample(time_s, _cost(sheet, row, energy) if energy else None)
+
+
+def _warn_of_gaps(sheet: Sheet, column: str) -> None:
+    if lines := [row.line for row in sheet.rows if _is_missing(sheet, row, column)]:
+        warn_once(
+            f"{sheet.path}, line {lines[0]}, column {column!r}: there is no cost, so it is left out "
+            f"({len(lines)} of {len(sheet.rows)} rows)."
+        )
+
+
+def _is_missing(sheet: Sheet, row: tabular.Row, column: str) -> bool:
+    return sheet.text(row, column).lower() in _MISSING
 
 
 def _device_in(column: str) -> str:
@@ -167,7 +181,7 @@ def _cost_column(sheet: Sheet, columns: Sequence[str], kind: re.Pattern[str]) ->
 
 
 def _cost(sheet: Sheet, row: tabular.Row, column: str) -> float | None:
-    if sheet.text(row, column).lower() in _MISSING:
+    if _is_missing(sheet, row, column):
         return None
     words = (word.strip("()[]") for word in column.partition(":")[0].split("_"))
     return positive(sheet, row, column) * next((_UNITS[word] for word in words if word in _UNITS), 1.0)

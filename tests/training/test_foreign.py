@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from clmap.core.errors import InputError
+from clmap.core.errors import ClmapWarning, InputError
 from clmap.training.foreign import read_any
 
 FEATURES = "application,kernel,size,flops,note\natax,k,s,10,x\nmvt,k,s,20,y\n"
@@ -15,6 +15,8 @@ JOINED = (
 )
 WIDE = "program,flops,time_s:gtx_1080,time_s:i7-6700k\natax,10,5e-6,7e-6\nmvt,20,9e-6,\n"
 NAMED = "app,flops,runtime_us_gtx_1080,i7-6700k time (ns)\natax,10,5,7000\nmvt,20,9,-\n"
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*there is no cost")
 
 
 def read(folder, *texts):
@@ -33,6 +35,14 @@ def test_every_layout_gives_the_same_data(tmp_path, texts):
     assert data.on_host.tolist() == [False, True]
     assert data.energy_j is None
     assert data.family[0] == data.family[1], "atax and mvt are near-twins"
+
+
+@pytest.mark.parametrize("gap", ["", "NaN", "n/a"])
+def test_a_missing_cost_is_left_out_with_a_warning(tmp_path, gap):
+    with pytest.warns(ClmapWarning, match=r"0.csv, line 3, column 'time_s:b'.*\(2 of 3 rows\)") as caught:
+        data, _ = read(tmp_path, f"app,n,time_s:a,time_s:b\nx,1,2,3\ny,2,4,{gap}\nz,3,5,{gap}\n")
+    assert len(caught) == 1
+    assert np.isnan(data.time_s).tolist() == [[False, False], [False, True], [False, True]]
 
 
 def test_configurations_and_energy(tmp_path):
