@@ -1,5 +1,4 @@
 import os
-import time
 import warnings
 
 import pytest
@@ -63,7 +62,7 @@ def test_a_delayed_write_is_waited_for_and_counted_in_the_cost(root, host, monke
     Kernel(monkeypatch, one_cluster(root, userspace), delay_s=0.02)
     platform = host()
     assert [platform.apply("all", mhz).mhz for mhz in (800, 400)] == [800, 400]
-    assert platform.switch_s("all", 600) >= 0.02
+    assert 0.02 <= platform.switch_s("all", 600) <= 0.03
 
 
 def test_a_reading_that_never_moves_is_a_mismatch_and_soon_not_waited_for(root, host):
@@ -78,7 +77,7 @@ def test_a_write_that_lands_after_the_deadline_is_seen_later(root, host, monkeyp
     kernel = Kernel(monkeypatch, one_cluster(root), delay_s=0.6)
     platform = host()
     assert platform.apply("all", 800).mhz == 2000
-    time.sleep(0.7)
+    kernel.time.sleep(0.7)
     assert platform.apply("all", 800).mhz == 800
     kernel.delay_s = 0
 
