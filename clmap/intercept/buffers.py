@@ -34,8 +34,12 @@ class Shadow:
 
     def __init__(self, site: Site, size: int) -> None:
         self.site = site
-        self.mem = cl.Buffer(site.context, cl.mem_flags.READ_WRITE, size)
         self.parts: dict[tuple[int, int], Any] = {}
+        self.mem = cl.Buffer(site.context, cl.mem_flags.READ_WRITE, size)
+
+    def __del__(self) -> None:
+        # NVIDIA's driver crashes if a buffer is released before its sub-buffers.
+        self.parts.clear()
 
 
 class Root:

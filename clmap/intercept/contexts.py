@@ -97,7 +97,7 @@ def drain_all() -> None:
 class Queue:
     """One of the program's queues."""
 
-    __slots__ = ("device", "home", "profiling", "timing_queue", "wrapper")
+    __slots__ = ("device", "home", "keeps_times", "profiling", "timing_queue", "wrapper")
 
     def __init__(self, handle: int) -> None:
         self.wrapper: Any = cl.CommandQueue.from_int_ptr(handle)
@@ -105,6 +105,7 @@ class Queue:
         self.home = home_of(self.wrapper.get_info(cl.command_queue_info.CONTEXT))
         self.profiling = bool(self.wrapper.properties & native.PROFILING)
         self.timing_queue: Any = None
+        self.keeps_times = True
         self.home.queues.add(self)
 
     def finish(self) -> None:

@@ -114,7 +114,7 @@ def _is_settled(timings: Timings | None, best_s: float) -> bool:
         return False
     ratio = timings.typical / best_s
     if timings.outdated:
-        return ratio > 4 * _HOPELESS
+        return ratio > _HOPELESS
     if timings.warm:
         return len(timings.warm) >= 2 or ratio > _WORSE
     return len(timings.cold) >= 3 or ratio > _HOPELESS

@@ -60,11 +60,12 @@ class Record:
         timings.warm = [*timings.warm, per_item_s][-_SAMPLES_KEPT:]
         earlier, latest = timings.warm[:-_DRIFT_SAMPLES], timings.warm[-_DRIFT_SAMPLES:]
         if len(earlier) >= 2 and _drifted(_lower_median(earlier), latest):
-            # The cause may be the data, which would have changed the other configurations' times too.
             timings.warm = latest
-            for other in self.timings.values():
-                other.outdated = other is not timings
-            self.changed.update(self.timings)
+            if min(latest) > min(earlier):
+                # The cause may be the data, which would have changed the other configurations' times too.
+                for other in self.timings.values():
+                    other.outdated = other is not timings
+                self.changed.update(self.timings)
 
 
 def _lower_median(values: list[float]) -> float:

@@ -197,7 +197,7 @@ def test_a_failure_on_the_target_falls_back_on_intact_data(rig, monkeypatch, fai
 
     def fail_once(*arguments):
         monkeypatch.setattr(native, failing, original)
-        cl.Buffer(rig.context, cl.mem_flags.READ_WRITE, 1 << 60)
+        cl.Buffer(rig.context, cl.mem_flags.READ_WRITE, 0)
 
     monkeypatch.setattr(native, failing, fail_once)
     rig.kernel("blend")(rig.queue, (N,), None, out, given, np.int32(0))
@@ -284,7 +284,6 @@ def test_fork_and_exit_with_data_on_the_other_driver(rig, tmp_path):
         import atexit, os, sys
         buffer = rig.stale()
         if (pid := os.fork()) == 0:
-            del buffer
             os._exit(3)
         assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == 3
         rig.add(buffer)

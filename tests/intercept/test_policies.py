@@ -173,7 +173,7 @@ def test_the_log_has_each_launch_and_times_a_sample(rig, tmp_path, profiling):
         rig.kernel("spin"),
     )
     for turns in [20_000] * 3 + [1] * 500:
-        kernel(queue, (N,), None, buffer, np.int32(turns))
+        kernel(queue, (N,), None, buffer, np.int32(turns)).wait()
     queue.finish()
     session.reset()
     path = tmp_path / "new" / "run.jsonl"
@@ -188,6 +188,15 @@ def test_the_log_has_each_launch_and_times_a_sample(rig, tmp_path, profiling):
     assert launches[2]["time_s"] > 1e-4
     assert [record["kernel"] for record in read_log(path, "kernel")] == ["spin"]
     assert {record["decision"] for record in launches} == {r["decision"] for r in read_log(path, "decision")}
+
+
+def test_a_driver_that_keeps_no_times_is_timed_by_the_wall_clock(rig, tmp_path):
+    cl.configure(policy="home", log=tmp_path / "log")
+    rig.read(buffer := rig.buffer())
+    rig.queue._clmap.keeps_times = False
+    event = rig.kernel("spin")(rig.queue, (N,), None, buffer, np.int32(20_000))
+    assert event.command_execution_status == cl.command_execution_status.COMPLETE
+    assert last()["time_s"] > 1e-4
 
 
 def test_auto_learns_with_no_model_and_remembers(tmp_path):
