@@ -109,33 +109,32 @@ def moved() -> None:
             print(f"moved to {device}, {form}: {ratio}", flush=True)
 
 
-def first_build(driver: str) -> None:
-    """In a child: cold builds and analyses of the workloads' programs, the first with every import."""
-    import pyopencl as cl
-
+def cold_builds(driver: str) -> None:
+    """In a child: seconds to build some of the workloads' programs, made new to every cache."""
+    import clmap as cl
     from clmap.workloads import registry
 
     (device,) = next(found for found in cl.get_platforms() if driver in found.name).get_devices()[:1]
-    context, pairs = cl.Context([device]), []
-    for name in registry.names()[::4]:
+    context, times_s = cl.Context([device]), []
+    for name in registry.names()[::8]:
         source = f"{registry.get(name).source}\nconstant int salt = {time.time_ns() % 10**9};"
         started_s = time.perf_counter()
         cl.Program(context, source).build()
-        built_s = time.perf_counter()
-        from clmap.analysis.program import analyse
-
-        analyse(source)
-        pairs.append((built_s - started_s, time.perf_counter() - built_s))
-    print(json.dumps(pairs))
+        times_s.append(time.perf_counter() - started_s)
+    print(json.dumps([times_s[0], sum(times_s[1:])]))
 
 
 def analysis() -> None:
+    """What the first analysis adds to a build, beside which it runs."""
+
+    def builds_s(driver: str, disable: str) -> Any:
+        environment = {**os.environ, "CLMAP_DISABLE": disable}
+        return json.loads(child("cold_builds", driver, env=environment).communicate()[0])
+
     for driver in (POCL, INTEL):
-        output = child("first_build", driver, env={**os.environ, "CLMAP_DISABLE": "1"}).communicate()[0]
-        first, *later = (analysed_s / built_s for built_s, analysed_s in json.loads(output))
-        print(
-            f"analysis against a cold build, {driver}: first {first:.2f}x, later {statistics.median(later):.2f}x"
-        )
+        pairs_s = [(builds_s(driver, "1"), builds_s(driver, "0")) for _ in range(5)]
+        first, later = (statistics.median(ours[i] / plain[i] - 1 for plain, ours in pairs_s) for i in (0, 1))
+        print(f"added to a cold build, {driver}: first program {first:.2f}x, later ones {later:.2f}x")
 
 
 def peak_memory(form: str) -> None:
@@ -166,9 +165,8 @@ def memory() -> None:
 
     for name, variables in [("svm, log on", SVM | LOG), ("auto, log on", LOG)]:
         peaks_mb("short", variables)
-        print(
-            f"more memory with warm caches, {name}: {peaks_mb('short', variables)[0] - peaks_mb('plain', {})[0]:.1f} MB"
-        )
+        more_mb = peaks_mb("short", variables)[0] - peaks_mb("plain", {})[0]
+        print(f"more memory with warm caches, {name}: {more_mb:.1f} MB")
     _, early_mb, late_mb = peaks_mb("long", {"CLMAP_POLICY": "rotate"} | LOG)
     print(f"growth from launch 20,000 to 100,000 under rotate, log on: {late_mb - early_mb:.1f} MB")
 

@@ -19,7 +19,7 @@ _set_packed_multi = native.set_args_packed
 _call = _Kernel.__call__
 _scope = switch.scope.get
 
-_SET_PLAINLY = (*BUFFERS, cl.LocalMemory, type(None))
+_SET_PLAINLY: tuple[Any, ...] = (*BUFFERS, cl.LocalMemory, type(None))
 
 
 def enqueue_nd_range_kernel(
@@ -149,7 +149,7 @@ def _set_alike(kernel: Any, index: int, value: Any) -> bool:
             native.set_arg_bytes(kernel, index, value)
             binding.put_bytes(index, bytes(memoryview(value)))
         elif isinstance(value, _SET_PLAINLY):
-            if type(value) is not cl.LocalMemory or binding.values[index] != Local(value.size):
+            if not isinstance(value, raw.LocalMemory) or binding.values[index] != Local(value.size):
                 native.set_arg(kernel, index, value)
                 record(binding, index, value)
         else:
