@@ -1,10 +1,5 @@
-import os
-
 import numpy as np
 import pytest
-
-# These networks train for moments, so compiling them well would take most of the time.
-os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 
 
 @pytest.fixture(scope="session")

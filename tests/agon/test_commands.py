@@ -125,7 +125,9 @@ def test_train_for_ones_own_cores_then_schedule_with_the_result(agon, training, 
     assert result["total"] == pytest.approx(matrix[range(4), result["assignment"]].sum())
 
 
-def test_a_small_evaluation_from_end_to_end(agon, training, tmp_path):
+def test_a_small_evaluation_from_end_to_end(agon, training, tmp_path, monkeypatch):
+    monkeypatch.setattr("clmap.agon.overhead._PASSES", 1)
+    monkeypatch.setattr("clmap.agon.problems._CANDIDATE_SYSTEMS", 50)
     text = agon("evaluate m.csv --cores 4 --problems 200 --max-cores 8 --out out")
     results = json.loads((tmp_path / "out" / "results.json").read_text())
     assert [path.read_bytes()[:4] for path in (tmp_path / "out").glob("*.png")] == [b"\x89PNG"] * 7

@@ -62,7 +62,7 @@ def test_no_problem_is_in_two_parts_of_a_split_even_after_upsampling():
     mixes = sample_mixes(5, 4, 5000, rng)[:600]
     parts = split(len(mixes), rng)
     assert [len(part) for part in (parts.train, parts.validation, parts.test)] == [480, 30, 90]
-    labels = rng.choice(3, len(mixes), p=[0.9, 0.08, 0.02])
+    labels = rng.choice(3, len(mixes), p=[0.9, 0.08, 0.02]).astype(np.intp)
     balanced = upsample(parts.train, labels, rng)
     assert np.bincount(labels[balanced]).tolist() == [np.sum(labels[parts.train] == 0)] * 3
     assert set(balanced) == set(parts.train)
