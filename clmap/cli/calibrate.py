@@ -26,9 +26,10 @@ def command(paths: tuple[Path, ...], platform: str, out: Path, validate: bool, a
       clmap collect --out board.csv
       clmap calibrate board.csv --platform start.toml --out board.toml
     """
+    from clmap.cli.outputs import check_output
     from clmap.cli.progress import progress
     from clmap.core.errors import InputError
-    from clmap.core.files import refuse_overwrite, write_text
+    from clmap.core.files import write_text
     from clmap.hardware.description import load_description
     from clmap.hardware.description_writer import format_description
     from clmap.training.calibrate import accuracy
@@ -36,9 +37,7 @@ def command(paths: tuple[Path, ...], platform: str, out: Path, validate: bool, a
     from clmap.training.calibrate.sources import files_in, read_measurements
 
     start = load_description(platform)
-    refuse_overwrite(out, [start.path, *files_in(paths)])
-    if out.is_dir():
-        raise InputError(f"{out}: this is a folder. Name the .toml file to write.")
+    check_output(out, [start.path, *files_in(paths)])
     with progress("Fitting", None):
         measurements = read_measurements(paths, start)
         folds = accuracy.folds(measurements) if validate else []

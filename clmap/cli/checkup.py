@@ -1,6 +1,7 @@
 """What `clmap doctor` finds: the machine's parts, and each gap with its fix."""
 
 import os
+import sys
 import warnings
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
@@ -183,7 +184,10 @@ def _clang(checkup: Checkup) -> Iterator[Gap]:
             "clang",
             f"Kernels cannot be analysed, so they stay on their home device: {error}",
             "Install llvmlite and a clang, or point CLMAP_CLANG at a clang no newer than llvmlite's LLVM:",
-            "pip install llvmlite ziglang==0.13.0",
+            # There are no 32-bit wheels of llvmlite.
+            "pip install llvmlite ziglang==0.13.0"
+            if sys.maxsize > 2**32
+            else "sudo apt install python3-llvmlite clang-14",
         )
 
 

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from clmap.cli.outputs import check_output
 from clmap.cli.program import hooked_environment, python_command
 from clmap.cli.progress import progress
 from clmap.core.errors import ClmapError, InputError
-from clmap.core.files import refuse_overwrite
 from clmap.core.settings import Settings, variable
 
 if TYPE_CHECKING:
@@ -58,10 +58,10 @@ class _Request:
 @click.option("-m", "is_module", is_flag=True, help="PROGRAM is a module, as with `python -m`.")
 @click.argument("program", nargs=-1, type=click.UNPROCESSED, metavar="[-- PROGRAM [ARGS]...]")
 def command(platform: str | None, **options: Any) -> None:
-    """Measure or simulate kernels in every configuration, for `clmap train`.
+    """Measure or simulate kernels, for `clmap train`.
 
-    The kernels are the built-in workloads' or, if it is given, PROGRAM's, which is run once to capture them.
-    After an interruption, the same command goes on where it stopped.
+    Each runs in every configuration. They are the built-in workloads' or, if it is given, PROGRAM's, which is
+    run once to capture them. After an interruption, the same command goes on where it stopped.
 
     \b
     Examples:
@@ -97,11 +97,7 @@ def _check(request: _Request) -> None:
     elif request.is_module:
         raise InputError("-m needs the name of a module.")
     inputs = (*request.program, request.platform.removeprefix("host:"))
-    refuse_overwrite(request.out, [Path(name) for name in inputs if os.path.isfile(name)])
-    nearest = next(folder for folder in request.out.absolute().parents if folder.exists())
-    is_stream = request.out.exists() and not request.out.is_file()
-    if not is_stream and not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-        raise InputError(f"{request.out}: cannot be written, as {nearest} is not a writable folder.")
+    check_output(request.out, [Path(name) for name in inputs if os.path.isfile(name)])
 
 
 def _simulate(request: _Request, platform: "SimulatedPlatform") -> None:
@@ -190,12 +186,14 @@ def _capture(request: _Request, folder: Path) -> Sequence["Job"]:
 
 
 def _write(path: Path, table: "Table") -> None:
+    from clmap.report.units import count
     from clmap.training.table import write_table
 
     write_table(path, table)
     samples = [sample for row in table.rows for sample in row.samples.values()]
     configs = {config for row in table.rows for config in row.samples}
-    _say(f"Wrote {path}: {len(table.rows):,} rows in {len(configs)} configurations, {table.source}.")
+    rows = count(len(table.rows), "row")
+    _say(f"Wrote {path}: {rows} in {count(len(configs), 'configuration')}, {table.source}.")
     if unsure := sum(sample.converged is False for sample in samples):
         _say(f"{unsure:,} of {len(samples):,} costs have a confidence interval over 5%; see `converged`.")
 

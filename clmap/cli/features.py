@@ -35,7 +35,9 @@ def command(
     arguments: tuple[str, ...],
     as_json: bool,
 ) -> None:
-    """Show the features of each kernel in FILE (OpenCL C, or LLVM IR as .ll), and the work of a launch.
+    """Show each kernel's features, and the work of a launch.
+
+    FILE is OpenCL C, or LLVM IR as .ll.
 
     \b
     Example:

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from clmap.core.errors import ClmapError, ClmapWarning
+from clmap.core.errors import ClmapError, ClmapWarning, unknown
 
 _COMMANDS = (
     "run",
@@ -32,7 +32,12 @@ class _Commands(click.Group):
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return importlib.import_module(f"clmap.cli.{cmd_name}").command if cmd_name in _COMMANDS else None
+        name = cmd_name.lower()
+        if name in _COMMANDS:
+            return importlib.import_module(f"clmap.cli.{name}").command
+        if ctx.resilient_parsing or name.startswith("-"):
+            return None
+        raise unknown("command", cmd_name, _COMMANDS)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -43,8 +48,26 @@ class _Commands(click.Group):
             sys.exit(130)
 
 
+def _show_version(ctx: click.Context, _option: click.Parameter, asked: bool) -> None:
+    if asked:
+        from importlib import metadata
+
+        try:
+            click.echo(f"clmap, version {metadata.version('clmap')}")
+        except metadata.PackageNotFoundError:
+            click.echo("clmap, from a checkout that is not installed")
+        ctx.exit()
+
+
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="clmap")
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_show_version,
+    help="Show the version and exit.",
+)
 def _clmap() -> None:
     """Map OpenCL launches to a CPU cluster, a clock and a device.
 

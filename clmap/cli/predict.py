@@ -27,9 +27,9 @@ def command(
     model: Path | None,
     as_json: bool,
 ) -> None:
-    """Show the model's one choice for a whole built-in workload, host work included.
+    """Show the model's one choice for a built-in workload.
 
-    Nothing is run or simulated.
+    It covers every launch, and the host's work. Nothing is run or simulated.
 
     \b
     Example:

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import click
 
+from clmap.cli.outputs import check_output
 from clmap.cli.progress import progress
 from clmap.core.errors import InputError
-from clmap.core.files import atomic_write, refuse_overwrite
+from clmap.core.files import atomic_write
 
 _FILE = click.Path(path_type=Path)
 
@@ -24,7 +25,7 @@ _FILE = click.Path(path_type=Path)
 def command(
     logs: tuple[Path, ...], baseline: Path | None, html: Path | None, trace: Path | None, as_json: bool
 ) -> None:
-    """Show what was chosen for each kernel, and what it cost and saved.
+    """Show each kernel's configuration, cost and saving.
 
     \b
     Example:
@@ -60,9 +61,7 @@ def command(
 
 def _check_paths(logs: Sequence[Path], inputs: Sequence[Path], outputs: Sequence[Path]) -> None:
     for output in outputs:
-        refuse_overwrite(output, inputs)
-        if output.is_dir():
-            raise InputError(f"{output}: this is a folder. Name a file for the output.")
+        check_output(output, inputs)
     for paths, cause in (
         (logs, "its launches would count twice"),
         (outputs, "each output needs its own file"),

@@ -36,24 +36,27 @@ def feature_flags(function: Callable[..., Any]) -> Callable[..., Any]:
 )
 @feature_flags
 def command(files: tuple[Path, ...], out: Path | None, features: str, scaling: str) -> None:
-    """Fit the four SVMs and the cost model to tables from `clmap collect`.
+    """Make a model from the tables of `clmap collect`.
+
+    It holds the four SVMs and the cost model, for every goal that the tables support.
 
     \b
     Example:
       clmap collect --quick --out board.csv
       clmap train board.csv
     """
+    from clmap.cli.outputs import check_output
     from clmap.cli.progress import progress
     from clmap.core.cost import Source
     from clmap.core.errors import InputError
-    from clmap.core.files import refuse_overwrite
     from clmap.policy.model import installed_model_path
     from clmap.policy.model_file import write_contents
+    from clmap.report.units import count
     from clmap.training.table import read_tables
 
     table = read_tables(files)
     path = out or installed_model_path(table.topology, simulated=table.source is Source.SIMULATED)
-    refuse_overwrite(path, files)
+    check_output(path, files)
 
     from clmap.training.selection import FeatureOptions
     from clmap.training.train import FOLDS, train
@@ -65,8 +68,8 @@ def command(files: tuple[Path, ...], out: Path | None, features: str, scaling: s
         raise InputError(f"{' and '.join(map(str, files))}: {error}") from None
     write_contents(path, contents)
 
-    programs = len({row.program for row in table.rows})
-    click.echo(f"Learned {', '.join(contents.svms)} from {len(table.rows)} rows of {programs} program(s).")
+    programs = count(len({row.program for row in table.rows}), "program")
+    click.echo(f"Learned {', '.join(contents.svms)} from {count(len(table.rows), 'row')} of {programs}.")
     if contents.shares:
         click.echo(f"Share of oracle on programs left out ({table.source} costs):")
     else:

@@ -108,5 +108,5 @@ class Shard:
         dealt = sorted(jobs, key=lambda job: (job.size, job.name))[self.number - 1 :: self.of]
         names = {job.name for job in dealt}
         if not names:
-            raise InputError(f"shard {self.number}/{self.of} is empty: the sweep has {len(jobs)} parts.")
+            raise InputError(f"shard {self.number}/{self.of} is empty: N can be {len(jobs)} at most here.")
         return [job for job in jobs if job.name in names]
