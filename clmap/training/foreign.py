@@ -40,7 +40,10 @@ def read_any(paths: Sequence[Path]) -> tuple[Dataset, Source | None]:
     sheets = [_sheet(path) for path in paths]
     if any(sheet.metadata.get("format", "").lower() == FORMAT for sheet in sheets):
         table = merge([(sheet.path, parse_table(sheet)) for sheet in sheets])
-        return Dataset.of(table.topology, table.rows), table.source
+        try:
+            return Dataset.of(table.topology, table.rows), table.source
+        except InputError as error:
+            raise InputError(f"{' and '.join(map(str, paths))}: {error}") from None
     rows = _rows(sheets)
     return Dataset.of(_topology({config for row in rows for config in row.samples}), rows), None
 

@@ -1,6 +1,7 @@
 """Training tables: what each kernel is like, and what a launch of it costs in each configuration."""
 
 import json
+import re
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
@@ -154,12 +155,26 @@ def parse_table(sheet: Sheet) -> Table:
     }
     source = _common_source({_source(sheet, row) for row in sheet.rows}, str(sheet.path))
     rows = tuple(_row(sheet, row, inputs, costs) for row in sheet.rows)
-    return Table(topology, source, sheet.metadata.get("frontend", ""), rows, _read_start_up(sheet))
+    return Table(
+        topology, source, _with_points(sheet.metadata.get("frontend", "")), rows, _read_start_up(sheet)
+    )
+
+
+def _json(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        # A search and replace that changed the table's separator, or its decimal mark, reached this line too.
+        return json.loads(re.sub(r"[;\t|]", ",", _with_points(text)))
+
+
+def _with_points(text: str) -> str:
+    return re.sub(r"(?<=\d),(?=\d)", ".", text)
 
 
 def _read_start_up(sheet: Sheet) -> dict[Configuration, Sample]:
     try:
-        pairs = json.loads(sheet.metadata.get("start_up", "{}"))
+        pairs = _json(sheet.metadata.get("start_up", "{}"))
         if not all(0 <= (figure or 0) < _COST_RANGE[1] for pair in pairs.values() for figure in pair):
             raise ValueError("a cost is out of range")
         return {
@@ -179,7 +194,7 @@ def _read_preamble(sheet: Sheet) -> Topology:
     found = int(version) if version.isascii() and version.isdigit() and len(version) < 9 else version
     check_format(sheet.path, {"format": FORMAT, "version": found}, FORMAT, VERSION)
     try:
-        topology = Topology.from_json(json.loads(metadata.get("platform", "")))
+        topology = Topology.from_json(_json(metadata.get("platform", "")))
     except (ValueError, RecursionError, OverflowError) as error:
         raise InputError(f"{sheet.path}: its `# platform` line is missing or damaged: {error}") from None
     return topology

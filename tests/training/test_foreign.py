@@ -1,8 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from clmap.core.errors import ClmapWarning, InputError
 from clmap.training.foreign import read_any
+from clmap.training.table import Sample
+from tests.training.test_table import GPU, ROWS, TABLE, written
 
 FEATURES = "application,kernel,size,flops,note\natax,k,s,10,x\nmvt,k,s,20,y\n"
 TIMES = (
@@ -68,6 +72,13 @@ def test_configurations_and_energy(tmp_path):
 def test_bad_tables_are_named(tmp_path, texts, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, *texts)
+
+
+def test_a_table_of_ours_with_every_cost_blanked_is_named(tmp_path):
+    path = written(tmp_path, replace(TABLE, rows=[replace(ROWS[1], samples={GPU: Sample(12.5)})]))
+    path.write_text(path.read_text().replace(",12.5,", ",,"))
+    with pytest.raises(InputError, match=r"table\.csv: the table holds no cost"):
+        read_any([path])
 
 
 def test_opendwarfs(shared_data):

@@ -52,6 +52,16 @@ def test_a_spreadsheets_copy_reads_the_same(tmp_path):
     assert read_tables([path]) == TABLE
 
 
+@pytest.mark.parametrize(
+    ("separator", "mark"), [(";", "."), (";", ","), ("\t", "."), ("\t", ","), ("|", ".")]
+)
+def test_a_search_and_replace_of_commas_and_points_reads_the_same(tmp_path, separator, mark):
+    table = replace(TABLE, rows=ROWS[1:])
+    path = written(tmp_path, table)
+    path.write_text(path.read_text().replace(",", separator).replace(".", mark))
+    assert read_tables([path]) == table
+
+
 def test_shards_may_split_rows_and_configurations_and_may_overlap(tmp_path):
     first = replace(ROWS[0], samples={CPU: Sample(9.0, runs=2)})
     other_board = replace(ROWS[0], inputs={"num_BB": 4.0, "host_s": 0.3})
