@@ -19,7 +19,7 @@ def settings(section: Section) -> str:
     parts = [f"{units.launches(section.total.launches)} of {kernels}"]
     for name, values in (("goal", section.goals), ("policy", section.policies)):
         if values:
-            parts.append(f"{name} {' and '.join(values)}")
+            parts.append(f"{name} {'/'.join(values)}")
     return ", ".join(parts)
 
 

@@ -93,3 +93,8 @@ def test_quantities(value, unit, text):
 
 def test_a_share_never_rounds_to_all_or_nothing():
     assert [units.share(part, 1000) for part in (1, 500, 999, 1000)] == ["<1%", "50%", ">99%", "100%"]
+
+
+def test_several_goals_read_as_one_item_of_the_heading(tmp_path):
+    text = shown(tmp_path, [launch(goal=goal) for goal in ("runtime", "runtime", "edp")])
+    assert rows(text)[0].endswith("3 launches of 1 kernel, goal runtime/edp, policy auto")
