@@ -146,12 +146,12 @@ class LogWriter:
                     return
                 self._write("".join(lines).encode())
 
-    def close(self, overhead_s: float) -> None:
+    def close(self, overhead_s: float, **more: Any) -> None:
         self._closing.set()
         with self._lock:
             self.flush(final=True)
             wall_s = time.perf_counter() - self._started_s
-            self.add("summary", launches=self.launches, wall_s=wall_s, overhead_s=overhead_s)
+            self.add("summary", launches=self.launches, wall_s=wall_s, overhead_s=overhead_s, **more)
             self.flush()
             self.abandon()
 

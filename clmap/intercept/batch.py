@@ -1,7 +1,6 @@
 """Launches held back by `with clmap.batch():`, and run side by side once something needs them."""
 
 import time
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -52,7 +51,15 @@ def hold(passage: Passage) -> bool:
     kernel = safety.target_kernel(launch, home)
     if not isinstance(kernel, BuiltKernel):
         return False
-    if len(_held) >= _MAX_HELD:
+    # Holding a tiny launch costs more than it could gain, unless letting it go would cut a batch short.
+    if (
+        not _held
+        and not run.simulated
+        and run.settings.policy == "auto"
+        and run.mapper.learner.is_tiny(passage.route)
+    ):
+        return False
+    if len(_held) >= _MAX_HELD or (_held and _held[0].passage.route.goal is not passage.route.goal):
         switch.flush()
     launch.regions = [(index, Region(old.root, old.offset, old.size)) for index, old in launch.regions]
     for index, region in launch.regions:
@@ -122,6 +129,8 @@ def _run_wave(wave: list[_Held]) -> None:
         reason = f"assigned with its batch by {plan.scheduler}"
         passage.choice = Choice(replace(plan.host, device=place.device), "agon", reason, holds=0)
         passage.route.launches += 1
+        for root in passage.launch.roots:
+            root.stays = root.stays + 1 if passage.route.places.get(place.device) in root.places else 0
     ordered = [wave[place.launch] for place in plan.places]
     if passages[0].run.simulated:
         for item in ordered:
@@ -139,15 +148,12 @@ def _run_side_by_side(wave: list[_Held], plan: Plan) -> None:
         leader.choice, switch=bool(leader.run.mapper.switcher.cost_s(leader.choice.config))
     )
     leader.set_host()
+    began_s = time.perf_counter()
     ready = [_prepared(item) for item in wave]
     started_s = time.perf_counter()
     running = [_started(item) for item in ready]
     ended = [_finished(item) for item in running]
-    free_s: dict[str, float] = {}
-    with suppress(cl.Error):  # The launches have run, and a missing time must not stop those after them.
-        for item, place in zip(ended, plan.places, strict=True):
-            device = item.move.target.id
-            free_s[device] = _log_real(item, plan.scheduler, place.round, free_s.get(device, started_s))
+    _log_real(ended, plan, began_s, started_s)
 
 
 def _prepared(item: _Held, at_home: bool = False) -> _Running:
@@ -167,7 +173,7 @@ def _prepared(item: _Held, at_home: bool = False) -> _Running:
 def _fall_back(item: _Held, error: Exception) -> _Running:
     passage = item.passage
     reason = f"the launch failed on {passage.choice.config.device}: {error}"
-    passage.route.barred[passage.choice.config.device] = reason
+    passage.route.bar(passage.choice.config.device, reason)
     config = replace(passage.choice.config, device=passage.route.home)
     passage.choice = replace(
         passage.choice, config=config, wanted=passage.choice.config, reason=reason, guard=reason
@@ -199,22 +205,34 @@ def _finished(item: _Running) -> _Running:
     return item
 
 
-def _log_real(item: _Running, scheduler: str, number: int, start_s: float) -> float:
-    """Returns the time of the launch's end."""
-    passage = item.held.passage
-    run, route, device = passage.run, passage.route, passage.choice.config.device
-    time_s = kernel_time_s(item.ran)
-    config, spent = run.mapper.switcher.in_force(device), None
-    if time_s is not None:
-        # As a cold timing, an upper bound: launches side by side compete for memory and perhaps for cores.
-        run.mapper.observe(route, run.mapper.switcher.kept(device), time_s, passage.launch.items, cold=True)
-        spent = figures.spanned(run.platform, config, start_s, start_s + time_s, item.copied_bytes)
-    route.visited.add(device)
-    shared = passage.entry(config, device != route.home, scheduler=scheduler)
-    run.journal.record(
-        Entry({**shared.fields, "round": number, "bytes_moved": item.copied_bytes}, spent), start_s
-    )
-    return start_s + (time_s or 0.0)
+def _log_real(wave: list[_Running], plan: Plan, began_s: float, started_s: float) -> None:
+    """Each launch is logged with its share of the wave's time and energy, so that the figures add up."""
+    span_s = began_s, time.perf_counter()
+    times_s = [kernel_time_s(item.ran) for item in wave]
+    total_s = sum(time_s or span_s[1] - started_s for time_s in times_s)
+    free_s: dict[str, float] = {}
+    for item, place, time_s in zip(wave, plan.places, times_s, strict=True):
+        passage = item.held.passage
+        run, route, device = passage.run, passage.route, passage.choice.config.device
+        start_s = free_s.get(device, started_s)
+        free_s[device] = start_s + (time_s or 0.0)
+        if time_s is not None:
+            # As a cold timing, an upper bound: launches side by side compete for memory, and for cores.
+            run.observe(
+                route,
+                run.mapper.switcher.kept(device),
+                (start_s, free_s[device]),
+                passage.launch.items,
+                cold=True,
+            )
+        route.visited.add(device)
+        config = run.mapper.switcher.in_force(device)
+        shared = passage.entry(config, device != route.home, scheduler=plan.scheduler)
+        share = (time_s or span_s[1] - started_s) / total_s
+        spent = figures.shared(run.platform, config, span_s, item.copied_bytes, share)
+        run.journal.record(
+            Entry({**shared.fields, "round": place.round, "own_time_s": time_s}, spent), start_s
+        )
 
 
 def _log_simulated(passages: list[Passage], plan: Plan) -> None:

@@ -10,9 +10,12 @@ import numpy as np
 from clmap.core.config import Configuration
 from clmap.core.cost import Goal
 from clmap.intercept.passage import Passage
-from clmap.policy.route import HOME
+from clmap.policy.auto import Learner
+from clmap.policy.estimates import when_moved
+from clmap.policy.route import HOME, Estimate, Route
 
 _MAX_HOST_SETTINGS = 4
+_HOPE = 0.8
 
 _rounds_so_far = 0
 
@@ -42,6 +45,8 @@ class _Candidate(NamedTuple):
 def plan(passages: Sequence[Passage]) -> Plan:
     devices = list(dict.fromkeys(device for passage in passages for device in passage.route.places))
     allowed = np.array([[_may_run(passage, device) for device in devices] for passage in passages])
+    if not passages[0].run.simulated:
+        _limit_guesses(passages, devices, allowed)
     candidates = [_assign(passages, devices, allowed, host) for host in _host_settings(passages)]
     limit_s = (passages[0].run.settings.max_slowdown or np.inf) * min(found.time_s for found in candidates)
     best = min((found for found in candidates if found.time_s <= limit_s), key=lambda found: found.score)
@@ -63,6 +68,9 @@ def _assign(
     rows = {
         route: [mapper.learner.expected(route, replace(host, device=d)) for d in devices] for route in routes
     }
+    if not passages[0].run.simulated:
+        for route, row in rows.items():
+            row[:] = [_really(mapper.learner, route, *pair) for pair in zip(devices, row, strict=True)]
     costs = [rows[passage.route] for passage in passages]
     stale_bytes = np.array([[_stale_bytes(passage, device) for device in devices] for passage in passages])
     time_s = (
@@ -121,9 +129,36 @@ def _may_run(passage: Passage, device: str) -> bool:
     return device in route.places and device not in route.barred and passage.obstacle(device) is None
 
 
-def _stale_bytes(passage: Passage, device: str) -> int:
+def _limit_guesses(passages: Sequence[Passage], devices: list[str], allowed: np.ndarray) -> None:
+    """A device that a kernel has not been timed on is probed, or else gets one of its launches at most."""
+    mapper = passages[0].run.mapper
+    assert mapper.learner is not None
+    guessed = set()
+    for row, column in zip(*np.nonzero(allowed), strict=True):
+        passage, device = passages[row], devices[column]
+        route = passage.route
+        if device == route.home or mapper.learner.knows(route, device):
+            continue
+        if (route, device) in guessed:
+            allowed[row, column] = False
+        elif passage.can_probe(device) and (time_s := passage.probe(device)) is not None:
+            mapper.observe(route, mapper.switcher.kept(device), time_s, passage.launch.items, cold=True)
+        else:
+            guessed.add((route, device))
+            allowed[row, column] = device not in route.barred
+
+
+def _really(learner: Learner, route: Route, device: str, estimate: Estimate) -> Estimate:
+    """Hope wins a tie, so that every device is timed once. A known one pays for being away."""
+    if not learner.knows(route, device):
+        return estimate._replace(time_s=estimate.time_s * _HOPE)
+    return estimate if device == route.home else when_moved(estimate)
+
+
+def _stale_bytes(passage: Passage, device: str) -> float:
+    """A buffer that has stayed put for many launches is expected to stay as long where it is sent."""
     place = passage.route.places.get(device, HOME)
-    return sum(root.size for root in passage.launch.roots if place not in root.places)
+    return sum(root.size / (1 + root.stays) for root in passage.launch.roots if place not in root.places)
 
 
 def _host_settings(passages: Sequence[Passage]) -> list[Configuration]:

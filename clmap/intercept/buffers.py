@@ -54,6 +54,7 @@ class Root:
         "shadows",
         "simulated",
         "size",
+        "stays",
         "users",
         "valid",
         "watched",
@@ -71,6 +72,8 @@ class Root:
         """Maps and host commands in progress, which keep it home for now."""
         self.watched = False
         """Whether the mapper wants to hear of its next use."""
+        self.stays = 0
+        """How many launches of batches in a row have found it where they ran."""
         self.simulated: frozenset[str] | None = None
         """Where a simulated board would hold it, if not only at home."""
         self.home: Home | None = None
@@ -192,6 +195,8 @@ class Region:
         if span not in parts:
             if len(parts) >= _MAX_SUB_BUFFERS:
                 del parts[next(iter(parts))]
+                # It may still be set on a kernel whose move would be repeated.
+                switch.unsettle()
             parts[span] = native.sub_region(whole, *span)
         return parts[span]
 

@@ -134,7 +134,9 @@ def is_pending(event: Any) -> bool:
 
 def add_gate(event: Any) -> None:
     if is_pending(event):
-        may_wait()
+        if len(gates).bit_count() == 1:
+            for handle in [handle for handle, gate in gates.items() if not is_pending(gate)]:
+                del gates[handle]
         gates[native.event_handle(event)] = event
         switch.unsettle()
 

@@ -119,7 +119,8 @@ def _mapped(
         pass_on_interruption(error)
         _give_up(run, launch, error)
     finally:
-        tally.mark_host()
+        if not isinstance(passage, _Repeat):
+            tally.mark_host(run.repeats())
     return event, _faulty_lane(run, launch, scope)
 
 
@@ -146,15 +147,17 @@ def _begin(
 ) -> Passage | None:
     """None if a batch has taken the launch."""
     route = lane.route
-    made = lane.settle()
+    lane.settle()
     route.items = launch.items
-    if not run.simulated and (host_s := tally.host_since_mark(cpu_s)) is not None:
+    if not run.simulated and (host_s := tally.host_per_launch_s(cpu_s, run.repeats())) is not None:
         switcher = run.mapper.switcher
-        route.note_host(host_s / (made + 1) / switcher.slowness(switcher.kept(route.home)))
+        route.note_host(host_s / switcher.slowness(switcher.kept(route.home)))
     passage = (SimulatedPassage if run.simulated else RealPassage)(run, launch, lane)
     if scope.batching and batch.hold(passage):
         return None
     switch.flush()
+    if launch.facts.problem or run.settings.policy != "auto" or not run.mapper.is_free(route):
+        passage.watch(False)  # Nothing else would, and a watched buffer keeps launches off the fast path.
     passage.begin(enqueue)
     route.launches += 1
     return passage
@@ -205,7 +208,7 @@ def _move_again(queue: Any, binding: Binding, wait_for: Any, seen: Any) -> Any:
     try:
         if not (binding.seen_away == seen and seen[0] == switch.stamp and lane.left_away):
             return None
-        if move.kernel.bound is not move.token:
+        if move.kernel.bound is not move.token or move.target.id != lane.config.device:
             return None
         for waited in wait_for or ():
             raw.Event.wait(waited)

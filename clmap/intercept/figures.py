@@ -32,6 +32,25 @@ def spanned(
     return lambda final: _measured(platform, config, start_s, end_s, copied_bytes)
 
 
+def shared(
+    platform: "HostPlatform",
+    config: Configuration,
+    span_s: tuple[float, float],
+    copied_bytes: int,
+    share: float,
+) -> Figures:
+    """A launch's share of a span. No meter can tell apart launches that overlap."""
+
+    def figures(final: bool) -> dict[str, Any]:
+        found = _measured(platform, config, *span_s, copied_bytes)
+        found["time_s"] *= share
+        if found["energy_j"] is not None and share < 1:
+            found.update(energy_j=found["energy_j"] * share, source=Source.ESTIMATED.value)
+        return found
+
+    return figures
+
+
 def sampled(
     platform: "HostPlatform", config: Configuration, sample: Sample | None, before_s: float, copied_bytes: int
 ) -> Figures:

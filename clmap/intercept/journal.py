@@ -7,6 +7,7 @@ from typing import Any
 
 from clmap.core.config import Configuration
 from clmap.core.log import Entry, Figures, LogWriter
+from clmap.intercept import tally
 from clmap.intercept.lanes import Lane
 from clmap.policy.route import Choice, Route
 
@@ -47,6 +48,7 @@ class Journal:
     def __init__(self, path: Path | None, header: Mapping[str, Any], write_through: bool) -> None:
         """`write_through` is for worker processes, which are ended without notice."""
         self.header = header
+        self.began = tally.own_s, tally.copied_bytes
         self.writer = None if path is None else LogWriter(path, header)
         self.append: Callable[[tuple[Entry, float]], None] | None = None
         if self.writer is not None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from clmap.analysis.summary import KernelSummary
 from clmap.core.log import Entry
-from clmap.intercept import switch
+from clmap.intercept import switch, tally
 from clmap.intercept.arguments import Binding
 from clmap.policy.route import HOME, Route
 
@@ -18,7 +18,7 @@ _NO_SOURCE = "the program came from a binary, IL or linking, or was built before
 class Facts:
     """What is known of one kernel of one program."""
 
-    __slots__ = ("exact_lanes", "fault", "formats", "identity", "name", "problem", "read_only", "summary")
+    __slots__ = ("fault", "formats", "identity", "name", "problem", "read_only", "summary")
 
     def __init__(self, binding: Binding) -> None:
         program, self.name = binding.program, binding.name
@@ -31,7 +31,6 @@ class Facts:
         """Arguments that no driver's version of the kernel writes."""
         self.formats: list[str | None] = [None] * len(binding.values)
         self.identity: tuple[Any, ...] = (self.name, self.problem)
-        self.exact_lanes = 0
         if program is None or isinstance(analysed, str):
             return
         summary = analysed.kernels.get(self.name)
@@ -96,12 +95,15 @@ class Lane:
         self.platform: Any = None
         self.entries: dict[tuple[Any, ...], Entry] = {}
 
-    def settle(self) -> int:
+    @property
+    def made(self) -> int:
+        return self.granted - self.left - self.left_away
+
+    def settle(self) -> None:
         """Count the launches made since the grant, and withdraw the rest."""
-        made = self.granted - self.left - self.left_away
-        self.route.launches += made
+        self.route.launches += self.made
+        tally.repeats += self.made
         self.granted = self.left = self.left_away = 0
-        return made
 
 
 def unmapped_lane() -> Lane:

@@ -76,7 +76,7 @@ class Passage:
     def prepare(self, device: str) -> bool:
         return True
 
-    def can_probe(self) -> bool:
+    def can_probe(self, device: str) -> bool:
         return False
 
     def probe(self, device: str) -> float | None:

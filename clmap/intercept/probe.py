@@ -5,6 +5,7 @@ order, so running only the first ones is the start of a legal run, if the kernel
 """
 
 import math
+import time
 
 from clmap.intercept import tally
 from clmap.intercept.launch import Launch, Sizes
@@ -33,7 +34,7 @@ def first_part(launch: Launch) -> Sizes | None:
     return (*sizes[:axis], count * local[axis], *sizes[axis + 1 :])
 
 
-def probe(launch: Launch, move: Move) -> float | None:
+def probe(launch: Launch, move: Move) -> float:
     """The seconds that the whole launch would take. What the part writes is thrown away."""
     part = first_part(launch)
     assert part is not None
@@ -41,10 +42,10 @@ def probe(launch: Launch, move: Move) -> float | None:
         move.prepare(launch, keep_home=True)
         move.bind(launch.values)
         move.sizes = part, launch.local_size
+        started_s = time.perf_counter()
         event = move.start(launch.offset)
         try:
             event.wait()
         finally:
             move.undo()
-    time_s = kernel_time_s(event)
-    return time_s and time_s * launch.items / math.prod(part)
+    return (kernel_time_s(event) or time.perf_counter() - started_s) * launch.items / math.prod(part)

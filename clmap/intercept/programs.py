@@ -74,7 +74,10 @@ class Recipe:
     def has_quotes(self) -> bool:
         """Drivers read quotes in options in different ways. Around an include path they can only fail."""
         words = os.fsdecode(self.options).replace('-I"', '-I "')
-        parts = shlex.split(words, posix=False)
+        try:
+            parts = shlex.split(words, posix=False)
+        except ValueError:
+            return True
         return any(
             before != "-I" and any(mark in part for mark in "\"'\\")
             for before, part in zip(["", *parts], parts, strict=False)

@@ -127,13 +127,12 @@ class RealPassage(Passage):
             program, device, handle
         )
 
-    def can_probe(self) -> bool:
-        return probe.first_part(self.launch) is not None
+    def can_probe(self, device: str) -> bool:
+        # In the program's own context there are no scratch copies.
+        return self.route.places[device] != HOME and probe.first_part(self.launch) is not None
 
     def probe(self, device: str) -> float | None:
         target, kernel = self.kernels[device]
-        if target.site.name == HOME:
-            return None
         try:
             return probe.probe(self.launch, Move(self.launch, target, kernel))
         except cl.Error as error:
@@ -167,19 +166,19 @@ class RealPassage(Passage):
             self._stay(self.route.barred[device], guard=self.route.barred[device])
             return
         self._moved_s = start_s, time.perf_counter()
-        self.observe(device, ran, self._moved_s[1] - start_s, cold=device not in self.route.visited)
+        self._observe(device, ran, *self._moved_s)
         self.move = move if move.target.site.name != HOME else None
 
-    def observe(self, device: str, ran: Any, wall_s: float, cold: bool) -> None:
+    def _observe(self, device: str, ran: Any, start_s: float, end_s: float) -> None:
+        cold = device not in self.route.visited
         if cold:
             # The driver's own time leaves out most of its compiling.
-            time_s = min(wall_s, (kernel_time_s(ran) or wall_s) + _LATENCY_S)
-            tally.own_s += wall_s - time_s
-            wall_s = time_s
+            compiling_s = max(0.0, end_s - start_s - (kernel_time_s(ran) or end_s - start_s) - _LATENCY_S)
+            tally.own_s += compiling_s
+            start_s += compiling_s
         if self.choice.sample or cold:
-            self.run.mapper.observe(
-                self.route, self.run.mapper.switcher.kept(device), wall_s, self.launch.items, cold
-            )
+            config = self.run.mapper.switcher.kept(device)
+            self.run.observe(self.route, config, (start_s, end_s), self.launch.items, cold)
 
     def _verify(self, move: Move, enqueue: Enqueue) -> None:
         start_s = time.perf_counter()
@@ -196,7 +195,7 @@ class RealPassage(Passage):
         self._stay(move.kernel.refusal, guard=message)
 
     def _bar(self, device: str, reason: str) -> None:
-        self.route.barred[device], self.route.options = reason, None
+        self.route.bar(device, reason)
         for root in self.launch.roots:
             # If memory ran out, the launch at home may need it.
             if HOME in root.valid:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections import deque
+from collections import Counter, deque
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -47,6 +47,7 @@ class Run:
         self.simulated: bool = self.platform.simulated
         self.awaited: deque[Awaited] = deque()
         self._lanes: dict[tuple[Any, ...], Lane] = {}
+        self._exact: Counter[Any] = Counter()
         self._granted: set[Lane] = set()
         self._saved_at_s = time.perf_counter()
         self.journal = self._take_over(earlier, write_through)
@@ -87,8 +88,8 @@ class Run:
             launch.local_size,
             *bounds.values(),
         )
-        if self.simulated and facts.exact_lanes < _EXACT_LANES and (where, sizes) not in self._lanes:
-            facts.exact_lanes += 1
+        if self.simulated and self._exact[where] < _EXACT_LANES and (where, sizes) not in self._lanes:
+            self._exact[where] += 1
         elif not self.simulated or (where, sizes) not in self._lanes:
             bounds = {index: bucket(value) for index, value in scalars.items()}
             coarse = [size.bit_length() for size in (*launch.global_size, launch.transfer_bytes)]
@@ -112,6 +113,17 @@ class Run:
         while self._granted:
             self._granted.pop().settle()
 
+    def repeats(self) -> int:
+        return tally.repeats + sum(lane.made for lane in self._granted)
+
+    def observe(
+        self, route: Route, config: Configuration, span_s: tuple[float, float], items: int, cold: bool
+    ) -> None:
+        if route.goal.needs_energy:
+            # This is how the meters learn a configuration's watts.
+            self.platform.energy(config, *span_s)
+        self.mapper.observe(route, config, span_s[1] - span_s[0], items, cold)
+
     def has_room_for_sample(self) -> bool:
         return len(self.awaited) < _MAX_AWAITED
 
@@ -124,14 +136,16 @@ class Run:
                 continue
             route.awaited -= 1
             if sample.span_s is not None:
-                self.mapper.observe(route, config, sample.span_s[1] - sample.span_s[0], items, cold)
+                self.observe(route, config, sample.span_s, items, cold)
         if time.perf_counter() > self._saved_at_s + _SAVE_EVERY_S:
             self._save()
 
     def close(self) -> None:
         self._retire()
         if self.journal.writer is not None:
-            self.journal.writer.close(tally.own_s)
+            self.journal.writer.close(
+                tally.own_s - self.journal.began[0], copied_bytes=tally.copied_bytes - self.journal.began[1]
+            )
         self._release()
 
     def abandon(self) -> None:
@@ -181,15 +195,17 @@ class Run:
 
     def _make_mapper(self) -> Mapper:
         settings, platform, model = self.settings, self.platform, self.setup.model
-        switcher = Switcher(platform)
+        switcher = Switcher(platform, (lambda cluster: True) if self.simulated else platform.controls_clock)
         chooser = settings.policy if self.setup.chooses else "auto"
-        predictor = Predictor(model, chooser, settings.max_slowdown, self.simulated) if model else None
+        reachable = switcher.reachable if settings.policy == "auto" and not settings.dry_run else None
+        predictor = (
+            Predictor(model, chooser, settings.max_slowdown, self.simulated, reachable) if model else None
+        )
         learner = None
         if settings.policy != "home" and not settings.fixed:
             real = not self.simulated
             means = Means(
                 watts=platform.watts if real else lambda config: None,
-                controls_clock=platform.controls_clock if real else lambda cluster: True,
                 copy_s_per_byte=tally.copy_s_per_byte if real else lambda: platform.copy_s_per_byte,
                 overhead_s=lambda: tally.own_s,
                 recall=self.recall,
@@ -202,6 +218,8 @@ class Run:
     def _open_lane(self, launch: Launch, goal: Goal, where: Any, sizes: Any) -> Lane:
         if len(self._lanes) >= _MAX_LANES:
             self._lanes.pop(next(iter(self._lanes))).settle()
+            if len(self._exact) > _MAX_LANES:
+                self._exact.clear()
             self.recall()
         facts = launch.facts
         home = (

@@ -11,6 +11,8 @@ waited_s = 0.0
 """Spent waiting for the program's own commands."""
 copy_s = 0.0
 copied_bytes = 0
+repeats = 0
+"""Launches that lanes have made without the mapper, and have accounted for."""
 
 _ASSUMED_BYTES = 4 << 20
 _ASSUMED_S_PER_BYTE = 5e-10
@@ -48,14 +50,17 @@ def copy_s_per_byte() -> float:
     return (copy_s + _ASSUMED_BYTES * _ASSUMED_S_PER_BYTE) / (copied_bytes + _ASSUMED_BYTES)
 
 
-_mark: tuple[int, float] | None = None
+_mark = 0, 0.0, 0
 
 
-def mark_host() -> None:
-    """What the thread does from here to its next launch is the host's work."""
+def mark_host(launches: int | None = None) -> None:
+    """What the thread does from here on is the host's work. `launches` counts the repeats so far."""
     global _mark
-    _mark = threading.get_ident(), time.thread_time()
+    _mark = threading.get_ident(), time.thread_time(), _mark[2] if launches is None else launches
 
 
-def host_since_mark(cpu_s: float) -> float | None:
-    return max(0.0, cpu_s - _mark[1]) if _mark is not None and _mark[0] == threading.get_ident() else None
+def host_per_launch_s(cpu_s: float, launches: int) -> float | None:
+    """The mean over this launch and the repeats since the mark."""
+    if _mark[0] != threading.get_ident():
+        return None
+    return max(0.0, cpu_s - _mark[1]) / (1 + max(0, launches - _mark[2]))

@@ -27,6 +27,8 @@ def run_on_both(launch: Launch, move: Move, at_home: Callable[[], Any]) -> tuple
         move.finish(event)
     finally:
         move.undo()
+    for root, writes in launch.roots.items():
+        root.access_at_home(writes)
     launch.event = at_home()
     launch.event.wait()
     for index, region in launch.regions:

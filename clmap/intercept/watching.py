@@ -14,6 +14,7 @@ simulated_bytes = 0
 
 def host_access(root: Root, *, reads: bool, writes: bool) -> None:
     global simulated_bytes
+    root.stays = 0
     if root.watched:
         root.watched = not writes
         if listener is not None:

@@ -32,7 +32,6 @@ class Means:
     """What `auto` needs of the machine and of the engine."""
 
     watts: Callable[[Configuration], float | None]
-    controls_clock: Callable[[str], bool]
     copy_s_per_byte: Callable[[], float]
     overhead_s: Callable[[], float]
     recall: Callable[[], None]
@@ -68,6 +67,7 @@ class Learner:
         self._meet(route)
         if trial := self._trial(route, launch):
             self._trace(route, launch, follow=True)
+            route.trials[trial] = route.trials.get(trial, 0) + 1
             return Choice(trial, "explore", "timing another configuration", holds=0, sample=True)
         options = self.by_device(route)
         favourite = min(options, key=lambda d: estimates.score(route.goal, options[d][1]), default=route.home)
@@ -136,6 +136,18 @@ class Learner:
         return next(predicted, None) or min(
             alike or options.values(), default=_UNKNOWN, key=lambda e: e.time_s
         )
+
+    def knows(self, route: Route, device: str) -> bool:
+        return bool(self._predictions(route)) or any(
+            config.device == device for config in self.options(route)
+        )
+
+    def is_tiny(self, route: Route) -> bool:
+        """Whether it has been timed at home, and is too short for any move to pay."""
+        self._meet(route)
+        assert route.record is not None
+        at_home = [t.typical for config, t in route.record.timings.items() if config.device == route.home]
+        return bool(at_home) and min(at_home) * route.items < MIN_LAUNCH_S
 
     def by_device(self, route: Route) -> Options:
         options = self.options(route)
@@ -213,7 +225,7 @@ class Learner:
             yield from (replace(best, device=device) for device in route.places if device != best.device)
         clusters = () if predictions else self._platform.topology.clusters
         for cluster in reversed(clusters):
-            steps = cluster.mhz if self._means.controls_clock(cluster.name) else ()
+            steps = cluster.mhz if self._switcher.controls_clock(cluster.name) else ()
             clocks = [*steps[-1:], *(steps[len(steps) // 2 :][:1] if route.goal.needs_energy else ())]
             if clocks or len(clusters) > 1:
                 yield from (Configuration(cluster.name, mhz, best.device) for mhz in clocks or (None,))

@@ -22,6 +22,8 @@ _REINVESTED = 0.5
 _MIN_SPENT_S = 0.03
 _UNPROBED_RISK = 4.0
 """How much slower than the best a launch is feared to be, where no probe can tell."""
+_MAX_TRIALS = 8
+"""Launches of one configuration in a run. One that cannot really be set would never be settled."""
 _HOPELESS = 2.5
 _WORSE = 1.3
 
@@ -60,7 +62,7 @@ class Explorer:
             if not launch.prepare(config.device) or not self._is_safe(route, launch, config.device):
                 continue
             record.credit_s = max(0.0, record.credit_s - SETUP_S / _KNOWN_SHARE)
-            if self._has_seen(record, config.device) or not launch.can_probe():
+            if self._has_seen(record, config.device) or not launch.can_probe(config.device):
                 return config
             if (time_s := launch.probe(config.device)) is not None:
                 record.add(config, time_s / route.items, cold=True)
@@ -75,13 +77,17 @@ class Explorer:
         assert route.record is not None
         timings, best_s = route.record.timings, best.time_s / route.items
         return (
-            c for c in configs if c.device not in route.barred and not _is_settled(timings.get(c), best_s)
+            c
+            for c in configs
+            if c.device not in route.barred
+            and route.trials.get(c, 0) < _MAX_TRIALS
+            and not _is_settled(timings.get(c), best_s)
         )
 
     def _is_safe(self, route: Route, launch: Circumstances, device: str) -> bool:
         obstacle = launch.obstacle(device)
         if obstacle is not None and obstacle.lasting:
-            route.barred[device] = obstacle.reason
+            route.bar(device, obstacle.reason)
         return obstacle is None
 
     def _has_seen(self, record: Record, device: str) -> bool:
@@ -100,7 +106,7 @@ class Explorer:
             return price_s + timings.typical * route.items - best.time_s
         if self._has_seen(route.record, config.device):
             return price_s + best.time_s
-        return price_s + best.time_s * (0.1 if launch.can_probe() else _UNPROBED_RISK)
+        return price_s + best.time_s * (0.1 if launch.can_probe(config.device) else _UNPROBED_RISK)
 
     def _affords(self, record: Record, price_s: float) -> bool:
         run_s = max(_run_s(), _MIN_RUN_S)

@@ -90,7 +90,7 @@ class Mapper:
         return next(pins, self._fixed)
 
     def _stay(self, route: Route, reason: str) -> Choice:
-        return Choice(self.switcher.kept(route.home), "home", reason)
+        return Choice(self.switcher.baseline(route.home), "home", reason)
 
     def _obstacle(self, route: Route, launch: Circumstances, device: str) -> Obstacle | None:
         if device == route.home:
@@ -99,7 +99,7 @@ class Mapper:
             return Obstacle(route.barred[device], lasting=True)
         obstacle = launch.obstacle(device)
         if obstacle is not None and obstacle.lasting:
-            route.barred[device], route.options = obstacle.reason, None
+            route.bar(device, obstacle.reason)
         return obstacle
 
     def _if_safe(self, choice: Choice, route: Route, launch: Circumstances) -> Choice:
@@ -147,7 +147,7 @@ class Mapper:
         return self._if_safe(choice, route, launch)
 
     def _must_repay(self, choice: Choice, route: Route) -> bool:
-        if choice.chooser in ("fixed", "explore"):
+        if choice.chooser in ("fixed", "explore") or not (self._samples or self._platform.simulated):
             return False
         # A simulation shows what the model chooses; only `auto` weighs the switches of repeated launches.
         return not self._platform.simulated or (self._settings.policy == "auto" and route.launches > 0)

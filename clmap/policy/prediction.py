@@ -1,5 +1,6 @@
 """A model's answer for a route."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,8 +41,16 @@ class Prediction:
 
 
 class Predictor:
-    def __init__(self, model: Model, chooser: str, max_slowdown: float | None, simulated: bool) -> None:
+    def __init__(
+        self,
+        model: Model,
+        chooser: str,
+        max_slowdown: float | None,
+        simulated: bool,
+        reachable: Callable[[Configuration], Configuration] | None,
+    ) -> None:
         """`chooser` is `svm`, `cost`, or `auto` for the one that the model prefers."""
+        self._reachable = reachable or (lambda config: config)
         self._model = model
         self._chooser = chooser
         self._max_slowdown = max_slowdown
@@ -78,11 +87,11 @@ class Predictor:
                 chooser = "cost"
         name = "the SVMs' choice" if chooser == "svm" else "the cost model's best"
         return Prediction(
-            config,
+            self._reachable(config),
             chooser,
             f"{name} for {route.goal}{self._caveat}",
             path,
-            runners_up[:_RUNNERS_UP],
+            tuple(map(self._reachable, runners_up[:_RUNNERS_UP])),
             costs.configs,
             costs.time_s,
             costs.energy_j,

@@ -92,7 +92,11 @@ class Route:
     device: str = ""
     """Where `auto` has put it."""
     traced: int = 0
+    trials: dict[Configuration, int] = field(default_factory=dict)
     host_samples_s: tuple[float, ...] = ()
+
+    def bar(self, device: str, reason: str) -> None:
+        self.barred[device], self.options = reason, None
 
     def note_host(self, host_s: float) -> None:
         """The lower median of three, since the host also does things only once."""
@@ -124,7 +128,7 @@ class Circumstances(Protocol):
     def prepare(self, device: str) -> bool:
         """Whether a build there would now be quick. If not, one is started in the background."""
 
-    def can_probe(self) -> bool: ...
+    def can_probe(self, device: str) -> bool: ...
 
     def probe(self, device: str) -> float | None:
         """The launch's seconds there, from timing a small part of it on scratch copies."""

@@ -1,9 +1,11 @@
 """The host's cluster and clock: what is in force, and whether a change would repay itself."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 from clmap.core.config import Configuration
+from clmap.core.errors import warn_once
 from clmap.hardware.protocol import Platform
 from clmap.policy.route import ANY, Choice, Circumstances, Route
 
@@ -14,7 +16,8 @@ _ASSUMED_RELEASE_S = 1e-3
 
 
 class Switcher:
-    def __init__(self, platform: Platform) -> None:
+    def __init__(self, platform: Platform, controls_clock: Callable[[str], bool]) -> None:
+        self.controls_clock = controls_clock
         self._platform = platform
         clusters = platform.topology.clusters
         self._free = Configuration(clusters[0].name if len(clusters) == 1 else ANY, None, "")
@@ -29,10 +32,20 @@ class Switcher:
         return replace(self._free, device=device)
 
     def kept(self, device: str) -> Configuration:
-        """`device`, under the host setting that was last asked for."""
-        if not self._platform.simulated and self._platform.in_force().cluster is None:
-            return self.baseline(device)
-        return replace(self._requested, device=device)
+        """`device`, under the host setting that was last asked for, as far as it could be set."""
+        if self._platform.simulated:
+            return replace(self._requested, device=device)
+        state = self._platform.in_force()
+        return Configuration(state.cluster or ANY, state.mhz and self._requested.mhz, device)
+
+    def reachable(self, config: Configuration) -> Configuration:
+        """`config`, without a clock that this process may not set."""
+        if config.mhz is None or self.controls_clock(config.cluster):
+            return config
+        warn_once(
+            "this process may not set clocks, so it chooses only clusters and devices. See `clmap doctor`."
+        )
+        return replace(config, mhz=None)
 
     def in_force(self, device: str) -> Configuration:
         """`device`, under the setting that the machine really reports."""

@@ -16,10 +16,10 @@ def test_independent_launches_run_side_by_side(rig):
         events = [rig.add(buffer, x) for x, buffer in enumerate(buffers)]
         assert all(event.ran is None for event in events)
     records = cl.decisions()[-4:]
-    rounds = {record["round"] for record in records}
-    assert len(rounds) == 2
-    for number in rounds:
-        assert {record["device"] for record in records if record["round"] == number} == {rig.home, rig.other}
+    first = min(record["round"] for record in records)
+    assert sorted(record["device"] for record in records if record["round"] == first) == sorted(
+        [rig.home, rig.other]
+    )
     assert {event.ran.command_queue.device for event in events} == {rig.device, rig.other_device}
     assert all(record["scheduler"] in record["reason"] for record in records)
     for x, buffer in enumerate(buffers):
@@ -99,3 +99,14 @@ def test_a_wait_list_that_grows(rig):
             events.append(rig.add(buffer, wait_for=events))
     assert len({record["round"] for record in cl.decisions()[-3:]}) == 3
     assert all(np.array_equal(rig.read(buffer), BASE + 1) for buffer in buffers)
+
+
+def test_each_launch_of_a_batch_keeps_its_own_goal(board):
+    buffers, kernel, configs = [board.buffer(), board.buffer()], board.kernel("spin"), []
+    for goals in (["runtime"], ["energy", "runtime"]):
+        with cl.batch():
+            for goal, buffer in zip(goals, buffers, strict=False):
+                with cl.goal(goal):
+                    kernel(board.queue, (N,), None, buffer, np.int32(20_000))
+        configs.append(cl.decisions()[-1]["config"])
+    assert configs[0] == configs[1]

@@ -265,3 +265,15 @@ def test_devices_of_one_context_need_no_copy(rig):
         POCL_DEVICES="pthread basic",
     )
     assert done.returncode == 0, done.stderr
+
+
+def test_a_repeated_move_on_one_of_many_sub_buffers(rig):
+    whole = rig.buffer(np.zeros(80 * BLOCK, np.int32))
+    parts = [whole[256 * index : 256 * (index + 1)] for index in range(80)]
+    sneak, add = rig.kernel("sneak"), rig.kernel("add")
+    for _ in range(3):
+        for _ in range(3):
+            sneak(rig.queue, (BLOCK,), None, parts[0])
+        for part in parts[1:]:
+            add(rig.queue, (BLOCK,), None, part, np.int32(1))
+    assert rig.read(whole)[::BLOCK].tolist() == [900] + [3] * 79

@@ -340,3 +340,21 @@ def test_a_buffer_whose_address_is_stored_stays_home(rig):
     assert "pointer" in last()["reason"]
     program.follow(rig.queue, (1,), None, place, out)
     assert rig.read(out)[0] == 6
+
+
+def test_a_verified_write_outdates_the_copy_on_a_third_device(rig):
+    done = rig.child(
+        """
+        rig = Rig(drivers.pocl(), drivers.intel())
+        sibling = device_id(drivers.pocl().platform.get_devices()[1])
+        cl.configure(verify=True, pin={"add": f"all:{sibling}"})
+        given, out = rig.buffer(np.zeros(N, np.int32)), rig.buffer(np.zeros(N, np.int32))
+        blend = rig.kernel("blend")
+        blend(rig.queue, (N,), None, out, given, np.int32(0))
+        rig.add(given, 5)
+        blend(rig.queue, (N,), None, out, given, np.int32(0))
+        assert all(decision.moved for decision in cl.decisions()) and (rig.read(out) == 5).all()
+        """,
+        POCL_DEVICES="pthread basic",
+    )
+    assert done.returncode == 0, done.stderr

@@ -217,3 +217,11 @@ def test_auto_learns_with_no_model_and_remembers(tmp_path):
     first, second = (rig.child(code).stdout.strip() for _ in range(2))
     assert first.startswith("0") and first.endswith("1" * 20)
     assert second.startswith("1")
+
+
+def test_an_excluded_kernel_does_not_inherit_a_slow_setting(two_clusters):
+    rig, buffer = two_clusters, two_clusters.buffer()
+    cl.configure(policy=f"fixed:little@200:{rig.home}", exclude="evens")
+    rig.add(buffer)
+    rig.kernel("evens")(rig.queue, (N,), None, buffer)
+    assert [d["config"] for d in cl.decisions()[-2:]] == [f"little@200:{rig.home}", f"any:{rig.home}"]

@@ -51,8 +51,8 @@ class Machine:
         self.goal, self.switch_cost_s = goal, switch_cost_s
         self.now_s, self.switches, self.routes, self.ran = 0.0, 0, {}, []
         monkeypatch.setattr(explore, "_run_s", lambda: self.now_s)
-        means = Means(self.watts, lambda cluster: False, lambda: COPY_S_PER_BYTE, lambda: 0.0, lambda: None)
-        switcher = Switcher(self)
+        means = Means(self.watts, lambda: COPY_S_PER_BYTE, lambda: 0.0, lambda: None)
+        switcher = Switcher(self, lambda cluster: False)
         self.learner = Learner(self, switcher, None, History(path), means, None, explores=True)
         self.mapper = Mapper(Settings(), self, switcher, None, self.learner)
 
@@ -118,7 +118,7 @@ class Machine:
     def prepare(self, device):
         return True
 
-    def can_probe(self):
+    def can_probe(self, device):
         return True
 
     def probe(self, device):
