@@ -68,7 +68,7 @@ def _sampling(function: Callable[..., None]) -> Callable[..., None]:
 
 @click.group()
 def command() -> None:
-    """Assign workloads to cores, with a learned arbiter among six schedulers.
+    """Assign workloads to cores, with a learned arbiter.
 
     \b
     Example:

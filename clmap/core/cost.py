@@ -1,6 +1,5 @@
-"""What a launch costs, and the goals that rank costs."""
+"""Where a cost comes from, and the goals that rank costs."""
 
-from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
@@ -13,13 +12,6 @@ class Source(StrEnum):
     MEASURED = "measured"
     ESTIMATED = "estimated"
     SIMULATED = "simulated"
-
-
-@dataclass(frozen=True, slots=True)
-class Cost:
-    time_s: float
-    energy_j: float | None
-    source: Source
 
 
 class Goal(StrEnum):

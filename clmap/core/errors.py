@@ -51,6 +51,8 @@ def unknown(kind: str, found: str, choices: Iterable[str]) -> InputError:
     import difflib
 
     names = list(choices)
-    near = difflib.get_close_matches(found.strip().lower(), names, n=1)
+    typed = found.strip().lower()
+    begun = [name for name in names if typed and name.startswith(typed)]
+    near = begun or difflib.get_close_matches(typed, names, n=1)
     hint = f" Did you mean {near[0]!r}?" if near else ""
     return InputError(f"unknown {kind} {found!r}.{hint} Choose from: {', '.join(names)}.")

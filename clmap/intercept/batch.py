@@ -84,6 +84,7 @@ def _run_held() -> None:
     except DataLost as lost:
         raise lost.__cause__ or lost from None
     finally:
+        tally.mark_host()
         for item in held:
             if (event := item.passage.launch.event).ran is None:
                 event.set_status(cl.status_code.EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST)

@@ -16,6 +16,8 @@ from clmap.policy.route import HOME, Estimate, Route
 
 _MAX_HOST_SETTINGS = 4
 _HOPE = 0.8
+_BLIND_S = 0.2
+"""The longest launch that is sent away before its kernel has been timed at home."""
 
 _rounds_so_far = 0
 
@@ -130,29 +132,33 @@ def _may_run(passage: Passage, device: str) -> bool:
 
 
 def _limit_guesses(passages: Sequence[Passage], devices: list[str], allowed: np.ndarray) -> None:
-    """A device that a kernel has not been timed on is probed, or else gets one of its launches at most."""
+    """A device that a kernel has not been timed on is probed, and gets one of its launches at most."""
     mapper = passages[0].run.mapper
-    assert mapper.learner is not None
-    guessed = set()
+    learner, guessed = mapper.learner, set()
+    assert learner is not None
     for row, column in zip(*np.nonzero(allowed), strict=True):
         passage, device = passages[row], devices[column]
-        route = passage.route
-        if device == route.home or mapper.learner.knows(route, device):
+        route, config = passage.route, mapper.switcher.kept(device)
+        if device == route.home:
             continue
-        if (route, device) in guessed:
+        if not learner.knows(route, device) and passage.can_probe(device) and device not in route.barred:
+            time_s = passage.probe(device)
+            if time_s is not None:
+                mapper.observe(route, config, time_s, passage.launch.items, cold=True)
+        if not learner.knows(route, route.home) and learner.knows(route, device):
+            # Home, which cannot be probed, may be far faster.
+            allowed[row, column] = learner.expected(route, config).time_s < _BLIND_S
+        if device in route.barred or ((route, device) in guessed and not learner.is_sure(route, device)):
             allowed[row, column] = False
-        elif passage.can_probe(device) and (time_s := passage.probe(device)) is not None:
-            mapper.observe(route, mapper.switcher.kept(device), time_s, passage.launch.items, cold=True)
-        else:
-            guessed.add((route, device))
-            allowed[row, column] = device not in route.barred
+        guessed.add((route, device))
 
 
 def _really(learner: Learner, route: Route, device: str, estimate: Estimate) -> Estimate:
-    """Hope wins a tie, so that every device is timed once. A known one pays for being away."""
-    if not learner.knows(route, device):
-        return estimate._replace(time_s=estimate.time_s * _HOPE)
-    return estimate if device == route.home else when_moved(estimate)
+    """Hope wins, so that every device gets timed. One that is known pays for being away."""
+    if learner.is_sure(route, device):
+        return estimate if device == route.home else when_moved(estimate)
+    best_s = min(found.time_s for found in [estimate, *learner.options(route).values()])
+    return estimate._replace(time_s=best_s * (1 if device == route.home else _HOPE))
 
 
 def _stale_bytes(passage: Passage, device: str) -> float:

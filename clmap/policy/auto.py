@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from clmap.core.config import Configuration
 from clmap.hardware.protocol import Platform
 from clmap.policy import chain, estimates
-from clmap.policy.explore import MIN_LAUNCH_S, SETUP_S, Explorer
+from clmap.policy.explore import MIN_LAUNCH_S, SETUP_S, Explorer, is_settled
 from clmap.policy.history import History, Record
 from clmap.policy.prediction import Prediction, Predictor
 from clmap.policy.route import ANY, LONG, Choice, Circumstances, Estimate, Route, Touch
@@ -138,9 +138,15 @@ class Learner:
         )
 
     def knows(self, route: Route, device: str) -> bool:
-        return bool(self._predictions(route)) or any(
-            config.device == device for config in self.options(route)
-        )
+        return bool(self._predictions(route)) or any(c.device == device for c in self.options(route))
+
+    def is_sure(self, route: Route, device: str) -> bool:
+        """Whether a model speaks for the device, or it has been timed enough."""
+        options = self.options(route)
+        assert route.record is not None
+        best_s = min((timed.typical for timed in route.record.timings.values()), default=0.0) * route.items
+        timings = (route.record.timings.get(config) for config in options if config.device == device)
+        return bool(self._predictions(route)) or any(is_settled(t, best_s, route.items) for t in timings)
 
     def is_tiny(self, route: Route) -> bool:
         """Whether it has been timed at home, and is too short for any move to pay."""

@@ -75,13 +75,13 @@ class Explorer:
         self, route: Route, best: Estimate, configs: Iterable[Configuration]
     ) -> Iterable[Configuration]:
         assert route.record is not None
-        timings, best_s = route.record.timings, best.time_s / route.items
+        timings = route.record.timings
         return (
             c
             for c in configs
             if c.device not in route.barred
             and route.trials.get(c, 0) < _MAX_TRIALS
-            and not _is_settled(timings.get(c), best_s)
+            and not is_settled(timings.get(c), best.time_s, route.items)
         )
 
     def _is_safe(self, route: Route, launch: Circumstances, device: str) -> bool:
@@ -115,12 +115,15 @@ class Explorer:
         return price_s <= max(0.0, budget_s - self._overhead_s() - self.lost_s)
 
 
-def _is_settled(timings: Timings | None, best_s: float) -> bool:
+def is_settled(timings: Timings | None, best_s: float, items: int) -> bool:
+    """Whether timing a configuration again would be unlikely to change the choice."""
     if timings is None:
         return False
-    ratio = timings.typical / best_s
+    ratio = timings.typical * items / best_s
     if timings.outdated:
         return ratio > _HOPELESS
     if timings.warm:
         return len(timings.warm) >= 2 or ratio > _WORSE
+    if len(timings.cold) == 1 and timings.typical * items < _MIN_SPENT_S:
+        return False  # It may have been all start-up, and another costs little.
     return len(timings.cold) >= 3 or ratio > _HOPELESS
