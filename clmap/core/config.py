@@ -5,6 +5,9 @@ from dataclasses import dataclass
 
 from clmap.core.errors import InputError
 
+HOME = "home"
+"""The place of the program's own context. Devices at one place share their buffers."""
+
 _FORM = re.compile(r"([a-z][\w.-]*)\s*(?:@\s*([0-9]{1,6})\s*(?:mhz)?)?\s*:\s*(\w[\w.-]*)", re.ASCII)
 
 

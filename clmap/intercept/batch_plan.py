@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clmap.core.config import Configuration
+from clmap.core.config import HOME, Configuration
 from clmap.core.cost import Goal
 from clmap.intercept.passage import Passage
 from clmap.policy.auto import Learner
 from clmap.policy.estimates import when_moved
-from clmap.policy.route import HOME, Estimate, Route
+from clmap.policy.route import Estimate, Route
 
 _MAX_HOST_SETTINGS = 4
 _HOPE = 0.8

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from clmap.core.config import HOME
 from clmap.intercept import contexts, native, switch, tally
 from clmap.intercept.contexts import Home, Site
 from clmap.intercept.native import cl
-from clmap.policy.route import HOME
 
 _ONLY_HOME = frozenset([HOME])
 _MAX_SUB_BUFFERS = 64

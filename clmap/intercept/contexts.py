@@ -6,9 +6,9 @@ import weakref
 from contextlib import suppress
 from typing import Any
 
+from clmap.core.config import HOME
 from clmap.intercept import native, switch, tally
 from clmap.intercept.native import cl
-from clmap.policy.route import HOME
 
 _homes: "weakref.WeakValueDictionary[int, Home]" = weakref.WeakValueDictionary()
 

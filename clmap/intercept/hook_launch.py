@@ -5,7 +5,7 @@ from time import perf_counter
 from typing import Any
 
 from clmap.intercept import native, switch
-from clmap.intercept.arguments import Binding, Local
+from clmap.intercept.arguments import UNSET, Binding, Local
 from clmap.intercept.hook_arguments import IMMUTABLE, NUMPY_SCALARS, record
 from clmap.intercept.hook_events import is_plain, watch
 from clmap.intercept.native import cl, raw
@@ -88,29 +88,46 @@ def call(self: Any, queue: Any, global_size: Any, local_size: Any, *arguments: A
         binding = self._clmap
         if binding is not None and binding.direct == len(arguments) and (not options or _only_waits(options)):
             values = binding.values
-            index = 0
+            changed: tuple[Any, ...] = ()
+            index = -1
             for value in arguments:
+                index += 1
                 old = values[index]
                 if type(old) is tuple:
                     if value is not old[1]:
                         if type(value) not in IMMUTABLE:
                             break
-                        try:
-                            _set_packed_multi(self, (index, old[0], value))
-                        except (cl.Error, OverflowError, RuntimeError, TypeError):
-                            break
+                        changed += index, old[0], value
                         values[index] = old[0], value
                         if (bounds := binding.bounds[index]) and not bounds[0] <= float(value) <= bounds[1]:
                             binding.unsettle()
-                elif (old is None or getattr(value, "_clmap", None) is not old) and not _set_alike(
-                    self, index, value
-                ):
-                    break
-                index += 1  # noqa: SIM113
+                elif old is None or getattr(value, "_clmap", None) is not old:
+                    if not _set_alike(self, index, value):
+                        break
             else:
-                return enqueue_nd_range_kernel(
-                    queue, self, global_size, local_size, None, options.get("wait_for")
-                )
+                try:
+                    if changed:
+                        _set_packed_multi(self, changed)
+                    seen = (switch.stamp, queue._clmap, _scope(), global_size, local_size, False)
+                    lane = binding.lane
+                    again = binding.seen == seen and lane.left
+                except (AttributeError, cl.Error, OverflowError, RuntimeError, TypeError, ValueError):
+                    pass  # pyopencl's invoker sets every argument again, and reports what is wrong.
+                else:
+                    if options or not again:
+                        return enqueue_nd_range_kernel(queue, self, global_size, local_size, **options)
+                    # As `enqueue_nd_range_kernel` does. Calling it would add a fifth to a launch's cost.
+                    event = _enqueue(queue, self, global_size, local_size)
+                    lane.left = again - 1
+                    lane.remember(lane.entry)
+                    if lane.log is not None:
+                        lane.log((lane.entry, perf_counter()))
+                    return event
+            # Should the invoker fail too, the driver may lack scalars that we have recorded.
+            for index in changed[::3]:
+                values[index] = UNSET
+            binding.direct = -1
+            binding.unsettle()
         event = (self._clmap_invoker or _call)(self, queue, global_size, local_size, *arguments, **options)
         binding = self._clmap
         if binding is not None and _is_direct(binding, arguments, typed=self._clmap_invoker is not None):

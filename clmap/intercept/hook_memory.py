@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
+from clmap.core.config import HOME
 from clmap.intercept import contexts, native, switch, watching
 from clmap.intercept.buffers import Region, Root, Use
 from clmap.intercept.hook_events import watch
@@ -12,7 +13,6 @@ from clmap.intercept.native import cl, raw
 from clmap.intercept.patching import Patch, attributes, same_face
 from clmap.intercept.switch import lock
 from clmap.intercept.wrappers import BUFFERS, attach, queue_of, region_of
-from clmap.policy.route import HOME
 
 _HANDLE_ESCAPED = "outside code holds a buffer's handle (int_ptr)"
 

@@ -7,10 +7,11 @@ from collections.abc import Callable
 from typing import Any
 
 from clmap.analysis.summary import KernelSummary
+from clmap.core.config import HOME
 from clmap.core.log import Entry
 from clmap.intercept import switch, tally
 from clmap.intercept.arguments import Binding
-from clmap.policy.route import HOME, Route
+from clmap.policy.route import Route
 
 _NO_SOURCE = "the program came from a binary, IL or linking, or was built before clmap was imported"
 

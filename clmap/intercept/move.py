@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from clmap.core.config import HOME
 from clmap.intercept import native, switch, tally
 from clmap.intercept.arguments import Local, Value
 from clmap.intercept.buffers import Region, Root
@@ -10,7 +11,6 @@ from clmap.intercept.lanes import read_only_arguments
 from clmap.intercept.launch import Launch, Sizes
 from clmap.intercept.native import cl
 from clmap.intercept.targets import Target
-from clmap.policy.route import HOME
 
 
 class DataLost(Exception):

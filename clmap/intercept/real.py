@@ -4,7 +4,7 @@ import time
 from dataclasses import replace
 from typing import Any
 
-from clmap.core.config import Configuration
+from clmap.core.config import HOME, Configuration
 from clmap.core.errors import warn_once
 from clmap.core.log import Entry
 from clmap.intercept import builds, contexts, events, figures, probe, safety, tally, timing, verify
@@ -16,7 +16,7 @@ from clmap.intercept.native import cl
 from clmap.intercept.passage import Enqueue, Passage
 from clmap.intercept.run import Awaited, Run
 from clmap.intercept.targets import Target
-from clmap.policy.route import HOME, Obstacle
+from clmap.policy.route import Obstacle
 
 _LATENCY_S = 1e-4
 """More than a launch takes beyond its kernel's time, unless the driver has compiled it first."""

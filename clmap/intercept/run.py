@@ -6,7 +6,7 @@ from collections import Counter, deque
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from clmap.core.config import Configuration
+from clmap.core.config import HOME, Configuration
 from clmap.core.cost import Goal
 from clmap.core.errors import described, pass_on_interruption, warn_once
 from clmap.intercept import journal, switch, tally, watching
@@ -21,7 +21,7 @@ from clmap.policy.auto import Learner, Means
 from clmap.policy.history import History
 from clmap.policy.mapper import NO_MODEL, Mapper
 from clmap.policy.prediction import Predictor
-from clmap.policy.route import HOME, Route, Touch
+from clmap.policy.route import Route, Touch
 from clmap.policy.switching import Switcher
 
 _MAX_LANES = 2048

@@ -5,6 +5,7 @@ import struct
 from typing import Any
 
 from clmap.analysis.summary import Argument, KernelSummary
+from clmap.core.config import HOME
 from clmap.intercept import contexts, macros, switch
 from clmap.intercept.arguments import Local, Opaque, Value, as_bytes
 from clmap.intercept.buffers import Region
@@ -12,7 +13,7 @@ from clmap.intercept.builds import BuiltKernel, build_on
 from clmap.intercept.launch import Launch
 from clmap.intercept.native import cl
 from clmap.intercept.targets import Limits, Target, limits
-from clmap.policy.route import HOME, Obstacle
+from clmap.policy.route import Obstacle
 
 EXACT = "exact=True keeps kernels that use floats at home"
 

@@ -1,10 +1,11 @@
 """A launch on a simulated platform: it runs at home, and the chosen configuration is only priced."""
 
+from clmap.core.config import HOME
 from clmap.core.log import Entry
 from clmap.intercept import figures, switch, tally, watching
 from clmap.intercept.passage import Enqueue, Passage
 from clmap.intercept.safety import EXACT
-from clmap.policy.route import HOME, Obstacle
+from clmap.policy.route import Obstacle
 
 
 class SimulatedPassage(Passage):

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
+from clmap.core.config import HOME
 from clmap.intercept import switch
 from clmap.intercept.buffers import Root
-from clmap.policy.route import HOME
 
 listener: Callable[[Root, bool, bool], None] | None = None
 

@@ -9,8 +9,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from clmap.core.config import HOME
 from clmap.core.cost import Goal
-from clmap.policy.route import HOME, Estimate, Held, Route, Touch
+from clmap.policy.route import Estimate, Held, Route, Touch
 
 _AT_HOME = frozenset([HOME])
 _MIN_GAIN = 0.05

@@ -3,10 +3,10 @@
 import time
 from collections.abc import Callable, Iterable
 
-from clmap.core.config import Configuration
+from clmap.core.config import HOME, Configuration
 from clmap.core.log import IMPORTED_AT_S
 from clmap.policy.history import Record, Timings
-from clmap.policy.route import HOME, Circumstances, Estimate, Route
+from clmap.policy.route import Circumstances, Estimate, Route
 
 MIN_LAUNCH_S = 2e-4
 """A shorter launch can gain less than a move costs."""

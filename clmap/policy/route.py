@@ -15,9 +15,6 @@ if TYPE_CHECKING:
 ANY = "any"
 """The cluster of a thread that is not pinned."""
 
-HOME = "home"
-"""The place of the program's own context. Devices at one place share their buffers."""
-
 LONG = 4096
 """The most launches that a choice holds for before the mapper is asked again."""
 

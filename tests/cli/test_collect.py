@@ -33,7 +33,7 @@ SOURCE = """
 kernel void add(global int *a, global const int *b, local int *unused, int2 pair) {
     a[get_global_id(0)] += b[get_global_id(0)] + pair.y + STEP;
 }
-kernel void crashes(global int *a) { ELSEWHERE(*(volatile global int *)(size_t)a[0] = 1;) a[1] = 1; }
+kernel void crashes(global int *a) { ELSEWHERE(a[(1L << 44) + a[0]] = 1;) a[1] = 1; }
 kernel void hangs(volatile global int *a) { ELSEWHERE(while (a[0] >= 0);) a[1] = 1; }
 kernel void differs(global int *a) { a[1] = 1 ELSEWHERE(+ 1); }
 kernel void rounds(global float *a) { a[1] = 1.0f ELSEWHERE(+ 1e-6f); }

@@ -37,7 +37,8 @@ def test_lists_a_whole_board_and_changes_nothing(doctor):
 
 
 def test_a_bare_machine_has_a_fix_for_every_gap(doctor, tmp_path):
-    bare = {"OCL_ICD_VENDORS": str(tmp_path), "CLMAP_CLANG": str(tmp_path / "clang")}
+    # One driver that does not exist. Beside a folder, pyopencl's loader would also read its own.
+    bare = {"OCL_ICD_VENDORS": "no-such-driver.so", "CLMAP_CLANG": str(tmp_path / "clang")}
     found, gaps = doctor(**bare, CLMAP_STATE_DIR=str(tmp_path))
     assert ([cluster["name"] for cluster in found["clusters"]], found["meters"]) == (["all"], [])
     assert not any(device["target"] for device in found["devices"])

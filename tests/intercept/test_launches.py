@@ -358,3 +358,16 @@ def test_a_verified_write_outdates_the_copy_on_a_third_device(rig):
         POCL_DEVICES="pthread basic",
     )
     assert done.returncode == 0, done.stderr
+
+
+def test_a_refused_scalar_of_a_repeated_call_is_not_used(rig):
+    buffer, kernel = rig.buffer(), rig.kernel("add")
+    kernel.set_scalar_arg_dtypes([None, np.int32])
+    for x in (1, 2):
+        kernel(rig.queue, (N,), None, buffer, x)
+    with pytest.raises((cl.Error, RuntimeError)):
+        kernel(rig.queue, (N,), None, buffer, 1 << 70)
+    cl.enqueue_nd_range_kernel(rig.queue, kernel, (N,), None)
+    kernel(rig.queue, (N,), None, buffer, 10)
+    assert last()["moved"]
+    assert np.array_equal(rig.read(buffer), BASE + 15)

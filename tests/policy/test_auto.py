@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pytest
 
 from clmap.analysis.summary import KernelSummary, LaunchShape
-from clmap.core.config import Configuration
+from clmap.core.config import HOME, Configuration
 from clmap.core.cost import Goal
 from clmap.core.settings import Settings
 from clmap.core.topology import Cluster, Device, Topology
@@ -15,7 +15,7 @@ from clmap.policy import explore
 from clmap.policy.auto import Learner, Means
 from clmap.policy.history import History
 from clmap.policy.mapper import Mapper
-from clmap.policy.route import HOME, Obstacle, Route, Touch
+from clmap.policy.route import Obstacle, Route, Touch
 from clmap.policy.switching import Switcher
 
 COPY_S_PER_BYTE = 1e-9
