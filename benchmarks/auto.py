@@ -7,6 +7,7 @@ A first run starts with an empty state folder: no history, no analysis and no ca
 own caches are warm on both sides.
 """
 
+import math
 import os
 import statistics
 import subprocess
@@ -24,7 +25,7 @@ WORKLOADS = (
     "lu:medium",
     "floyd:small",
 )
-RUN_S = 1.5
+RUN_S = 1.1
 
 MIXED = """
 import numpy as np, pyopencl as cl
@@ -81,8 +82,10 @@ def workloads(*names: str) -> None:
     for name in names or WORKLOADS:
         for home in HOMES:
             arguments = ["-m", "clmap.workloads", *name.split(":"), "--repeat"]
-            _, once_s, more_s = (wall_s([*arguments, count], home) for count in ("1", "1", "6"))
-            arguments.append(str(max(1, round(5 * (RUN_S - once_s) / max(more_s - once_s, 0.02)))))
+            repeats = 4
+            while (took_s := wall_s([*arguments, str(repeats)], home)) < RUN_S:
+                repeats = math.ceil(repeats * min(8, 1.3 * RUN_S / max(took_s - 0.3, 0.05)))
+            arguments.append(str(repeats))
             with tempfile.TemporaryDirectory() as state:
                 pairs_s = [(wall_s(arguments, home), wall_s(arguments, home, state)) for _ in range(5)]
             plain_s = statistics.median(plain for plain, _ in pairs_s)

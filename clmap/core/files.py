@@ -37,8 +37,11 @@ def shipped(folder: str) -> Path:
 
 
 @contextmanager
-def atomic_write(path: Path) -> Iterator[BinaryIO]:
-    """Readers see the old file or the whole new one. Missing folders are made."""
+def atomic_write(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
+    """Readers see the old file or the whole new one. Missing folders are made.
+
+    A file that can be made again need not be `durable`, which saves the wait for the disk.
+    """
     path = Path(os.path.realpath(path))
     if path.exists() and not path.is_file() and not path.is_dir():
         # A pipe or /dev/null must be written to, not replaced.
@@ -51,7 +54,8 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
         with partial.open("xb") as stream:
             yield stream
             stream.flush()
-            os.fsync(stream.fileno())
+            if durable:
+                os.fsync(stream.fileno())
         partial.replace(path)
     except OSError as error:
         if error.filename in (None, str(partial)):

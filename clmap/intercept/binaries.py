@@ -66,7 +66,7 @@ def _read(path: Path) -> bytes | None:
 
 
 def _write(path: Path, binary: bytes) -> None:
-    with atomic_write(path) as stream:
+    with atomic_write(path, durable=False) as stream:
         stream.write(hashlib.sha256(binary).digest() + binary)
     files = list(path.parent.glob("*.v1"))
     if len(files) > _MAX_FILES:

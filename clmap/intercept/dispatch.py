@@ -5,7 +5,7 @@ from typing import Any
 
 from clmap.core.errors import InputError, described, pass_on_interruption, warn_once
 from clmap.core.log import Entry
-from clmap.intercept import batch, events, figures, journal, native, observe, session, switch, tally, watching
+from clmap.intercept import events, figures, journal, native, session, switch, tally, watching
 from clmap.intercept.arguments import Binding
 from clmap.intercept.buffers import Region
 from clmap.intercept.lanes import Lane, unmapped_lane
@@ -53,7 +53,7 @@ def dispatch(queue: Any, kernel: Any, request: Request, wait_for: Any, seen: Any
         raise lost.__cause__ or lost from None
     finally:
         binding.held = {}
-    if lane is not None and observe.callback is None:
+    if lane is not None and switch.observer is None:
         _arm(binding, lane, queue, request)
     return event
 
@@ -85,9 +85,9 @@ def _mapped(
 ) -> tuple[Any, Lane | None]:
     """The launch's event, and the lane that the next one like it may take."""
     cpu_s = time.thread_time()
-    if observe.callback is not None:
+    if switch.observer is not None:
         switch.flush()
-        observe.report(launch, cpu_s)
+        switch.observer(launch, cpu_s)
     passage: Passage | None = None
     if launch.facts.fault is None:
         try:
@@ -153,8 +153,11 @@ def _begin(
         switcher = run.mapper.switcher
         route.note_host(host_s / switcher.slowness(switcher.kept(route.home)))
     passage = (SimulatedPassage if run.simulated else RealPassage)(run, launch, lane)
-    if scope.batching and batch.hold(passage):
-        return None
+    if scope.batching:
+        from clmap.intercept import batch
+
+        if batch.hold(passage):
+            return None
     switch.flush()
     if launch.facts.problem or run.settings.policy != "auto" or not run.mapper.is_free(route):
         passage.watch(False)  # Nothing else would, and a watched buffer keeps launches off the fast path.

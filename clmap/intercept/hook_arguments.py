@@ -34,21 +34,23 @@ _OPAQUE = [
 
 
 def set_arg_multi(self: Any, pairs: tuple[Any, ...]) -> None:
-    try:
-        _set_multi(self, pairs)
-    except Exception:
-        _set_each(set_arg, self, pairs, 2)
-        raise
-    if pairs:
-        binding = self._clmap or binding_of(self)
-        binding.held[pairs[0]], binding.direct = pairs, -1
-        values = binding.values
-        items = iter(pairs)
-        for index in items:
-            value = next(items)
-            region = getattr(value, "_clmap", None)
-            if region is None or region is not values[index]:
-                record(binding, index, value)
+    binding = self._clmap or binding_of(self)
+    binding.direct = -1
+    items = iter(pairs)
+    for index in items:
+        value = next(items)
+        binding.held[index] = value
+        try:
+            _set(self, index, value)
+        except cl.Error:
+            # For the message, which names the argument.
+            _set_multi(self, (index, value))
+        record(binding, index, value)
+
+
+def _set(kernel: Any, index: int, value: Any) -> None:
+    # `set_arg` reaches a scalar's setter too, but only by way of several C++ exceptions.
+    (native.set_arg_bytes if type(value) in NUMPY_SCALARS else native.set_arg)(kernel, index, value)
 
 
 def set_arg_buf_multi(self: Any, pairs: tuple[Any, ...]) -> None:
@@ -93,9 +95,9 @@ def set_arg_buf_pack_multi(self: Any, triples: tuple[Any, ...]) -> None:
 
 
 def set_arg(self: Any, arg_index: int, arg: Any) -> None:
-    native.set_arg(self, arg_index, arg)
+    _set(self, arg_index, arg)
     binding = self._clmap or binding_of(self)
-    binding.held[~arg_index], binding.direct = arg, -1
+    binding.held[arg_index], binding.direct = arg, -1
     record(binding, arg_index, arg)
 
 
@@ -107,6 +109,8 @@ def record(binding: Binding, index: int, value: Any) -> None:
     if type(value) in NUMPY_SCALARS:
         binding.put_bytes(index, bytes(memoryview(value)))
     elif isinstance(value, BUFFERS):
+        if value._clmap is binding.values[index] is not None:
+            return
         if binding.escaped:
             with lock:
                 binding.put_region(index, region_of(value))

@@ -101,9 +101,10 @@ def call(self: Any, queue: Any, global_size: Any, local_size: Any, *arguments: A
                         values[index] = old[0], value
                         if (bounds := binding.bounds[index]) and not bounds[0] <= float(value) <= bounds[1]:
                             binding.unsettle()
-                elif old is None or getattr(value, "_clmap", None) is not old:
-                    if not _set_alike(self, index, value):
-                        break
+                elif (old is None or getattr(value, "_clmap", None) is not old) and not _set_alike(
+                    self, index, value
+                ):
+                    break
             else:
                 try:
                     if changed:
@@ -162,7 +163,6 @@ def _set_alike(kernel: Any, index: int, value: Any) -> bool:
         if type(binding.values[index]) is bytes:
             if type(value) not in NUMPY_SCALARS:
                 return False
-            # `set_arg` would get here too, but only by way of several C++ exceptions.
             native.set_arg_bytes(kernel, index, value)
             binding.put_bytes(index, bytes(memoryview(value)))
         elif isinstance(value, _SET_PLAINLY):

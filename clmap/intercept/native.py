@@ -25,29 +25,16 @@ event_handle = raw.Event.int_ptr.fget
 
 _marker = raw._enqueue_marker
 _marker_after = getattr(raw, "_enqueue_marker_with_wait_list", None)
-_barrier_after = getattr(raw, "_enqueue_barrier_with_wait_list", None)
 _wait_in_queue = raw._enqueue_wait_for_events
 
 COMPLETE: int = cl.command_execution_status.COMPLETE
 PROFILING: int = cl.command_queue_properties.PROFILING_ENABLE
 
 
-def _has_wait_lists(queue: Any) -> bool:
-    return _marker_after is not None and queue._get_cl_version() >= (1, 2)
-
-
 def marker(queue: Any, after: list[Any] | None = None) -> Any:
     """An event that ends with `after`, or with everything in the queue."""
-    if _marker_after is not None and _has_wait_lists(queue):
+    if _marker_after is not None and queue._get_cl_version() >= (1, 2):
         return _marker_after(queue, after)
     if after:
         _wait_in_queue(queue, after)
     return _marker(queue)
-
-
-def hold_back(queue: Any, until: Any) -> None:
-    """Start none of the queue's later commands before an event has ended."""
-    if _barrier_after is not None and _has_wait_lists(queue):
-        _barrier_after(queue, [until])
-    else:
-        _wait_in_queue(queue, [until])

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -43,24 +44,22 @@ class ObservedLaunch:
     """The launching thread's CPU time since the last launch."""
 
 
-callback: Callable[[ObservedLaunch], None] | None = None
 _since_s = 0.0
 
 
 @contextmanager
-def observing(observer: Callable[[ObservedLaunch], None]) -> Iterator[None]:
-    global callback, _since_s
-    callback, _since_s = observer, time.thread_time()
+def observing(callback: Callable[[ObservedLaunch], None]) -> Iterator[None]:
+    global _since_s
+    switch.observer, _since_s = partial(_report, callback), time.thread_time()
     switch.unsettle()
     try:
         yield
     finally:
-        callback = None
+        switch.observer = None
 
 
-def report(launch: Launch, entered_cpu_s: float) -> None:
+def _report(callback: Callable[[ObservedLaunch], None], launch: Launch, entered_cpu_s: float) -> None:
     global _since_s
-    assert callback is not None
     program, obstacle, wholes = launch.binding.program, replay_obstacle(launch), {}
 
     def described(value: Value) -> Any:

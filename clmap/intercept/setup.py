@@ -59,6 +59,10 @@ class Setup:
     def _find_model(self) -> "Model | None":
         if self.settings.model is None and (self.settings.policy == "home" or self.settings.fixed):
             return None
+        # Shipped models are all for boards with clock steps, and the import costs 20 ms.
+        is_board = self.platform.simulated or any(cluster.mhz for cluster in self.topology.clusters)
+        if self.settings.model is None and not is_board and not (state_dir() / "models").exists():
+            return None
         from clmap.policy.model import find_model
 
         return find_model(self.topology, simulated=self.platform.simulated, path=self.settings.model)

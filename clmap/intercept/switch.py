@@ -22,6 +22,9 @@ forked = False
 before_next: Callable[[], None] | None = None
 """Runs the launches that a batch holds back, if there are any."""
 
+observer: Callable[[Any, float], None] | None = None
+"""Is shown each launch, and the thread's CPU time, before the launch runs."""
+
 
 def flush() -> None:
     """Called before anything that could tell that a launch has been held back."""

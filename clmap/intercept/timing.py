@@ -56,6 +56,10 @@ def timed(
     if not queue.keeps_times:
         return _by_wall_clock(queue, wait_for, enqueue)
     try:
+        if "Intel" in queue.device.platform.name and queue.device.type & cl.device_type.CPU:
+            # This driver puts the waiting thread to work, but not on launches queued between markers.
+            with tally.waiting():
+                queue.finish()
         offset_ns = queue.home.clock_offset_ns(queue.device)
         opening = None if queue.profiling else _open_bracket(queue, wait_for)
     except (cl.Error, RuntimeError, TypeError):
@@ -100,8 +104,6 @@ def _open_bracket(queue: Queue, wait_for: list[Any]) -> Any:
 
 def _close_bracket(queue: Queue, event: Any) -> Any:
     closing = native.marker(queue.timing_queue, [event])
-    # On a CPU, the next launch would otherwise take the workers that the marker needs.
-    native.hold_back(queue.wrapper, closing)
     queue.wrapper.flush()
     queue.timing_queue.flush()
     return closing

@@ -10,7 +10,7 @@ from typing import Any
 
 from clmap.core.config import Configuration
 from clmap.core.errors import InputError, warn_once
-from clmap.core.files import check_format, write_text
+from clmap.core.files import atomic_write, check_format
 
 FORMAT = "clmap-history"
 VERSION = 1
@@ -107,7 +107,8 @@ class History:
                 for key, record in records.items():
                     stored[key] = _merged(_parse(stored.pop(key, None)), record)
                 kept = dict(list(stored.items())[-_MAX_RECORDS:])
-                write_text(self._path, json.dumps({"format": FORMAT, "version": VERSION, "routes": kept}))
+                with atomic_write(self._path, durable=False) as stream:
+                    stream.write(json.dumps({"format": FORMAT, "version": VERSION, "routes": kept}).encode())
         except OSError as error:
             warn_once(f"{self._path}: {error.strerror}. What this run learned is not kept.")
 

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from clmap.core.config import Configuration
 from clmap.core.cost import Goal, Source
-from clmap.policy.inputs import launch_inputs
-from clmap.policy.model import Model
 from clmap.policy.route import ANY, Estimate, Route
+
+if TYPE_CHECKING:
+    from clmap.policy.model import Model
 
 _RUNNERS_UP = 3
 
@@ -43,7 +45,7 @@ class Prediction:
 class Predictor:
     def __init__(
         self,
-        model: Model,
+        model: "Model",
         chooser: str,
         max_slowdown: float | None,
         simulated: bool,
@@ -70,6 +72,8 @@ class Predictor:
         return route.predictions[devices]
 
     def _ask(self, route: Route, devices: frozenset[str]) -> Prediction | None:
+        from clmap.policy.inputs import launch_inputs
+
         assert route.summary is not None
         inputs = launch_inputs(route.summary, route.shape, host_s=route.predicted_host_s, copy_bytes=0)
         costs = self._model.predict_costs(inputs)

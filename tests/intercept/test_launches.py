@@ -191,15 +191,17 @@ def test_a_target_that_lacks_something(rig, monkeypatch, lack):
     assert rig.read(buffer, np.float64)[0] == 0.25
 
 
-@pytest.mark.parametrize("failing", ["map_buffer", "set_arg_bytes", "enqueue_kernel"])
-def test_a_failure_on_the_target_falls_back_on_intact_data(rig, monkeypatch, failing):
-    out, given, original = rig.stale(), rig.buffer(), getattr(native, failing)
+@pytest.mark.parametrize(
+    ("owner", "failing"), [(native, "map_buffer"), (move.Move, "bind"), (native, "enqueue_kernel")]
+)
+def test_a_failure_on_the_target_falls_back_on_intact_data(rig, monkeypatch, owner, failing):
+    out, given, original = rig.stale(), rig.buffer(), getattr(owner, failing)
 
     def fail_once(*arguments):
-        monkeypatch.setattr(native, failing, original)
+        monkeypatch.setattr(owner, failing, original)
         cl.Buffer(rig.context, cl.mem_flags.READ_WRITE, 0)
 
-    monkeypatch.setattr(native, failing, fail_once)
+    monkeypatch.setattr(owner, failing, fail_once)
     rig.kernel("blend")(rig.queue, (N,), None, out, given, np.int32(0))
     assert f"failed on {rig.other}" in last()["reason"]
     assert not last()["moved"]
