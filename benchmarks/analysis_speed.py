@@ -19,8 +19,8 @@ from statistics import median
 import numpy as np
 import pyopencl as cl
 
-from clmap.analysis.estimate import estimate_work
 from clmap.analysis.program import analyse
+from clmap.analysis.work.estimate import estimate_work
 from clmap.workloads import registry
 from clmap.workloads.profile import profile
 

@@ -14,10 +14,10 @@ import numpy as np
 from clmap.core.config import Configuration
 from clmap.core.cost import Goal
 from clmap.core.files import shipped
-from clmap.policy import svm
-from clmap.policy.model import load_model
-from clmap.training import fit_svm
-from clmap.training.selection import FeatureOptions
+from clmap.policy.models import svm
+from clmap.policy.models.model import load_model
+from clmap.training.fit import svm as fit_svm
+from clmap.training.fit.selection import FeatureOptions
 from clmap.training.table import read_tables
 from clmap.training.train import trainable
 

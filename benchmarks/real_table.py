@@ -13,11 +13,11 @@ from statistics import geometric_mean
 from clmap.core.cost import Goal
 from clmap.hardware.description import load_description
 from clmap.hardware.simulator.platform import SimulatedPlatform
-from clmap.policy.model import Model, find_model
+from clmap.policy.models.model import Model, find_model
 from clmap.training.calibrate import fit, sources, study
 from clmap.training.collect import jobs, simulated
+from clmap.training.fit.selection import FeatureOptions
 from clmap.training.predict import choose_for_workload
-from clmap.training.selection import FeatureOptions
 from clmap.training.train import fit_contents
 from clmap.workloads import registry
 from clmap.workloads.simulation import simulate_workload

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pyopencl as cl
 
-from clmap.analysis.estimate import estimate_work
 from clmap.analysis.program import analyse
 from clmap.analysis.summary import AnalysisError, LaunchShape
+from clmap.analysis.work.estimate import estimate_work
 from clmap.intercept.switch import paused
 
 

@@ -10,8 +10,8 @@ import subprocess
 import sys
 from collections import Counter, defaultdict
 
-from clmap.analysis.estimate import estimate_work
 from clmap.analysis.program import analyse
+from clmap.analysis.work.estimate import estimate_work
 from clmap.workloads import registry
 from clmap.workloads.profile import launch_shape
 

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from clmap.analysis import cache
-from clmap.analysis.frontend import Compiled, Interrupted, compile_source, predefined_macros
-from clmap.analysis.headers import Headers, edited_since, survey_headers
-from clmap.analysis.macros import device_macros
-from clmap.analysis.options import Options, read_options
+from clmap.analysis.compile.frontend import Compiled, Interrupted, compile_source, predefined_macros
+from clmap.analysis.compile.headers import Headers, edited_since, survey_headers
+from clmap.analysis.compile.options import Options, read_options
+from clmap.analysis.compile.toolchain import Clang
+from clmap.analysis.safety.macros import device_macros
 from clmap.analysis.summary import AnalysisError, KernelSummary, ProgramSummary
-from clmap.analysis.toolchain import Clang
 
 MAX_IR_LINES = 300_000
 _NEWER_STANDARDS = ("CL3.0", "CL2.0")
@@ -56,12 +56,12 @@ def _compile(clang: Clang, source: bytes, options: Options, cwd: Path) -> tuple[
 
 def _load_readers() -> None:
     """Loading llvmlite takes about as long as clang does."""
-    import_module("clmap.analysis.llvm")
+    import_module("clmap.analysis.ir.llvm")
     import_module("clmap.analysis.kernels")
 
 
 def _kernels(compiled: Compiled) -> dict[str, KernelSummary]:
-    from clmap.analysis import llvm
+    from clmap.analysis.ir import llvm
     from clmap.analysis.kernels import summarise_kernels
 
     if compiled.error is not None:

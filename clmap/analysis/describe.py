@@ -7,10 +7,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from clmap.analysis.estimate import estimate_work
-from clmap.analysis.features import launch_features
+from clmap.analysis.features.launch import launch_features
 from clmap.analysis.summary import Argument, KernelSummary, LaunchShape, ProgramSummary
-from clmap.analysis.work import Work
+from clmap.analysis.work.estimate import estimate_work
+from clmap.analysis.work.totals import Work
 from clmap.core.errors import InputError, unknown
 
 _MAX_ITEMS = 2**48

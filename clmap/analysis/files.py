@@ -3,10 +3,10 @@
 import re
 from pathlib import Path
 
-from clmap.analysis.options import split_options, with_absolute_paths
+from clmap.analysis.compile.options import split_options, with_absolute_paths
+from clmap.analysis.compile.toolchain import find_clang, package_folder
 from clmap.analysis.program import MAX_SOURCE_BYTES, analyse
 from clmap.analysis.summary import AnalysisError, ProgramSummary
-from clmap.analysis.toolchain import find_clang, package_folder
 from clmap.core.text import read_text
 
 
@@ -34,8 +34,8 @@ def _default_includes() -> list[str]:
 
 
 def _analyse_ir(text: str) -> ProgramSummary:
+    from clmap.analysis.ir.llvm import read_simplified
     from clmap.analysis.kernels import summarise_kernels
-    from clmap.analysis.llvm import read_simplified
 
     try:
         module = read_simplified(text)

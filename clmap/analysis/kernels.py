@@ -2,14 +2,14 @@
 
 import re
 
-from clmap.analysis import proofs
 from clmap.analysis.cache import digest
-from clmap.analysis.counts import static_counts
-from clmap.analysis.hazards import hazard
-from clmap.analysis.ir import Function, Module
-from clmap.analysis.parser import source_name
-from clmap.analysis.planner import plan_kernel
+from clmap.analysis.features.counts import static_counts
+from clmap.analysis.ir.module import Function, Module
+from clmap.analysis.ir.parser import source_name
+from clmap.analysis.safety import proofs
+from clmap.analysis.safety.hazards import hazard
 from clmap.analysis.summary import Argument, KernelSummary
+from clmap.analysis.work.planner import plan_kernel
 
 _FORMATS = {
     "char": "b",

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from clmap.analysis import cache
+from clmap.analysis.compile.toolchain import find_clang
 from clmap.analysis.summary import AnalysisError, ProgramSummary
-from clmap.analysis.toolchain import find_clang
 
 MAX_SOURCE_BYTES = 8 * 2**20
 
@@ -28,7 +28,7 @@ def frontend_name() -> str:
     key = cache.digest("version", clang.identity)
     name = cache.load(key)
     if name is None:
-        from clmap.analysis.frontend import version
+        from clmap.analysis.compile.frontend import version
 
         name = version(clang)
         cache.store(key, name, {})

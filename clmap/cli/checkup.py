@@ -192,7 +192,7 @@ def _clang(checkup: Checkup) -> Iterator[Gap]:
 
 
 def _model(checkup: Checkup) -> Iterator[Gap]:
-    from clmap.policy.model import find_model
+    from clmap.policy.models.model import find_model
 
     train = "clmap collect --quick --out table.csv && clmap train table.csv"
     try:

@@ -31,14 +31,14 @@ def command(files: tuple[Path, ...], plots: Path | None, features: str, scaling:
     """
     from clmap.cli.progress import progress
     from clmap.core.errors import InputError
-    from clmap.training.foreign import read_any
+    from clmap.training.evaluate.foreign import read_any
 
     data, source = read_any(files)
     if plots:
         plots.mkdir(parents=True, exist_ok=True)
 
-    from clmap.training.evaluation import evaluate, fold_count
-    from clmap.training.selection import FeatureOptions, fit_scaling
+    from clmap.training.evaluate.evaluation import evaluate, fold_count
+    from clmap.training.fit.selection import FeatureOptions, fit_scaling
 
     options = FeatureOptions(features, scaling == "log")
     try:
@@ -59,13 +59,13 @@ def command(files: tuple[Path, ...], plots: Path | None, features: str, scaling:
     label = f"{source} costs" if source else "costs as the table gives them"
     click.echo(json.dumps(result) if as_json else _text(result, label))
     if plots:
-        from clmap.training.plots import draw_all
+        from clmap.training.evaluate.plots import draw_all
 
         draw_all(plots, data, options, goals, label, keep=files)
 
 
 def _text(result: Mapping[str, Any], label: str) -> str:
-    from clmap.training.folds import TITLES
+    from clmap.training.evaluate.folds import TITLES
 
     lines = [
         f"{result['platform']}: {result['rows']} rows of {result['programs']} programs in "

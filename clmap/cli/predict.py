@@ -39,7 +39,7 @@ def command(
     from clmap.core.settings import Settings
     from clmap.hardware.description import load_description
     from clmap.hardware.platforms import open_platform
-    from clmap.policy.model import find_model
+    from clmap.policy.models.model import find_model
     from clmap.training.predict import choose_for_workload
     from clmap.workloads import registry
 

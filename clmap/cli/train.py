@@ -49,8 +49,8 @@ def command(files: tuple[Path, ...], out: Path | None, features: str, scaling: s
     from clmap.cli.progress import progress
     from clmap.core.cost import Source
     from clmap.core.errors import InputError
-    from clmap.policy.model import installed_model_path
-    from clmap.policy.model_file import write_contents
+    from clmap.policy.models.model import installed_model_path
+    from clmap.policy.models.model_file import write_contents
     from clmap.report.units import count
     from clmap.training.table import read_tables
 
@@ -58,7 +58,7 @@ def command(files: tuple[Path, ...], out: Path | None, features: str, scaling: s
     path = out or installed_model_path(table.topology, simulated=table.source is Source.SIMULATED)
     check_output(path, files)
 
-    from clmap.training.selection import FeatureOptions
+    from clmap.training.fit.selection import FeatureOptions
     from clmap.training.train import FOLDS, train
 
     try:

@@ -77,7 +77,7 @@ def _cost(
 
 @lru_cache(maxsize=1024)
 def _work(route: Route) -> Any:
-    from clmap.analysis.estimate import estimate_work
+    from clmap.analysis.work.estimate import estimate_work
 
     assert route.summary is not None
     return estimate_work(route.summary, route.shape)

@@ -110,7 +110,7 @@ class Journal:
     def _describe(self, route: Route, choice: Choice, record: Mapping[str, Any]) -> None:
         if self.writer is None:
             return
-        from clmap.analysis.features import launch_features
+        from clmap.analysis.features.launch import launch_features
 
         summary, prediction = route.summary, choice.prediction
         key = summary.key if summary else None

@@ -73,7 +73,7 @@ def check_files() -> None:
     """What can be checked of the variables before code has had its say, and without loading a driver."""
     wanted = Settings.load(_overrides)
     if wanted.model is not None:
-        from clmap.policy.model import load_model
+        from clmap.policy.models.model import load_model
 
         load_model(wanted.model)
     if wanted.platform != "host":

@@ -12,7 +12,7 @@ from clmap.core.topology import Topology
 from clmap.hardware.platforms import open_platform
 
 if TYPE_CHECKING:
-    from clmap.policy.model import Model
+    from clmap.policy.models.model import Model
 
 
 class Setup:
@@ -63,6 +63,6 @@ class Setup:
         is_board = self.platform.simulated or any(cluster.mhz for cluster in self.topology.clusters)
         if self.settings.model is None and not is_board and not (state_dir() / "models").exists():
             return None
-        from clmap.policy.model import find_model
+        from clmap.policy.models.model import find_model
 
         return find_model(self.topology, simulated=self.platform.simulated, path=self.settings.model)

@@ -11,7 +11,7 @@ from clmap.core.cost import Goal, Source
 from clmap.policy.route import ANY, Estimate, Route
 
 if TYPE_CHECKING:
-    from clmap.policy.model import Model
+    from clmap.policy.models.model import Model
 
 _RUNNERS_UP = 3
 
@@ -72,7 +72,7 @@ class Predictor:
         return route.predictions[devices]
 
     def _ask(self, route: Route, devices: frozenset[str]) -> Prediction | None:
-        from clmap.policy.inputs import launch_inputs
+        from clmap.policy.models.inputs import launch_inputs
 
         assert route.summary is not None
         inputs = launch_inputs(route.summary, route.shape, host_s=route.predicted_host_s, copy_bytes=0)

@@ -9,9 +9,9 @@ import numpy as np
 from clmap.core.config import Configuration
 from clmap.core.cost import Goal
 from clmap.core.errors import InputError
-from clmap.policy.cost_model import PredictedCosts
-from clmap.policy.inputs import launch_inputs
-from clmap.policy.model import Model
+from clmap.policy.models.cost_model import PredictedCosts
+from clmap.policy.models.inputs import launch_inputs
+from clmap.policy.models.model import Model
 from clmap.workloads.profile import profile
 from clmap.workloads.workload import STUDY
 

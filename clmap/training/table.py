@@ -15,8 +15,8 @@ from clmap.core.files import check_format, write_text
 from clmap.core.numerals import is_number
 from clmap.core.tabular import Sheet, column_key, format_sheet, read_sheet
 from clmap.core.topology import Topology
-from clmap.policy.identity import identity, outline
-from clmap.policy.inputs import HOST_INPUTS, INPUTS
+from clmap.policy.models.identity import identity, outline
+from clmap.policy.models.inputs import HOST_INPUTS, INPUTS
 
 FORMAT = "clmap-table"
 VERSION = 1

@@ -4,16 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from clmap.analysis.features import FEATURES
+from clmap.analysis.features.launch import FEATURES
 from clmap.core.errors import InputError
-from clmap.policy.inputs import INPUTS
-from clmap.policy.model_file import Contents
+from clmap.policy.models.inputs import INPUTS
+from clmap.policy.models.model_file import Contents
 from clmap.training.dataset import Dataset
-from clmap.training.evaluation import per_kernel
-from clmap.training.fit_cost import fit_cost_model, fit_variance
-from clmap.training.fit_svm import fit_hierarchy
-from clmap.training.folds import Advance, cross_validate
-from clmap.training.selection import FeatureOptions
+from clmap.training.evaluate.evaluation import per_kernel
+from clmap.training.evaluate.folds import Advance, cross_validate
+from clmap.training.fit.cost_model import fit_cost_model, fit_variance
+from clmap.training.fit.selection import FeatureOptions
+from clmap.training.fit.svm import fit_hierarchy
 from clmap.training.table import Sample, Table
 
 FOLDS = 5

@@ -3,7 +3,7 @@
 from functools import reduce
 from operator import add
 
-from clmap.analysis.estimate import estimate_work
+from clmap.analysis.work.estimate import estimate_work
 from clmap.core.config import Configuration
 from clmap.hardware.simulator.platform import SimulatedCost, SimulatedPlatform
 from clmap.workloads import registry

@@ -1,6 +1,6 @@
-from clmap.analysis.estimate import estimate_work
 from clmap.analysis.program import analyse
 from clmap.analysis.summary import LaunchShape
+from clmap.analysis.work.estimate import estimate_work
 
 PARAMETERS = "global float *a, global float *b, global int *idx, int n"
 PROLOGUE = "int i = get_global_id(0), j = get_global_id(1), lane = get_local_id(0);"

@@ -3,9 +3,9 @@ import subprocess
 
 import pytest
 
+from clmap.analysis.compile.toolchain import find_clang
 from clmap.analysis.files import analyse_file
 from clmap.analysis.summary import AnalysisError
-from clmap.analysis.toolchain import find_clang
 from tests.analysis.helpers import work_of
 
 SOURCE = """// café

@@ -1,7 +1,7 @@
 import pytest
 
-from clmap.analysis.estimate import DEFAULT_TURNS
 from clmap.analysis.program import analyse
+from clmap.analysis.work.estimate import DEFAULT_TURNS
 from tests.analysis.helpers import kernel_of, kernels_of, work_of
 from tests.analysis.random_kernels import RandomKernel
 

@@ -2,7 +2,13 @@ import math
 
 import pytest
 
-from clmap.analysis.features import COMBINED_FEATURES, FEATURES, PAPER_NINE, RAW_FEATURES, launch_features
+from clmap.analysis.features.launch import (
+    COMBINED_FEATURES,
+    FEATURES,
+    PAPER_NINE,
+    RAW_FEATURES,
+    launch_features,
+)
 from clmap.analysis.summary import LaunchShape
 from tests.analysis.helpers import kernel_of, kernels_of
 

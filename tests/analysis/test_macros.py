@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from clmap.analysis.macros import device_macros
 from clmap.analysis.program import analyse
+from clmap.analysis.safety.macros import device_macros
 from tests.analysis.helpers import kernel_of
 
 

@@ -8,8 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from clmap.analysis import cache, frontend, toolchain
-from clmap.analysis.options import read_options, split_options
+from clmap.analysis import cache
+from clmap.analysis.compile import frontend, toolchain
+from clmap.analysis.compile.options import read_options, split_options
 from clmap.analysis.program import MAX_SOURCE_BYTES, analyse, frontend_name
 from clmap.analysis.summary import AnalysisError
 from tests.analysis.helpers import kernel_of

@@ -1,6 +1,6 @@
 """A board with round constants, so that its costs can be worked out by hand, and launches to run on it."""
 
-from clmap.analysis.work import Access, Work
+from clmap.analysis.work.totals import Access, Work
 from clmap.hardware.description import load_description
 
 POWER_ONLY = """\

@@ -2,7 +2,7 @@ import pytest
 
 from clmap.analysis.program import analyse
 from clmap.analysis.summary import LaunchShape
-from clmap.policy.inputs import INPUTS, launch_inputs, mean_inputs
+from clmap.policy.models.inputs import INPUTS, launch_inputs, mean_inputs
 
 SOURCE = """
 kernel void by_rows(global const float *a, global float *out, int n) {

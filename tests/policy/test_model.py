@@ -16,10 +16,10 @@ from clmap.core.cost import Goal, Source
 from clmap.core.errors import ClmapWarning, InputError
 from clmap.core.topology import Cluster, Device
 from clmap.hardware.description import load_description
-from clmap.policy import archive
-from clmap.policy.model import find_model, installed_model_path, load_model
-from clmap.policy.model_file import write_contents
-from clmap.training.selection import FeatureOptions
+from clmap.policy.models import archive
+from clmap.policy.models.model import find_model, installed_model_path, load_model
+from clmap.policy.models.model_file import write_contents
+from clmap.training.fit.selection import FeatureOptions
 from clmap.training.train import train
 from tests.training.toy_board import BOARD, DESKTOP, inputs_of, toy_table
 
@@ -78,7 +78,7 @@ def test_the_preferred_model_is_the_one_that_validated_better(saved, tmp_path):
 def test_using_a_model_imports_nothing_heavy(saved):
     code = (
         "import collections, pathlib, sys\n"
-        "from clmap.policy.model import load_model\n"
+        "from clmap.policy.models.model import load_model\n"
         "load_model(pathlib.Path(sys.argv[1])).predict_costs(collections.defaultdict(float))\n"
         "print({'sklearn', 'scipy', 'joblib', 'llvmlite', 'matplotlib', 'rich'} & set(sys.modules))"
     )

@@ -7,10 +7,10 @@ import pytest
 
 from clmap.core.cost import Goal
 from clmap.training.dataset import Dataset
-from clmap.training.evaluation import evaluate, fold_count
-from clmap.training.folds import cross_validate, methods_for
-from clmap.training.scores import best_run_costs, score
-from clmap.training.selection import FeatureOptions
+from clmap.training.evaluate.evaluation import evaluate, fold_count
+from clmap.training.evaluate.folds import cross_validate, methods_for
+from clmap.training.evaluate.scores import best_run_costs, score
+from clmap.training.fit.selection import FeatureOptions
 from clmap.training.table import write_table
 from tests.training.toy_board import BOARD, DESKTOP, toy_table
 
@@ -69,7 +69,7 @@ def test_worker_processes_choose_as_one_process_does(monkeypatch):
     data = dataset(DESKTOP, energy=False)
     arguments = data, data.folds(), ("svm", "cost"), FeatureOptions(), lambda steps: None
     alone = cross_validate(*arguments)
-    monkeypatch.setattr("clmap.training.folds._ROWS_WORTH_WORKERS", 0)
+    monkeypatch.setattr("clmap.training.evaluate.folds._ROWS_WORTH_WORKERS", 0)
     shared = cross_validate(*arguments)
     assert all((alone.positions[key] == shared.positions[key]).all() for key in alone.positions)
     assert alone.time_error == pytest.approx(shared.time_error, abs=1e-3)

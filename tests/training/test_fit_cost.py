@@ -5,10 +5,10 @@ import pytest
 
 from clmap.core.config import Configuration
 from clmap.core.cost import Goal
-from clmap.policy.cost_model import PredictedCosts
+from clmap.policy.models.cost_model import PredictedCosts
 from clmap.training.dataset import Dataset
-from clmap.training.fit_cost import fit_cost_model
-from clmap.training.rates import fit_rates, linear
+from clmap.training.fit.cost_model import fit_cost_model
+from clmap.training.fit.rates import fit_rates, linear
 from clmap.training.table import Sample
 from tests.training.toy_board import BOARD, inputs_of, toy_table, true_cost
 

@@ -8,8 +8,8 @@ from clmap.core.cost import Goal
 from clmap.core.errors import InputError
 from clmap.core.topology import Device
 from clmap.training.dataset import Dataset
-from clmap.training.fit_svm import fit_hierarchy, fit_svc, to_numpy, useful_labels
-from clmap.training.selection import FeatureOptions
+from clmap.training.fit.selection import FeatureOptions
+from clmap.training.fit.svm import fit_hierarchy, fit_svc, to_numpy, useful_labels
 from clmap.training.table import Sample
 from tests.training.toy_board import BOARD, DESKTOP, inputs_of, toy_table
 

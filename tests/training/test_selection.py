@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from clmap.analysis.features import PAPER_NINE
-from clmap.policy.svm import Scaling
+from clmap.analysis.features.launch import PAPER_NINE
+from clmap.policy.models.svm import Scaling
 from clmap.training.dataset import Dataset
-from clmap.training.plots import gain_ratio
-from clmap.training.selection import FeatureOptions, correlations, fit_scaling, uncorrelated
+from clmap.training.evaluate.plots import gain_ratio
+from clmap.training.fit.selection import FeatureOptions, correlations, fit_scaling, uncorrelated
 from tests.training.toy_board import BOARD, toy_table
 
 

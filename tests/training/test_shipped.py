@@ -8,13 +8,13 @@ from statistics import geometric_mean
 import numpy as np
 import pytest
 
-from clmap.analysis.estimate import estimate_work
+from clmap.analysis.work.estimate import estimate_work
 from clmap.core.cost import Goal
 from clmap.core.files import shipped
 from clmap.hardware.description import load_description
 from clmap.hardware.simulator.platform import SimulatedPlatform
-from clmap.policy.inputs import launch_inputs
-from clmap.policy.model import load_model
+from clmap.policy.models.inputs import launch_inputs
+from clmap.policy.models.model import load_model
 from clmap.training.collect import jobs, simulated
 from clmap.training.predict import choose_for_workload
 from clmap.training.table import read_tables
@@ -103,7 +103,7 @@ def test_predict_keeps_to_the_devices(clmap_cli, policy):
 def test_predict_needs_neither_the_simulator_nor_scikit_learn():
     command = [sys.executable, "-X", "importtime", "-m", "clmap", "predict", "atax"]
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    assert "clmap.policy.cost_model" in imports
+    assert "clmap.policy.models.cost_model" in imports
     assert "clmap.hardware.simulator" not in imports and "sklearn" not in imports
 
 

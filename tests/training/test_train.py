@@ -4,8 +4,8 @@ import pytest
 
 from clmap.core.cost import Goal, Source
 from clmap.core.errors import InputError
-from clmap.policy.model import installed_model_path, load_model
-from clmap.training.selection import FeatureOptions
+from clmap.policy.models.model import installed_model_path, load_model
+from clmap.training.fit.selection import FeatureOptions
 from clmap.training.table import write_table
 from clmap.training.train import train
 from tests.training.toy_board import DESKTOP, inputs_of, toy_table

@@ -6,7 +6,7 @@ import numpy as np
 
 from clmap.core.cost import Source
 from clmap.core.topology import Cluster, Device, Topology
-from clmap.policy.inputs import INPUTS
+from clmap.policy.models.inputs import INPUTS
 from clmap.training.table import Row, Sample, Table
 
 BOARD = Topology(

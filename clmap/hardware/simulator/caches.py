@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from operator import mul
 
-from clmap.analysis.work import Access, Work
+from clmap.analysis.work.totals import Access, Work
 
 ROW_ITEMS = 32
 """The assumed width of a work-group of two or three dimensions."""

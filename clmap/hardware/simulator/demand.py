@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
-from clmap.analysis.work import Work
+from clmap.analysis.work.totals import Work
 from clmap.hardware.power import Numbers
 from clmap.hardware.simulator.caches import GROUP_ITEMS, Cache, Misses, Stream, count_misses, streams_of
 

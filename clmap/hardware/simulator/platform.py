@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from clmap.analysis.work import Work
+from clmap.analysis.work.totals import Work
 from clmap.core.config import Configuration
 from clmap.core.errors import InputError
 from clmap.hardware.constants import Need

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from statistics import median
 
-from clmap.analysis.work import Access, Work
+from clmap.analysis.work.totals import Access, Work
 from clmap.core.tabular import Row, Sheet
 from clmap.hardware.description import Description
 from clmap.training.calibrate.evidence import CORE_POWER, KERNEL_TIME, Launch, Measurement, Run

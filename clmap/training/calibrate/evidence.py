@@ -7,8 +7,8 @@ from functools import cache
 
 import numpy as np
 
-from clmap.analysis.estimate import estimate_work
-from clmap.analysis.work import Work
+from clmap.analysis.work.estimate import estimate_work
+from clmap.analysis.work.totals import Work
 from clmap.hardware import power
 from clmap.hardware.description import Description
 from clmap.hardware.simulator.board import Board

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from clmap.analysis.estimate import estimate_work
+from clmap.analysis.work.estimate import estimate_work
 from clmap.core.config import Configuration
 from clmap.core.errors import InputError, unknown
-from clmap.policy.inputs import launch_inputs, mean_inputs
+from clmap.policy.models.inputs import launch_inputs, mean_inputs
 from clmap.training.table import Row, Sample
 from clmap.workloads import registry
 from clmap.workloads.profile import LaunchGroup, profile

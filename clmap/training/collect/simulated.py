@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable
 from functools import partial, reduce
 from operator import add
 
-from clmap.analysis.estimate import estimate_work
 from clmap.analysis.program import frontend_name
+from clmap.analysis.work.estimate import estimate_work
 from clmap.core.config import Configuration
 from clmap.core.cost import Source
 from clmap.hardware.simulator.platform import SimulatedPlatform

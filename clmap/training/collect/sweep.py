@@ -10,7 +10,7 @@ from clmap.analysis.program import frontend_name
 from clmap.core.config import Configuration
 from clmap.core.errors import InputError, warn_once
 from clmap.hardware.linux.host import HostPlatform
-from clmap.policy.identity import identity
+from clmap.policy.models.identity import identity
 from clmap.training.collect import parts
 from clmap.training.collect.bench import Task
 from clmap.training.collect.jobs import Job

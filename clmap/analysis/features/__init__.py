@@ -1,0 +1,1 @@
+"""The paper's features: counts from the code, and figures from the launch."""

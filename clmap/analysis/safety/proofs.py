@@ -1,0 +1,232 @@
+"""What moving a launch rests on. Every answer errs towards staying home.
+
+These read the IR from before optimisation: an optimiser deletes writes that follow undefined behaviour, and
+another driver's compiler may keep them.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from clmap.analysis.ir.effects import touches
+from clmap.analysis.ir.library import GROUP_QUERIES, builtin, only_reads
+from clmap.analysis.ir.module import ASSEMBLY, GLOBAL_NAME, Function, Instruction, Module, Value
+from clmap.analysis.ir.parser import source_name
+
+_Pointer = tuple[str, str]
+"""A function and a name in it. The empty name stands for what the function returns."""
+
+_UNDEFINED = ("undef", "poison")
+_GRID_QUERIES = ("get_global_size", "get_num_groups", "get_global_linear_id")
+_TIED_TO_DEVICE = {
+    "printf": "calls printf",
+    "sub_group": "uses sub-groups",
+    "pipe": "uses pipes",
+    "enqueue": "enqueues kernels itself",
+    "image": "uses images",
+}
+
+
+def read_only_arguments(module: Module, functions: list[Function]) -> set[int]:
+    """The pointer parameters of `functions[0]` whose every use, followed through calls, is a read."""
+    made_from: defaultdict[_Pointer, list[_Pointer]] = defaultdict(list)
+    pending: list[_Pointer] = []
+    for function in functions:
+        for step in function.instructions():
+            if step.opcode == "call" and step.detail.startswith("%"):
+                return set()
+            if step.opcode == "call" and step.detail in module.functions and step.name:
+                made_from[function.name, step.name].append((step.detail, ""))
+            for position, operand in enumerate(step.operands):
+                if operand.type.kind != "pointer" or _only_reads(module, step, position):
+                    continue
+                if target := _passed_to(module, function, step, position):
+                    made_from[target].append((function.name, operand.text))
+                else:
+                    pending.append((function.name, operand.text))
+    written = set(pending)
+    while pending:
+        fresh = set(made_from[pending.pop()]) - written
+        written |= fresh
+        pending += fresh
+    if any(name in _UNDEFINED for _, name in written):
+        return set()
+    kernel = functions[0]
+    return {
+        position
+        for position, parameter in enumerate(kernel.parameters)
+        if parameter.type.kind == "pointer" and (kernel.name, parameter.text) not in written
+    }
+
+
+def _only_reads(module: Module, step: Instruction, position: int) -> bool:
+    if step.opcode == "call":
+        return step.detail not in module.functions and only_reads(step.detail, position)
+    return step.opcode in ("load", "icmp")
+
+
+def _passed_to(module: Module, function: Function, step: Instruction, position: int) -> _Pointer | None:
+    """Where a pointer operand goes on to; None if it is written through or lost from sight."""
+    if step.operands[position] in step.pointer_sources():
+        return function.name, step.name
+    if step.opcode == "ret":
+        return function.name, ""
+    if step.opcode == "call" and (callee := module.functions.get(step.detail)):
+        return (callee.name, callee.parameters[position].text) if position < len(callee.parameters) else None
+    return None
+
+
+def depends_on_groups(module: Module, functions: list[Function]) -> bool:
+    if any(value.type.space == "local" for value in _values(functions)):
+        return True
+    if any(module.variables[name].space == "local" for name in variables_used(module, functions)):
+        return True
+    return any(
+        name in GROUP_QUERIES or kind in ("barrier", "group_copy", "sub_group", "unknown")
+        for kind, name in (builtin(call.detail) for call in _outside_calls(module, functions))
+    )
+
+
+def reads_grid(module: Module, functions: list[Function]) -> bool:
+    calls = [builtin(call.detail) for call in _outside_calls(module, functions)]
+    return any(kind == "unknown" or name in _GRID_QUERIES for kind, name in calls)
+
+
+def float_widths(functions: list[Function]) -> set[int]:
+    return {value.type.bits for value in _values(functions) if value.type.kind == "float"}
+
+
+def extensions(module: Module, functions: list[Function]) -> frozenset[str]:
+    needed = {f"cl_khr_fp{bits}" for bits in float_widths(functions) & {16, 64}}
+    for call in _outside_calls(module, functions):
+        kind, name = builtin(call.detail)
+        if kind != "atomic":
+            continue
+        extended = any(word in name for word in ("min", "max", "_and", "_or", "xor"))
+        level = "extended" if extended else "base"
+        if any(t.bits == 64 and t.kind != "pointer" for t in (call.type, *(v.type for v in call.operands))):
+            needed.add(f"cl_khr_int64_{level}_atomics")
+        elif name.startswith("atom_"):
+            space = "local" if call.operands[0].type.space == "local" else "global"
+            needed.add(f"cl_khr_{space}_int32_{level}_atomics")
+    return frozenset(needed)
+
+
+def tie_to_device(module: Module, functions: list[Function]) -> str | None:
+    """Why a kernel means something else, or nothing, on another device."""
+    for call in _outside_calls(module, functions):
+        kind, name = builtin(call.detail)
+        if call.detail == ASSEMBLY:
+            return "contains inline assembly"
+        if kind == "unknown":
+            return f"calls {source_name(name) or 'a function pointer'}, which is not standard OpenCL"
+        if kind in _TIED_TO_DEVICE:
+            return _TIED_TO_DEVICE[kind]
+    for name in variables_used(module, functions):
+        variable = module.variables[name]
+        if variable.space not in ("local", "constant") and not variable.constant:
+            return f"uses the program-scope variable {source_name(name[1:])}"
+    steps = [step for function in functions for step in function.instructions()]
+    if any(step.element.holds("pointer") and _space(step) in ("global", "constant") for step in steps):
+        return "keeps pointers in a buffer"
+    if any(map(_is_volatile_local, steps)):
+        return "uses volatile local memory, as code that relies on work-items running in step does"
+    if any(struct.holds("pointer") for struct in functions[0].by_value.values()):
+        return "takes a struct that holds a pointer"
+    return None
+
+
+def _space(step: Instruction) -> str:
+    return step.operands[0].type.space if step.operands else ""
+
+
+def _is_volatile_local(step: Instruction) -> bool:
+    volatile = step.opcode in ("load", "store") and "volatile" in step.detail
+    return volatile and step.operands[-1].type.space in ("local", "generic")
+
+
+def exposed_address(module: Module, functions: list[Function]) -> str | None:
+    """How a buffer's address, which differs between devices, may reach the results or come from outside.
+
+    This one reads optimised IR, where the structs of pointers that helpers share are gone.
+    """
+    for function in functions:
+        holders = _private_pointer_holders(function)
+        for step in function.instructions():
+            if reason := _address_use(module, function, step, holders):
+                return reason
+        if _addresses_become_numbers(function):
+            return "turns a pointer into an integer"
+    return None
+
+
+def _private_pointer_holders(function: Function) -> set[str]:
+    return {
+        root
+        for step in function.instructions()
+        if step.opcode == "store" and step.operands[0].type.holds("pointer")
+        for root in function.roots(step.operands[1].text)
+    }
+
+
+def _address_use(module: Module, function: Function, step: Instruction, holders: set[str]) -> str | None:
+    if step.opcode == "inttoptr" or any("inttoptr" in operand.text.split() for operand in step.operands):
+        return "turns an integer into a pointer"
+    if step.opcode == "icmp" and step.operands[0].type.kind == "pointer" and step.detail not in ("eq", "ne"):
+        return None if _in_one_buffer(function, *step.operands) else "orders pointers into different buffers"
+    if step.opcode == "call" and step.detail in module.functions and holders:
+        return "passes stored pointers to a function"
+    for touch in touches(step):
+        moved = step.operands[0].type if step.opcode == "store" else step.type
+        if step.opcode != "call" and moved.holds("pointer"):
+            private = module.space(function, touch.pointer) == "private"
+            if not private or not function.roots(touch.pointer.text) <= holders:
+                return "keeps pointers in memory"
+        elif touch.kind != "store" and holders and function.roots(touch.pointer.text) & holders:
+            return "reads a stored pointer as a number"
+    return None
+
+
+def _in_one_buffer(function: Function, first: Value, second: Value) -> bool:
+    roots = function.roots(first.text) | function.roots(second.text)
+    step = function.definitions.get(next(iter(roots), ""))
+    return len(roots) == 1 and (step is None or step.opcode == "alloca")
+
+
+def _addresses_become_numbers(function: Function) -> bool:
+    """The distance between two pointers into one buffer is the only harmless use."""
+    casts = {s.name: s.operands[0] for s in function.instructions() if s.opcode in ("ptrtoint", "ptrtoaddr")}
+    for step in function.instructions():
+        if any("ptrtoint (" in operand.text for operand in step.operands):
+            return True
+        pointers = [casts[operand.text] for operand in step.operands if operand.text in casts]
+        if pointers and not (
+            step.opcode == "sub" and len(pointers) == 2 and _in_one_buffer(function, *pointers)
+        ):
+            return True
+    return False
+
+
+def _values(functions: list[Function]) -> Iterator[Value]:
+    for function in functions:
+        yield from function.parameters
+        for step in function.instructions():
+            yield from step.operands
+
+
+def _outside_calls(module: Module, functions: list[Function]) -> Iterator[Instruction]:
+    for function in functions:
+        for step in function.instructions():
+            if step.opcode == "call" and step.detail not in module.functions:
+                yield step
+
+
+def variables_used(module: Module, functions: list[Function]) -> list[str]:
+    """The program's variables that the functions name, directly or through another's initial value."""
+    found: dict[str, None] = {}
+    texts = [function.text for function in functions]
+    for text in texts:
+        for name in GLOBAL_NAME.findall(text):
+            if name in module.variables and name not in found:
+                found[name] = None
+                texts.append(module.variables[name].text)
+    return list(found)

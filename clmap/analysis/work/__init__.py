@@ -1,0 +1,1 @@
+"""How much work a launch does, worked out without running it."""

@@ -1,0 +1,113 @@
+"""A trained model, and which one a platform gets."""
+
+import hashlib
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from clmap.core.cost import Goal, Source
+from clmap.core.errors import ClmapError, InputError, warn_once
+from clmap.core.files import shipped, state_dir
+from clmap.core.topology import Topology
+from clmap.hardware.matching import mismatch
+from clmap.policy.models.cost_model import PredictedCosts
+from clmap.policy.models.identity import identity, outline
+from clmap.policy.models.model_file import Contents, read_contents, read_topology
+from clmap.policy.models.svm import SvmChoice
+
+
+@dataclass(frozen=True, slots=True)
+class Model:
+    path: Path
+    contents: Contents
+
+    @property
+    def topology(self) -> Topology:
+        return self.contents.topology
+
+    @property
+    def source(self) -> Source:
+        """Where the costs that it learned from came from."""
+        return self.contents.source
+
+    @property
+    def frontend(self) -> str:
+        return self.contents.frontend
+
+    @property
+    def goals(self) -> tuple[Goal, ...]:
+        return tuple(self.contents.svms)
+
+    def check_goal(self, goal: Goal) -> None:
+        if goal not in self.contents.svms:
+            raise InputError(
+                f"{self.path}: this model has no {goal} goal, because its table held no energy figures. "
+                "Collect again with a meter or a power model (see `clmap doctor`)."
+            )
+
+    def preferred(self, goal: Goal) -> str:
+        """`cost` where the model's own cross-validation showed it to beat the four SVMs, else `svm`."""
+        shares = self.contents.shares.get(goal)
+        return "cost" if shares and shares["cost"] > shares["svm"] else "svm"
+
+    def svm_choice(
+        self, goal: Goal, inputs: Mapping[str, float], devices: Collection[str] | None = None
+    ) -> SvmChoice:
+        self.check_goal(goal)
+        return self.contents.svms[goal].choose(inputs, devices)
+
+    def predict_costs(self, inputs: Mapping[str, float]) -> PredictedCosts:
+        return self.contents.costs.predict(inputs)
+
+
+def load_model(path: Path) -> Model:
+    """Everything is checked here, so that a model that loads can answer any launch."""
+    return Model(path, read_contents(path))
+
+
+def installed_model_path(topology: Topology, *, simulated: bool = False) -> Path:
+    """A model of a machine's simulation has its own place, and never replaces one that was measured."""
+    digest = hashlib.sha256(identity(topology).encode()).hexdigest()[:16]
+    return state_dir() / "models" / f"{digest}{'-simulated' if simulated else ''}.npz"
+
+
+def find_model(topology: Topology, *, simulated: bool, path: Path | None = None) -> Model | None:
+    """The model at `path`; else the one installed for this platform; else a shipped one that fits it."""
+    if path is None:
+        installed = (installed_model_path(topology, simulated=kind) for kind in (simulated, not simulated))
+        path = next(filter(Path.exists, installed), None) or _shipped_for(topology, simulated)
+    if path is None:
+        return None
+    model = load_model(path)
+    if not _fits(model.topology, model.source, topology, simulated):
+        raise InputError(
+            f"{path}: this model is for another platform, {outline(model.topology)}. "
+            f"This one is {outline(topology)}. Make one for it with `clmap collect` and `clmap train`."
+        )
+    _check_frontend(model)
+    return model
+
+
+def _shipped_for(topology: Topology, simulated: bool) -> Path | None:
+    paths = (path for path in sorted(shipped("models").glob("*.npz")) if not path.name.startswith("agon"))
+    return next((p for p in paths if _fits(read_topology(p), Source.SIMULATED, topology, simulated)), None)
+
+
+def _fits(own: Topology, source: Source, topology: Topology, simulated: bool) -> bool:
+    if source is Source.SIMULATED and not simulated:
+        return mismatch(own, topology) is None
+    # A platform file names its devices as it likes, while a driver names the very chip.
+    return identity(own, device_names=not simulated) == identity(topology, device_names=not simulated)
+
+
+def _check_frontend(model: Model) -> None:
+    from clmap.analysis.program import frontend_name
+
+    # Without a clang there are no features to disagree about, and the analysis says so itself.
+    with suppress(ClmapError):
+        if (found := frontend_name()) != model.frontend:
+            warn_once(
+                f"{model.path} was trained on features from {model.frontend}, and this machine has {found}. "
+                "Its choices may be worse; `clmap collect` and `clmap train` make a model that matches."
+            )

@@ -1,0 +1,1 @@
+"""Scores models and their rivals on programs that they have not seen."""

@@ -1,0 +1,1 @@
+"""Fits the four SVMs and the cost model to a table."""
