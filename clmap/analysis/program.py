@@ -13,7 +13,7 @@ MAX_SOURCE_BYTES = 8 * 2**20
 
 
 def analyse(source: str | bytes, options: Sequence[str] = (), cwd: Path | None = None) -> ProgramSummary:
-    """`cwd` is what relative include paths start from. The only exception raised is `AnalysisError`."""
+    """`cwd` is the program's working folder, where relative paths start. Raises only `AnalysisError`."""
     try:
         return _analyse(_source_bytes(source), tuple(map(os.fsdecode, options)), _folder(cwd))
     except AnalysisError:

@@ -83,6 +83,12 @@ def test_files_as_editors_save_them(source, encoding):
     assert analyse_file(source).kernels["rows"].counts["num_mem"] == 2
 
 
+@pytest.mark.parametrize("form", ["{}\0", "```c\n{}\n```\n"])
+def test_a_source_that_was_dumped_with_its_nul_or_pasted_with_its_fence(source, form):
+    source.write_text(form.format(SOURCE))
+    assert analyse_file(source).kernels["rows"].counts["num_mem"] == 2
+
+
 def test_headers_beside_the_file_come_first_and_include_paths_start_here(source, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "scale.h").write_text("#error the wrong one")

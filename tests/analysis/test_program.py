@@ -13,7 +13,7 @@ from clmap.analysis.compile import frontend, toolchain
 from clmap.analysis.compile.options import read_options, split_options
 from clmap.analysis.program import MAX_SOURCE_BYTES, analyse, frontend_name
 from clmap.analysis.summary import AnalysisError
-from tests.analysis.helpers import kernel_of
+from tests.analysis.helpers import kernel_of, work_of
 
 COPY = "// copies\nkernel void k(global int *a, global int *b)\n{\n  a[get_global_id(0)] = \\\n b[0];\n}\n"
 WITH_HEADER = '#include "body.h"\nkernel void k(global int *a) { BODY }'
@@ -217,6 +217,20 @@ def test_clang_is_stopped_at_its_limit(monkeypatch, own_cache):
     doublings = "".join(f"#define M{n + 1} M{n} M{n}\n" for n in range(60))
     with pytest.raises(AnalysisError, match="limit"):
         analyse(f"#define M0\n{doublings}M60")
+
+
+@pytest.mark.parametrize("attribute", ["noinline", "always_inline"])
+def test_helpers_that_multiply_when_inlined_are_counted_without_it(attribute, monkeypatch, own_cache):
+    monkeypatch.setattr(frontend, "MAX_CPU_S", 5)
+    helpers = "".join(
+        f"__attribute__(({attribute})) float f{n + 1}(float x) {{ return f{n}(f{n}(f{n}(x))); }}\n"
+        for n in range(20)
+    )
+    kernel = kernel_of(
+        f"float f0(float x) {{ return x * x; }}\n{helpers}kernel void k(global float *a) {{ *a = f20(*a); }}"
+    )
+    work = work_of(kernel, (1,))
+    assert (work.flops, work.uncertain, kernel.immovable) == (3**20, True, None)
 
 
 def test_clang_is_stopped_when_it_writes_too_much(monkeypatch, own_cache):

@@ -14,6 +14,7 @@ from functools import cache
 from pathlib import Path
 from typing import IO
 
+from clmap.analysis.compile.inlining import too_large_to_inline
 from clmap.analysis.compile.options import Options
 from clmap.analysis.compile.toolchain import Clang
 from clmap.analysis.summary import AnalysisError
@@ -25,21 +26,19 @@ _MAX_WAIT_S = 120
 _MAX_MEMORY_BYTES = 2**31 - 1
 _DUMP = re.compile(r"^(?:; )?\*\*\* IR Dump Before .*\n", re.M)
 
-# Helpers are inlined and nothing is unrolled or vectorised, so that counts follow the source.
+# Nothing is unrolled or vectorised, so that counts follow the source.
 _OPTIMISE = (
-    *(
-        "-O1",
-        "-fno-builtin",
-        "-fno-jump-tables",
-        "-fno-unroll-loops",
-        "-Dnoinline=__unused__",
-        "-D__noinline__=__unused__",
-    ),
-    *("-mllvm", "-inline-threshold=100000", "-mllvm", "-inlinecold-threshold=100000"),
-    *("-mllvm", "-inlinehint-threshold=100000", "-mllvm", "-inline-cold-callsite-threshold=100000"),
+    *("-O1", "-fno-builtin", "-fno-jump-tables", "-fno-unroll-loops"),
+    *("-Dnoinline=__unused__", "-D__noinline__=__unused__"),
     *("-mllvm", "-pragma-unroll-threshold=0", "-mllvm", "-unroll-threshold=0"),
     *("-mllvm", "-print-before=forceattrs"),
 )
+_INLINE_ALL = (
+    *("-mllvm", "-inline-threshold=100000", "-mllvm", "-inlinecold-threshold=100000"),
+    *("-mllvm", "-inlinehint-threshold=100000", "-mllvm", "-inline-cold-callsite-threshold=100000"),
+)
+_INLINE_SMALL = ("-Dalways_inline=__unused__", "-D__always_inline__=__unused__", "-Dflatten=__unused__")
+_FIRST_LOOK_S = 0.1
 
 
 class Interrupted(AnalysisError):
@@ -60,14 +59,18 @@ class Compiled:
 def compile_source(
     clang: Clang, source: bytes, options: Options, cwd: Path, meanwhile: Callable[[], object] | None = None
 ) -> Compiled:
-    """`meanwhile` is called while clang works."""
+    """Helpers are inlined: all, or if that makes too much code, the small ones.
+
+    `meanwhile` is called while clang works.
+    """
     flags = [*_OPTIMISE, "-cl-kernel-arg-info", "-H", "-sys-header-deps", "-emit-llvm"]
     if b"restrict" not in source:
         # LLVM 16 and later would drop the load from `c[i] += ...` in a loop; the compilers of boards keep it.
         flags += ["-mllvm", "-disable-licm-promotion"]
-    optimised, messages = _run(
-        [*_language(clang, options), *flags], _restated(options) + source, cwd, meanwhile
-    )
+    command, source = [*_language(clang, options), *flags], _restated(options) + source
+    optimised, messages = _run([*command, *_INLINE_ALL], source, cwd, meanwhile, too_large_to_inline)
+    if too_large_to_inline(messages):
+        optimised, messages = _run([*command, *_INLINE_SMALL], source, cwd)
     messages, *dumps = _DUMP.split(messages, maxsplit=1)
     listed = re.findall(r"^\.+ (.*)", messages, re.M)
     headers = tuple(dict.fromkeys(re.sub(r"\\(.)", r"\1", path) for path in listed))
@@ -127,9 +130,13 @@ def _header_folder(command: tuple[str, ...]) -> str:
 
 
 def _run(
-    command: Sequence[str], source: bytes, cwd: Path, meanwhile: Callable[[], object] | None = None
+    command: Sequence[str],
+    source: bytes,
+    cwd: Path,
+    meanwhile: Callable[[], object] | None = None,
+    hopeless: Callable[[str], bool] = lambda messages: False,
 ) -> tuple[str, str]:
-    """Its output, which is empty if it failed, and its messages."""
+    """Its output, which is empty if it failed, and its messages. It is stopped once those are `hopeless`."""
     # Not pipes: a broken one can kill the program, and one that a fork inherits never ends.
     with _scratch_file() as stdin, _scratch_file() as stdout, _scratch_file() as stderr:
         stdin.write(source)
@@ -138,29 +145,42 @@ def _run(
             process = subprocess.Popen(command, stdin=stdin, stdout=stdout, stderr=stderr, cwd=cwd)
         except (OSError, ValueError) as error:
             raise Interrupted(f"cannot run {command[0]}: {error}") from None
-        status = _finish(process, meanwhile)
+
+        def messages_so_far() -> str:
+            return os.fsdecode(os.pread(stderr.fileno(), os.fstat(stderr.fileno()).st_size, 0))
+
+        status = _finish(process, meanwhile, lambda: hopeless(messages_so_far()))
+        if status is None:
+            return "", messages_so_far()
         if -status in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL, signal.SIGHUP):
             raise Interrupted("clang was stopped")
         stdout.seek(0)
-        stderr.seek(0)
         limit = {
             -signal.SIGXCPU: f"clang needs over {MAX_CPU_S} s for it",
             -signal.SIGXFSZ: f"its IR is over {MAX_IR_BYTES // 2**20} MiB",
         }.get(status)
-        messages = (f"error: {limit}{_AT_LIMIT}\n" if limit else "") + os.fsdecode(stderr.read())
+        messages = (f"error: {limit}{_AT_LIMIT}\n" if limit else "") + messages_so_far()
         return "" if status else stdout.read().decode(errors="replace"), messages
 
 
-def _finish(process: subprocess.Popen[bytes], meanwhile: Callable[[], object] | None) -> int:
-    deadline = time.monotonic() + _MAX_WAIT_S
+def _finish(
+    process: subprocess.Popen[bytes], meanwhile: Callable[[], object] | None, give_up: Callable[[], bool]
+) -> int | None:
+    """The exit status, or None if `give_up`, which is asked at ever longer intervals, said so."""
+    started, look_at_s = time.monotonic(), _FIRST_LOOK_S
     try:
         _limit(process.pid)
         if meanwhile is not None:
             meanwhile()
         # `wait` with a timeout sleeps for ever longer, which would double the time of a short run.
         while (status := process.poll()) is None:
-            if time.monotonic() > deadline:
+            waited_s = time.monotonic() - started
+            if waited_s > _MAX_WAIT_S:
                 raise Interrupted(f"clang did not finish in {_MAX_WAIT_S} s")
+            if waited_s > look_at_s:
+                look_at_s = 2 * waited_s
+                if give_up():
+                    return None
             time.sleep(0.001)
         return status
     finally:

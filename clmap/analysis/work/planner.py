@@ -5,12 +5,13 @@ the code; and `body`, a tree of loops whose blocks each say `when` they run and 
 """
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from clmap.analysis.ir.effects import arithmetic, operations
 from clmap.analysis.ir.flow import TooComplex
-from clmap.analysis.ir.module import Function, Module
+from clmap.analysis.ir.module import Function, Instruction, Module
 from clmap.analysis.work.expressions import BINDERS, LOGIC, ONE, ZERO
 from clmap.analysis.work.induction import last_turn
 from clmap.analysis.work.symbolic import Body, Site, Walk
@@ -44,6 +45,7 @@ class _Planner:
         self._ids = [self._table.variable(kind, axis) for axis in (2, 1, 0) for kind in ("group", "item")]
         self._guesses: dict[int, int] = {}
         self._has_guessed = False
+        self._helpers: dict[str, Counter[str]] = {}
         self._numbers: dict[int, int] = {}
         self._nodes: list[list[Any]] = []
         self._control: set[int] = set()
@@ -129,10 +131,24 @@ class _Planner:
 
     def _count(self, name: str, block: dict[str, Any]) -> None:
         for step in self._kernel.blocks[name]:
-            block["operations"].update(operations(step))
+            block["operations"].update(self._operations(step))
             lanes = arithmetic(step)[1]
             block["instructions"] += bool(lanes)
             block["lanes"] += lanes
+
+    def _operations(self, step: Instruction) -> Mapping[str, int]:
+        """A helper that was not inlined counts each of its instructions once."""
+        helper = self._module.functions.get(step.detail) if step.opcode == "call" else None
+        if helper is None:
+            return operations(step)
+        if helper.name not in self._helpers:
+            # The entry is there before it is filled, which ends a recursion.
+            self._helpers[helper.name] = Counter()
+            total = Counter[str]()
+            for inner in helper.instructions():
+                total.update(self._operations(inner))
+            self._helpers[helper.name] = total
+        return self._helpers[helper.name]
 
     def _access(self, site: Site) -> dict[str, Any]:
         table, touch = self._table, site.touch
