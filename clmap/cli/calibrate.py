@@ -31,7 +31,7 @@ def command(paths: tuple[Path, ...], platform: str, out: Path, validate: bool, a
     from clmap.core.errors import InputError
     from clmap.core.files import write_text
     from clmap.hardware.description import load_description
-    from clmap.hardware.description_writer import format_description
+    from clmap.hardware.description.writer import format_description
     from clmap.training.calibrate import accuracy
     from clmap.training.calibrate.fit import fit
     from clmap.training.calibrate.sources import files_in, read_measurements

@@ -10,12 +10,12 @@ from typing import Any
 from clmap.core.errors import ClmapError
 from clmap.hardware.linux import cpufreq, meters
 from clmap.hardware.linux.custody import is_abandoned
-from clmap.hardware.linux.journal import SCOPES
 from clmap.hardware.linux.machine import Machine, find_machine
 from clmap.hardware.linux.metering import missing_rails
 from clmap.hardware.linux.meters import Meter
 from clmap.hardware.linux.permissions import clock_rule, sensor_rule
 from clmap.hardware.linux.power_model import find_description, installed_description, installed_platform_path
+from clmap.hardware.linux.restore_record import SCOPES
 
 _PROBE = "kernel void probe(global float *a) { a[get_global_id(0)] = sqrt(a[0]); }"
 

@@ -16,7 +16,7 @@ from clmap.core.errors import ClmapError, InputError
 from clmap.core.settings import Settings, variable
 
 if TYPE_CHECKING:
-    from clmap.hardware.linux.host import HostPlatform
+    from clmap.hardware.protocol import RealPlatform
     from clmap.hardware.simulator.platform import SimulatedPlatform
     from clmap.training.collect.jobs import Job
     from clmap.training.table import Table
@@ -77,7 +77,7 @@ def command(platform: str | None, **options: Any) -> None:
     opened = open_platform(request.platform)
     if isinstance(opened, SimulatedPlatform):
         _simulate(request, opened)
-    else:
+    elif not opened.simulated:
         _measure(request, opened)
 
 
@@ -112,8 +112,8 @@ def _simulate(request: _Request, platform: "SimulatedPlatform") -> None:
     _write(request.out, table)
 
 
-def _measure(request: _Request, platform: "HostPlatform") -> None:
-    from clmap.training.collect.journal import open_journal
+def _measure(request: _Request, platform: "RealPlatform") -> None:
+    from clmap.training.collect.checkpoint import open_checkpoint
     from clmap.training.collect.repeats import FULL, QUICK
     from clmap.training.collect.sweep import Sweep, configurations, describe_sweep
     from clmap.training.collect.worker import Worker
@@ -122,12 +122,12 @@ def _measure(request: _Request, platform: "HostPlatform") -> None:
     effort = QUICK if request.quick else FULL
     effort = replace(effort, timeout_s=request.timeout_s or effort.timeout_s)
     described = describe_sweep(platform, request.program, quick=request.quick)
-    with open_journal(request.out, described) as journal:
-        sweep = Sweep(_jobs(request, journal.folder, simulated=False), configs, journal)
+    with open_checkpoint(request.out, described) as checkpoint:
+        sweep = Sweep(_jobs(request, checkpoint.folder, simulated=False), configs, checkpoint)
         if not platform.can_price_energy:
             _say(f"Measuring time only: {platform.energy_gap}.")
-        if journal.readings:
-            _say(f"Resuming, with {len(journal.readings):,} measurements kept in {journal.folder}.")
+        if checkpoint.readings:
+            _say(f"Resuming, with {len(checkpoint.readings):,} measurements kept in {checkpoint.folder}.")
         with (
             Worker(request.platform, effort) as worker,
             progress("Measuring", len(sweep.remaining())) as advance,
@@ -138,7 +138,7 @@ def _measure(request: _Request, platform: "HostPlatform") -> None:
         table = sweep.table(platform)
         if table.rows:
             _write(request.out, table)
-        journal.discard()
+        checkpoint.discard()
     if not table.rows:
         raise ClmapError("no kernel ran rightly on any device, so there is no table.")
 

@@ -20,7 +20,7 @@ def command() -> None:
       clmap restore
     """
     from clmap.hardware.linux.custody import BusyError, Custody
-    from clmap.hardware.linux.journal import SCOPES
+    from clmap.hardware.linux.restore_record import SCOPES
     from clmap.hardware.linux.sysfs import sysfs_root
 
     root = sysfs_root()

@@ -2,6 +2,7 @@
 
 import math
 import os
+import shlex
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,6 +13,7 @@ from clmap.core.cost import Goal
 from clmap.core.errors import InputError, unknown
 
 POLICIES = ("auto", "svm", "cost", "home", "rotate")
+_MAX_BASE_W = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +32,10 @@ class Settings:
     """Patterns of kernel names, each with the configuration that its kernels always get."""
     exclude: tuple[str, ...] = ()
     """Patterns of kernel names that are never mapped."""
+    meter: str | None = None
+    """The absolute path of a sensor's folder or file, or `cmd:COMMAND`."""
+    base_w: float | None = None
+    """What the rest of the board draws, for a power model."""
 
     @property
     def fixed(self) -> Configuration | None:
@@ -108,6 +114,31 @@ def _slowdown(value: Any) -> float | None:
     return factor
 
 
+def _meter(value: Any) -> str | None:
+    text = "" if value is None else str(value).strip()
+    if not text.lower().startswith("cmd:"):
+        return str(_path(text)) if text else None
+    try:
+        words = shlex.split(text[4:])
+    except ValueError as error:
+        raise InputError(f"meter: {text!r} cannot be split into words: {str(error).lower()}.") from None
+    if not words:
+        raise InputError("meter: `cmd:` needs a command that prints watts, one reading a line.")
+    return f"cmd:{text[4:].strip()}"
+
+
+def _base_w(value: Any) -> float | None:
+    if value is None:
+        return None
+    try:
+        watts = float(str(value).strip().lower().removesuffix("w"))
+    except ValueError:
+        watts = math.nan
+    if not 0 <= watts <= _MAX_BASE_W:
+        raise InputError(f"base_w is {value!r}; expected watts from 0 to {_MAX_BASE_W}, such as 2.5.")
+    return watts
+
+
 def _names(value: str | Iterable[str] | None) -> tuple[str, ...]:
     parts = [value] if isinstance(value, str) else value or ()
     return tuple(name.strip() for part in parts for name in part.split(",") if name.strip())
@@ -137,4 +168,6 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "dry_run": _switch,
     "pin": _pins,
     "exclude": _names,
+    "meter": _meter,
+    "base_w": _base_w,
 }

@@ -1,7 +1,7 @@
 """What a platform consists of. This is its identity, which tables and models are checked against."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from itertools import pairwise
 from typing import Any
 
@@ -23,6 +23,9 @@ class Device:
     kind: str
     """`cpu`, `gpu` or `accelerator`. A `cpu` device shares the host's cluster and clock."""
     name: str
+    # Not in the repr, from which the names of history files are made.
+    mhz: tuple[int, ...] = field(default=(), repr=False)
+    """Steps of the device's own clock in rising order; empty where that is not known."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,34 +48,46 @@ class Topology:
         raise unknown("device", device_id, (device.id for device in self.devices))
 
     def configurations(self) -> tuple[Configuration, ...]:
+        """Every one, with each clock that has steps at one of them. The device's clock varies fastest."""
         return tuple(
-            Configuration(cluster.name, mhz, device.id)
+            Configuration(cluster.name, mhz, device.id, device_mhz)
             for cluster in self.clusters
             for mhz in cluster.mhz or (None,)
             for device in self.devices
+            for device_mhz in device.mhz or (None,)
         )
 
     def default(self) -> Configuration:
-        """The paper's baseline: the fastest cluster at its top clock, with the first GPU if there is one."""
+        """The paper's baseline: the fastest cluster, and the first GPU if any, at their top clocks."""
         cluster = self.clusters[-1]
         device = next((device for device in self.devices if device.kind == "gpu"), self.devices[0])
-        return Configuration(cluster.name, max(cluster.mhz, default=None), device.id)
+        return Configuration(
+            cluster.name, max(cluster.mhz, default=None), device.id, max(device.mhz, default=None)
+        )
 
     def check(self, config: Configuration) -> None:
         """Raise `InputError` unless this platform has `config`."""
         try:
-            steps = self.cluster(config.cluster).mhz
-            self.device(config.device)
+            cluster, device = self.cluster(config.cluster), self.device(config.device)
         except InputError as error:
             raise InputError(f"{config}: {error} See `clmap doctor`.") from None
-        if config.mhz is not None and config.mhz not in steps:
-            raise InputError(
-                f"{config}: the {config.cluster} cluster has no {config.mhz} MHz step "
-                f"({_describe_steps(steps)}). See `clmap doctor`."
-            )
+        for part, mhz, steps in (
+            (f"{cluster.name} cluster", config.mhz, cluster.mhz),
+            (f"{device.id} device", config.device_mhz, device.mhz),
+        ):
+            if mhz is not None and mhz not in steps:
+                raise InputError(
+                    f"{config}: the {part} has no {mhz} MHz step ({_describe_steps(steps)}). "
+                    "See `clmap doctor`."
+                )
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        """A device has `mhz` only where it has steps."""
+        data = asdict(self)
+        for device in data["devices"]:
+            if not device["mhz"]:
+                del device["mhz"]
+        return data
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Topology":
@@ -84,7 +99,13 @@ class Topology:
                     for item in data["clusters"]
                 ),
                 tuple(
-                    Device(str(item["id"]), str(item["kind"]), str(item["name"])) for item in data["devices"]
+                    Device(
+                        str(item["id"]),
+                        str(item["kind"]),
+                        str(item["name"]),
+                        tuple(map(int, item.get("mhz", ()))),
+                    )
+                    for item in data["devices"]
                 ),
             )
         except (KeyError, TypeError, ValueError) as error:

@@ -45,6 +45,7 @@ HOST = {
     "enqueue_s": Spec(180e-6, 0, 1, need=_OPTIONAL),
     "clock_switch_s": Spec(2e-4, 0, 1),
     "cluster_switch_s": Spec(5e-4, 0, 1),
+    "base_w": Spec(0, 0, 1000, 0.7, _OPTIONAL),
 }
 
 MEMORY = {

@@ -1,21 +1,45 @@
 """Opens the platform that a setting names."""
 
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
+from clmap.hardware.protocol import Mask, ModelledPlatform, Pinning, RealPlatform
+
 if TYPE_CHECKING:
-    from clmap.hardware.linux.host import HostPlatform
-    from clmap.hardware.simulator.platform import SimulatedPlatform
+    from clmap.hardware.linux.devices import FoundDevice
 
 
-def open_platform(name: str, *, dry_run: bool = False) -> "HostPlatform | SimulatedPlatform":
-    """`host`, `host:FILE.toml`, or the name or path of a description to simulate."""
+def open_platform(
+    name: str,
+    *,
+    dry_run: bool = False,
+    meter: str | None = None,
+    base_w: float | None = None,
+    devices: "Mapping[str, FoundDevice] | None" = None,
+    allowed: Mask | None = None,
+    pinner: Callable[[Mapping[str, Mask]], Pinning] | None = None,
+) -> RealPlatform | ModelledPlatform:
+    """`host`, `host:FILE.toml`, or the name or path of a description to simulate.
+
+    `meter` and `base_w` are the settings. The last three are for managing another process: its devices, the
+    CPUs that it may use, and what makes its `Pinning` from each cluster's CPUs. A simulation takes only
+    `base_w`.
+    """
     kind, _, platform_file = name.strip().partition(":")
     if kind.lower() == "host":
         from clmap.hardware.linux.host import HostPlatform
 
-        return HostPlatform(platform_file or None, dry_run=dry_run)
+        return HostPlatform(
+            platform_file or None,
+            dry_run=dry_run,
+            meter=meter,
+            base_w=base_w,
+            devices=devices,
+            allowed=allowed,
+            pinner=pinner,
+        )
 
     from clmap.hardware.description import load_description
     from clmap.hardware.simulator.platform import SimulatedPlatform
 
-    return SimulatedPlatform(load_description(name))
+    return SimulatedPlatform(load_description(name).with_base_w(base_w))

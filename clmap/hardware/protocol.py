@@ -1,9 +1,23 @@
-"""What the mapper needs of a platform, real or simulated."""
+"""All that the rest of clmap asks of a platform, real or simulated."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
 
+from clmap.core.config import Configuration
+from clmap.core.cost import Source
 from clmap.core.topology import Topology
+
+if TYPE_CHECKING:
+    # These load NumPy or OpenCL, which a run may never need.
+    import pyopencl
+
+    from clmap.analysis.work.totals import Work
+    from clmap.hardware.linux.devices import FoundDevice
+    from clmap.hardware.simulator.board import SimulatedCost
+
+Mask: TypeAlias = frozenset[int]
+"""A set of CPUs."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,25 +29,146 @@ class HostState:
 
 
 class Platform(Protocol):
+    """What a policy needs. `simulated` tells a `RealPlatform` from a `ModelledPlatform`."""
+
     @property
     def topology(self) -> Topology:
-        """Only the clusters that this process may use."""
+        """Only the clusters that the program may use."""
 
     @property
     def simulated(self) -> bool: ...
 
+    def controls_clock(self, cluster: str) -> bool:
+        """Whether clmap may set this cluster's clock. Another process may still hold it."""
+
+    def controls_device_clock(self, device: str) -> bool:
+        """The same for a device. False for one with no steps."""
+
     def in_force(self) -> HostState:
-        """The calling thread's state. Makes no system call."""
+        """The launching thread's state. Makes no system call."""
 
-    def apply(self, cluster: str, mhz: int | None) -> HostState:
-        """Move the calling thread to `cluster` at `mhz`, and return what is really in force.
+    def device_mhz(self, device: str) -> int | None:
+        """The clock that `device` really reached, or None if clmap has not set it. Makes no system call."""
 
-        The caller has already waited for launches in flight. Writes only on a change of request,
-        and never raises for lack of permission. With `mhz` None, the machine's governor sets the clock.
+    def apply(
+        self, cluster: str, mhz: int | None, device: str | None = None, device_mhz: int | None = None
+    ) -> HostState:
+        """Move the launching thread to `cluster` at `mhz`, set `device`'s clock, and return `in_force`.
+
+        The caller has already waited for launches in flight. Writes only on a change of request, and never
+        raises for lack of permission. A clock of None goes back to the machine's governor. Other devices'
+        clocks stay as they are.
         """
 
-    def switch_s(self, cluster: str, mhz: int | None) -> float:
+    def switch_s(
+        self, cluster: str, mhz: int | None, device: str | None = None, device_mhz: int | None = None
+    ) -> float:
         """What `apply` would cost now. Exactly 0 where it would change nothing."""
 
+    def check(self) -> HostState:
+        """Read the clocks and masks again, since a thermal cap may have come or gone."""
+
     def release(self) -> None:
-        """Undo pinning and clocks. `apply` may follow."""
+        """Undo pinning and all clocks. `apply` may follow."""
+
+    def close(self) -> None:
+        """`release`, and stop whatever runs in the background."""
+
+    @property
+    def can_price_energy(self) -> bool: ...
+
+    @property
+    def energy_gap(self) -> str:
+        """Why energy cannot be priced; empty if it can."""
+
+    def watts(self, config: Configuration) -> float | None:
+        """The whole board's power while a kernel runs: the recent metered mean, else the power model's."""
+
+    def idle_watts(self, config: Configuration) -> float | None:
+        """The power model's figure for the board at these clocks with nothing running."""
+
+
+class RealPlatform(Platform, Protocol):
+    """A machine whose launches are timed and metered. Times are on the `time.perf_counter` clock."""
+
+    @property
+    def simulated(self) -> Literal[False]: ...
+
+    @property
+    def all_devices(self) -> "Mapping[str, FoundDevice]":
+        """By id, with those that `topology` leaves out."""
+
+    def include(self, device_id: str) -> None:
+        """Add one of those to `topology`."""
+
+    def device(self, device_id: str) -> "pyopencl.Device":
+        """Only where the platform found the devices itself."""
+
+    def device_id(self, device: Any) -> str: ...
+
+    def driver_version(self, device_id: str) -> str: ...
+
+    @property
+    def shortest_measurable_s(self) -> float:
+        """A shorter span is only ever `estimated`. 0 with no meter."""
+
+    def start_metering(self) -> None: ...
+
+    def energy(self, config: Configuration, start_s: float, end_s: float) -> tuple[float, Source] | None:
+        """The joules used in that span, during which a kernel ran in `config`."""
+
+    def temperature_c(self) -> float | None: ...
+
+
+class ModelledPlatform(Platform, Protocol):
+    """A board that exists only as a platform file. It runs nothing, and prices launches."""
+
+    @property
+    def simulated(self) -> Literal[True]: ...
+
+    @property
+    def launch_host_s(self) -> float:
+        """The `host_s` of a launch whose program does nothing else."""
+
+    @property
+    def copy_s_per_byte(self) -> float:
+        """Host time to copy to or from the default device."""
+
+    def simulate(
+        self,
+        work: "Work",
+        config: Configuration,
+        *,
+        host_s: float = 0.0,
+        copy_bytes: float = 0,
+        switch_s: float = 0.0,
+    ) -> "SimulatedCost":
+        """One launch. `host_s` is CPU seconds on the fastest cluster at its top clock."""
+
+
+class Pinning(Protocol):
+    """Keeps a program's launching threads, and its drivers' workers, on a cluster."""
+
+    def cluster(self) -> str | None:
+        """Where the launching thread is held, if anywhere. Makes no system call."""
+
+    def is_set(self, cluster: str) -> bool:
+        """Whether `pin` would change nothing."""
+
+    def pin(self, cluster: str) -> None:
+        """The program's own mask may forbid it, which `cluster` then shows."""
+
+    def occupied(self) -> set[str]:
+        """The clusters on which a live thread is held. The others go back to their own governors."""
+
+    def has_new_workers(self) -> bool:
+        """Whether `check` is due at once."""
+
+    def check(self) -> None:
+        """Catch up with new threads, and with masks that others have set."""
+
+    def release(self) -> None:
+        """Give every thread its own mask back."""
+
+    def abandon(self) -> None:
+        """Forget every thread, and change none: called in a forked child."""

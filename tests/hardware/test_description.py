@@ -13,7 +13,7 @@ from clmap.core.errors import InputError
 from clmap.core.files import shipped
 from clmap.core.topology import Cluster, Device, Topology
 from clmap.hardware.description import load_description, shipped_descriptions, starting_file
-from clmap.hardware.description_writer import format_description
+from clmap.hardware.description.writer import format_description
 from clmap.hardware.simulator.platform import SimulatedPlatform
 from tests.hardware.toy_board import POWER_ONLY, WHOLE, describe, matrix_walk
 
@@ -185,3 +185,22 @@ def test_the_manual_lists_every_key_and_its_example_loads(tmp_path):
     keys = {key for _, specs in load_description("odroid-xu3").sections() for key in specs}
     assert {key for key in keys if f"`{key}`" not in page} == set()
     assert describe(tmp_path, page.split("```toml\n")[1].split("```")[0]).has_power
+
+
+def test_a_device_with_steps_multiplies_the_configurations_and_survives_writing(tmp_path):
+    text = (ROOT / "platforms" / "odroid-xu3.toml").read_text()
+    clocks = 'mhz = [300, 600]\nvolts = [0.8, 1.0]\ndevfreq = "11800000.gpu"\n'
+    (path := tmp_path / "clocks.toml").write_text(
+        text.replace("[devices.gpu-big]\n", f"[devices.gpu-big]\n{clocks}")
+    )
+    board = load_description(path)
+    assert len(board.topology.configurations()) == 17 * 4
+    assert str(board.topology.default()) == "big@2000:gpu-big@600"
+    slow, fast = (Configuration.parse(f"little@800:gpu-big@{mhz}") for mhz in (300, 600))
+    busy = [board.watts(config) - board.idle_watts(config) - 0.0193 for config in (slow, fast)]
+    assert busy == pytest.approx([4 * 0.405 * 0.75 * 0.8**2 / 2, 4 * 0.405 * 0.75])
+    with pytest.raises(InputError, match=r"gpu-big device has no 400 MHz step \(300, 600\)"):
+        board.topology.check(Configuration.parse("little@800:gpu-big @ 400 MHz"))
+    path.write_text(format_description(board))
+    assert load_description(path) == board
+    assert Topology.from_json(board.topology.to_json()) == board.topology

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from clmap.hardware.linux import sysfs
 from clmap.hardware.linux.custody import Custody
-from clmap.hardware.linux.journal import put_back
 from clmap.hardware.linux.policies import Policy, to_mhz
+from clmap.hardware.linux.restore_record import put_back
 
 SCOPE = "clocks"
 GOVERNOR, SETSPEED = "scaling_governor", "scaling_setspeed"
@@ -136,7 +136,7 @@ class PolicyClock:
         self._write(name, str(khz))
 
     def _save_limit(self, name: str) -> None:
-        """Journal a limit as its owner set it, which is not what it reads under a thermal cap or a boost.
+        """Record a limit as its owner set it, which is not what it reads under a thermal cap or a boost.
 
         Ask for the hardware's own limit. A reading that does not move was someone else's doing: put back as
         a setting, it would outlast its cause.

@@ -1,4 +1,4 @@
-"""The right to change the machine's settings, which comes with a lock, a journal and a guardian."""
+"""The right to change the machine's settings, which comes with a lock, a record and a guardian."""
 
 import atexit
 import fcntl
@@ -13,7 +13,7 @@ from pathlib import Path
 
 from clmap.core.errors import ClmapError, warn_once
 from clmap.core.files import state_dir
-from clmap.hardware.linux.journal import SCOPES, Journal, Originals, put_back
+from clmap.hardware.linux.restore_record import SCOPES, Originals, RestoreRecord, put_back
 
 _GUARDIAN_START_S = 30.0
 
@@ -28,9 +28,9 @@ class Custody:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.set_ups = 0
-        """How often the guardian was started or the journal grew: costs that later writes don't pay."""
+        """How often the guardian was started or the record grew: costs that later writes don't pay."""
         self._locks: dict[str, int] = {}
-        self._journals: dict[str, Journal] = {}
+        self._records: dict[str, RestoreRecord] = {}
         self._held: dict[str, Originals] = {}
         self._lifeline: int | None = None
         self._mutex = threading.RLock()
@@ -45,9 +45,9 @@ class Custody:
                 return {}
             self._lock(scope, wait_s)
             try:
-                journal = self._journals[scope]
-                left = journal.restore()
-                if other := journal.left_by_another_user():
+                record = self._records[scope]
+                left = record.restore()
+                if other := record.left_by_another_user():
                     raise ClmapError(
                         f"{other}: a killed run of another user left the {scope} changed. "
                         "That file's owner must run `clmap restore`, with sudo if need be."
@@ -71,7 +71,7 @@ class Custody:
                     self._start_guardian()
                 if merged != self._held[scope]:
                     self.set_ups += 1
-                    self._journals[scope].save(merged)
+                    self._records[scope].save(merged)
             except OSError as error:
                 raise ClmapError(f"the old settings cannot be kept safe ({error}).") from None
             self._held[scope] = merged
@@ -83,7 +83,7 @@ class Custody:
             try:
                 # From memory, which outlasts a state folder that the program has deleted.
                 put_back(self.root, originals)
-                self._journals[scope].delete()
+                self._records[scope].delete()
             except ClmapError as error:
                 warn_once(str(error))
             del self._held[scope]
@@ -106,7 +106,7 @@ class Custody:
             for name, folder in SCOPES.items():
                 with suppress(OSError):
                     self._locks[name] = _above_stdio(os.open(self.root / folder, os.O_RDONLY))
-                self._journals[name] = Journal(self.root, name, state_dir())
+                self._records[name] = RestoreRecord(self.root, name, state_dir())
             _open.add(self)
         deadline = time.monotonic() + wait_s
         while True:
@@ -135,7 +135,7 @@ class Custody:
             os.close(self._lifeline)
         watched, self._lifeline = map(_above_stdio, os.pipe())
         alarm_out, alarm_in = map(_above_stdio, alarm.open_pipe())
-        state = next(iter(self._journals.values())).state
+        state = next(iter(self._records.values())).state
         command = [sys.executable, "-I", "-S", "-B", Path(__file__).with_name("guardian.py")]
         command += [self.root, state, os.getpid(), watched, alarm_out]
         command += [f"{scope}={lock}" for scope, lock in self._locks.items()]
@@ -178,9 +178,9 @@ def _above_stdio(descriptor: int) -> int:
 
 
 def is_abandoned(root: Path, scope: str) -> bool:
-    """Whether there is a journal that no process answers for."""
-    journal = Journal(root, scope, state_dir())
-    if not journal.exists() and not journal.left_by_another_user():
+    """Whether there is a record that no process answers for."""
+    record = RestoreRecord(root, scope, state_dir())
+    if not record.exists() and not record.left_by_another_user():
         return False
     try:
         lock = os.open(root / SCOPES[scope], os.O_RDONLY)

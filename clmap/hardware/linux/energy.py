@@ -9,7 +9,7 @@ from clmap.core.cost import Source
 from clmap.core.errors import warn_once
 from clmap.core.topology import Topology
 from clmap.hardware.linux.metering import Metering
-from clmap.hardware.linux.power_model import find_description, modelled_watts
+from clmap.hardware.linux.power_model import find_description, nearest_described
 
 if TYPE_CHECKING:
     from clmap.hardware.description import Description
@@ -21,17 +21,20 @@ _MEMORY_S = 10.0
 
 
 class Pricing:
-    def __init__(self, metering: Metering, machine: Topology, description: "Description | None") -> None:
+    def __init__(
+        self, metering: Metering, machine: Topology, description: "Description | None", base_w: float | None
+    ) -> None:
         self.metering = metering
         self.machine = machine
         self.switch_times_s: deque[float] = deque(maxlen=64)
-        self._named = description
+        self._named, self._base_w = description, base_w
         self._metered: dict[Configuration, tuple[float, float]] = {}
         self._modelled: dict[Configuration, float | None] = {}
 
     @cached_property
     def description(self) -> "Description | None":
-        return self._named or find_description(self.machine)
+        found = self._named or find_description(self.machine)
+        return found and found.with_base_w(self._base_w)
 
     @cached_property
     def gap(self) -> str:
@@ -72,6 +75,12 @@ class Pricing:
             self._modelled[config] = self._model(config)
         return self._modelled[config]
 
+    def idle_watts(self, config: Configuration) -> float | None:
+        if not self.description or not self.description.has_power:
+            return None
+        nearest = nearest_described(self.description, self.machine, config)
+        return self.description.idle_watts(nearest) if nearest else None
+
     def _learn(self, config: Configuration, watts: float, time_s: float) -> None:
         mean, weight_s = self._metered.get(config, (0.0, 0.0))
         mean += (watts - mean) * time_s / (weight_s + time_s)
@@ -86,4 +95,5 @@ class Pricing:
                 f"{self.description.path} has no {config.cluster} cluster. "
                 f"Its {described.clusters[-1].name} cluster's power stands in."
             )
-        return modelled_watts(self.description, self.machine, config)
+        nearest = nearest_described(self.description, self.machine, config)
+        return self.description.watts(nearest) if nearest else None

@@ -23,10 +23,10 @@ def main(root: str, state: str, parent: str, lifeline: str, alarm: str, *scopes:
         signal.signal(number, signal.SIG_IGN)
     _stand_in_for_package()
     from clmap.core.errors import ClmapError
-    from clmap.hardware.linux.journal import Journal, put_back
+    from clmap.hardware.linux.restore_record import RestoreRecord, put_back
 
     locks = {
-        Journal(Path(root), scope, Path(state)): int(descriptor)
+        RestoreRecord(Path(root), scope, Path(state)): int(descriptor)
         for scope, descriptor in (item.split("=") for item in scopes)
     }
     birth = _birth(parent)
@@ -35,19 +35,19 @@ def main(root: str, state: str, parent: str, lifeline: str, alarm: str, *scopes:
         os._exit(0)
 
     while _signalled(parent, birth, int(lifeline), int(alarm)):
-        # The run is held in its signal handler. The journal stays, since its other threads still run.
-        for journal, lock in locks.items():
+        # The run is held in its signal handler. The record stays, since its other threads still run.
+        for record, lock in locks.items():
             with suppress(ClmapError, OSError):
-                if journal.exists():
+                if record.exists():
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    put_back(journal.root, journal.load())
+                    put_back(record.root, record.load())
         _drain(int(alarm))
-    for journal, lock in locks.items():
+    for record, lock in locks.items():
         # We share the run's lock, so this fails only if the run had let go and another has taken over.
         with suppress(ClmapError, OSError):
-            if journal.exists():
+            if record.exists():
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                journal.restore()
+                record.restore()
         fcntl.flock(lock, fcntl.LOCK_UN)
 
 

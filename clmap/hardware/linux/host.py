@@ -5,8 +5,9 @@ import os
 import threading
 import time
 import weakref
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Final
 
 from clmap.core.config import Configuration
 from clmap.core.cost import Source
@@ -15,13 +16,12 @@ from clmap.core.topology import Device
 from clmap.hardware.linux import meters
 from clmap.hardware.linux.clocks import Clocks
 from clmap.hardware.linux.custody import Custody
-from clmap.hardware.linux.devices import describe_device, free_id
+from clmap.hardware.linux.devices import FoundDevice, describe_device, free_id
 from clmap.hardware.linux.energy import Pricing
 from clmap.hardware.linux.machine import find_machine
 from clmap.hardware.linux.metering import Metering
-from clmap.hardware.linux.pinning import Pinner
 from clmap.hardware.linux.power_model import installed_description
-from clmap.hardware.protocol import HostState
+from clmap.hardware.protocol import HostState, Mask, Pinning
 
 if TYPE_CHECKING:
     import pyopencl
@@ -38,22 +38,34 @@ _state = functools.lru_cache(maxsize=256)(HostState)
 
 
 class HostPlatform:
-    simulated = False
+    """A `RealPlatform`, which has the meaning of each member. `open_platform` has that of the arguments."""
 
-    def __init__(self, platform_file: str | None = None, *, dry_run: bool = False) -> None:
+    simulated: Final = False
+
+    def __init__(
+        self,
+        platform_file: str | None = None,
+        *,
+        dry_run: bool = False,
+        meter: str | None = None,
+        base_w: float | None = None,
+        devices: Mapping[str, FoundDevice] | None = None,
+        allowed: Mask | None = None,
+        pinner: Callable[[Mapping[str, Mask]], Pinning] | None = None,
+    ) -> None:
         self.dry_run = dry_run
         named = _load(platform_file) if platform_file else None
-        machine = find_machine(named or installed_description())
+        machine = find_machine(named or installed_description(), devices=devices, allowed=allowed)
         usable = machine.usable
         self.root = machine.root
         self.topology = machine.topology
         self.all_devices = dict(machine.devices)
-        self._ids = {found.handle.int_ptr: device_id for device_id, found in self.all_devices.items()}
+        self._ids = {x.handle.int_ptr: name for name, x in self.all_devices.items() if x.handle is not None}
         self._custody = Custody(self.root)
         self._clocks = Clocks(usable, self._custody)
-        self._pinner = Pinner({found.cluster.name: found.online & machine.allowed for found in usable})
+        self._pinner = (pinner or _own_threads)({x.cluster.name: x.online & machine.allowed for x in usable})
         self._only_cluster = usable[0].cluster.name if len(usable) == 1 else None
-        self.pricing = Pricing(Metering(self._custody, dry_run=dry_run), self.topology, named)
+        self.pricing = Pricing(Metering(self._custody, dry_run=dry_run), self.topology, named, base_w)
         self._lock = threading.RLock()
         self._check_at = 0.0
         self._timings_s: dict[tuple[bool, bool], list[float]] = {}
@@ -90,11 +102,19 @@ class HostPlatform:
         """Whether this process has the permission. Another may still hold the clocks."""
         return not self.dry_run and self._clocks.permitted(cluster)
 
+    def controls_device_clock(self, device: str) -> bool:
+        return False
+
+    def device_mhz(self, device: str) -> int | None:
+        return None
+
     def in_force(self) -> HostState:
         cluster = self._only_cluster or self._pinner.cluster()
         return _state(cluster, self._clocks.reached_mhz(cluster) if cluster else None)
 
-    def switch_s(self, cluster: str, mhz: int | None) -> float:
+    def switch_s(
+        self, cluster: str, mhz: int | None, device: str | None = None, device_mhz: int | None = None
+    ) -> float:
         kind = pins, writes = self._changes(cluster, mhz)
         if not pins and not writes:
             return 0.0
@@ -103,7 +123,9 @@ class HostPlatform:
             return sorted(timings)[(len(timings) - 1) // 2]
         return pins * _ASSUMED_PIN_S + writes * (_ASSUMED_CLOCK_S + self._clocks.latency_s(cluster))
 
-    def apply(self, cluster: str, mhz: int | None) -> HostState:
+    def apply(
+        self, cluster: str, mhz: int | None, device: str | None = None, device_mhz: int | None = None
+    ) -> HostState:
         steps = self.topology.cluster(cluster).mhz
         if self.dry_run:
             return self.in_force()
@@ -162,6 +184,9 @@ class HostPlatform:
         """The recent metered mean in `config`, else the power model's figure."""
         return self.pricing.watts(config)
 
+    def idle_watts(self, config: Configuration) -> float | None:
+        return self.pricing.idle_watts(config)
+
     def temperature_c(self) -> float | None:
         return meters.temperature_c(self.root)
 
@@ -195,6 +220,12 @@ class HostPlatform:
         self._pinner.abandon()
         self._clocks.abandon()
         self.pricing.metering.after_fork()
+
+
+def _own_threads(cpus: Mapping[str, Mask]) -> Pinning:
+    from clmap.hardware.linux.pinning import Pinner
+
+    return Pinner(cpus)
 
 
 def _load(name_or_path: str) -> "Description":

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,7 +11,8 @@ from clmap.core.topology import Cluster, Device, Topology
 from clmap.hardware.linux import sysfs
 from clmap.hardware.linux.clusters import HostCluster, find_clusters
 from clmap.hardware.linux.devices import FoundDevice, find_devices
-from clmap.hardware.linux.inheritance import Mask, own_mask
+from clmap.hardware.linux.inheritance import own_mask
+from clmap.hardware.protocol import Mask
 
 if TYPE_CHECKING:
     from clmap.hardware.description import Description
@@ -39,10 +41,18 @@ class Machine:
         )
 
 
-def find_machine(description: "Description | None" = None) -> Machine:
+def find_machine(
+    description: "Description | None" = None,
+    *,
+    devices: Mapping[str, FoundDevice] | None = None,
+    allowed: Mask | None = None,
+) -> Machine:
+    """`devices` and `allowed` are those of the program, where that is another process than this."""
     root = sysfs.sysfs_root()
     clusters = tuple(_with_stated_steps(found, description) for found in find_clusters(root))
-    return Machine(root, clusters, find_devices(), _allowed_cpus())
+    return Machine(
+        root, clusters, find_devices() if devices is None else dict(devices), allowed or _allowed_cpus()
+    )
 
 
 def _allowed_cpus() -> Mask:

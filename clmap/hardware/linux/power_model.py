@@ -37,8 +37,10 @@ def find_description(machine: Topology) -> "Description | None":
     return next(matching, installed)
 
 
-def modelled_watts(description: "Description", machine: Topology, config: Configuration) -> float | None:
-    """The model's power for the nearest thing that the file has to `config`. None with no such device."""
+def nearest_described(
+    description: "Description", machine: Topology, config: Configuration
+) -> Configuration | None:
+    """The nearest thing that the file has to `config`. None with no such device."""
     described = description.topology
     kind = next((device.kind for device in machine.devices if device.id == config.device), None)
     candidates = [device for device in described.devices if device.id == config.device]
@@ -49,4 +51,4 @@ def modelled_watts(description: "Description", machine: Topology, config: Config
         (item for item in described.clusters if item.name == config.cluster), described.clusters[-1]
     )
     mhz = config.mhz and cluster.mhz and min(max(config.mhz, cluster.mhz[0]), cluster.mhz[-1])
-    return description.watts(Configuration(cluster.name, mhz or None, candidates[0].id))
+    return Configuration(cluster.name, mhz or None, candidates[0].id, config.device_mhz)

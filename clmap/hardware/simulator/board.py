@@ -11,6 +11,7 @@ from clmap.hardware.simulator.timing import KernelTime, cpu_time, gpu_time
 
 GPU_RAIL = "gpu"
 MEMORY_RAIL = "memory"
+BASE_RAIL = "base"
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,7 +23,7 @@ class SimulatedCost:
     """The kernel, its launch and copies, the host's work and any switch."""
     energy_j: Numbers
     rails_j: Mapping[str, Numbers]
-    """One rail for each cluster, by its name, then `gpu` and `memory`."""
+    """One rail for each cluster, by its name, then `gpu`, `memory` and, with a `base_w`, `base`."""
     cpu_s: Numbers = 0.0
     """The busy time of all CPU cores together."""
 
@@ -47,7 +48,10 @@ class SimulatedCost:
 
 
 class Board:
-    """`mhz` is always the host's clock. `values` replaces the description's own, for a fit."""
+    """`mhz` is always the host's clock, and a `device_mhz` of None is the device's nominal one.
+
+    `values` replaces the description's own, for a fit.
+    """
 
     def __init__(
         self, description: Description, values: Mapping[str, Mapping[str, float]] | None = None
@@ -57,6 +61,11 @@ class Board:
         self.rails = {c.name: description.rail(c.name, self.values) for c in self._topology.clusters}
         self._resting_w = {name: rail.resting_w() for name, rail in self.rails.items()}
         self._gpus = {d.id: self.values[f"devices.{d.id}"] for d in self._topology.devices if d.kind != "cpu"}
+        self._device_rails = {
+            (cluster, d.id): description.device_rail(d.id, cluster, self.values)
+            for cluster in self.rails
+            for d in self._topology.devices
+        }
 
     def geometry(self, cluster: str, device: str) -> Geometry:
         memory = self.values["memory"]
@@ -74,7 +83,7 @@ class Board:
         host_s: Numbers = 0.0,
         copy_bytes: Numbers = 0.0,
         switch_s: Numbers = 0.0,
-        gpu_mhz: Numbers = None,
+        device_mhz: Numbers = None,
     ) -> SimulatedCost:
         """The host works and copies, launches, then sleeps until the kernel ends."""
         own, memory = self.values[f"devices.{device}"], self.values["memory"]
@@ -82,19 +91,20 @@ class Board:
         launch_work_s, latency_s = (0.0, own["launch_s"]) if device in self._gpus else (own["launch_s"], 0.0)
         work_s = host_s + copy_bytes * own["copy_ns_per_byte"] * 1e-9 + launch_work_s
         busy_s = work_s * self.host_slowdown(cluster, mhz) + switch_s
-        kernel = self.kernel_time(demand, cluster, mhz, device, gpu_mhz)
-        rails = self._rails_j(cluster, mhz, busy_s, latency_s + kernel.time_s)
+        kernel_mhz = self.kernel_mhz(cluster, mhz, device, device_mhz)
+        kernel = self._kernel_time(demand, cluster, device, kernel_mhz)
+        waiting_s = latency_s + kernel.time_s
+        rails, drawn_from = (
+            self._rails_j(cluster, mhz, busy_s, waiting_s),
+            self._device_rails[cluster, device],
+        )
+        kernel_j = kernel.core_s * drawn_from.core_w(kernel_mhz, kernel.issue_share)
         if device in self._gpus:
-            # The voltage of a GPU is taken to be the same at every clock.
-            speed = 1.0 if gpu_mhz is None else gpu_mhz / own["nominal_mhz"]
-            rail, core_w, cpu_s = GPU_RAIL, power.top_core_w(own, kernel.issue_share) * speed, busy_s
+            more_idle_w = drawn_from.idle_w(kernel_mhz) - own["idle_w"]
+            rails[GPU_RAIL] = rails[GPU_RAIL] + kernel_j + more_idle_w * (busy_s + waiting_s)
         else:
-            rail, core_w, cpu_s = (
-                cluster,
-                self.rails[cluster].core_w(mhz, kernel.issue_share),
-                busy_s + kernel.core_s,
-            )
-        rails[rail] = rails[rail] + kernel.core_s * core_w
+            rails[cluster] = rails[cluster] + kernel_j
+        cpu_s = busy_s if device in self._gpus else busy_s + kernel.core_s
         rails[MEMORY_RAIL] = rails[MEMORY_RAIL] + demand.lines * memory["line_nj"] * 1e-9
         return SimulatedCost(
             kernel.time_s, busy_s + latency_s + kernel.time_s, sum(rails.values()), rails, cpu_s
@@ -107,13 +117,17 @@ class Board:
         rails = self._rails_j(cluster, mhz, busy_s, own["open_s"])
         return SimulatedCost(0.0 * busy_s, busy_s + own["open_s"], sum(rails.values()), rails, busy_s)
 
-    def kernel_time(
-        self, demand: Demand, cluster: str, mhz: Numbers, device: str, gpu_mhz: Numbers = None
-    ) -> KernelTime:
+    def kernel_mhz(self, cluster: str, mhz: Numbers, device: str, device_mhz: Numbers = None) -> Numbers:
+        """The clock that a kernel runs at: the host's on a `cpu` device with no steps of its own."""
+        if device not in self._gpus and not self._topology.device(device).mhz:
+            return mhz
+        return self._device_rails[cluster, device].rated_mhz if device_mhz is None else device_mhz
+
+    def _kernel_time(self, demand: Demand, cluster: str, device: str, kernel_mhz: Numbers) -> KernelTime:
         own, line_bytes = self.values[f"devices.{device}"], self.values["memory"]["line_bytes"]
         if device in self._gpus:
-            return gpu_time(demand, own, own["nominal_mhz"] if gpu_mhz is None else gpu_mhz, line_bytes)
-        return cpu_time(demand, self.values[f"clusters.{cluster}"], own, mhz, line_bytes)
+            return gpu_time(demand, own, kernel_mhz, line_bytes)
+        return cpu_time(demand, self.values[f"clusters.{cluster}"], own, kernel_mhz, line_bytes)
 
     def host_slowdown(self, cluster: str, mhz: Numbers) -> Numbers:
         """Time for the host's work here, over its time on the fastest cluster at its top clock."""
@@ -130,4 +144,6 @@ class Board:
         rails[cluster] = rail.idle_w(mhz) * time_s + rail.core_w(mhz, power.AVERAGE_ISSUE_SHARE) * busy_s
         rails[GPU_RAIL] = sum(gpu["idle_w"] for gpu in self._gpus.values()) * time_s
         rails[MEMORY_RAIL] = memory["idle_w"] * time_s + memory["host_w"] * busy_s
+        if base_w := self.values["host"]["base_w"]:
+            rails[BASE_RAIL] = base_w * time_s
         return rails

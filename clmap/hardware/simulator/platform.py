@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Final
 
 import numpy as np
 
@@ -23,7 +24,9 @@ MAX_NOISE = 1.0
 class SimulatedPlatform:
     """`noise` is the deviation of the logarithm of each launch's time; power varies half as much."""
 
-    simulated = True
+    simulated: Final = True
+    can_price_energy: Final = True
+    energy_gap: Final = ""
 
     def __init__(self, description: Description, noise: float = 0.0, seed: int = 0) -> None:
         description.require("simulation", Need.POWER, Need.SIMULATION)
@@ -37,29 +40,60 @@ class SimulatedPlatform:
         self._noise = noise
         self._random = np.random.default_rng(seed) if noise else None
         self._state = HostState()
+        self._device_mhz: dict[str, int | None] = {}
         values = self._board.values
         self.launch_host_s = values["host"]["enqueue_s"]
         """The `host_s` of a launch whose program does nothing else."""
         self.copy_s_per_byte = values[f"devices.{self.topology.default().device}"]["copy_ns_per_byte"] * 1e-9
         """Host time to copy to or from the default device."""
 
+    def controls_clock(self, cluster: str) -> bool:
+        return True
+
+    def controls_device_clock(self, device: str) -> bool:
+        return bool(self.topology.device(device).mhz)
+
     def in_force(self) -> HostState:
         return self._state
 
-    def apply(self, cluster: str, mhz: int | None) -> HostState:
+    check = in_force
+
+    def device_mhz(self, device: str) -> int | None:
+        return self._device_mhz.get(device)
+
+    def apply(
+        self, cluster: str, mhz: int | None, device: str | None = None, device_mhz: int | None = None
+    ) -> HostState:
         self._state = HostState(cluster, mhz)
+        if device is not None:
+            self._device_mhz[device] = device_mhz
         return self._state
 
-    def switch_s(self, cluster: str, mhz: int | None) -> float:
-        """A board that nothing has been applied to is on its fastest cluster, at the top clock."""
+    def switch_s(
+        self, cluster: str, mhz: int | None, device: str | None = None, device_mhz: int | None = None
+    ) -> float:
+        """A board that nothing has been applied to is on its fastest cluster, at the top clocks."""
         now = self._state.cluster or self.topology.clusters[-1].name
         host = self._board.values["host"]
-        if self._cluster(cluster) != self._cluster(now):
-            return host["cluster_switch_s"] + host["clock_switch_s"]
-        return 0.0 if self._mhz(cluster, mhz) == self._mhz(now, self._state.mhz) else host["clock_switch_s"]
+        moves = self._cluster(cluster) != self._cluster(now)
+        clocks = int(moves or self._mhz(cluster, mhz) != self._mhz(now, self._state.mhz))
+        if device is not None and device_mhz != (held := self.device_mhz(device)):
+            wanted, before = (
+                self._board.kernel_mhz(self._cluster(now), 0, device, x) for x in (device_mhz, held)
+            )
+            clocks += wanted != before
+        return moves * host["cluster_switch_s"] + clocks * host["clock_switch_s"]
 
     def release(self) -> None:
-        self._state = HostState()
+        self._state, self._device_mhz = HostState(), {}
+
+    close = release
+
+    def watts(self, config: Configuration) -> float:
+        return self.description.watts(config)
+
+    def idle_watts(self, config: Configuration) -> float:
+        return self.description.idle_watts(config)
 
     def simulate(
         self,
@@ -72,24 +106,27 @@ class SimulatedPlatform:
     ) -> SimulatedCost:
         """One launch. `host_s` is CPU seconds on the fastest cluster at its top clock."""
         cluster, mhz = self._cluster(config.cluster), self._mhz(config.cluster, config.mhz)
-        self.topology.check(Configuration(cluster, config.mhz, config.device))
+        self.topology.check(replace(config, cluster=cluster))
         demand = demand_of(work, self._board.geometry(cluster, config.device))
-        cost = self._board.launch(demand, cluster, mhz, config.device, host_s, copy_bytes, switch_s)
+        cost = self._board.launch(
+            demand, cluster, mhz, config.device, host_s, copy_bytes, switch_s, config.device_mhz
+        )
         return _one(self._noisy(cost), ())
 
     def simulate_all(self, work: Work, *, host_s: float = 0.0, copy_bytes: float = 0) -> SimulatedCost:
         """One launch in every configuration: arrays in the order of `topology.configurations()`."""
-        geometries = {(c, d): self._board.geometry(c, d) for c, _, d in self._sweeps()}
+        sweeps = list(self._sweeps())
+        geometries = {(c, d): self._board.geometry(c, d) for c, _, d, _ in sweeps}
         demands = {geometry: demand_of(work, geometry) for geometry in set(geometries.values())}
         costs = [
-            self._board.launch(demands[geometries[cluster, device]], cluster, mhz, device, host_s, copy_bytes)
-            for cluster, mhz, device in self._sweeps()
+            self._board.launch(demands[geometries[c, d]], c, mhz, d, host_s, copy_bytes, 0.0, device_mhz)
+            for c, mhz, d, device_mhz in sweeps
         ]
         return self._noisy(self._in_order(costs))
 
     def start_up_all(self) -> SimulatedCost:
         """What a process pays once to open the device and build for it, in every configuration."""
-        return self._in_order([self._board.start_up(*sweep) for sweep in self._sweeps()])
+        return self._in_order([self._board.start_up(*sweep[:3]) for sweep in self._sweeps()])
 
     def by_configuration(self, costs: SimulatedCost) -> dict[Configuration, SimulatedCost]:
         """The arrays of `simulate_all` as plain floats."""
@@ -101,13 +138,15 @@ class SimulatedPlatform:
     def _mhz(self, cluster: str, mhz: int | None) -> float:
         return mhz or self._board.rails[self._cluster(cluster)].top_mhz
 
-    def _sweeps(self) -> Iterator[tuple[str, Numbers, str]]:
+    def _sweeps(self) -> Iterator[tuple[str, Numbers, str, int | None]]:
+        """Each cluster with an array of its clocks, by each device at each of its own."""
         for name, rail in self._board.rails.items():
             for device in self.topology.devices:
-                yield name, np.array(rail.steps_mhz, float), device.id
+                for device_mhz in device.mhz or (None,):
+                    yield name, np.array(rail.steps_mhz, float), device.id, device_mhz
 
     def _in_order(self, sweeps: list[SimulatedCost]) -> SimulatedCost:
-        devices = len(self.topology.devices)
+        devices = len(sweeps) // len(self._board.rails)
 
         def joined(parts: list[Numbers]) -> Numbers:
             blocks = []

@@ -124,7 +124,7 @@ class _Batch:
     def simulate(self, board: Board) -> dict[str, np.ndarray]:
         cluster, device, rail = self._cluster, self._device, board.rails[self._cluster]
         mhz = np.where(np.isnan(self._mhz), rail.top_mhz, self._mhz)
-        nominal = board.values[f"devices.{device}"].get("nominal_mhz", 1.0)
+        nominal = board.kernel_mhz(cluster, mhz, device)
         gpu_mhz = np.where(np.isnan(self._gpu_mhz), nominal, self._gpu_mhz)
         each = board.launch(
             self._demand(board.geometry(cluster, device)),
@@ -133,7 +133,7 @@ class _Batch:
             device,
             self._host_s,
             self._copy_bytes,
-            gpu_mhz=gpu_mhz[self._run],
+            device_mhz=gpu_mhz[self._run],
         )
         once = board.start_up(cluster, mhz, device) * self._starts
 

@@ -11,7 +11,7 @@ import pyopencl as cl
 from clmap.core.config import Configuration
 from clmap.core.cost import Source
 from clmap.core.errors import ClmapError
-from clmap.hardware.linux.host import HostPlatform
+from clmap.hardware.protocol import RealPlatform
 from clmap.training.collect import parts
 from clmap.training.collect.jobs import Job
 from clmap.training.collect.parts import Reading
@@ -36,7 +36,7 @@ class Task:
     configs: tuple[Configuration, ...]
     """All on one device, with the fastest host setting first."""
     wanted: frozenset[tuple[str, str]]
-    """The readings that the journal lacks."""
+    """The readings that the checkpoint lacks."""
 
     @property
     def device(self) -> str:
@@ -53,7 +53,7 @@ class _Trial:
 class Bench:
     def __init__(
         self,
-        platform: HostPlatform,
+        platform: RealPlatform,
         effort: Effort,
         beat: Callable[[float], None],
         report: Callable[[str, str, Reading], None],

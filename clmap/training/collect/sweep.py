@@ -9,12 +9,12 @@ from typing import Any
 from clmap.analysis.program import frontend_name
 from clmap.core.config import Configuration
 from clmap.core.errors import InputError, warn_once
-from clmap.hardware.linux.host import HostPlatform
+from clmap.hardware.protocol import RealPlatform
 from clmap.policy.models.identity import identity
 from clmap.training.collect import parts
 from clmap.training.collect.bench import Task
+from clmap.training.collect.checkpoint import Checkpoint
 from clmap.training.collect.jobs import Job
-from clmap.training.collect.journal import Journal
 from clmap.training.collect.worker import Worker
 from clmap.training.table import Table
 from clmap.workloads import registry
@@ -22,7 +22,7 @@ from clmap.workloads import registry
 _QUICK_STEPS = 3
 
 
-def configurations(platform: HostPlatform, *, quick: bool) -> list[Configuration]:
+def configurations(platform: RealPlatform, *, quick: bool) -> list[Configuration]:
     """Those that can really be set, fastest first."""
     if not platform.topology.devices:
         raise InputError("this machine has no OpenCL device that is worth measuring. See `clmap doctor`.")
@@ -42,7 +42,7 @@ def configurations(platform: HostPlatform, *, quick: bool) -> list[Configuration
     return configs
 
 
-def describe_sweep(platform: HostPlatform, program: Sequence[str], *, quick: bool) -> dict[str, Any]:
+def describe_sweep(platform: RealPlatform, program: Sequence[str], *, quick: bool) -> dict[str, Any]:
     """What must not change between the runs of one sweep, each under the name that a message gives it."""
     subject: list[Any]
     if program:
@@ -62,10 +62,10 @@ def describe_sweep(platform: HostPlatform, program: Sequence[str], *, quick: boo
 
 
 class Sweep:
-    def __init__(self, jobs: Sequence[Job], configs: Sequence[Configuration], journal: Journal) -> None:
+    def __init__(self, jobs: Sequence[Job], configs: Sequence[Configuration], checkpoint: Checkpoint) -> None:
         self._jobs = jobs
         self._configs = configs
-        self._journal = journal
+        self._checkpoint = checkpoint
         self._devices = list(dict.fromkeys(config.device for config in configs))
 
     def remaining(self) -> list[tuple[Job, str]]:
@@ -83,35 +83,35 @@ class Sweep:
             f"{job.name} on {device}: {failure}"
             for job in self._jobs
             for device in self._devices
-            if (failure := self._journal.outcomes[job.name, device])
+            if (failure := self._checkpoint.outcomes[job.name, device])
         ]
 
-    def table(self, platform: HostPlatform) -> Table:
-        readings = self._journal.readings
+    def table(self, platform: RealPlatform) -> Table:
+        readings = self._checkpoint.readings
         rows = []
         for job in self._jobs:
-            if configs := [x for x in self._configs if self._journal.outcomes[job.name, x.device] is None]:
+            if configs := [x for x in self._configs if self._checkpoint.outcomes[job.name, x.device] is None]:
                 rows += parts.measured_rows(job, configs, readings)
         return Table(platform.topology, parts.source_of(readings), frontend_name(), rows)
 
     def _over(self, job: Job, device: str) -> bool:
-        if (job.name, device) not in self._journal.outcomes:
+        if (job.name, device) not in self._checkpoint.outcomes:
             return False
-        return bool(self._journal.outcomes[job.name, device]) or not self._task(job, device).wanted
+        return bool(self._checkpoint.outcomes[job.name, device]) or not self._task(job, device).wanted
 
     def _task(self, job: Job, device: str) -> Task:
         configs = tuple(config for config in self._configs if config.device == device)
         keys = (key for group in job.groups for x in configs for key in parts.parts_of(job, group, x))
-        return Task(job, configs, frozenset(key for key in keys if key not in self._journal.readings))
+        return Task(job, configs, frozenset(key for key in keys if key not in self._checkpoint.readings))
 
     def _measure(self, worker: Worker, task: Task, advance: Callable[[float], None]) -> None:
         step, left = 1 / (len(task.wanted) + 1), 1.0
 
         def keep(part: str, where: str, reading: parts.Reading) -> None:
             nonlocal left
-            self._journal.add_reading(part, where, reading)
+            self._checkpoint.add_reading(part, where, reading)
             left -= step
             advance(step)
 
-        self._journal.add_outcome(task.job.name, task.device, worker.run(task, keep))
+        self._checkpoint.add_outcome(task.job.name, task.device, worker.run(task, keep))
         advance(left)

@@ -13,7 +13,6 @@ from multiprocessing.process import BaseProcess
 from typing import Any
 
 from clmap.core.errors import ClmapError
-from clmap.hardware.linux.host import HostPlatform
 from clmap.hardware.platforms import open_platform
 from clmap.training.collect.bench import Bench, SettingLost, Task
 from clmap.training.collect.parts import Reading
@@ -122,7 +121,7 @@ def _serve(pipe: Connection, platform: str, effort: Effort) -> None:
     warnings.simplefilter("ignore")
 
     host = open_platform(platform)
-    assert isinstance(host, HostPlatform)
+    assert not host.simulated
     with closing(host), suppress(EOFError, ConnectionError):
         bench = Bench(host, effort, _heartbeat(pipe), lambda *reading: pipe.send(("reading", reading)))
         pipe.send(("ready", None))

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from clmap.core.errors import ClmapWarning
-from clmap.hardware.linux.journal import Journal
+from clmap.hardware.linux.restore_record import RestoreRecord
 from tests import drivers
 from tests.hardware import trees
 
@@ -36,7 +36,7 @@ def before(root, monkeypatch, tmp_path):
     monkeypatch.setenv("OCL_ICD_VENDORS", str(tmp_path))
     yield trees.snapshot(trees.vendor_sensors(trees.two_clusters(root)))
     for scope in ("clocks", "sensors"):
-        Journal(root, scope, tmp_path).delete()
+        RestoreRecord(root, scope, tmp_path).delete()
 
 
 @pytest.fixture
@@ -93,7 +93,7 @@ def abandon(process, root):
 
 def leaves_no_trace(root, before, state_dir):
     gone = eventually(lambda: not guardians(root))
-    return gone and trees.snapshot(root) == before and not Journal(root, "clocks", state_dir).exists()
+    return gone and trees.snapshot(root) == before and not RestoreRecord(root, "clocks", state_dir).exists()
 
 
 @pytest.mark.parametrize(("then", "status"), [("", 0), ("1 / 0", 1), ("sys.exit(7)", 7)])
@@ -312,7 +312,7 @@ def test_another_users_journal_is_heeded_and_only_their_sudo_carries_it_out(
 ):
     monkeypatch.delenv("SUDO_UID", raising=False)
     abandon(run(), root)
-    journal = Journal(root, "clocks", state_dir)
+    journal = RestoreRecord(root, "clocks", state_dir)
     journal.path.unlink()
     (copy,) = journal._shared_copies()
     os.chown(copy, 12345, 12345)
@@ -334,7 +334,7 @@ def test_a_journal_of_another_tree_or_boot_is_not_applied(run, root, state_dir, 
     clmap_cli("restore", env=os.environ | {"CLMAP_SYSFS_ROOT": str(other)})
     assert (trees.snapshot(other), trees.set_mhz(root, 1)) == (untouched, 800)
 
-    journal = Journal(root, "clocks", state_dir)
+    journal = RestoreRecord(root, "clocks", state_dir)
     boot = (record := json.loads(journal.path.read_text()))["boot"]
     journal.delete()
     old = journal.path.with_name(journal.path.name.replace(boot[:8], "0" * 8))
@@ -353,7 +353,7 @@ def test_a_journal_of_another_tree_or_boot_is_not_applied(run, root, state_dir, 
     ids=["cut short", "newer", "not a setting"],
 )
 def test_a_bad_journal_is_named_and_kept(root, before, state_dir, clmap_cli, host, damage):
-    path = Journal(root, "clocks", state_dir).path
+    path = RestoreRecord(root, "clocks", state_dir).path
     path.write_text(damage({"format": "clmap-restore", "version": 1, "root": str(root), "originals": {}}))
     result = clmap_cli("restore")
     assert (result.returncode, result.stderr.startswith(f"clmap: {path}: ")) == (2, True)

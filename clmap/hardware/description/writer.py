@@ -2,10 +2,10 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from clmap.hardware.constants import Constant, Need, Spec
-from clmap.hardware.description import FORMAT, VERSION, Description
+from clmap.hardware.description.board import FORMAT, VERSION, Description
 
 _PREAMBLE = """\
 # A clmap platform file. Clusters are listed slowest first. docs/simulator.md explains each key.
@@ -35,22 +35,32 @@ def _identity(description: Description, section: str) -> Iterator[str]:
     kind, _, name = section.partition(".")
     if kind == "clusters":
         cluster = description.topology.cluster(name)
-        for key, items in (
-            ("cpus", cluster.cpus),
-            ("mhz", cluster.mhz),
-            ("volts", description.volts.get(name)),
-        ):
-            origin, note = description.step_notes.get(name, {}).get(key, (None, ""))
-            if items:
-                yield _entry(key, f"[{', '.join(map(_number, items))}]", origin, note)
-        if len(cluster.mhz) > 1 and name not in description.volts:
-            yield "# volts = [...]  # optional: the voltage at each step of mhz"
+        yield from _list(description, section, "cpus", cluster.cpus)
+        yield from _steps(description, section, cluster.mhz, description.volts.get(name, ()))
     elif kind == "devices":
         device = description.topology.device(name)
         yield f"kind = {_quoted(device.kind)}"
         yield f"name = {_quoted(device.name)}"
         if section in description.like:
             yield f"like = {_quoted(description.like[section].partition('.')[2])}"
+        if name in description.devfreq:
+            yield f"devfreq = {_quoted(description.devfreq[name])}"
+        yield from _steps(description, section, device.mhz, description.device_volts.get(name, ()))
+
+
+def _steps(
+    description: Description, section: str, mhz: Sequence[int], volts: Sequence[float]
+) -> Iterator[str]:
+    yield from _list(description, section, "mhz", mhz)
+    yield from _list(description, section, "volts", volts)
+    if len(mhz) > 1 and not volts:
+        yield "# volts = [...]  # optional: the voltage at each step of mhz"
+
+
+def _list(description: Description, section: str, key: str, items: Sequence[float]) -> Iterator[str]:
+    origin, note = description.step_notes.get(section, {}).get(key, (None, ""))
+    if items:
+        yield _entry(key, f"[{', '.join(map(_number, items))}]", origin, note)
 
 
 def _constants(description: Description, section: str, specs: Mapping[str, Spec]) -> Iterator[str]:

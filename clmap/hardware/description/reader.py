@@ -4,6 +4,7 @@ import difflib
 import re
 import tomllib
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from clmap.core.text import read_text
 from clmap.core.topology import Cluster, Device, Topology
 from clmap.hardware import constants
 from clmap.hardware.constants import ORIGINS, Constant, Spec
-from clmap.hardware.description import FORMAT, VERSION, Description
+from clmap.hardware.description.board import FORMAT, VERSION, Description
 
 MAX_BYTES = 1 << 20
 MAX_PARTS = 32
@@ -44,7 +45,12 @@ _OTHER_UNITS = {"ghz": "mhz", "khz": "mhz", "hz": "mhz", "mv": "volts", "millivo
 _RESERVED_NAMES = ("any", "gpu", "memory")
 """An unpinned thread's cluster, and the rails that are not a cluster's."""
 _CLUSTER_NAME = re.compile(r"[a-z][\w.-]*", re.ASCII)
+_NODE = re.compile(r"\w[\w.:,@+-]*", re.ASCII)
+_DEVICE_KEYS = ("kind", "name", "like", "mhz", "volts", "devfreq")
 _DEVICE_ID = re.compile(r"\w[\w.-]*", re.ASCII)
+
+
+_Notes = dict[str, dict[str, tuple[str, str]]]
 
 
 class _BadKey(Exception):
@@ -98,25 +104,33 @@ def _description(path: Path, data: dict[str, Any]) -> Description:
     for section, specs in (("host", constants.HOST), ("memory", constants.MEMORY)):
         stated[section] = _constants(section, _table("", section, data.get(section, {})), specs, ())
     clusters: list[Cluster] = []
-    volts, notes = {}, {}
+    volts = {}
+    notes: _Notes = {}
     for name, table in _parts("clusters", data, _CLUSTER_NAME).items():
         where = f"clusters.{name}"
         stated[where] = _constants(where, table, constants.CLUSTER, _LISTS)
-        cluster, steps_v, notes[name] = _cluster(name, table)
+        cpus = _list(where, "cpus", table, notes)
+        if not cpus or len(set(cpus)) < len(cpus):
+            raise _BadKey(where, "cpus", "expected a list of one or more different CPU numbers.")
+        mhz, steps_v = _steps(where, table, notes)
+        cluster = Cluster(name, tuple(map(int, cpus)), mhz)
         _check_cluster(cluster, stated[where], clusters)
         clusters.append(cluster)
         if steps_v:
             volts[name] = steps_v
-    devices, like = [], {}
+    devices, like, device_volts, devfreq = [], {}, {}, {}
     tables = _parts("devices", data, _DEVICE_ID)
     for name, table in tables.items():
-        where = f"devices.{name}"
-        devices.append(device := _device(name, table))
-        stated[where] = _constants(
-            where, table, constants.DEVICE_KINDS[device.kind], ("kind", "name", "like")
-        )
+        where, device = f"devices.{name}", _device(name, table)
+        stated[where] = _constants(where, table, constants.DEVICE_KINDS[device.kind], _DEVICE_KEYS)
+        mhz, steps_v = _steps(where, table, notes)
+        devices.append(replace(device, mhz=mhz))
+        if steps_v:
+            device_volts[name] = steps_v
         if "like" in table:
             like[where] = _pattern_device(device, tables)
+        if "devfreq" in table:
+            devfreq[name] = _node(where, table["devfreq"])
     sources = _table("", "sources", data.get("sources", {}))
     return Description(
         path,
@@ -127,6 +141,8 @@ def _description(path: Path, data: dict[str, Any]) -> Description:
         notes,
         _text("", "title", data.get("title", "")),
         {key: _text("sources", key, value) for key, value in sources.items()},
+        device_volts,
+        devfreq,
     )
 
 
@@ -144,30 +160,32 @@ def _parts(kind: str, data: Mapping[str, Any], form: re.Pattern[str]) -> dict[st
     return parts
 
 
-def _cluster(
-    name: str, table: Mapping[str, Any]
-) -> tuple[Cluster, tuple[float, ...], dict[str, tuple[str, str]]]:
-    where = f"clusters.{name}"
-    lists, notes = {}, {}
-    for key, spec in _LISTS.items():
-        items, origin, note = _marked(where, key, table.get(key, []), ())
-        if not isinstance(items, list) or len(items) > MAX_STEPS:
-            raise _BadKey(
-                where, key, f"found {_shown(items)}; expected a list of {MAX_STEPS} numbers at most."
-            )
-        lists[key] = tuple(_number(where, key, item, spec) for item in items)
-        if origin:
-            notes[key] = (origin, note)
-    cpus, mhz, volts = lists["cpus"], lists["mhz"], lists["volts"]
-    if not cpus or len(set(cpus)) < len(cpus):
-        raise _BadKey(where, "cpus", "expected a list of one or more different CPU numbers.")
+def _list(where: str, key: str, table: Mapping[str, Any], notes: _Notes) -> tuple[float, ...]:
+    items, origin, note = _marked(where, key, table.get(key, []), ())
+    if not isinstance(items, list) or len(items) > MAX_STEPS:
+        raise _BadKey(where, key, f"found {_shown(items)}; expected a list of {MAX_STEPS} numbers at most.")
+    if origin:
+        notes.setdefault(where, {})[key] = (origin, note)
+    return tuple(_number(where, key, item, _LISTS[key]) for item in items)
+
+
+def _steps(where: str, table: Mapping[str, Any], notes: _Notes) -> tuple[tuple[int, ...], tuple[float, ...]]:
+    """A cluster's or a device's clocks, and the voltage at each."""
+    mhz, volts = _list(where, "mhz", table, notes), _list(where, "volts", table, notes)
     if any(low >= high for low, high in pairwise(mhz)):
         raise _BadKey(where, "mhz", "the clock steps must rise.")
     if volts and len(volts) != len(mhz):
         raise _BadKey(where, "volts", f"{len(volts)} voltages for the {len(mhz)} steps of mhz.")
     if any(low > high for low, high in pairwise(volts)):
         raise _BadKey(where, "volts", "the voltage cannot fall as the clock rises.")
-    return Cluster(name, tuple(map(int, cpus)), tuple(map(int, mhz))), volts, notes
+    return tuple(map(int, mhz)), volts
+
+
+def _node(where: str, value: Any) -> str:
+    if not _NODE.fullmatch(name := _text(where, "devfreq", value).strip()):
+        expected = 'the name of a folder in /sys/class/devfreq, such as "fb000000.gpu"'
+        raise _BadKey(where, "devfreq", f"found {_shown(value)}; expected {expected}.")
+    return name
 
 
 def _check_cluster(cluster: Cluster, stated: Mapping[str, Constant], others: Collection[Cluster]) -> None:

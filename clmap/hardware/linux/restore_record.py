@@ -22,7 +22,7 @@ SCOPES = {"clocks": sysfs.CPU_FOLDER, "sensors": sysfs.INA231_FOLDER}
 _FORMAT, _VERSION = "clmap-restore", 1
 _MAX_BYTES = 1 << 20
 _SHARED_FOLDERS = (Path("/run/lock"), Path("/dev/shm"))
-# A journal must not become a way to write anywhere else.
+# A record must not become a way to write anywhere else.
 _SETTING = re.compile(
     rf"{sysfs.CPU_FOLDER}/(cpu[0-9]+/)?cpufreq(/\w[\w-]*){{1,3}}|{sysfs.INA231_FOLDER}/\w[\w-]*/enable"
 )
@@ -32,7 +32,7 @@ Originals = dict[str, str]
 
 
 @dataclass(frozen=True, slots=True)
-class Journal:
+class RestoreRecord:
     """Read and written only under the scope's lock.
 
     It has two copies. The one in the state folder is the user's. The other is in a folder that the whole
@@ -52,8 +52,8 @@ class Journal:
 
     def save(self, originals: Originals) -> None:
         """Raises `OSError` unless at least one copy was written."""
-        record = {"format": _FORMAT, "version": _VERSION, **self._machine(), "originals": originals}
-        text = json.dumps(record, indent=1) + "\n"
+        stored = {"format": _FORMAT, "version": _VERSION, **self._machine(), "originals": originals}
+        text = json.dumps(stored, indent=1) + "\n"
         shared = any(self._save_shared(folder, text) for folder in _SHARED_FOLDERS)
         try:
             write_text(self.path, text)
@@ -62,7 +62,7 @@ class Journal:
                 raise
 
     def load(self) -> Originals:
-        """Empty if there is no journal. Raises `InputError` if every copy is damaged."""
+        """Empty if there is no record. Raises `InputError` if every copy is damaged."""
         errors = []
         for path in self._own_copies():
             try:
@@ -74,7 +74,7 @@ class Journal:
         return {}
 
     def restore(self) -> Originals:
-        """Put back what the journal holds, and delete it. It stays if a write is refused."""
+        """Put back what the record holds, and delete it. It stays if a write is refused."""
         originals = self.load()
         put_back(self.root, originals)
         self.delete()
@@ -87,7 +87,7 @@ class Journal:
                 path.unlink()
 
     def left_by_another_user(self) -> Path | None:
-        """Another user's journal whose settings are not yet back. It is heeded, but never carried out."""
+        """Another user's record whose settings are not yet back. It is heeded, but never carried out."""
         for path in self._shared_copies():
             if _owner(path) not in (None, *_own_users()):
                 with suppress(InputError):
@@ -101,7 +101,7 @@ class Journal:
         return {"root": str(self.root), "host": os.uname().nodename, "boot": boot}
 
     def _key(self) -> str:
-        # A reboot resets sysfs, and boards may share a home folder: a journal holds for one tree in one boot.
+        # A reboot resets sysfs, and boards may share a home folder: a record holds for one tree in one boot.
         machine = self._machine()
         return f"{self.scope}-{machine['boot'][:8]}-{zlib.crc32(os.fsencode(self.root)):08x}"
 
@@ -131,13 +131,13 @@ class Journal:
         advice = "Check the governors by hand, or reboot; then delete this file."
         try:
             with path.open("rb") as stream:
-                record = json.loads(stream.read(_MAX_BYTES))
+                stored = json.loads(stream.read(_MAX_BYTES))
         except (OSError, ValueError, RecursionError) as error:
-            raise InputError(f"{path}: the restore journal cannot be read ({error}). {advice}") from None
-        check_format(path, record, _FORMAT, _VERSION)
-        originals = record.get("originals")
-        if record.get("root") != str(self.root) or not isinstance(originals, dict):
-            raise InputError(f"{path}: not a journal of the settings under {self.root}. {advice}")
+            raise InputError(f"{path}: the restore record cannot be read ({error}). {advice}") from None
+        check_format(path, stored, _FORMAT, _VERSION)
+        originals = stored.get("originals")
+        if stored.get("root") != str(self.root) or not isinstance(originals, dict):
+            raise InputError(f"{path}: not a record of the settings under {self.root}. {advice}")
         for name, text in originals.items():
             if not _SETTING.fullmatch(name) or not isinstance(text, str) or max(text, default="") > "\xff":
                 raise InputError(f"{path}: {name!r} is not a setting that clmap changes. {advice}")
@@ -148,13 +148,13 @@ class Journal:
         for path in sysfs.entries(self.state):
             if path.name.startswith(f"restore-{self.scope}-") and path != self.path:
                 with suppress(OSError, ValueError, KeyError, TypeError):
-                    record = json.loads(sysfs.read(path))
-                    if record["host"] == machine["host"] and record["boot"] != machine["boot"]:
+                    stored = json.loads(sysfs.read(path))
+                    if stored["host"] == machine["host"] and stored["boot"] != machine["boot"]:
                         path.unlink()
 
 
 def _own_users() -> list[int]:
-    """Under sudo, a user's journals are still their own."""
+    """Under sudo, a user's records are still their own."""
     caller = os.environ.get("SUDO_UID", "")
     return [0, int(caller)] if os.geteuid() == 0 and caller.isdecimal() else [os.geteuid()]
 

@@ -18,7 +18,7 @@ _FORMAT = "clmap-sweep"
 _VERSION = 1
 
 
-class Journal:
+class Checkpoint:
     """JSON Lines, only ever appended to. A line that a kill cut short is measured again."""
 
     def __init__(self, folder: Path, stream: BinaryIO, sweep: Mapping[str, Any]) -> None:
@@ -78,8 +78,8 @@ class Journal:
 
 
 @contextmanager
-def open_journal(table: Path, sweep: Mapping[str, Any]) -> Iterator[Journal]:
-    """The journal beside `table`. `sweep` names all that must be the same for old readings to hold."""
+def open_checkpoint(table: Path, sweep: Mapping[str, Any]) -> Iterator[Checkpoint]:
+    """The checkpoint beside `table`. `sweep` names all that must be the same for old readings to hold."""
     folder = table.absolute().with_name(f"{table.name}.unfinished")
     path = folder / "journal.jsonl"
     if folder.is_dir() and not path.exists() and any(folder.iterdir()):
@@ -90,13 +90,13 @@ def open_journal(table: Path, sweep: Mapping[str, Any]) -> Iterator[Journal]:
             fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise InputError(f"{table}: another `clmap collect` is working on this table.") from None
-        journal = Journal(folder, stream, sweep)
+        checkpoint = Checkpoint(folder, stream, sweep)
         try:
-            yield journal
+            yield checkpoint
         except InputError:
             # The command that puts the input right would be refused as another sweep.
-            if not journal.readings:
-                journal.discard()
+            if not checkpoint.readings:
+                checkpoint.discard()
             raise
 
 
