@@ -128,7 +128,8 @@ def _run_wave(wave: list[_Held]) -> None:
     for place in plan.places:
         passage = passages[place.launch]
         reason = f"assigned with its batch by {plan.scheduler}"
-        passage.choice = Choice(replace(plan.host, device=place.device), "agon", reason, holds=0)
+        chooser = "planner" if plan.scheduler in ("exhaustive", "search", "none") else "agon"
+        passage.choice = Choice(replace(plan.host, device=place.device), chooser, reason, holds=0)
         passage.route.launches += 1
         for root in passage.launch.roots:
             root.stays = root.stays + 1 if passage.route.places.get(place.device) in root.places else 0

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from clmap.core.config import HOME, Configuration
-from clmap.core.cost import Goal
 from clmap.intercept.passage import Passage
 from clmap.policy.auto import Learner
 from clmap.policy.estimates import when_moved
@@ -62,7 +61,7 @@ def in_order(passages: Sequence[Passage]) -> Plan:
 def _assign(
     passages: Sequence[Passage], devices: list[str], allowed: np.ndarray, host: Configuration
 ) -> _Candidate:
-    from clmap.agon.rounds import plan_rounds
+    from clmap.agon.planner import plan_batch
 
     mapper, goal = passages[0].run.mapper, passages[0].route.goal
     assert mapper.learner is not None
@@ -81,36 +80,11 @@ def _assign(
     )
     time_s[~allowed] = np.inf
     watts = np.array([[(cost.energy_j or cost.time_s) / cost.time_s for cost in row] for row in costs])
-    found = plan_rounds(time_s, watts * time_s if goal.needs_energy else None, goal)
-    columns = np.array([column for _, column in sorted(pair for members in found.rounds for pair in members)])
-    makespan_s, energy_j = _balance(columns, time_s, watts * time_s, goal)
+    found = plan_batch(time_s, watts * time_s, goal)
+    columns, makespan_s, energy_j = np.array(found.devices), found.time_s, found.energy_j or 0.0
     switch_s = mapper.switcher.cost_s(host)
     makespan_s, energy_j = makespan_s + switch_s, energy_j + switch_s * watts.mean()
     return _Candidate(goal.score(makespan_s, energy_j), makespan_s, found.scheduler, host, columns)
-
-
-def _balance(
-    columns: np.ndarray, time_s: np.ndarray, energy_j: np.ndarray, goal: Goal
-) -> tuple[float, float]:
-    """Hand launches from the busiest device to others while that pays. Returns makespan and energy.
-
-    Rounds overlap, since no device waits for another. So a slow device, which would hold up any one
-    round, can still take a share of many.
-    """
-    rows = np.arange(len(columns))
-    while True:
-        loads_s = np.bincount(columns, time_s[rows, columns], time_s.shape[1])
-        total_j, busiest = energy_j[rows, columns].sum(), int(loads_s.argmax())
-        own = np.flatnonzero(columns == busiest)
-        rest_s = np.maximum(
-            loads_s[busiest] - time_s[own, busiest], np.delete(loads_s, busiest).max(initial=0.0)
-        )
-        spans_s = np.maximum(loads_s + time_s[own], rest_s[:, None])
-        scores = goal.score(spans_s, total_j + energy_j[own] - energy_j[own, busiest][:, None])
-        launch, column = np.unravel_index(scores.argmin(), scores.shape)
-        if not scores[launch, column] < goal.score(loads_s[busiest], total_j) * (1 - 1e-9):
-            return float(loads_s[busiest]), float(total_j)
-        columns[own[launch]] = column
 
 
 def _places(devices: list[str]) -> list[Place]:

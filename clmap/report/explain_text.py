@@ -18,7 +18,8 @@ _CHOOSERS = {
     "fixed": "a fixed configuration",
     "rotate": "rotation over the devices",
     "home": "the program's own choice of device",
-    "agon": "Agon, for a batch",
+    "planner": "the planner of batches",
+    "agon": "Agon's arbiter, for a batch",
 }
 _Fact = tuple[str, str]
 
