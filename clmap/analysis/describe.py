@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from clmap.analysis.features.launch import launch_features
-from clmap.analysis.summary import Argument, KernelSummary, LaunchShape, ProgramSummary
+from clmap.analysis.summary import Argument, ImageShape, KernelSummary, LaunchShape, ProgramSummary
 from clmap.analysis.work.estimate import estimate_work
 from clmap.analysis.work.totals import Work
 from clmap.core.errors import InputError, unknown
@@ -34,19 +34,23 @@ def read_launch(
     if local_size and (len(local_size) != len(global_size) or any(map(int.__mod__, global_size, local_size))):
         raise InputError(f"--local {local_text}: it must divide --global {global_text} in each dimension.")
     positions = {argument.name: position for position, argument in enumerate(kernel.arguments)}
-    scalars, buffer_bytes = {}, {}
+    scalars, buffer_bytes, images = {}, {}, {}
     for setting in settings:
         name, equals, text = setting.partition("=")
         if not equals:
             raise InputError(f"--arg {setting}: write NAME=VALUE, such as n=1024.")
         position = positions[_named(f"argument of {kernel.name}", name, positions)]
         argument = kernel.arguments[position]
+        if argument.kind == "image":
+            images[position] = image = _image(argument, text)
+            buffer_bytes[position] = image.size_bytes
+            continue
         value = _value(argument, text.strip())
         if argument.kind == "value":
             scalars[position] = value
         elif argument.kind != "local":
             buffer_bytes[position] = int(value)
-    return LaunchShape(global_size, local_size, scalars, buffer_bytes, sum(buffer_bytes.values()))
+    return LaunchShape(global_size, local_size, scalars, buffer_bytes, sum(buffer_bytes.values()), images)
 
 
 def _named(kind: str, name: str, choices: Iterable[str]) -> str:
@@ -69,11 +73,17 @@ def _sizes(flag: str, text: str) -> tuple[int, ...]:
     return sizes
 
 
+def _image(argument: Argument, text: str) -> ImageShape:
+    return ImageShape(*_sizes(f"--arg {argument.name}, an image of", text))
+
+
 def _value(argument: Argument, text: str) -> float:
     is_buffer = argument.kind in ("global", "constant", "local")
     letter = "Q" if is_buffer else argument.scalar_format
     if letter is None:
-        raise InputError(f"--arg {argument.name}: only scalars and buffers take a value. Leave this one out.")
+        raise InputError(
+            f"--arg {argument.name}: only scalars, buffers and images take a value. Leave this one out."
+        )
     try:
         value = _number(text)
         struct.pack(f"<{letter}", value)
@@ -106,6 +116,8 @@ def _describe_work(work: Work) -> dict[str, Any]:
         "flops": work.flops,
         "global_loads": work.count("load", "global", "constant"),
         "global_stores": work.count("store", "global"),
+        "image_reads": work.count("load", "image"),
+        "image_writes": work.count("store", "image"),
         "local_loads": work.count("load", "local"),
         "local_stores": work.count("store", "local"),
         "touched_bytes": work.touched_bytes,

@@ -66,12 +66,26 @@ class ProgramSummary:
 
 
 @dataclass(frozen=True, slots=True)
+class ImageShape:
+    width: int
+    height: int = 1
+    depth: int = 1
+    pixel_bytes: int = 4
+
+    @property
+    def size_bytes(self) -> int:
+        return self.width * self.height * self.depth * self.pixel_bytes
+
+
+@dataclass(frozen=True, slots=True)
 class LaunchShape:
     global_size: tuple[int, ...]
     local_size: tuple[int, ...] | None = None
     scalars: Mapping[int, float] = field(default_factory=dict)
     """Values of scalar arguments by position; any may be missing."""
     buffer_bytes: Mapping[int, int] = field(default_factory=dict)
-    """Sizes of buffer arguments by position; any may be missing."""
+    """Sizes of buffer and image arguments by position; any may be missing."""
     transfer_bytes: int = 0
-    """Bytes of the distinct buffers passed."""
+    """Bytes of the distinct buffers and images passed."""
+    images: Mapping[int, ImageShape] = field(default_factory=dict)
+    """Image arguments by position. One that is missing has a 4-byte pixel for each work-item."""

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     "arguments",
     metavar="NAME=VALUE",
     multiple=True,
-    help="A scalar's value, or a buffer's size in bytes.",
+    help="A scalar's value, a buffer's size in bytes, or an image's in pixels, such as 640,480.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def command(

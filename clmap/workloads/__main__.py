@@ -12,7 +12,7 @@ import pyopencl as cl
 
 from clmap.core.errors import InputError
 from clmap.workloads import registry
-from clmap.workloads.runner import Run, WrongResult
+from clmap.workloads.runner import WorkloadRun, WrongResult
 
 
 def main() -> int:
@@ -44,7 +44,7 @@ def _run(name: str, size: str, repeat: int) -> None:
     workload = registry.get(name)
     size = workload.size_named(size)
     context = _context()
-    run = Run(cl.CommandQueue(context), workload, size)
+    run = WorkloadRun(cl.CommandQueue(context), workload, size)
     start_s = time.perf_counter()
     for _ in range(repeat):
         outputs = run.execute()

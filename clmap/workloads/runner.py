@@ -59,7 +59,7 @@ Hook = Callable[[Step], object]
 """Called in place of each launch. It must leave the buffers as one `step.enqueue()` would."""
 
 
-class Run:
+class WorkloadRun:
     """A workload built and allocated at one size, on an in-order queue."""
 
     def __init__(self, queue: cl.CommandQueue, workload: Workload, size: str, seed: int = 0) -> None:
@@ -133,7 +133,7 @@ class Run:
 
 def run_workload(queue: cl.CommandQueue, name: str, size: str, hook: Hook = Step.enqueue) -> dict[str, Array]:
     """Builds, runs and checks a workload, and returns its outputs."""
-    run = Run(queue, registry.get(name), size)
+    run = WorkloadRun(queue, registry.get(name), size)
     outputs = run.execute(hook)
     run.check(outputs)
     return outputs

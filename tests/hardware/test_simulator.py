@@ -5,11 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from clmap.analysis.work.locality import Layout, lockstep_reuses, serial_reuses, streams_of
 from clmap.core.config import Configuration
 from clmap.core.errors import InputError
 from clmap.hardware.description import load_description
 from clmap.hardware.protocol import HostState
-from clmap.hardware.simulator.caches import Cache, count_misses, streams_of
+from clmap.hardware.simulator.caches import count_misses
 from clmap.hardware.simulator.platform import SimulatedPlatform
 from tests.hardware.toy_board import WHOLE, access, describe, matrix_walk, work
 
@@ -108,6 +109,13 @@ def traced_misses(addresses, size_bytes, ways=16):
     return misses
 
 
+def modelled_misses(launch, size_bytes, *, in_step, warm=True):
+    walk = launch, streams_of(launch), Layout(64, 4096)
+    return count_misses(
+        lockstep_reuses(*walk, 1) if in_step else serial_reuses(*walk), size_bytes, warm=warm
+    ).total
+
+
 @pytest.mark.parametrize("in_step", [False, True])
 @pytest.mark.parametrize("down_columns", [False, True])
 @pytest.mark.parametrize(("size_bytes", "row_floats"), [(2**18, 1024), (2**18, 1040), (2**22, 1024)])
@@ -117,8 +125,7 @@ def test_misses_agree_with_a_traced_cache(in_step, down_columns, size_bytes, row
     pairs = [(outer, inner) for outer in range(n) for inner in range(n)]
     inner_is_row = down_columns != in_step
     addresses = [4 * (b * row_floats + a if inner_is_row else a * row_floats + b) for a, b in pairs]
-    cache = Cache(size_bytes, 64, 4096, warm=False)
-    modelled = count_misses(launch, streams_of(launch), cache, in_step=in_step).total
+    modelled = modelled_misses(launch, size_bytes, in_step=in_step, warm=False)
     assert modelled == pytest.approx(traced_misses(addresses, size_bytes), rel=0.1)
 
 
@@ -126,13 +133,13 @@ def test_random_gathers_agree_with_a_traced_cache():
     count, footprint = 2**17, 2**18
     launch = work(count, [access(count, footprint, (None, 0, 0))])
     addresses = np.random.default_rng(0).integers(footprint, size=count).tolist()
-    modelled = count_misses(launch, streams_of(launch), Cache(2**16, 64, 4096), in_step=False).total
+    modelled = modelled_misses(launch, 2**16, in_step=False)
     assert modelled == pytest.approx(traced_misses(addresses, 2**16), rel=0.1)
 
 
 def test_a_stencils_loads_share_their_lines():
     launch = work(2**22, [access(2**22, 2**24, (4, 8192, 0))] * 9)
-    assert count_misses(launch, streams_of(launch), Cache(2**17, 64, 4096), in_step=True).total == near(2**18)
+    assert modelled_misses(launch, 2**17, in_step=True) == near(2**18)
 
 
 def test_a_cpu_prefers_rows_and_a_gpu_columns(toy):

@@ -5,7 +5,7 @@ import dataclasses
 import pytest
 
 from clmap.workloads import registry
-from clmap.workloads.runner import Run, WrongResult, run_workload
+from clmap.workloads.runner import WorkloadRun, WrongResult, run_workload
 
 every_workload = pytest.mark.parametrize("name", registry.names())
 
@@ -27,7 +27,7 @@ def test_no_kernel_races_or_leaves_its_buffers(name, oclgrind, capfd):
 
 @every_workload
 def test_the_check_notices_any_kernel_left_out(name, pocl):
-    run = Run(pocl, registry.get(name), "tiny")
+    run = WorkloadRun(pocl, registry.get(name), "tiny")
     for left_out in {launch.kernel for launch in run.plan.launches}:
         for step in run.steps():
             if step.launch.kernel != left_out:
@@ -57,7 +57,7 @@ def _with_fault(name, right, wrong):
     ],
 )
 def test_the_check_notices_a_small_fault(name, right, wrong, oclgrind):
-    run = Run(oclgrind, _with_fault(name, right, wrong), "tiny")
+    run = WorkloadRun(oclgrind, _with_fault(name, right, wrong), "tiny")
     with pytest.raises(WrongResult):
         run.check(run.execute())
 
@@ -70,5 +70,5 @@ def test_the_check_notices_a_small_fault(name, right, wrong, oclgrind):
     ],
 )
 def test_oclgrind_would_report_a_fault(name, right, wrong, report, oclgrind, capfd):
-    Run(oclgrind, _with_fault(name, right, wrong), "tiny").execute()
+    WorkloadRun(oclgrind, _with_fault(name, right, wrong), "tiny").execute()
     assert report in capfd.readouterr().err

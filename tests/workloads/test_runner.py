@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from clmap.workloads import registry
-from clmap.workloads.runner import Run, WrongResult, run_workload
+from clmap.workloads.runner import WorkloadRun, WrongResult, run_workload
 from tests import drivers
 from tests.conftest import ROOT
 
@@ -35,7 +35,7 @@ def test_a_launch_can_be_repeated_only_with_its_buffers_restored(name, pocl):
 
 
 def test_buffers_said_to_be_unchanged_are_not_put_back(pocl):
-    run = Run(pocl, registry.get("mvt"), "tiny")
+    run = WorkloadRun(pocl, registry.get("mvt"), "tiny")
     step = next(run.steps())
     restore = step.save(unchanged=[1])
     step.enqueue()
@@ -45,7 +45,7 @@ def test_buffers_said_to_be_unchanged_are_not_put_back(pocl):
 
 
 def test_each_run_starts_afresh(pocl):
-    run = Run(pocl, registry.get("atax"), "tiny")
+    run = WorkloadRun(pocl, registry.get("atax"), "tiny")
     np.testing.assert_array_equal(run.execute()["y"], run.execute()["y"])
 
 
@@ -57,7 +57,7 @@ def test_inputs_follow_the_seed():
 
 @pytest.mark.parametrize("value", [np.nan, np.inf, 99.0])
 def test_one_wrong_float_is_named(value, pocl):
-    run = Run(pocl, registry.get("gemm"), "tiny")
+    run = WorkloadRun(pocl, registry.get("gemm"), "tiny")
     outputs = run.execute()
     outputs["c"][3, 5] = value
     with pytest.raises(WrongResult, match=rf"gemm \(tiny\) on .*: c\[3, 5\] is {value}, .*\(1 of 196 values"):
@@ -65,7 +65,7 @@ def test_one_wrong_float_is_named(value, pocl):
 
 
 def test_integers_must_be_exact(pocl):
-    run = Run(pocl, registry.get("sort"), "tiny")
+    run = WorkloadRun(pocl, registry.get("sort"), "tiny")
     outputs = run.execute()
     outputs["keys"][-1] -= 1
     with pytest.raises(WrongResult, match=r"keys\[63\]"):

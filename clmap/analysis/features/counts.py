@@ -5,6 +5,7 @@ from collections import Counter
 from clmap.analysis.ir.effects import arithmetic, touches
 from clmap.analysis.ir.library import builtin
 from clmap.analysis.ir.module import CASTS, FLOAT_BINARY, INT_BINARY, Function, Instruction, Module
+from clmap.analysis.work.totals import MAIN_MEMORY
 
 
 def static_counts(module: Module, kernel: Function, coalesced: int) -> dict[str, float]:
@@ -15,7 +16,7 @@ def static_counts(module: Module, kernel: Function, coalesced: int) -> dict[str,
     branches = opcodes["br"] + opcodes["switch"]
     conditional = sum(step.opcode in ("br", "switch") and bool(step.operands) for step in steps)
     memory = [touch for step in steps for touch in touches(step)]
-    spaces = Counter(module.space(kernel, touch.pointer) for touch in memory)
+    spaces = Counter(touch.space(module, kernel) for touch in memory)
     phi_arguments = sum(len(step.operands) for step in steps if step.opcode == "phi")
     return {
         "avg_BB_preds": edges / len(blocks),
@@ -32,7 +33,7 @@ def static_counts(module: Module, kernel: Function, coalesced: int) -> dict[str,
         "num_bin_ops": sum(opcodes[name] for name in INT_BINARY | FLOAT_BINARY),
         "num_unary_instr": sum(opcodes[name] for name in CASTS | {"fneg", "freeze"}),
         "num_comp": sum(map(_computations, steps)),
-        "num_mem": spaces["global"] + spaces["constant"],
+        "num_mem": sum(spaces[space] for space in MAIN_MEMORY),
         "num_localmem": spaces["local"],
         "num_load": sum(touch.kind == "load" for touch in memory),
         "num_store": sum(touch.kind == "store" for touch in memory),

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from clmap.analysis.ir.library import builtin
-from clmap.analysis.ir.module import FLOAT_BINARY, INT_BINARY, Instruction, Value
+from clmap.analysis.ir.module import FLOAT_BINARY, INT_BINARY, Function, Instruction, Module, Value
 from clmap.analysis.ir.types import Type
 
 
@@ -17,6 +17,11 @@ class Touch:
     """The offset of a `vload` or `vstore`, in units of the width."""
     shared_elements: Value | None = None
     """How many elements a whole work-group copies."""
+    pixel: Value | None = None
+    """The coordinates, where `pointer` is an image. The width is then that of a typical pixel."""
+
+    def space(self, module: Module, function: Function) -> str:
+        return "image" if self.pixel is not None else module.space(function, self.pointer)
 
 
 def touches(step: Instruction) -> list[Touch]:
@@ -27,9 +32,16 @@ def touches(step: Instruction) -> list[Touch]:
         return [Touch("store", operands[1], operands[0].type.size)]
     if step.opcode in ("atomicrmw", "cmpxchg"):
         return [Touch("atomic", operands[0], operands[1].type.size)]
-    if step.opcode != "call" or not any(operand.type.kind == "pointer" for operand in operands):
+    if step.opcode != "call":
         return []
     kind, name = builtin(step.detail)
+    if kind == "image" and not name.startswith("get_"):
+        # A sampler may stand between the image and the coordinates.
+        pixel = next((operand for operand in operands[1:] if operand.type.kind in ("int", "float")), None)
+        way = "load" if name.startswith("read_") else "store"
+        return [] if pixel is None else [Touch(way, operands[0], 4, pixel=pixel)]
+    if not any(operand.type.kind == "pointer" for operand in operands):
+        return []
     if kind == "vload":
         return [Touch("load", operands[1], _vector_bytes(name, step.type), operands[0])]
     if kind == "vstore":
@@ -101,4 +113,6 @@ def operations(step: Instruction) -> dict[str, int]:
         return {"atomic": 1}
     if step.opcode == "call" and (kind := builtin(step.detail)[0]) in ("atomic", "barrier"):
         return {kind: 1}
+    if step.opcode == "call" and kind == "image":
+        return {kind: 1} if touches(step) else {}
     return arithmetic(step)[0]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from clmap.analysis.summary import KernelSummary, LaunchShape
+from clmap.analysis.summary import ImageShape, KernelSummary, LaunchShape
 from clmap.analysis.work.evaluate import ENDLESS, Formulas, Scope
 from clmap.analysis.work.sampling import sample, share
 from clmap.analysis.work.strides import Counted, Turns, describe_accesses
@@ -28,7 +28,7 @@ def estimate_work(kernel: KernelSummary, shape: LaunchShape) -> Work:
     if kernel.work_plan is not None and math.prod(shape.global_size) > 0:
         try:
             with np.errstate(all="ignore"):
-                return _Launch(kernel, shape).work()
+                return _Estimate(kernel, shape).work()
         except (ArithmeticError, ValueError, TypeError, RecursionError, MemoryError):
             pass
     return _static_work(kernel, shape)
@@ -58,7 +58,7 @@ def _claims(body: Mapping[str, Any]) -> int:
     return max((share(loop["axis"]) + _claims(loop) for loop in body["loops"]), default=0)
 
 
-class _Launch:
+class _Estimate:
     def __init__(self, kernel: KernelSummary, shape: LaunchShape) -> None:
         self._plan, self._steering, self._shape = kernel.work_plan, kernel.steering, shape
         self._formulas = _formulas(self._plan["nodes"])
@@ -110,7 +110,13 @@ class _Launch:
                 values[number] = np.int64(sizes[kind][which])
             elif kind == "scalar":
                 values[number] = self._scalar(which, number)
+            elif kind.startswith(("image_", "pixel_")):
+                values[number] = np.int64(getattr(self._image(which), kind.removeprefix("image_")))
         return values
+
+    def _image(self, position: int) -> ImageShape:
+        """An image of unknown size is taken to have a pixel for each work-item."""
+        return self._shape.images.get(position) or ImageShape(*self._global)
 
     def _scalar(self, position: int, number: int) -> Any:
         value = self._shape.scalars.get(position)
@@ -166,9 +172,10 @@ class _Launch:
                 self._touches = self._touches + runs
             for access in block["accesses"]:
                 repeats = scope[access["repeats"]]
-                self._counted.append(
-                    Counted(access, total * float(repeats.mean() if repeats.ndim else repeats), loops)
-                )
+                count = total * float(repeats.mean() if repeats.ndim else repeats)
+                is_pixel = access["space"] == "image"
+                width_bytes = self._image(access["argument"]).pixel_bytes if is_pixel else access["width"]
+                self._counted.append(Counted(access, count, width_bytes, loops))
         for loop in body["loops"]:
             self._enter(loop, scope, turns * scope[loop["when"]], loops)
 

@@ -15,6 +15,7 @@ from clmap.analysis.ir.module import Function, Instruction, Module
 from clmap.analysis.work.expressions import BINDERS, LOGIC, ONE, ZERO
 from clmap.analysis.work.induction import last_turn
 from clmap.analysis.work.symbolic import Body, Site, Walk
+from clmap.analysis.work.totals import MAIN_MEMORY
 from clmap.analysis.work.variation import describe_axis, slope
 
 _OF_GROUPS = ("item", "group", "num_groups", "local_size")
@@ -54,10 +55,10 @@ class _Planner:
     def coalesced(self) -> int:
         table = self._table
         return sum(
-            slope(table, site.address, table.variable("item", 0)) == table.constant(site.touch.width_bytes)
+            slope(table, site.address, table.variable("item", 0)) == site.width
             for body in self._walk.body.nested()
             for site in body.sites
-            if self._module.space(self._kernel, site.touch.pointer) in ("global", "constant")
+            if site.touch.space(self._module, self._kernel) in MAIN_MEMORY
         )
 
     def plan(self) -> tuple[tuple[int, ...], dict[str, Any]]:
@@ -158,7 +159,7 @@ class _Planner:
         roots = self._kernel.roots(touch.pointer.text)
         positions = [at for at, parameter in enumerate(self._kernel.parameters) if parameter.text in roots]
         return {
-            "space": self._module.space(self._kernel, touch.pointer),
+            "space": touch.space(self._module, self._kernel),
             "kind": touch.kind,
             "argument": positions[0] if positions else None,
             "width": touch.width_bytes,

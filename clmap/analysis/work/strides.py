@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from clmap.analysis.work.evaluate import Formulas, Scope
-from clmap.analysis.work.totals import Access
+from clmap.analysis.work.totals import MAIN_MEMORY, Access
 
 _SCATTERED = 9
 _ROOTS = np.sqrt([2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41])
@@ -31,6 +31,7 @@ class Turns:
 class Counted:
     planned: Mapping[str, Any]
     count: float
+    width_bytes: int
     loops: tuple[Turns, ...]
     """Those around it, outermost first."""
 
@@ -43,7 +44,7 @@ def describe_accesses(
     group_size: Sequence[int],
     buffer_bytes: Mapping[int, int],
 ) -> tuple[tuple[Access, ...], float]:
-    """The accesses, and the distinct bytes of global and constant memory that they touch."""
+    """The accesses, and the distinct bytes of main memory that they touch."""
     if not counted:
         return (), 0.0
     addresses = _probe(formulas, scope, counted, global_size, group_size)
@@ -62,13 +63,13 @@ def describe_accesses(
             None if math.isnan(s) or hidden & names else s
             for s, names in zip(strides, variables, strict=False)
         ]
-        spans.append((-np.inf, np.inf) if hidden else (low, high + site.planned["width"]))
+        spans.append((-np.inf, np.inf) if hidden else (low, high + site.width_bytes))
         limit = min(spans[-1][1] - spans[-1][0], buffer_bytes.get(site.planned["argument"], np.inf))
         mask = formulas.masks[site.planned["address"]]
         moves = [any(mask & formulas.masks[name] for name in names) for names in variables]
         extents = [*global_size, *(loop.mean for loop in site.loops)]
         accesses.append(
-            _access(site, known, min(limit, _lattice_bytes(site.planned["width"], known, extents, moves)))
+            _access(site, known, min(limit, _lattice_bytes(site.width_bytes, known, extents, moves)))
         )
     return tuple(accesses), _touched_bytes(accesses, spans, buffer_bytes)
 
@@ -124,11 +125,11 @@ def _access(site: Counted, strides: list[float | None], most_bytes: float) -> Ac
         kind=planned["kind"],
         argument=planned["argument"],
         count=site.count,
-        width_bytes=planned["width"],
+        width_bytes=site.width_bytes,
         item_strides=(strides[0], strides[1], strides[2]),
         loop_stride=strides[-1] if site.loops else 0.0,
         loop_trips=site.loops[-1].mean if site.loops else 1.0,
-        footprint_bytes=float(min(site.count * planned["width"], most_bytes)),
+        footprint_bytes=float(min(site.count * site.width_bytes, most_bytes)),
     )
 
 
@@ -138,7 +139,7 @@ def _touched_bytes(
     """Accesses to one buffer overlap as far as their ranges force them to; equal ones overlap wholly."""
     by_buffer: defaultdict[int | None, dict[Any, float]] = defaultdict(dict)
     for access, span in zip(accesses, spans, strict=True):
-        if access.space in ("global", "constant"):
+        if access.space in MAIN_MEMORY:
             parts = by_buffer[access.argument]
             parts[span] = max(parts.get(span, 0.0), access.footprint_bytes)
     total = 0.0

@@ -8,6 +8,7 @@ from clmap.analysis.ir.flow import Flow, Region, TooComplex
 from clmap.analysis.ir.library import GROUP_QUERIES, builtin
 from clmap.analysis.ir.module import Function, Instruction, Value
 from clmap.analysis.work.expressions import ONE, ZERO, Expressions
+from clmap.analysis.work.images import Images
 from clmap.analysis.work.induction import last_turn, solve_carried
 from clmap.analysis.work.registers import redundant_loads
 from clmap.analysis.work.semantics import Semantics, literal
@@ -24,6 +25,8 @@ class Site:
     touch: Touch
     address: int
     """Bytes from the start of its buffer."""
+    width: int
+    """The bytes that it moves, which for a pixel only the launch knows."""
     repeats: int = ONE
     """How many times it executes each time that its block runs."""
 
@@ -104,6 +107,7 @@ class Walk:
         self._kernel = kernel
         self._flow = Flow(kernel)
         self._semantics = Semantics(self.table, self.grouped)
+        self._images = Images(self.table, kernel)
         self._needed = _steering_and_addresses(kernel)
         self._redundant = redundant_loads(kernel, self._flow)
         self._values: dict[str, tuple[int, Region]] = {}
@@ -170,24 +174,34 @@ class Walk:
         for step in self._kernel.blocks[block]:
             if step.name in self._needed and step.opcode != "phi":
                 inputs = [self._value(operand, block) for operand in step.operands]
-                self._values[step.name] = self._semantics.value(step, inputs), region
+                side = self._images.query(step)
+                self._values[step.name] = (
+                    self._semantics.value(step, inputs) if side is None else side,
+                    region,
+                )
             for touch in touches(step):
-                body.sites.append(self._site(block, touch))
+                body.sites.append(self._site(block, step, touch))
                 if step in self._redundant:
                     body.sites[-1].repeats = ZERO
         return [_Edge(block, block, target, taken) for target, taken in self._branch(block).items()]
 
-    def _site(self, block: str, touch: Touch) -> Site:
+    def _site(self, block: str, step: Instruction, touch: Touch) -> Site:
         table = self.table
-        address = self._value(touch.pointer, block)
+        if touch.pixel is not None:
+            return Site(
+                block, touch, *self._images.locate(step, touch.pixel, self._value(touch.pixel, block))
+            )
+        address, width = self._value(touch.pointer, block), table.constant(touch.width_bytes)
         if touch.index is not None:
             address = table.add(address, self._value(touch.index, block), touch.width_bytes)
         if touch.shared_elements is None:
-            return Site(block, touch, address)
+            return Site(block, touch, address, width)
         share = self._value(touch.shared_elements, block)
         for axis in range(3):
             share = table.node("ratio", share, table.variable("local_size", axis))
-        return Site(block, touch, table.add(address, table.variable("item", 0), touch.width_bytes), share)
+        return Site(
+            block, touch, table.add(address, table.variable("item", 0), touch.width_bytes), width, share
+        )
 
     def _branch(self, block: str) -> dict[str, int]:
         table, step = self.table, self._kernel.blocks[block][-1]
@@ -252,7 +266,7 @@ def _steering_and_addresses(kernel: Function) -> set[str]:
         if step.opcode in ("br", "switch"):
             pending += step.operands
         for touch in touches(step):
-            pending += filter(None, (touch.pointer, touch.index, touch.shared_elements))
+            pending += filter(None, (touch.pointer, touch.index, touch.shared_elements, touch.pixel))
     needed = set()
     while pending:
         name = pending.pop().text

@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 _FLOAT_KINDS = ("float", "double", "float_division", "transcendental")
-OPERATION_KINDS = (*_FLOAT_KINDS, "integer", "integer_division", "atomic", "barrier", "branch")
+OPERATION_KINDS = (*_FLOAT_KINDS, "integer", "integer_division", "atomic", "barrier", "branch", "image")
+MAIN_MEMORY = ("global", "constant", "image")
+"""The spaces that lie behind a device's caches."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -12,11 +14,11 @@ class Access:
     """One load, store or atomic in the kernel's code."""
 
     space: str
-    """`global`, `constant`, `local` or `private`."""
+    """`global`, `constant`, `image`, `local` or `private`."""
     kind: str
     """`load`, `store` or `atomic`."""
     argument: int | None
-    """Position of the buffer argument, where the address leads back to one."""
+    """Position of the buffer or image argument, where the address leads back to one."""
     count: float
     width_bytes: int
     item_strides: tuple[float | None, float | None, float | None]
@@ -40,12 +42,12 @@ class Work:
     """The busiest work-item's operations over the mean of the active ones; at least 1."""
     operations: Mapping[str, float]
     """By kind, each vector lane counted: `float`, `double` (a multiply-add is 2), `integer`,
-    `float_division`, `integer_division`, `transcendental`, `atomic`, `barrier`, `branch`."""
+    `float_division`, `integer_division`, `transcendental`, `atomic`, `barrier`, `branch`, `image`."""
     vector_width: float
     """Mean lanes per arithmetic instruction."""
     accesses: tuple[Access, ...]
     touched_bytes: float
-    """Distinct bytes of global and constant memory."""
+    """Distinct bytes of global and constant memory, and of images."""
     uncertain: bool
     """Whether a default stood in for a data-dependent loop, a missing argument or size, or recursion."""
     guessed_branches: bool = False

@@ -29,7 +29,7 @@ def vector_value(
     width = max(kind.lanes for kind in kinds)
     if width > _MAX_LANES or any(kind.kind == "pointer" for kind in kinds) or step.opcode == "bitcast":
         return None
-    lanes = [_lanes(table, value, kind, width) for value, kind in zip(inputs, kinds[1:], strict=True)]
+    lanes = [lanes_of(table, value, kind, width) for value, kind in zip(inputs, kinds[1:], strict=True)]
     name = builtin(step.detail)[1] if step.opcode == "call" else step.opcode
     if name in ("extractelement", "insertelement"):
         at = table.number(inputs[-1])
@@ -59,7 +59,7 @@ def _scalar(kind: Type) -> Type:
     return kind.members[0] if kind.lanes > 1 else kind
 
 
-def _lanes(table: Expressions, value: int, kind: Type, width: int) -> list[int]:
+def lanes_of(table: Expressions, value: int, kind: Type, width: int) -> list[int]:
     """A scalar stands for itself in every lane."""
     operation, operands, _ = table.nodes[value]
     if operation == "vector":

@@ -7,9 +7,17 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
+from clmap.analysis.work.locality import (
+    GROUP_ITEMS,
+    Layout,
+    Stream,
+    lockstep_reuses,
+    serial_reuses,
+    streams_of,
+)
 from clmap.analysis.work.totals import Work
 from clmap.hardware.power import Numbers
-from clmap.hardware.simulator.caches import GROUP_ITEMS, Cache, Misses, Stream, count_misses, streams_of
+from clmap.hardware.simulator.caches import Misses, count_misses
 
 _LANE_BYTES = 4
 
@@ -66,6 +74,8 @@ class Demand:
     l1_misses: Numbers = 0.0
     """Those that no prefetcher hides."""
     page_walks: Numbers = 0.0
+    pixels: Numbers = 0.0
+    """Reads and writes of images. Each is one of the `accesses` too."""
     waits: Numbers = 0.0
     """How many times the busiest GPU core has all of its work-items waiting for memory."""
 
@@ -109,13 +119,14 @@ def _instructions(work: Work, streams: Sequence[Stream], geometry: Geometry) -> 
         streamed_lines=0.0,
         scattered_lines=0.0,
         written_lines=0.0,
+        pixels=count("image"),
     )
 
 
 def _loads_kept_in_registers(streams: Sequence[Stream]) -> float:
     """A driver's compiler does not reload a running sum, unless another store in the loop might change it."""
     written = [stream for stream in streams if stream.written and stream.access.loop_trips > 1]
-    stores_in_loop = Counter(stream.access.loop_trips for stream in written)
+    stores_in_loop = Counter(stream.access.loop_trips for stream in written for _ in range(stream.copies))
     return sum(
         access.count
         for access in (stream.access for stream in written)
@@ -146,11 +157,11 @@ def _with_misses(demand: Demand, misses: Misses) -> Demand:
 def _on_cpu(demand: Demand, work: Work, streams: Sequence[Stream], geometry: Geometry) -> Demand:
     line, page = geometry.line_bytes, geometry.page_bytes
     l1, l2, tlb = (
-        count_misses(work, streams, cache, in_step=False)
-        for cache in (
-            Cache(geometry.l1_bytes, line, geometry.conflict_bytes),
-            Cache(geometry.l2_bytes, line, geometry.conflict_bytes, 1 / demand.busiest_core_share),
-            Cache(geometry.tlb_entries * page, page, 0),
+        count_misses(serial_reuses(work, streams, layout), size_bytes)
+        for size_bytes, layout in (
+            (geometry.l1_bytes, Layout(line, geometry.conflict_bytes)),
+            (geometry.l2_bytes, Layout(line, geometry.conflict_bytes, 1 / demand.busiest_core_share)),
+            (geometry.tlb_entries * page, Layout(page, 0)),
         )
     )
     return replace(_with_misses(demand, l2), l1_misses=l1.scattered, page_walks=tlb.streamed + tlb.scattered)
@@ -161,25 +172,8 @@ def _on_gpu(demand: Demand, work: Work, streams: Sequence[Stream], geometry: Geo
     per_core = max(1.0, min(geometry.resident_items, active * demand.busiest_core_share))
     in_flight = min(active, per_core * geometry.cores)
     groups = max(1.0, in_flight / _group_items(work))
-    cache = Cache(geometry.l2_bytes, geometry.line_bytes, geometry.conflict_bytes, groups, groups, warm=False)
-    misses = count_misses(work, streams, cache, in_step=True)
-    if drift := _out_of_step_share(work, streams):
-        alone = replace(cache, sharers=in_flight, conflicting_sharers=1)
-        apart = count_misses(work, streams, alone, in_step=False)
-        misses = Misses(
-            misses.streamed * (1 - drift) + apart.streamed * drift,
-            misses.scattered * (1 - drift) + apart.scattered * drift,
-            misses.written * (1 - drift) + apart.written * drift,
-        )
+    layout = Layout(geometry.line_bytes, geometry.conflict_bytes, groups, groups)
+    misses = count_misses(lockstep_reuses(work, streams, layout, in_flight), geometry.l2_bytes, warm=False)
     turns = max((stream.access.count for stream in streams), default=0.0) / per_core
     waits = min(turns, misses.streamed + misses.scattered) * demand.busiest_core_share
     return replace(_with_misses(demand, misses), waits=waits)
-
-
-def _out_of_step_share(work: Work, streams: Sequence[Stream]) -> float:
-    """Work-items drift apart when their nested loops differ in length and no barrier gathers them."""
-    if not streams or work.operations.get("barrier"):
-        return 0.0
-    busiest = max((stream.access for stream in streams), key=lambda access: access.count)
-    nested = busiest.count > 2 * busiest.loop_trips * work.active_items
-    return min(1.0, work.imbalance - 1) if nested else 0.0

@@ -1,25 +1,12 @@
 """A launch's `Work`, flattened to a fixed set of columns."""
 
-from clmap.analysis.work.totals import Access, Work
-from clmap.policy.models.reuse import LINE_BYTES, REUSE_INPUTS, reuse_inputs
-
-_GROUP_ITEMS = 64
-"""The assumed size of a work-group that the launch leaves to the driver."""
-_OPERATIONS = (
-    "float",
-    "double",
-    "integer",
-    "float_division",
-    "integer_division",
-    "transcendental",
-    "atomic",
-    "barrier",
-    "branch",
-)
+from clmap.analysis.work.locality import GROUP_ITEMS
+from clmap.analysis.work.totals import OPERATION_KINDS, Access, Work
+from clmap.policy.models.reuse_inputs import LINE_BYTES, REUSE_INPUTS, reuse_inputs
 
 WORK_TOTALS = (
     "items",
-    *(f"ops_{kind}" for kind in _OPERATIONS),
+    *(f"ops_{kind}" for kind in OPERATION_KINDS),
     "vector_instructions",
     "accesses",
     "local_accesses",
@@ -60,8 +47,8 @@ WORK_INPUTS = (
 
 def work_inputs(work: Work) -> dict[str, float]:
     active = max(1.0, work.active_items)
-    group = max(1.0, min(work.group_items or _GROUP_ITEMS, active))
-    operations = {f"ops_{kind}": float(work.operations.get(kind, 0.0)) for kind in _OPERATIONS}
+    group = max(1.0, min(work.group_items or GROUP_ITEMS, active))
+    operations = {f"ops_{kind}": float(work.operations.get(kind, 0.0)) for kind in OPERATION_KINDS}
     columns = dict.fromkeys(WORK_INPUTS, 0.0) | operations | reuse_inputs(work, group)
     columns.update(
         items=float(work.items),

@@ -20,7 +20,7 @@ from clmap.training.collect.replay import Replay, check_replay
 from clmap.workloads import registry
 from clmap.workloads.plan import Plan
 from clmap.workloads.profile import LaunchGroup
-from clmap.workloads.runner import Run, Step
+from clmap.workloads.runner import Step, WorkloadRun
 
 _COPY_CHUNK_BYTES = 32 << 20
 _CLOCK_WAIT_S = 5.0
@@ -84,7 +84,7 @@ class Bench:
         self._measure(task, group, queue, _Trial(replay.enqueue, replay.restore), _Trial(_stand_in_work))
 
     def _run_workload(self, task: Task, queue: cl.CommandQueue) -> None:
-        run = Run(queue, registry.get(task.job.program), task.job.size)
+        run = WorkloadRun(queue, registry.get(task.job.program), task.job.size)
         groups = {group.index: group for group in task.job.groups}
         for step in run.steps():
             if group := groups.get(step.index):
