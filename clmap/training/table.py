@@ -38,6 +38,8 @@ class Sample:
     converged: bool | None = None
     mhz_reached: float | None = None
     temperature_c: float | None = None
+    filled: bool | None = None
+    """Whether it was worked out from other configurations, and not run."""
 
 
 _FIGURES = tuple(figure.name for figure in fields(Sample))
@@ -293,4 +295,5 @@ _READERS: dict[str, Callable[[Sheet, tabular.Row, str], Any]] = {
     "kernel_time_s": _kernel_time,
     "runs": Sheet.integer,
     "converged": _flag,
+    "filled": _flag,
 }

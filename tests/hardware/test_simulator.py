@@ -41,6 +41,8 @@ def near(value):
         (work(transcendental=4e7), GPU, 1.0),
         (work(atomic=1e8), GPU, 1.0),
         (work(barrier=8e8), BIG, 1.0),
+        (work(image=1e8), BIG, 1.0),
+        (work(image=2e9), GPU, 1.0),
         # One group has one core, and five groups on four cores take two turns.
         (work(256, float=4e9), BIG, 2.0),
         (work(256, float=4e9), GPU, 8.0),

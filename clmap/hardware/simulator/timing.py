@@ -75,6 +75,7 @@ def _arithmetic_cycles(demand: Demand, core: Mapping[str, float]) -> Numbers:
         + (demand.floats + demand.doubles * core["double_ratio"]) * core["float_cycles"]
         + demand.divisions * core["division_cycles"]
         + demand.transcendentals * core["transcendental_cycles"]
+        + demand.pixels * core["image_cycles"]
     )
 
 
