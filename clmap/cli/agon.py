@@ -21,7 +21,7 @@ from clmap.agon.summary import SIZES
 from clmap.cli.progress import progress
 from clmap.core.errors import InputError
 from clmap.core.files import atomic_write, refuse_overwrite
-from clmap.core.matrix import Matrix, read_matrix
+from clmap.core.matrix import LabelledMatrix, read_matrix
 
 _PATH = click.Path(path_type=Path)
 _SEED = click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="For every random draw.")
@@ -107,7 +107,7 @@ def schedule(
     click.echo(json.dumps(output | ({"probabilities": result.probabilities} if result.probabilities else {})))
 
 
-def _schedule_text(table: Matrix, result: api.Schedule) -> str:
+def _schedule_text(table: LabelledMatrix, result: api.Schedule) -> str:
     names = [_printable(" ".join(cells)) or f"row {row}" for row, cells in enumerate(table.row_labels)]
     width, lines = max(map(len, names)), []
     for name, values, column in zip(names, table.values, result.assignment, strict=True):

@@ -9,22 +9,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from clmap.core.cells import (
-    Cells,
-    Numbers,
-    Row,
-    escape_cell,
-    quoted,
-    read_cells,
-    unescape_cell,
-    without_total,
-)
+from clmap.core.cells import MAX_BYTES, Line, escape_cell, split_lines, unescape_cell, without_total
 from clmap.core.errors import InputError
-from clmap.core.numerals import is_number
+from clmap.core.numerals import NumberReader, is_number, number_reader, quoted
+from clmap.core.text import read_text
 
-__all__ = ["Row", "Sheet", "column_key", "escape_cell", "format_sheet", "read_sheet", "unescape_cell"]
-
-MAX_BYTES = 64 * 2**20
 _MAX_ROWS_ABOVE_HEADER = 50
 _KEY = re.compile(r"#[\w -]+")
 _KEY_AND_VALUE = re.compile(rf"({_KEY.pattern})[:=,;\t|]\s*(.*)", re.DOTALL)
@@ -32,14 +21,16 @@ _KEY_AND_VALUE = re.compile(rf"({_KEY.pattern})[:=,;\t|]\s*(.*)", re.DOTALL)
 
 @dataclass(frozen=True, slots=True)
 class Sheet:
+    """The rows under a header. Every error names the file, the line and the column."""
+
     path: Path
     header_line: int
-    rows: tuple[Row, ...]
+    rows: tuple[Line, ...]
     """At least one."""
     metadata: Mapping[str, str]
     """From the `# key,value` and `# key: value` lines above the header."""
     _positions: Mapping[str, int] = field(repr=False)
-    _numbers: Numbers = field(repr=False)
+    _read: NumberReader = field(repr=False)
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -49,29 +40,28 @@ class Sheet:
     def has(self, column: str) -> bool:
         return column in self._positions or column_key(column) in self._positions
 
-    def text(self, row: Row, column: str) -> str:
+    def text(self, row: Line, column: str) -> str:
         return unescape_cell(row.cells[self._position(column)])
 
-    def number(self, row: Row, column: str) -> float:
+    def number(self, row: Line, column: str) -> float:
         """A finite number, or `InputError`."""
         position = self._position(column)
         try:
-            return self._numbers.read(row.cells[position], position)
+            return self._read(row.cells[position], position)
         except ValueError as cause:
             raise self.error(row, column, f"{cause}.") from None
 
-    def optional_number(self, row: Row, column: str) -> float | None:
+    def optional_number(self, row: Line, column: str) -> float | None:
         """None where the cell is empty or the table has no such column."""
         return self.number(row, column) if self.has(column) and self.text(row, column) else None
 
-    def integer(self, row: Row, column: str) -> int:
+    def integer(self, row: Line, column: str) -> int:
         value = self.number(row, column)
         if not value.is_integer():
             raise self.error(row, column, f"{quoted(self.text(row, column))} is not a whole number.")
         return int(value)
 
-    def error(self, row: Row, column: str | None, cause: str) -> InputError:
-        """An error that names the file, the line and the column."""
+    def error(self, row: Line, column: str | None, cause: str) -> InputError:
         where = "" if column is None else f", column {quoted(column)}"
         return InputError(f"{self.path}, line {row.line}{where}: {cause}")
 
@@ -88,22 +78,36 @@ def column_key(name: str) -> str:
 
 def read_sheet(path: Path, *, required: Iterable[str] = (), max_bytes: int = MAX_BYTES) -> Sheet:
     """Read a table whose header is the first row that names all the `required` columns."""
-    needed = [column_key(name) for name in required]
-    cells = read_cells(
-        path, max_bytes=max_bytes, is_header=lambda row: bool(needed) and not _absent(needed, row)
-    )
-    start = _find_header(path, cells.rows[:_MAX_ROWS_ABOVE_HEADER], needed)
-    header = cells.rows[start]
-    positions = _column_positions(path, header)
+    needed, text = [column_key(name) for name in required], read_text(path, max_bytes=max_bytes)
+
+    def absent(row: Line) -> list[str]:
+        return sorted(set(needed) - set(map(column_key, row.cells)), key=needed.index)
+
+    def rank(row: Line) -> tuple[int, bool, int]:
+        words = sum(not is_number(cell) for cell in row.cells if cell) if absent(row) or not needed else 0
+        return -len(absent(row)), not row.is_comment, words
+
+    lines, separator = split_lines(path, text, lambda row: bool(needed) and not absent(row))
+    header = max(lines[:_MAX_ROWS_ABOVE_HEADER], key=rank)
+    keys = [column_key(cell) for cell in header.cells]
+    if absent(header):
+        raise _missing(path, header.line, absent(header), [key for key in keys if key])
+    for key, count in Counter(filter(None, keys)).items():
+        if count > 1:
+            raise InputError(f"{path}, line {header.line}: {count} columns are named {quoted(key)}.")
+    start = lines.index(header)
     # Files joined with `cat` repeat their header.
-    rows = [row for row in cells.rows[start + 1 :] if not row.is_comment and row.cells != header.cells]
+    rows = [row for row in lines[start:] if not row.is_comment and row.cells != header.cells]
     if not rows:
         raise InputError(f"{path}: there are no rows under the header on line {header.line}.")
     for row in rows:
         _check_width(path, row, header)
-    numbers = Numbers(rows, cells.separator)
-    metadata = _metadata(cells, cells.rows[:start])
-    return Sheet(path, header.line, tuple(without_total(rows, numbers)), metadata, positions, numbers)
+    raw = text.split("\n", header.line)
+    entries = filter(None, (_entry(row, raw[row.line - 1]) for row in lines[:start] if row.is_comment))
+    metadata = {column_key(key): unescape_cell(value) for key, value in entries}
+    positions = {key: position for position, key in enumerate(keys) if key}
+    read = number_reader([row.cells for row in rows], separator)
+    return Sheet(path, header.line, tuple(without_total(path, rows, read)), metadata, positions, read)
 
 
 def format_sheet(
@@ -120,27 +124,6 @@ def format_sheet(
     return stream.getvalue()
 
 
-def _absent(needed: Sequence[str], row: Row) -> list[str]:
-    present = set(map(column_key, row.cells))
-    return [name for name in needed if name not in present]
-
-
-def _find_header(path: Path, rows: Sequence[Row], needed: Sequence[str]) -> int:
-    def rank(index: int) -> tuple[int, bool, int]:
-        row = rows[index]
-        words = 0 if needed and not _absent(needed, row) else sum(map(_is_word, row.cells))
-        return -len(_absent(needed, row)), not row.is_comment, words
-
-    best = max(range(len(rows)), key=rank)
-    if absent := _absent(needed, rows[best]):
-        raise _missing(path, rows[best].line, absent, [column_key(cell) for cell in rows[best].cells if cell])
-    return best
-
-
-def _is_word(cell: str) -> bool:
-    return bool(cell) and not is_number(cell)
-
-
 def _missing(path: Path, line: int, absent: Sequence[str], found: Sequence[str]) -> InputError:
     shown = ", ".join(map(quoted, found[:12])) + (", ..." if len(found) > 12 else "")
     return InputError(
@@ -148,15 +131,7 @@ def _missing(path: Path, line: int, absent: Sequence[str], found: Sequence[str])
     )
 
 
-def _column_positions(path: Path, header: Row) -> dict[str, int]:
-    keys = [column_key(cell) for cell in header.cells]
-    for key, count in Counter(filter(None, keys)).items():
-        if count > 1:
-            raise InputError(f"{path}, line {header.line}: {count} columns are named {quoted(key)}.")
-    return {key: position for position, key in enumerate(keys) if key}
-
-
-def _check_width(path: Path, row: Row, header: Row) -> None:
+def _check_width(path: Path, row: Line, header: Line) -> None:
     if len(row.cells) < header.width or row.width > len(header.cells):
         found = max(row.width, min(len(row.cells), header.width))
         hint = " Is a decimal comma or a separator in a cell left unquoted?" if found > header.width else ""
@@ -166,13 +141,7 @@ def _check_width(path: Path, row: Row, header: Row) -> None:
         )
 
 
-def _metadata(cells: Cells, above_header: Sequence[Row]) -> dict[str, str]:
-    lines = cells.text.split("\n", above_header[-1].line) if above_header else []
-    entries = (_entry(row, lines[row.line - 1]) for row in above_header if row.is_comment)
-    return {column_key(key): unescape_cell(value) for key, value in filter(None, entries)}
-
-
-def _entry(row: Row, line: str) -> tuple[str, str] | None:
+def _entry(row: Line, line: str) -> tuple[str, str] | None:
     if row.width == 2 and _KEY.fullmatch(row.cells[0]):
         return row.cells[0], row.cells[1]
     # The line was typed, or left alone by a script that changed the table's separator.

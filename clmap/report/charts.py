@@ -6,8 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
+from markupsafe import Markup
+
 from clmap.report import units
-from clmap.report.markup import Markup, element
+from clmap.report.markup import element
 from clmap.report.summary import KernelRow
 from clmap.report.tally import Change
 from clmap.report.timeline import Span, Track

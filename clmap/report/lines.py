@@ -10,7 +10,7 @@ from typing import Any
 from clmap.core.errors import InputError
 from clmap.core.files import check_format
 from clmap.core.log import FORMAT, VERSION
-from clmap.core.text import guess_encoding
+from clmap.core.text import refuse_other_formats
 
 Record = dict[str, Any]
 
@@ -60,7 +60,8 @@ class LogFile:
     def _read_lines(self) -> Iterator[str]:
         try:
             with open(self.path, "rb") as raw:
-                encoding = guess_encoding(self.path, raw.peek(8)[:8]) or "utf-8"
+                refuse_other_formats(self.path, start := raw.peek(8))
+                encoding = json.detect_encoding(start)
                 yield from self._bounded_lines(io.TextIOWrapper(raw, encoding, errors="replace"))
         except OSError as error:
             raise InputError(f"{self.path}: {error.strerror}.") from None

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from markupsafe import Markup
+
 from clmap.report import captions, charts, units
-from clmap.report.markup import Markup, element, joined
+from clmap.report.markup import element, joined
 from clmap.report.style import STYLE
 from clmap.report.summary import OTHER_KERNELS, KernelRow, Report, Section
 from clmap.report.tally import OTHERS, Change, Figure

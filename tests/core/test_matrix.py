@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from clmap.core.errors import InputError
+from clmap.core.errors import ClmapWarning, InputError
 from clmap.core.matrix import read_matrix
 
 VALUES = ((1.5, 2.0, 3.25), (4.0, 0.125, 6.5))
@@ -19,22 +19,21 @@ def read(folder, text):
 @pytest.mark.parametrize(
     ("text", "row_labels", "column_labels"),
     [
-        (BARE, ("", ""), None),
-        (BARE.replace(",", " "), ("", ""), None),
-        (BARE.replace(",", ";").replace(".", ","), ("", ""), None),
-        ("Speed in 2024,,\n\n" + BARE, ("", ""), None),
-        ("# saved, by NumPy\n" + BARE, ("", ""), None),
+        (BARE, ("", ""), ()),
+        (BARE.replace(",", " "), ("", ""), ()),
+        (BARE.replace(",", ";").replace(".", ","), ("", ""), ()),
+        ("Speed in 2024,,\n\n" + BARE, ("", ""), ()),
+        ("# saved, by NumPy\n" + BARE, ("", ""), ()),
         ("a,b,c\n" + BARE, ("", ""), ("a", "b", "c")),
         ("job 1,job 2,job 3\n" + BARE, ("", ""), ("job 1", "job 2", "job 3")),
-        ("0,1,2\n" + BARE, ("", ""), ("0", "1", "2")),
-        ("fft,1.5,2,3.25\n2mm,4,0.125,6.5\n", ("fft", "2mm"), None),
-        ("#1,1.5,2,3.25\n#2,4,0.125,6.5\n", ("#1", "#2"), None),
+        ("fft,1.5,2,3.25\n2mm,4,0.125,6.5\n", ("fft", "2mm"), ()),
+        ("#1,1.5,2,3.25\n#2,4,0.125,6.5\n", ("#1", "#2"), ()),
         (",0,1,2\n0,1.5,2,3.25\n1,4,0.125,6.5\n", ("0", "1"), ("0", "1", "2")),
         ("Workload,1,2,3\nfft,1.5,2,3.25\nlu,4,0.125,6.5\n", ("fft", "lu"), ("1", "2", "3")),
         ("#,a,b,c\n1,1.5,2,3.25\n2,4,0.125,6.5\n", ("1", "2"), ("a", "b", "c")),
         ('"a" "b" "c"\n"x" 1.5 2 3.25\n"y" 4 0.125 6.5\n', ("x", "y"), ("a", "b", "c")),
         ("IPC, by core;;;\nRows;2;;\n;a;b;c\nx;1,5;2;3,25\ny;4;0,125;6,5\n", ("x", "y"), ("a", "b", "c")),
-        (",,a,b,c\n,x,1.5,2,3.25\n,y,4,0.125,6.5\n,Total,5.5,2.125,9.75\n", ("x", "y"), ("a", "b", "c")),
+        (",,a,b,c\n,x,1.5,2,3.25\n,y,4,0.125,6.5\n", ("x", "y"), ("a", "b", "c")),
         ("a,b,c,Remarks\n1.5,2,3.25,warm\n4,0.125,6.5,\n", ("", ""), ("a", "b", "c")),
         ("os,cpu,a,b,c\nu,x,1.5,2,3.25\nv,y,4,0.125,6.5\n", ("u x", "v y"), ("a", "b", "c")),
     ],
@@ -57,6 +56,8 @@ def test_titles_headers_and_labels_are_optional(tmp_path, text, row_labels, colu
         ("task a,1,2,3\ntask b,4,5,6\n", ((1, 2, 3), (4, 5, 6))),
         ("a,1,2,3\nb,4,5,6\n", ((1, 2, 3), (4, 5, 6))),
         ("a,b\n1,2\n3,4\n", ((1, 2), (3, 4))),
+        ("a,b,c\n0,1,2\n1.5,2,3\n", ((0, 1, 2), (1.5, 2, 3))),
+        ("min,1,2\nmax,3,4\nsum,4,7\n", ((1, 2), (3, 4), (4, 7))),
     ],
 )
 def test_numbers_are_not_taken_for_labels(tmp_path, text, values):
@@ -67,6 +68,8 @@ def test_numbers_are_not_taken_for_labels(tmp_path, text, values):
     ("text", "message"),
     [
         ("a,b\n", "no numbers"),
+        ("0,1,2\n1.5,2,3\n4,5.5,6\n", "line 1: 0, 1, 2 may be the first row's values, or the columns'"),
+        ("min,1,2\nmax,3,4\nsum,4,6\n", "line 3: the row 'sum' equals the sum.*may be data or a total"),
         ("1,2,3\n4,5\n7,8,9\n", "line 2, column 3: this row has 2 cells; expected 3"),
         ("1,2\n3,4,5\n6,7\n", "line 2, column 3: this row has 3 cells; expected 2"),
         ("1,2\n3,4,5\n6,7,8\n", "line 1, column 3: this row has 2 cells; expected 3"),
@@ -85,6 +88,11 @@ def test_numbers_are_not_taken_for_labels(tmp_path, text, values):
 def test_a_message_names_the_cell(tmp_path, text, message):
     with pytest.raises(InputError, match=rf"matrix\.csv.*{message}"):
         read(tmp_path, text)
+
+
+def test_a_total_is_left_out_with_a_warning(tmp_path):
+    with pytest.warns(ClmapWarning, match="line 3: the row 'Total' equals the sum.*left out"):
+        assert read(tmp_path, "x,1.5,2,3.25\ny,4,0.125,6.5\nTotal,5.5,2.125,9.75\n").values == VALUES
 
 
 CELLS = st.integers(1, 10**7).map(lambda n: n / 100)

@@ -50,6 +50,7 @@ SAVED_FORMS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:.*left out as a total")
 @pytest.mark.parametrize("form", SAVED_FORMS)
 def test_every_saved_form_reads_as_the_clean_file(tmp_path, form):
     assert values(read(tmp_path, SAVED_FORMS[form])) == ROWS

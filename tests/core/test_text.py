@@ -25,9 +25,10 @@ def test_unicode_encodings_and_line_ends(tmp_path, encoding, mark, line_end):
     assert read(tmp_path, (mark + TEXT.replace("\n", line_end)).encode(encoding)) == TEXT
 
 
-def test_windows_and_latin_1_text(tmp_path):
-    assert read(tmp_path, b"caf\xe9 \x80") == "café €"
-    assert read(tmp_path, b"caf\xe9 \x81") == "café \x81"
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize("text", ["café €", "ÄÖÜ1,2,3\n", "job,a,b\nx,1,2\n€,1,2\n", "job,a,bcafé\nx,1,2\n"])
+def test_a_short_table_that_looks_nothing_like_prose(tmp_path, text, encoding):
+    assert read(tmp_path, text.encode(encoding)) == text
 
 
 def test_a_code_fence_is_dropped_and_lines_keep_their_numbers(tmp_path):
@@ -40,8 +41,8 @@ def test_a_code_fence_is_dropped_and_lines_keep_their_numbers(tmp_path):
         (b"PK\x03\x04....", "workbook"),
         (gzip.compress(b"a,b\n"), "gzip"),
         (b"one\ntwo\0\0\0\n", "line 2: holds a NUL"),
-        ("one\ntwo".encode("utf-16")[:-1], "line 2: the file starts as UTF-16"),
-        (b"\xef\xbb\xbfone\ncaf\xe9\n", "line 2: the file starts as UTF-8"),
+        ("one\ntwo".encode("utf-16")[:-1], "The file is damaged"),
+        (b"caf\xe9\x81", "not text in UTF-8, UTF-16, UTF-32 or Windows-1252"),
         (b"x" * 1001, "larger than 1,000 bytes"),
     ],
 )

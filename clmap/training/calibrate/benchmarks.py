@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from statistics import median
 
 from clmap.analysis.work.totals import Access, Work
-from clmap.core.tabular import Row, Sheet
+from clmap.core.tabular import Line, Sheet
 from clmap.hardware.description import Description
 from clmap.training.calibrate.evidence import CORE_POWER, KERNEL_TIME, Launch, Measurement, Run
 from clmap.training.calibrate.study import cluster_in, cluster_of, first_device
@@ -51,7 +51,7 @@ def clpeak(sheet: Sheet, board: Description) -> Iterator[Measurement]:
         yield _timed(work, cluster, device, work.operations[kind] / (giga_per_s * 1e9))
 
 
-def _device(sheet: Sheet, row: Row, board: Description) -> str | None:
+def _device(sheet: Sheet, row: Line, board: Description) -> str | None:
     """A GPU's name ends in its number of cores, such as `-4core`. Any other is the CPU's."""
     cores = re.search(r"(\d{1,4})core$", sheet.text(row, "device").lower())
     if cores is None:

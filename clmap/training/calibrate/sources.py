@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from clmap.core.cells import MAX_BYTES
 from clmap.core.cost import Source
 from clmap.core.errors import InputError, warn_once
-from clmap.core.tabular import MAX_BYTES, Sheet, read_sheet
+from clmap.core.tabular import Sheet, read_sheet
 from clmap.core.text import read_text
 from clmap.hardware.description import Description
 from clmap.training.calibrate import benchmarks, study
