@@ -48,8 +48,11 @@ def split_lines(path: Path, text: str, is_header: Callable[[Line], bool]) -> tup
             sample.extend(islice(_split(path, text[:200_000], separator), 60))
         rows = [row.cells for row in sample if not row.is_comment]
         divided = [cells for cells in rows if len(cells) > 1]
+        if separator == " ":
+            # Spaces also divide titles, labels and lists in a cell, so only numbers can speak for them,
+            # and not in a row that has another separator.
+            divided = [cells for cells in divided if is_number(cells[0]) or not re.search("[,;|]", cells[0])]
         numbers = sum(is_number(cell) for cells in divided for cell in cells[:40])
-        # Spaces also divide titles and labels, so only numbers can speak for them.
         return any(map(is_header, sample)), numbers, 2 * len(divided) > len(rows) and separator != " "
 
     declared = _SEPARATOR_LINE.match(text)

@@ -224,7 +224,7 @@ def _cost_columns(sheet: Sheet, topology: Topology) -> dict[Configuration, dict[
     return costs
 
 
-def _source(sheet: Sheet, row: tabular.Row) -> Source:
+def _source(sheet: Sheet, row: tabular.Line) -> Source:
     text = sheet.text(row, "source")
     try:
         return Source(text.lower())
@@ -234,7 +234,7 @@ def _source(sheet: Sheet, row: tabular.Row) -> Source:
 
 def _row(
     sheet: Sheet,
-    row: tabular.Row,
+    row: tabular.Line,
     inputs: Mapping[str, str],
     costs: Mapping[Configuration, Mapping[str, str]],
 ) -> Row:
@@ -256,14 +256,14 @@ def _row(
     )
 
 
-def _sample(sheet: Sheet, row: tabular.Row, columns: Mapping[str, str]) -> Sample:
+def _sample(sheet: Sheet, row: tabular.Line, columns: Mapping[str, str]) -> Sample:
     cells = {figure: column for figure, column in columns.items() if sheet.text(row, column)}
     return Sample(
         **{figure: _READERS.get(figure, Sheet.number)(sheet, row, column) for figure, column in cells.items()}
     )
 
 
-def positive(sheet: Sheet, row: tabular.Row, column: str) -> float:
+def positive(sheet: Sheet, row: tabular.Line, column: str) -> float:
     value = sheet.number(row, column)
     low, high = _COST_RANGE
     if not low <= value <= high:
@@ -271,7 +271,7 @@ def positive(sheet: Sheet, row: tabular.Row, column: str) -> float:
     return value
 
 
-def input_value(sheet: Sheet, row: tabular.Row, column: str) -> float:
+def input_value(sheet: Sheet, row: tabular.Line, column: str) -> float:
     value = sheet.number(row, column)
     low = 0.0 if column in SPELLINGS else -_MAX_INPUT
     if not low <= value <= _MAX_INPUT:
@@ -279,17 +279,17 @@ def input_value(sheet: Sheet, row: tabular.Row, column: str) -> float:
     return value
 
 
-def _kernel_time(sheet: Sheet, row: tabular.Row, column: str) -> float:
+def _kernel_time(sheet: Sheet, row: tabular.Line, column: str) -> float:
     # A driver's coarse timer can report no time at all for a short kernel.
     return 0.0 if sheet.number(row, column) == 0 else positive(sheet, row, column)
 
 
-def _flag(sheet: Sheet, row: tabular.Row, column: str) -> bool:
+def _flag(sheet: Sheet, row: tabular.Line, column: str) -> bool:
     text = sheet.text(row, column).lower()
     return text == "true" if text in ("true", "false") else bool(sheet.integer(row, column))
 
 
-_READERS: dict[str, Callable[[Sheet, tabular.Row, str], Any]] = {
+_READERS: dict[str, Callable[[Sheet, tabular.Line, str], Any]] = {
     "time_s": positive,
     "energy_j": positive,
     "kernel_time_s": _kernel_time,

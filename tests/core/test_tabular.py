@@ -96,6 +96,11 @@ def test_a_list_in_one_column_does_not_decide_the_decimal_mark_of_another(tmp_pa
     assert values(sheet) == [("a", 1, 1.234), ("b", 1, 0.5)]
 
 
+def test_a_list_of_numbers_in_a_cell_does_not_make_spaces_the_separator(tmp_path):
+    sheet = read(tmp_path, "node,steps\ngpu,300 400 500 600\nnpu,300 400 500\n", required=())
+    assert [sheet.text(row, "steps") for row in sheet.rows] == ["300 400 500 600", "300 400 500"]
+
+
 def test_optional_numbers(tmp_path):
     sheet = read(tmp_path, "app,mhz,wall_s\na,,2\n")
     assert [sheet.optional_number(sheet.rows[0], name) for name in ("mhz", "WALL_S", "joules")] == [

@@ -64,7 +64,7 @@ def _first(sheet: Sheet, names: Sequence[str]) -> str | None:
     return next((name for name in names if sheet.has(name)), None)
 
 
-def _key(sheet: Sheet, row: tabular.Row) -> _Key:
+def _key(sheet: Sheet, row: tabular.Line) -> _Key:
     column = _first(sheet, _PROGRAM) or "program"
     if not (program := sheet.text(row, column).lower()):
         raise sheet.error(row, column, "the program has no name.")
@@ -157,7 +157,7 @@ def _warn_of_gaps(sheet: Sheet, column: str) -> None:
         )
 
 
-def _is_missing(sheet: Sheet, row: tabular.Row, column: str) -> bool:
+def _is_missing(sheet: Sheet, row: tabular.Line, column: str) -> bool:
     return sheet.text(row, column).lower() in _MISSING
 
 
@@ -183,7 +183,7 @@ def _cost_column(sheet: Sheet, columns: Sequence[str], kind: re.Pattern[str]) ->
     return found[0] if found else None
 
 
-def _cost(sheet: Sheet, row: tabular.Row, column: str) -> float | None:
+def _cost(sheet: Sheet, row: tabular.Line, column: str) -> float | None:
     if _is_missing(sheet, row, column):
         return None
     words = (word.strip("()[]") for word in column.partition(":")[0].split("_"))
