@@ -9,7 +9,7 @@ __all__ = ["Schedule", "schedule"]
 
 
 def __getattr__(name: str) -> Any:
-    # A host program that only plans batches should not load the networks.
+    # Imported late, so that planning a batch loads no network.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from clmap.agon import api

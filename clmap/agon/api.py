@@ -84,19 +84,33 @@ def _bare(text: str) -> str:
 
 
 def _run(name: str, matrix: Matrix, unsuitable: ArrayLike | None, seed: int) -> Assignment:
-    mask = None if unsuitable is None else np.asarray(unsuitable, bool)
+    try:
+        mask = None if unsuitable is None else np.asarray(unsuitable, bool)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"the mask of unsuitable pairs must have rows of one length: {error}") from None
     if mask is not None and mask.shape != matrix.shape:
         raise InputError(f"the mask of unsuitable pairs is {mask.shape}, and the matrix is {matrix.shape}.")
     if name == "smart-random":
-        return smart_random(matrix, np.random.default_rng(seed), mask)
+        return smart_random(matrix, _generator(seed), mask)
     # Seeding a generator takes longer than solving a small problem.
-    rng = np.random.default_rng(seed) if name in ("local", "random") else None
+    rng = _generator(seed) if name in ("local", "random") else None
     return (SCHEDULERS.get(name) or FIXED_PODS[name])(matrix, rng)
+
+
+def _generator(seed: int) -> "np.random.Generator":
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError):
+        raise InputError(f"the seed is {seed!r}; expected a whole number of 0 or more.") from None
 
 
 def checked(matrix: ArrayLike) -> Matrix:
     try:
-        values = np.asarray(matrix, float)
+        # A masked entry is a forbidden pair. `asarray` alone would read the value behind the mask.
+        is_masked = hasattr(matrix, "mask") and isinstance(matrix, np.ma.MaskedArray)
+        values = (
+            np.ma.filled(np.ma.asarray(matrix, float), -np.inf) if is_masked else np.asarray(matrix, float)
+        )
     except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"the matrix must hold numbers, in rows of one length: {error}") from None
     if values.ndim != 2 or not 0 < min(values.shape) <= max(values.shape) <= MOST_PER_SIDE:

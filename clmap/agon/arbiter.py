@@ -48,8 +48,9 @@ class SystemArbiter:
     denoiser: Network
     classifier: Network
     linked: bool
-    """A linked front end serves only the classifier. One trained apart gives the scheduler its input too."""
+    """Whether the denoiser's output goes to the classifier alone. If not, the scheduler gets it too."""
     default: str = NETWORK
+    """What `auto` runs: the network, or the fixed scheduler that it failed to beat."""
 
     def check(self, goal: str, matrix: Matrix) -> None:
         size = len(self.cores)

@@ -29,24 +29,29 @@ def from_pairs(count: int, rows: Any, columns: Any) -> Assignment:
 
 def repair(allowed: Mask, assignment: Assignment) -> Assignment:
     """Drop the pairs that are not allowed, then place as many rows as any assignment could."""
-    # Sets of columns are the bits of an integer, which is quick for 4 cores and for 4,000.
+    # Integers as sets of columns are quick for 4 cores and for 4,000.
     options = [int.from_bytes(row.tobytes(), "little") for row in np.packbits(allowed, 1, bitorder="little")]
+    return np.array(place_most(options, assignment.tolist(), allowed.shape[1]), np.intp)
+
+
+def place_most(options: list[int], columns: list[int], width: int) -> list[int]:
+    """`repair`, with each row's allowed columns as the bits of an integer."""
     column_of = [
         column if column != UNPLACED and options[row] >> column & 1 else UNPLACED
-        for row, column in enumerate(assignment.tolist())
+        for row, column in enumerate(columns)
     ]
     row_of = {column: row for row, column in enumerate(column_of) if column != UNPLACED}
-    hopeful = (1 << allowed.shape[1]) - 1
-    free = hopeful - sum(1 << column for column in row_of)
+    searchable = (1 << width) - 1
+    free = searchable - sum(1 << column for column in row_of)
     for start in [row for row, column in enumerate(column_of) if column == UNPLACED]:
-        chain, unseen = _chain(options, row_of, start, free, hopeful)
+        chain, unseen = _chain(options, row_of, start, free, searchable)
         if not chain:
-            # No later chain can escape through the columns just seen, so failures cost O(n^2) in all.
-            hopeful = unseen
+            # None of the columns just searched leads to a free one, so later searches skip them.
+            searchable = unseen
         for row, column in chain:
             column_of[row], row_of[column] = column, row
             free &= ~(1 << column)
-    return np.array(column_of, np.intp)
+    return column_of
 
 
 def _chain(

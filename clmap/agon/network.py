@@ -2,20 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from clmap.agon.matching import Matrix
-from clmap.agon.schedulers import NAMES
-
-if TYPE_CHECKING:
-    from numpy.random import Generator
-
-CLASSIFIERS = ("deep", "cnn")
-DENOISERS = ("none", "simple", "cnn")
 
 LARGEST_CORRECTION = 5.0
 """A denoiser changes an entry by a factor of at most e to this power, so its output is always finite."""
@@ -25,7 +18,7 @@ _ZERO, _FLOOR, _CEILING = (np.array(x, np.float32) for x in (0, -LARGEST_CORRECT
 
 
 @dataclass(frozen=True, slots=True)
-class Layer:
+class NetworkLayer:
     """`dense` and `conv` have weights. `pool` and `upsample` are 2x2. `flatten` and `image` only reshape."""
 
     kind: str
@@ -35,39 +28,7 @@ class Layer:
     relu: bool = False
 
 
-Network = tuple[Layer, ...]
-
-
-def new_classifier(name: str, inputs: int, rng: "Generator") -> Network:
-    """Its outputs are logits, one for each scheduler."""
-    if name == "deep":
-        return (_new(rng, inputs, 128), _new(rng, 128, 32), _new(rng, 32, len(NAMES), last=True))
-    hidden = _new(rng, inputs // 4 * 64, 32)
-    features = (Layer("image"), _new(rng, 4, 4, 1, 64), Layer("pool"), Layer("flatten"))
-    return (*features, hidden, _new(rng, 32, len(NAMES), last=True))
-
-
-def new_denoiser(name: str, inputs: int, rng: "Generator") -> Network:
-    """Its outputs are corrections to its inputs. They start at zero, where it changes nothing."""
-    if name == "none":
-        return ()
-    if name == "simple":
-        return (_new(rng, inputs, inputs // 2), _new(rng, inputs // 2, inputs, last=True))
-    encoder = (_new(rng, 3, 3, 1, 32), Layer("pool"), _new(rng, 3, 3, 32, 32), Layer("pool"))
-    decoder = (_new(rng, 3, 3, 32, 32), Layer("upsample"), _new(rng, 3, 3, 32, 32), Layer("upsample"))
-    return (Layer("image"), *encoder, *decoder, _new(rng, 3, 3, 32, 1, last=True), Layer("flatten"))
-
-
-def _new(rng: "Generator", *shape: int, last: bool = False) -> Layer:
-    spread = 0.0 if last else math.sqrt(2 / math.prod(shape[:-1]))
-    weights = rng.normal(0, spread, shape).astype(np.float32)
-    return Layer("dense" if len(shape) == 2 else "conv", weights, np.zeros(shape[-1], np.float32), not last)
-
-
-def with_bias(classifier: Network, shift: Matrix) -> Network:
-    """The classifier with `shift` added to its logits."""
-    last = classifier[-1]
-    return (*classifier[:-1], replace(last, bias=(last.bias + shift).astype(np.float32)))
+Network = tuple[NetworkLayer, ...]
 
 
 def encode(matrices: Matrix) -> tuple[Matrix, Any]:
@@ -155,7 +116,7 @@ def network_to_json(network: Network) -> list[dict[str, Any]]:
     return [_layer_to_json(layer) for layer in network]
 
 
-def _layer_to_json(layer: Layer) -> dict[str, Any]:
+def _layer_to_json(layer: NetworkLayer) -> dict[str, Any]:
     if layer.weights is None:
         return {"kind": layer.kind}
     # The shortest decimals that read back as the same 32-bit numbers.
@@ -174,13 +135,13 @@ def network_from_json(layers: Sequence[Any], inputs: int, outputs: int) -> Netwo
     return network
 
 
-def _layer_from_json(data: Any) -> Layer:
+def _layer_from_json(data: Any) -> NetworkLayer:
     kind = data["kind"]
     if kind in _RESHAPES:
-        return Layer(kind)
+        return NetworkLayer(kind)
     weights, bias = np.array(data["weights"], np.float32), np.array(data["bias"], np.float32)
     if weights.ndim != {"dense": 2, "conv": 4}.get(kind) or bias.shape != weights.shape[-1:]:
         raise ValueError(f"a layer of kind {kind!r} has weights {weights.shape} and bias {bias.shape}")
     if not (np.isfinite(weights).all() and np.isfinite(bias).all()):
         raise ValueError("its weights are not all finite")
-    return Layer(kind, weights, bias, bool(data["relu"]))
+    return NetworkLayer(kind, weights, bias, bool(data["relu"]))

@@ -13,8 +13,8 @@ if TYPE_CHECKING:
 
 Scheduler = Callable[[Matrix, Any], Assignment]
 """Takes a matrix and a random generator, which only `local` and the two random schedulers use."""
-Solver = Callable[[Matrix], tuple[Any, Any]]
-"""Gives the rows and columns of the largest sum; raises ValueError if forbidden pairs leave too few."""
+
+POD_SIZES = (4, 32)
 
 
 @cache
@@ -24,41 +24,40 @@ def _linear_sum_assignment() -> Any:
     return linear_sum_assignment
 
 
-def scipy_solver(matrix: Matrix) -> tuple[Any, Any]:
-    return _linear_sum_assignment()(matrix, True)
-
-
-def hungarian(matrix: Matrix, rng: Any = None, solve: Solver = scipy_solver) -> Assignment:
+def hungarian(matrix: Matrix, rng: Any = None) -> Assignment:
     """The largest total."""
     try:
-        rows, columns = solve(matrix)
-    except ValueError:
-        return _hungarian_with_rows_left_over(matrix, solve)
+        rows, columns = _linear_sum_assignment()(matrix, True)
+    except ValueError:  # Forbidden pairs leave too few columns.
+        return _hungarian_with_rows_left_over(matrix)
     return columns if len(rows) == len(matrix) else from_pairs(len(matrix), rows, columns)
 
 
-def _hungarian_with_rows_left_over(matrix: Matrix, solve: Solver) -> Assignment:
+def _hungarian_with_rows_left_over(matrix: Matrix) -> Assignment:
     # A spare column for each row that must be left out is exact; a large penalty would swamp small entries.
     most = repair(matrix > -np.inf, np.full(len(matrix), UNPLACED))
     spare = np.zeros((len(matrix), np.count_nonzero(most == UNPLACED)))
-    _, columns = solve(np.hstack([matrix, spare]))
+    _, columns = _linear_sum_assignment()(np.hstack([matrix, spare]), True)
     return np.where(columns < matrix.shape[1], columns, UNPLACED)
 
 
-def serial_hungarian(
-    matrix: Matrix, rng: Any = None, solve: Solver = scipy_solver, pod: int | None = None
-) -> Assignment:
+def usual_pod(side: int) -> int:
+    small, large = POD_SIZES
+    return small if side <= large else large
+
+
+def serial_hungarian(matrix: Matrix, rng: Any = None, pod: int | None = None) -> Assignment:
     """The Hungarian method within each pod of neighbouring workloads and cores."""
     height, width = matrix.shape
     side = min(height, width)
-    pod = pod or (4 if side <= 32 else 32)
+    pod = pod or usual_pod(side)
     assignment = np.empty(height, np.intp)
     short = False
     for start in range(0, side, pod):
         stop = min(start + pod, side)
         top, bottom = start * height // side, stop * height // side
         left, right = start * width // side, stop * width // side
-        part = hungarian(matrix[top:bottom, left:right], solve=solve)
+        part = hungarian(matrix[top:bottom, left:right])
         assignment[top:bottom] = part + left
         if UNPLACED in part.tolist():
             assignment[top:bottom][part == UNPLACED] = UNPLACED
@@ -91,7 +90,7 @@ def local(matrix: Matrix, rng: "Generator") -> Assignment:
     """From a random start, N/2 times: pair the workloads at random and keep each swap that pays."""
     height, width = matrix.shape
     slots = max(height, width)
-    # Every idle core holds the same extra workload, worth nothing; every waiting workload, an extra core.
+    # An extra row and column of zeros stand for no workload and no core, so that those can be swapped too.
     padded = matrix if height == width else np.pad(matrix, (0, 1))
     row = np.minimum(np.arange(slots), height)
     column = np.minimum(rng.permutation(slots), width)
@@ -143,5 +142,5 @@ NAMES = tuple(SCHEDULERS)
 """In the order of a network's outputs."""
 
 FIXED_PODS: dict[str, Scheduler] = {
-    f"serial-hungarian-{pod}": partial(serial_hungarian, pod=pod) for pod in (4, 32)
+    f"serial-hungarian-{pod}": partial(serial_hungarian, pod=pod) for pod in POD_SIZES
 }

@@ -1,27 +1,27 @@
 """`clmap agon`: schedule a matrix, and train and evaluate the arbiter."""
 
 import json
-import os
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
 import click
 
 from clmap.agon import api
-from clmap.agon.datasets import DATASETS
-from clmap.agon.designs import TRAININGS, Design
 from clmap.agon.goals import GOALS
-from clmap.agon.measurements import Measurements, read_measurements
-from clmap.agon.network import CLASSIFIERS, DENOISERS
-from clmap.agon.overhead import PROFILES
-from clmap.agon.problems import FEWEST_PROBLEMS, SYSTEM_SIZES, SYSTEMS, benchmark_systems, in_ipc
 from clmap.agon.store import save_arbiter
 from clmap.agon.summary import SIZES
+from clmap.cli.outputs import check_output
 from clmap.cli.progress import progress
 from clmap.core.errors import InputError
-from clmap.core.files import atomic_write, refuse_overwrite
+from clmap.core.files import atomic_write
 from clmap.core.matrix import LabelledMatrix, read_matrix
+from clmap.report.units import printable
+from clmap.training.agon.datasets import DATASETS
+from clmap.training.agon.designs import CLASSIFIERS, DENOISERS, TRAININGS, Design
+from clmap.training.agon.measurements import Measurements, read_measurements, simulated_measurements
+from clmap.training.agon.overhead import PROFILES
+from clmap.training.agon.problems import FEWEST_PROBLEMS, SYSTEM_SIZES, SYSTEMS, benchmark_systems, in_ipc
 
 _PATH = click.Path(path_type=Path)
 _SEED = click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="For every random draw.")
@@ -108,22 +108,18 @@ def schedule(
 
 
 def _schedule_text(table: LabelledMatrix, result: api.Schedule) -> str:
-    names = [_printable(" ".join(cells)) or f"row {row}" for row, cells in enumerate(table.row_labels)]
+    names = [printable(" ".join(cells)) or f"row {row}" for row, cells in enumerate(table.row_labels)]
     width, lines = max(map(len, names)), []
     for name, values, column in zip(names, table.values, result.assignment, strict=True):
         if column is None:
             lines.append(f"{name:{width}} -> no core is left")
             continue
-        core = _printable(table.column_labels[column]) if table.column_labels else ""
+        core = printable(table.column_labels[column]) if table.column_labels else ""
         lines.append(f"{name:{width}} -> {core or f'column {column}'} ({values[column]:g})")
     lines.append(f"total {result.total:g}, by {result.scheduler}")
     if result.probabilities:
         lines.append(", ".join(f"{name} {chance:.1%}" for name, chance in result.probabilities.items()))
     return "\n".join(lines)
-
-
-def _printable(label: str) -> str:
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in label)
 
 
 @command.command()
@@ -149,14 +145,14 @@ def train(context: click.Context, matrix: Path | None, rows: str | None, out: Pa
     for name in _SYSTEM_ONLY:
         if not options["system"] and context.get_parameter_source(name) != click.core.ParameterSource.DEFAULT:
             raise InputError(f"--{name} applies to the arbiter of one system. Add --system, or leave it out.")
-    _check_outputs([out], matrix)
+    check_output(out, [matrix] if matrix else [])
     measured = _measurements(matrix, rows)
     (_train_for_system if options["system"] else _train_any_size)(measured, out, options)
     click.echo(f"Wrote {out}. Use it with: clmap agon schedule MATRIX --model FILE")
 
 
 def _train_any_size(measured: Measurements, out: Path, options: dict[str, Any]) -> None:
-    from clmap.agon.any_size import train_any_size
+    from clmap.training.agon.any_size import train_any_size
 
     sizes = [size for size in SIZES if size <= options["max_cores"]]
     with progress("Training", len(sizes) + len(GOALS)) as advance:
@@ -169,7 +165,7 @@ def _train_any_size(measured: Measurements, out: Path, options: dict[str, Any]) 
 def _train_for_system(measured: Measurements, out: Path, options: dict[str, Any]) -> None:
     import numpy as np
 
-    from clmap.agon.system_study import train_for_system
+    from clmap.training.agon.system_study import train_for_system
 
     if options["system"] != "all":
         systems = benchmark_systems(in_ipc(measured.values), int(options["cores"]), options["seed"])
@@ -184,7 +180,7 @@ def _train_for_system(measured: Measurements, out: Path, options: dict[str, Any]
         arbiter, score, fixed = train_for_system(measured, cores, design, **wanted)
     save_arbiter(out, arbiter)
     rival = max(fixed, key=fixed.__getitem__)
-    click.echo(f"Cores: {_printable(', '.join(arbiter.cores))}")
+    click.echo(f"Cores: {printable(', '.join(arbiter.cores))}")
     click.echo(f"Accuracy on test problems: {score.accuracy:.1%} (majority class {score.majority:.1%})")
     click.echo(f"Effective IPC (estimated): {design} {score.ipc:.3f}, always {rival} {fixed[rival]:.3f}")
     click.echo(f"--scheduler auto will use: {arbiter.default}")
@@ -208,11 +204,12 @@ def evaluate(
       clmap agon evaluate measured.csv --out results
       clmap agon evaluate --problems 400 --max-cores 32
     """
-    from clmap.agon import evaluation, figures, tables
+    from clmap.training.agon import evaluation, figures, tables
 
-    _check_outputs([out / name for name in ("results.json", *figures.FIGURES)], matrix)
+    for name in ("results.json", *figures.FIGURES):
+        check_output(out / name, [matrix] if matrix else [])
     measured = _measurements(matrix, rows)
-    options = evaluation.Options(cores=int(cores), **settings)
+    options = evaluation.StudyOptions(cores=int(cores), **settings)
     with progress("Evaluating", options.steps) as advance:
         results = evaluation.evaluate(measured, options, advance)
     text = json.dumps(results, indent=1, allow_nan=False)
@@ -225,20 +222,7 @@ def evaluate(
 
 
 def _measurements(matrix: Path | None, rows: str | None) -> Measurements:
-    from clmap.training.agon_matrix import simulated_measurements
-
     measured = simulated_measurements() if matrix is None else read_measurements(matrix, rows)
     workloads, cores = measured.values.shape
-    click.echo(f"{_printable(measured.name)}: {workloads} workloads by {cores} cores.", err=True)
+    click.echo(f"{printable(measured.name)}: {workloads} workloads by {cores} cores.", err=True)
     return measured
-
-
-def _check_outputs(outputs: Sequence[Path], matrix: Path | None) -> None:
-    """Before minutes of work, not after them."""
-    for path in outputs:
-        refuse_overwrite(path, [matrix] if matrix else [])
-        folder = next(parent for parent in path.absolute().parents if parent.exists())
-        if path.is_dir():
-            raise InputError(f"{path}: this is a folder, and the output is a file.")
-        if not folder.is_dir() or not os.access(path if path.exists() else folder, os.W_OK):
-            raise InputError(f"{path}: cannot write this, because {folder} is not a folder open to writing.")

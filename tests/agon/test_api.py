@@ -9,11 +9,11 @@ from scipy.optimize import linear_sum_assignment
 from clmap import agon
 from clmap.agon.arbiter import SystemArbiter
 from clmap.agon.goals import GOALS
-from clmap.agon.network import new_classifier, new_denoiser, with_bias
 from clmap.agon.store import load_arbiter, save_arbiter, shipped_arbiter
 from clmap.agon.summary import SUMMARY, summarise
 from clmap.core.errors import InputError
 from clmap.core.files import shipped
+from clmap.training.agon.designs import new_classifier, new_denoiser, with_bias
 
 SIX = ["hungarian", "serial-hungarian", "greedy", "local", "random", "smart-random"]
 
@@ -106,6 +106,16 @@ def test_smart_random_follows_the_callers_mask():
 def test_bad_matrices_are_refused(matrix, message):
     with pytest.raises(InputError, match=message):
         agon.schedule(matrix)
+
+
+def test_a_masked_entry_is_a_forbidden_pair():
+    assert agon.schedule(np.ma.masked_equal([[1, 9], [8, 7]], 9)).assignment == (0, 1)
+
+
+@pytest.mark.parametrize("options", [{"seed": -1}, {"seed": "x"}, {"unsuitable": [[True], [True, False]]}])
+def test_a_bad_seed_or_mask_is_refused(options):
+    with pytest.raises(InputError, match=r"seed|mask"):
+        agon.schedule(np.ones((2, 2)), "smart-random", **options)
 
 
 def system_arbiter(tmp_path, linked):

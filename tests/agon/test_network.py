@@ -6,18 +6,15 @@ import pytest
 from scipy.signal import correlate2d
 
 from clmap.agon.network import (
-    CLASSIFIERS,
-    DENOISERS,
-    Layer,
+    NetworkLayer,
     decode,
     denoise,
     encode,
     forward,
     network_from_json,
     network_to_json,
-    new_classifier,
-    new_denoiser,
 )
+from clmap.training.agon.designs import CLASSIFIERS, DENOISERS, new_classifier, new_denoiser
 
 
 def scrambled(network, rng):
@@ -41,12 +38,12 @@ def test_a_convolution_is_scipys_correlation(window):
     expected = [
         sum(correlate2d(image[..., c], weights[..., c, f], "same") for c in range(2)) + f for f in range(3)
     ]
-    found = forward((Layer("conv", weights, np.arange(3.0)),), image)
+    found = forward((NetworkLayer("conv", weights, np.arange(3.0)),), image)
     assert found == pytest.approx(np.stack(expected, axis=-1), abs=1e-4)
 
 
 def test_pooling_and_upsampling():
-    network = (Layer("image"), Layer("pool"), Layer("upsample"), Layer("flatten"))
+    network = (NetworkLayer("image"), NetworkLayer("pool"), NetworkLayer("upsample"), NetworkLayer("flatten"))
     assert forward(network, np.arange(16.0)).tolist() == [5, 5, 7, 7] * 2 + [13, 13, 15, 15] * 2
 
 

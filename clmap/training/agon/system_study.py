@@ -8,42 +8,37 @@ from typing import Any
 
 import numpy as np
 
-from clmap.agon import training
 from clmap.agon.arbiter import SystemArbiter
-from clmap.agon.datasets import Predictions
-from clmap.agon.designs import DESIGNS, Design
 from clmap.agon.goals import GOALS
 from clmap.agon.matching import Matrix
-from clmap.agon.measurements import Measurements
-from clmap.agon.network import (
-    DENOISERS,
-    Network,
-    decode,
-    denoise,
-    encode,
-    new_classifier,
-    new_denoiser,
-)
-from clmap.agon.overhead import overheads_s, timed_schedulers
-from clmap.agon.problems import Indices, in_ipc, repays, sample_mixes, scheduled_ipc, split
+from clmap.agon.network import Network, decode, denoise, encode
 from clmap.agon.schedulers import NAMES
-from clmap.agon.training import Effort
+from clmap.training.agon import fitting
+from clmap.training.agon.datasets import Predictions
+from clmap.training.agon.designs import DENOISERS, DESIGNS, Design, new_classifier, new_denoiser
+from clmap.training.agon.fitting import Regimen
+from clmap.training.agon.measurements import Measurements
+from clmap.training.agon.overhead import overheads_s, timed_schedulers
+from clmap.training.agon.problems import Indices, in_ipc, repays, sample_mixes, scheduled_ipc, split
 
 _CHUNK = 500
 
 
 @dataclass(frozen=True, slots=True)
-class Score:
+class ArbiterScore:
     ipc: float
     """The mean effective IPC, with the arbiter's own time charged."""
     accuracy: float
-    """How often it picked the scheduler that does best on the input that the scheduler is given."""
+    """How often it picked the scheduler that does best on the true matrix."""
     majority: float
     """The accuracy of always picking the commonest winner."""
 
 
 class SystemStudy:
-    """One system's problems, their split, and the overheads. What is costly is worked out once."""
+    """One system's problems, their split, and the overheads. What is costly is worked out once.
+
+    A `scale` multiplies every IPC, which makes overheads weigh more. Results are divided by it again.
+    """
 
     def __init__(
         self,
@@ -59,7 +54,7 @@ class SystemStudy:
         self._predictions, self._cores, self._goal, self._rng = predictions, cores, goal, rng
         self._mixes = sample_mixes(len(predictions.truth), len(cores), problems, rng)
         self._known: dict[Any, Any] = {}
-        self.split = split(len(self._mixes), rng)
+        self.split = split(self._mixes, rng)
         # An arbiter's time does not depend on its weights, so it is measured beside the schedulers'.
         arbiters = [partial(_pick, self._arbiter(design, *self._untrained(design))) for design in designs]
         denoisers = [partial(_denoised, new_denoiser(name, len(cores) ** 2, rng)) for name in DENOISERS[1:]]
@@ -102,13 +97,15 @@ class SystemStudy:
         return other
 
     def train(self, design: Design, dataset: str, scale: float = 1.0) -> SystemArbiter:
-        """First the paper's recipe, then the stakes of each pick."""
+        """The classifier learns the winners on true inputs, as in the paper. Only `tuned` then goes on."""
         front = design.front
         if front == "none":
-            pair = self._on_labels(design, dataset, scale)
+            denoiser, classifier = self._on_labels(design, dataset, scale)
         else:
-            pair = self._on_labels(Design("none", design.classifier), "oracular", scale)
-        denoiser, classifier = self._learn(training.learn_stakes, pair, dataset, front, scale)
+            denoiser, classifier = self._on_labels(Design("none", design.classifier), "oracular", scale)
+        if design.training == "tuned":
+            stakes = self.effective_ipc(dataset, self._learning_rows, front, scale=scale)
+            _, classifier = self._learn(fitting.learn_stakes, ((), classifier), dataset, front, stakes)
         arbiter = self._arbiter(design, denoiser or self._denoiser(dataset, front), classifier)
         ipc, _, _ = self._outcomes(arbiter, design, dataset, self.split.validation, scale)
         fixed = self.effective_ipc(dataset, self.split.validation, scale=scale)
@@ -117,18 +114,18 @@ class SystemStudy:
 
     def score(
         self, arbiter: SystemArbiter, design: Design, dataset: str, rows: Indices, scale: float = 1.0
-    ) -> Score:
+    ) -> ArbiterScore:
         """With the network asked every time, whether or not that pays."""
         ipc, picks, winners = self._outcomes(arbiter, design, dataset, rows, scale)
         majority = float(np.bincount(winners).max() / len(rows))
-        return Score(float(ipc.mean()), float(np.mean(picks == winners)), majority)
+        return ArbiterScore(float(ipc.mean()), float(np.mean(picks == winners)), majority)
 
     def _outcomes(
         self, arbiter: SystemArbiter, design: Design, dataset: str, rows: Indices, scale: float
     ) -> tuple[Matrix, Indices, Indices]:
         picks = _in_chunks(partial(_pick, arbiter), self.seen(dataset)[rows])
         ipc = self.effective_ipc(dataset, rows, design.front, self.arbiters_s[design], scale)
-        winners = self.effective_ipc(dataset, rows, design.front, scale=scale).argmax(axis=1)
+        winners = self.effective_ipc("oracular", rows, scale=scale).argmax(axis=1)
         return ipc[np.arange(len(rows)), picks], picks, winners
 
     def _denoiser(self, dataset: str, front: str) -> Network:
@@ -139,34 +136,35 @@ class SystemStudy:
     def _train_denoiser(self, dataset: str, front: str) -> Network:
         name, _, tuned = front.partition(" ")
         data = self.seen(dataset), self.truth, (self.split.train, self.split.validation)
-        effort = self._effort(0.5, 12) if name == "cnn" else self._effort(4, 30)
+        regimen = self._regimen(0.5, 12) if name == "cnn" else self._regimen(4, 30)
         if tuned:
-            return training.tune_denoiser(
-                self._denoiser(dataset, name), *data, replace(effort, rate=4e-3), self._rng
-            )
-        return training.train_denoiser(
-            new_denoiser(name, len(self._cores) ** 2, self._rng), *data, effort, self._rng
-        )
+            start, faster = self._denoiser(dataset, name), replace(regimen, rate=4e-3)
+            return fitting.train_denoiser(start, fitting.BEST_FOR_GREEDY, *data, faster, self._rng)
+        start = new_denoiser(name, len(self._cores) ** 2, self._rng)
+        return fitting.train_denoiser(start, fitting.LEAST_ERROR, *data, regimen, self._rng)
 
-    def _on_labels(self, design: Design, dataset: str, scale: float) -> training.Pair:
-        make = partial(self._learn, training.learn_labels, self._untrained(design), dataset, "none", scale)
+    def _on_labels(self, design: Design, dataset: str, scale: float) -> fitting.Pair:
+        labels = self.effective_ipc("oracular", self._learning_rows, scale=scale)
+        make = partial(self._learn, fitting.learn_labels, self._untrained(design), dataset, "none", labels)
         return self._once(("labels", design, dataset, scale), make)
 
+    @property
+    def _learning_rows(self) -> Indices:
+        return np.concatenate([self.split.train, self.split.validation])
+
     def _learn(
-        self, learn: Callable[..., training.Pair], pair: training.Pair, dataset: str, front: str, scale: float
-    ) -> training.Pair:
-        rows = np.concatenate([self.split.train, self.split.validation])
-        parts = np.split(np.arange(len(rows)), [len(self.split.train)])
-        inputs, _ = encode(self.denoised(dataset, front, rows))
-        scores = self.effective_ipc(dataset, rows, front, scale=scale)
+        self, learn: Callable[..., fitting.Pair], pair: fitting.Pair, dataset: str, front: str, scores: Matrix
+    ) -> fitting.Pair:
+        parts = np.split(np.arange(len(scores)), [len(self.split.train)])
+        inputs, _ = encode(self.denoised(dataset, front, self._learning_rows))
         convolutions = sum(layer.kind == "conv" for layer in pair[0] + pair[1])
-        effort = self._effort(*{0: (1, 15), 1: (0.5, 8)}.get(convolutions, (0.2, 6)))
-        return learn(pair, inputs, scores, parts, effort, self._rng)
+        regimen = self._regimen(*{0: (1, 15), 1: (0.5, 8)}.get(convolutions, (0.2, 6)))
+        return learn(pair, inputs, scores, parts, regimen, self._rng)
 
-    def _effort(self, epochs_per_check: float, checks: int) -> Effort:
-        return Effort(max(round(epochs_per_check * len(self.split.train) / training.BATCH), 1), checks)
+    def _regimen(self, epochs_per_check: float, checks: int) -> Regimen:
+        return Regimen(max(round(epochs_per_check * len(self.split.train) / fitting.BATCH), 1), checks)
 
-    def _untrained(self, design: Design) -> training.Pair:
+    def _untrained(self, design: Design) -> fitting.Pair:
         inputs = len(self._cores) ** 2
         denoiser = new_denoiser(design.denoiser, inputs, self._rng)
         return denoiser, new_classifier(design.classifier, inputs, self._rng)
@@ -191,7 +189,7 @@ def train_for_system(
     profile: str,
     problems: int,
     seed: int,
-) -> tuple[SystemArbiter, Score, dict[str, float]]:
+) -> tuple[SystemArbiter, ArbiterScore, dict[str, float]]:
     """The arbiter, with its score and each fixed scheduler's effective IPC on the test problems."""
     predictions = Predictions.of(in_ipc(measured.values), np.random.default_rng(seed))
     study = SystemStudy(predictions, cores, goal, profile, problems, seed, [design])

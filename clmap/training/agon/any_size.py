@@ -8,21 +8,23 @@ from functools import partial
 import numpy as np
 from numpy.random import Generator
 
-from clmap.agon import training
 from clmap.agon.arbiter import NETWORK, AnySizeArbiter, Arbiter
 from clmap.agon.goals import GOALS
-from clmap.agon.matching import Matrix, total
-from clmap.agon.measurements import Measurements
-from clmap.agon.network import Network, forward, new_classifier
-from clmap.agon.overhead import overheads_s, timed_schedulers
-from clmap.agon.problems import Indices, in_ipc, repays, upsample
+from clmap.agon.matching import Mask, Matrix, total
+from clmap.agon.network import Network, forward
 from clmap.agon.schedulers import NAMES, SCHEDULERS
 from clmap.agon.summary import SUMMARY, size_figure, summarise
+from clmap.training.agon import fitting
+from clmap.training.agon.designs import new_classifier
+from clmap.training.agon.measurements import Measurements
+from clmap.training.agon.overhead import overheads_s, timed_schedulers
+from clmap.training.agon.problems import Indices, in_ipc, repays, upsample
 
 _FEWEST_PROBLEMS = 12
 _TIMED_PROBLEMS = 9
 _LARGE = 128
 _PREMIUM = 0.004
+"""The share of typical problems' IPC that may be given up for the sake of varied ones."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +46,7 @@ class Overheads:
 
 
 def draw_problem(matrix: Matrix, size: int, rng: Generator, vary: bool = False) -> Matrix:
-    """A large machine has a few kinds of core, often numbered kind by kind, and so has its load."""
+    """Cores of a few kinds, often numbered kind by kind as in a large machine; and workloads likewise."""
     problem = matrix[np.ix_(*(_draw_kinds(kinds, size, rng) for kinds in matrix.shape))]
     return _varied(problem, rng) if vary else problem
 
@@ -121,11 +123,12 @@ def train_any_size(
         to_judge[size] = run_trial(matrix, size, count // 2, rng)
         advance()
     to_learn = {size: _with_borrowed(to_learn, size) for size in sizes}
+    unlearnt = {size: Trial(t.summaries[_held_out(t)], t.ipc[_held_out(t)]) for size, t in to_learn.items()}
     classifiers, by_size = {}, {}
     for goal in GOALS:
         classifiers[goal] = train_classifier(goal, to_learn, overheads, rng)
         by_size[goal] = {
-            size: gate(goal, classifiers[goal], to_judge[size], to_learn[size], overheads[size])
+            size: gate(goal, classifiers[goal], to_judge[size], unlearnt[size], overheads[size])
             for size in sizes
         }
         advance()
@@ -145,6 +148,11 @@ def _with_borrowed(trials: dict[int, Trial], size: int) -> Trial:
     return Trial(summaries, np.concatenate([trials[other].ipc * size / other for other in large]))
 
 
+def _held_out(trial: Trial) -> Mask:
+    """By place in the trial, so that a problem that several sizes borrow is held out of them all."""
+    return np.arange(len(trial.ipc)) % 6 == 0
+
+
 def train_classifier(
     goal: str, trials: dict[int, Trial], overheads: dict[int, Overheads], rng: Generator
 ) -> Network:
@@ -152,16 +160,19 @@ def train_classifier(
     scores = np.concatenate([fixed_ipc(goal, trials[size], overheads[size]) for size in trials])
     counts = [len(trial.ipc) for trial in trials.values()]
     size_of_row = np.repeat(list(trials), counts)
-    held_out = np.arange(len(inputs)) % 6 == 0
+    held_out = np.concatenate([_held_out(trial) for trial in trials.values()])
     # Every size weighs the same, however few problems it has.
     train, validation = (upsample(np.flatnonzero(part), size_of_row, rng) for part in (~held_out, held_out))
-    effort = training.Effort(steps=max(len(train) // training.BATCH, 20), checks=40)
+    regimen = fitting.Regimen(steps=max(len(train) // fitting.BATCH, 20), checks=40)
     pair = ((), new_classifier("deep", len(SUMMARY), rng))
-    return training.learn_stakes(pair, inputs, scores, (train, validation), effort, rng)[1]
+    return fitting.learn_stakes(pair, inputs, scores, (train, validation), regimen, rng)[1]
 
 
 def gate(goal: str, classifier: Network, typical: Trial, varied: Trial, overheads: Overheads) -> str:
-    """The best fixed scheduler, unless the network pays, or is cheap cover for unusual matrices."""
+    """`NETWORK` if asking pays on typical problems, or costs them little and pays on varied ones.
+
+    Otherwise, the best fixed scheduler.
+    """
     best = NAMES[fixed_ipc(goal, typical, overheads).mean(axis=0).argmax()]
     asked, skipped, asked_if_varied, skipped_if_varied = (
         arbiter_ipc(goal, trial, overheads, classifier, choice)

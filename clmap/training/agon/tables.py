@@ -7,9 +7,9 @@ from statistics import fmean
 from typing import Any
 
 from clmap.agon.arbiter import NETWORK
-from clmap.agon.designs import FRONTS
-from clmap.agon.evaluation import PREDICTED, Results
 from clmap.agon.schedulers import NAMES
+from clmap.training.agon.designs import FRONTS
+from clmap.training.agon.evaluation import PREDICTED, Results
 
 
 def describe(results: Results) -> str:
@@ -33,6 +33,7 @@ def _performance(results: Results) -> str:
     designs = next(iter(systems.values()))["arbiters"][PREDICTED]
     rows = [_row(systems, f"always {name}", "fixed_share", name) for name in NAMES]
     rows += [_row(systems, name, "arbiters", PREDICTED, name, "share") for name in designs]
+    rows += [_row(systems, "always greedy, true inputs", "greedy_with_true_inputs_share")]
     rows += [_row(systems, "oracle selector, true inputs", "oracle_with_true_inputs_share")]
     return _table(["", *systems, "mean"], rows)
 

@@ -7,20 +7,26 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from clmap.agon import any_size
 from clmap.agon.arbiter import AnySizeArbiter
-from clmap.agon.datasets import DATASETS, Predictions
-from clmap.agon.designs import DESIGNS, FRONTS, LINKED, Design
 from clmap.agon.goals import GOALS
 from clmap.agon.matching import Matrix
-from clmap.agon.measurements import Measurements
-from clmap.agon.network import DENOISERS
-from clmap.agon.overhead import PROFILES, overheads_s, timed_schedulers
-from clmap.agon.problems import SYSTEM_SIZES, SYSTEMS, System, benchmark_systems, in_ipc, scheduled_ipc
 from clmap.agon.schedulers import FIXED_PODS, NAMES
 from clmap.agon.store import shipped_arbiter
 from clmap.agon.summary import SIZES
-from clmap.agon.system_study import SystemStudy
+from clmap.training.agon import any_size
+from clmap.training.agon.datasets import DATASETS, Predictions
+from clmap.training.agon.designs import DENOISERS, DESIGNS, FRONTS, LINKED, Design
+from clmap.training.agon.measurements import Measurements
+from clmap.training.agon.overhead import PROFILES, overheads_s, timed_schedulers
+from clmap.training.agon.problems import (
+    SYSTEM_SIZES,
+    SYSTEMS,
+    System,
+    benchmark_systems,
+    in_ipc,
+    scheduled_ipc,
+)
+from clmap.training.agon.system_study import SystemStudy
 
 Results = dict[str, Any]
 
@@ -32,7 +38,7 @@ _SLOWEST_CURVE_S = 0.05
 
 
 @dataclass(frozen=True, slots=True)
-class Options:
+class StudyOptions:
     cores: int
     goal: str
     problems: int
@@ -49,7 +55,7 @@ class Options:
         return len(SYSTEMS) * (len(_experiments()) + len(DATASETS) + 1) + 2 * len(self.sizes) + len(GOALS)
 
 
-def evaluate(measured: Measurements, options: Options, advance: Callable[[], None]) -> Results:
+def evaluate(measured: Measurements, options: StudyOptions, advance: Callable[[], None]) -> Results:
     truth = in_ipc(measured.values)
     predictions = Predictions.of(truth, np.random.default_rng(options.seed))
     systems = {size: benchmark_systems(truth, size, options.seed) for size in SYSTEM_SIZES}
@@ -164,8 +170,10 @@ def _oracle_ipc(study: SystemStudy, dataset: str, rows: Any, scale: float = 1.0)
 def _fixed(study: SystemStudy, scale: float) -> Results:
     test = study.split.test
     oracle = _oracle_ipc(study, PREDICTED, test, scale)
+    true_ipc = study.effective_ipc("oracular", test, scale=scale)
     return {
         "fixed_share": _by_scheduler(study.effective_ipc(PREDICTED, test, scale=scale).mean(axis=0) / oracle),
+        "greedy_with_true_inputs_share": float(true_ipc[:, NAMES.index("greedy")].mean()) / oracle,
         "oracle_with_true_inputs_share": _oracle_ipc(study, "oracular", test, scale) / oracle,
     }
 
@@ -198,7 +206,7 @@ def _denoised_fixed(study: SystemStudy, denoiser: str) -> dict[str, float]:
 
 
 def _compiled(
-    measured: Measurements, options: Options, rng: Generator, advance: Callable[[], None]
+    measured: Measurements, options: StudyOptions, rng: Generator, advance: Callable[[], None]
 ) -> Results:
     trained, overheads = any_size.train_any_size(
         measured, options.sizes, options.problems, options.seed, advance

@@ -9,7 +9,7 @@ import numpy as np
 
 from clmap.agon.matching import Matrix
 from clmap.agon.schedulers import FIXED_PODS, NAMES, SCHEDULERS, Scheduler, hungarian
-from clmap.core.errors import InputError
+from clmap.training.agon import interpreted
 
 PROFILES = ("interpreted", "compiled")
 
@@ -22,38 +22,14 @@ _SHORTEST_READING_S = 1e-4
 _SHORTEST_FIRST_READING_S = 3e-3
 
 
-def schedulers_of(profile: str) -> dict[str, Scheduler]:
-    """The profiles differ in the Hungarian solver alone: `munkres` in pure Python, or SciPy."""
-    every = SCHEDULERS | FIXED_PODS
-    hungarian(np.ones((1, 1)))  # Importing SciPy is no part of any one call.
-    if profile == "compiled":
-        return every
-    solve = {"solve": partial(_munkres_solver, _munkres())}
-    return {name: partial(run, **solve) if "hungarian" in name else run for name, run in every.items()}
-
-
-def _munkres() -> Any:
-    advice = "Install it with: pip install 'clmap[agon]'"
-    try:
-        import munkres
-    except ImportError:
-        raise InputError(f"the interpreted profile needs the munkres package. {advice}") from None
-    if not munkres.__version__.startswith("1."):
-        raise InputError(
-            f"the interpreted profile needs munkres 1.x, which is pure Python, not {munkres.__version__}. "
-            + advice
-        )
-    return munkres.Munkres
-
-
-def _munkres_solver(solver: Any, matrix: Matrix) -> tuple[Any, Any]:
-    rows, columns = np.array(solver().compute((matrix.max() - matrix).tolist())).T
-    return rows, columns
-
-
 def timed_schedulers(profile: str, names: Iterable[str] = NAMES) -> list[Timed]:
-    schedulers, rng = schedulers_of(profile), np.random.default_rng(0)
-    return [partial(_run, schedulers[name], rng) for name in names]
+    """`compiled` is what `schedule` runs, on NumPy and SciPy. `interpreted` is the same in plain Python."""
+    if profile == "interpreted":
+        in_python = interpreted.schedulers()
+        return [in_python[name] for name in names]
+    hungarian(np.ones((1, 1)))  # Importing SciPy is no part of any one call.
+    rng = np.random.default_rng(0)
+    return [partial(_run, (SCHEDULERS | FIXED_PODS)[name], rng) for name in names]
 
 
 def _run(scheduler: Scheduler, rng: Any, matrix: Matrix) -> object:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from clmap.agon.matching import Matrix
-from clmap.agon.problems import Indices
+from clmap.training.agon.problems import Indices
 
 DATASETS = ("oracular", "multi-logo", "fully-trained", "statistical")
 

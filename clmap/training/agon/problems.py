@@ -60,7 +60,7 @@ def benchmark_systems(matrix: Matrix, size: int, seed: int) -> dict[str, System]
 
 
 def sample_mixes(workloads: int, size: int, count: int, rng: Generator) -> Indices:
-    """Up to `count` lists of workloads. No list comes twice, so none can be in two parts of a split."""
+    """Up to `count` different lists of workloads."""
     mixes = np.unique(rng.integers(workloads, size=(count, size)), axis=0)
     if len(mixes) < FEWEST_PROBLEMS:
         raise InputError(
@@ -70,9 +70,15 @@ def sample_mixes(workloads: int, size: int, count: int, rng: Generator) -> Indic
     return rng.permutation(mixes)
 
 
-def split(count: int, rng: Generator) -> Split:
-    """80% to train on, 5% to validate and 15% to test."""
-    return Split(*np.split(rng.permutation(count), [count * 80 // 100, count * 85 // 100]))
+def split(mixes: Indices, rng: Generator) -> Split:
+    """About 80% to train on, 5% to validate and 15% to test.
+
+    The networks sort a matrix's rows, so mixes that differ only in order are one input, and stay together.
+    """
+    kinds, kind_of = np.unique(np.sort(mixes), axis=0, return_inverse=True)
+    ends = [len(kinds) * 80 // 100, max(len(kinds) * 85 // 100, len(kinds) * 80 // 100 + 1)]
+    parts = np.split(rng.permutation(len(kinds)), ends)
+    return Split(*(np.flatnonzero(np.isin(kind_of, part)) for part in parts))
 
 
 def upsample(part: Indices, labels: Indices, rng: Generator) -> Indices:

@@ -7,6 +7,7 @@ import numpy as np
 
 from clmap.agon.matching import Matrix
 from clmap.core.errors import InputError
+from clmap.core.files import shipped
 from clmap.core.matrix import read_matrix
 
 _CORE_HEADINGS = {"core", "cores", "cpu", "device", "processor", "configuration"}
@@ -48,3 +49,15 @@ def read_measurements(path: Path, rows: str | None = None) -> Measurements:
         labels = table.column_labels or ("",) * values.shape[1]
     cores = tuple(label or f"core {index}" for index, label in enumerate(labels))
     return Measurements(path.name, np.ascontiguousarray(values), cores)
+
+
+def simulated_measurements() -> Measurements:
+    """Each kernel and size on each XU3 configuration: its speed over its geometric mean on all of them."""
+    from clmap.training.table import read_tables
+
+    rows = read_tables([shipped("features") / "odroid-xu3.csv"]).rows
+    configs = list(max(rows, key=lambda row: len(row.samples)).samples)
+    complete = [row for row in rows if len(row.samples) == len(configs)]
+    log_time = np.log([[row.samples[config].time_s for config in configs] for row in complete])
+    speeds = np.exp(log_time.mean(axis=1, keepdims=True) - log_time)
+    return Measurements("odroid-xu3 (simulated)", speeds, tuple(map(str, configs)))

@@ -8,12 +8,11 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from clmap.agon.datasets import DATASETS
-from clmap.agon.designs import Design
-from clmap.agon.evaluation import PREDICTED, Results
 from clmap.agon.goals import GOALS
-from clmap.agon.network import CLASSIFIERS, DENOISERS
 from clmap.agon.schedulers import NAMES
+from clmap.training.agon.datasets import DATASETS
+from clmap.training.agon.designs import CLASSIFIERS, DENOISERS, Design
+from clmap.training.agon.evaluation import PREDICTED, Results
 
 
 def png(name: str, results: Results) -> bytes:

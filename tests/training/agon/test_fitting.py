@@ -4,21 +4,15 @@ import pytest
 pytest.importorskip("jax")
 pytest.importorskip("optax")
 
-from clmap.agon import any_size, training
 from clmap.agon.arbiter import NETWORK
 from clmap.agon.matching import total
-from clmap.agon.network import (
-    CLASSIFIERS,
-    DENOISERS,
-    decode,
-    denoise,
-    encode,
-    forward,
-    new_classifier,
-    new_denoiser,
-)
-from clmap.agon.schedulers import greedy
-from clmap.agon.training import Effort
+from clmap.agon.network import decode, denoise, encode, forward
+from clmap.agon.schedulers import NAMES, greedy
+from clmap.training.agon import any_size, fitting
+from clmap.training.agon.datasets import Predictions
+from clmap.training.agon.designs import CLASSIFIERS, DENOISERS, Design, new_classifier, new_denoiser
+from clmap.training.agon.fitting import Regimen
+from clmap.training.agon.system_study import SystemStudy
 
 PARTS = np.arange(600), np.arange(600, 700)
 TEST = slice(700, None)
@@ -43,10 +37,10 @@ def untrained(front, back, rng):
 @pytest.mark.parametrize("back", CLASSIFIERS)
 def test_every_architecture_learns_and_numpy_agrees_with_jax(front, back, labelled):
     rng, (inputs, scores) = np.random.default_rng(0), labelled
-    pair = training.learn_labels(untrained(front, back, rng), inputs, scores, PARTS, Effort(25, 3), rng)
+    pair = fitting.learn_labels(untrained(front, back, rng), inputs, scores, PARTS, Regimen(25, 3), rng)
     logits = forward(pair[1], denoise(pair[0], inputs[TEST]))
     assert np.mean(logits.argmax(axis=1) == scores[TEST].argmax(axis=1)) > 0.97
-    assert logits == pytest.approx(training.trained_outputs(pair, inputs[TEST]), abs=1e-3)
+    assert logits == pytest.approx(fitting.trained_outputs(pair, inputs[TEST]), abs=1e-3)
     assert front == "none" or not np.allclose(denoise(pair[0], inputs), inputs)
 
 
@@ -55,7 +49,9 @@ def test_a_denoiser_removes_a_consistent_error(name):
     rng = np.random.default_rng(0)
     truth = rng.lognormal(0, 0.3, (900, 4, 4))
     seen = truth * [1.5, 1, 1, 0.6]
-    denoiser = training.train_denoiser(new_denoiser(name, 16, rng), seen, truth, PARTS, Effort(50, 6), rng)
+    denoiser = fitting.train_denoiser(
+        new_denoiser(name, 16, rng), fitting.LEAST_ERROR, seen, truth, PARTS, Regimen(50, 6), rng
+    )
     inputs, order = encode(seen[TEST])
     assert (
         np.abs(decode(denoise(denoiser, inputs), order) - truth[TEST]).mean()
@@ -70,8 +66,8 @@ def test_tuning_a_denoiser_mends_greedys_schedules():
         0, 0.02, (900, 4, 4)
     )
     assert total(truth[-1], greedy(truth[-1])) == pytest.approx(8, rel=0.05)
-    denoiser = training.tune_denoiser(
-        new_denoiser("simple", 16, rng), truth, truth, PARTS, Effort(50, 6), rng
+    denoiser = fitting.train_denoiser(
+        new_denoiser("simple", 16, rng), fitting.BEST_FOR_GREEDY, truth, truth, PARTS, Regimen(50, 6), rng
     )
     inputs, order = encode(truth[-1])
     assert total(truth[-1], greedy(decode(denoise(denoiser, inputs), order))) == pytest.approx(12, rel=0.05)
@@ -81,15 +77,15 @@ def test_the_likeliest_winner_is_passed_over_when_it_is_a_bad_bet():
     rng = np.random.default_rng(0)
     scores = np.where(rng.random((700, 1)) < 0.7, [1, 0.99, 0, 0, 0, 0], [0.1, 1, 0, 0, 0, 0])
     inputs = np.ones((700, 16), np.float32)
-    for learn, expected in ((training.learn_labels, 0), (training.learn_stakes, 1)):
-        _, classifier = learn(untrained("none", "deep", rng), inputs, scores, PARTS, Effort(25, 4), rng)
+    for learn, expected in ((fitting.learn_labels, 0), (fitting.learn_stakes, 1)):
+        _, classifier = learn(untrained("none", "deep", rng), inputs, scores, PARTS, Regimen(25, 4), rng)
         assert forward(classifier, inputs[0]).argmax() == expected
 
 
 @pytest.mark.parametrize("rate", [1e30, np.nan])
 def test_a_run_that_diverges_still_ends_with_finite_weights(rate, labelled):
     rng, (inputs, scores) = np.random.default_rng(0), labelled
-    pair = training.learn_labels(untrained("cnn", "cnn", rng), inputs, scores, PARTS, Effort(5, 3, rate), rng)
+    pair = fitting.learn_labels(untrained("cnn", "cnn", rng), inputs, scores, PARTS, Regimen(5, 3, rate), rng)
     assert all(np.isfinite(layer.weights).all() for layer in pair[0] + pair[1] if layer.weights is not None)
     assert np.isfinite(forward(pair[1], denoise(pair[0], inputs))).all()
 
@@ -99,7 +95,7 @@ def test_training_stops_early_and_keeps_the_best_when_validation_only_gets_worse
     contrary = scores.copy()
     contrary[PARTS[1]] = [0, 0, 0, 0, 0, 1]
     start = untrained("none", "deep", rng)
-    assert training.learn_stakes(start, inputs, contrary, PARTS, Effort(5, 10**9), rng) is start
+    assert fitting.learn_stakes(start, inputs, contrary, PARTS, Regimen(5, 10**9), rng) is start
 
 
 @pytest.mark.parametrize(("network_s", "expected"), [(1e-5, NETWORK), (5e-3, "greedy")])
@@ -112,3 +108,17 @@ def test_the_network_is_asked_only_where_it_repays_its_time(network_s, expected)
     overheads = {64: any_size.Overheads(np.array([1 / 300, 0, 0, 0, 0, 0]), 0.0, network_s)}
     classifier = any_size.train_classifier("most50", trials, overheads, np.random.default_rng(0))
     assert any_size.gate("most50", classifier, trials[64], trials[64], overheads[64]) == expected
+
+
+@pytest.mark.parametrize(("training", "expected"), [("linked", "hungarian"), ("tuned", "greedy")])
+def test_the_papers_labels_are_the_winners_on_true_inputs(training, expected, matrix):
+    # The predictions mislead Hungarian, which wins on the truth, and leave greedy's means as they are.
+    truth = matrix[:, :4] * [1, 1, 3, 3]
+    misleading = truth[:, [1, 0, 3, 2]] * truth.mean(axis=0) / truth.mean(axis=0)[[1, 0, 3, 2]]
+    design, predictions = Design("none", "deep", training), Predictions(truth, misleading, misleading)
+    study = SystemStudy(predictions, np.arange(4), "most200", "compiled", 1500, 0, [design])
+    study.schedulers_s = np.array([0, 1, 1e-4, 1, 1, 1])
+    logits, _ = study.train(design, "multi-logo").consult(
+        "most200", study.seen("multi-logo")[study.split.test]
+    )
+    assert NAMES[np.bincount(logits.argmax(axis=1)).argmax()] == expected

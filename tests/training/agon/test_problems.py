@@ -3,11 +3,13 @@ import itertools
 import numpy as np
 import pytest
 
-from clmap.agon.datasets import Predictions
 from clmap.agon.goals import GOALS
 from clmap.agon.matching import total
-from clmap.agon.overhead import schedulers_of
-from clmap.agon.problems import (
+from clmap.agon.schedulers import NAMES
+from clmap.core.errors import InputError
+from clmap.training.agon.datasets import Predictions
+from clmap.training.agon.overhead import timed_schedulers
+from clmap.training.agon.problems import (
     benchmark_systems,
     in_ipc,
     rate_system,
@@ -17,8 +19,6 @@ from clmap.agon.problems import (
     split,
     upsample,
 )
-from clmap.agon.schedulers import NAMES
-from clmap.core.errors import InputError
 
 
 @pytest.mark.parametrize(
@@ -59,14 +59,18 @@ def test_the_benchmark_systems_are_the_extremes():
 
 def test_no_problem_is_in_two_parts_of_a_split_even_after_upsampling():
     rng = np.random.default_rng(0)
-    mixes = sample_mixes(5, 4, 5000, rng)[:600]
-    parts = split(len(mixes), rng)
-    assert [len(part) for part in (parts.train, parts.validation, parts.test)] == [480, 30, 90]
+    mixes = sample_mixes(12, 4, 5000, rng)
+    parts = split(mixes, rng)
+    shares = [len(part) / len(mixes) for part in (parts.train, parts.validation, parts.test)]
+    assert shares == pytest.approx([0.8, 0.05, 0.15], abs=0.02)
     labels = rng.choice(3, len(mixes), p=[0.9, 0.08, 0.02]).astype(np.intp)
     balanced = upsample(parts.train, labels, rng)
     assert np.bincount(labels[balanced]).tolist() == [np.sum(labels[parts.train] == 0)] * 3
     assert set(balanced) == set(parts.train)
-    assert len({tuple(mixes[row]) for row in (*balanced, *parts.validation, *parts.test)}) == 600
+    assert sorted([*parts.train, *parts.validation, *parts.test]) == list(range(len(mixes)))
+    # To a network, which sorts the rows, a mix in another order is the same problem.
+    kinds = [{tuple(sorted(mixes[row])) for row in part} for part in (balanced, parts.validation, parts.test)]
+    assert sum(map(len, kinds)) == len(set.union(*kinds))
 
 
 def test_too_few_different_problems_are_refused():
@@ -109,17 +113,19 @@ def test_the_four_data_sets(matrix):
     assert len(np.unique(logo[mixes == 0][:, 0])) == 1 < len(np.unique(statistical[mixes == 0][:, 0]))
 
 
-@pytest.mark.parametrize("name", ["hungarian", "serial-hungarian"])
-def test_both_profiles_reach_the_same_total(name, matrix):
+@pytest.mark.parametrize("name", [*NAMES, "serial-hungarian-32"])
+def test_both_profiles_reach_the_same_totals(name, matrix):
     pytest.importorskip("munkres")
-    problem = matrix[:8, :8]
-    interpreted, compiled = (
-        schedulers_of(profile)[name](problem, None) for profile in ("interpreted", "compiled")
-    )
-    assert total(problem, interpreted) == pytest.approx(total(problem, compiled))
+    problem, means = matrix[:8, :8] * np.random.default_rng(0).lognormal(0, 0.3, (8, 8)), []
+    for profile in ("interpreted", "compiled"):
+        (scheduler,) = timed_schedulers(profile, [name])
+        assignments = np.array([scheduler(problem) for _ in range(20 if "hungarian" in name else 1000)])
+        assert (np.sort(assignments) == np.arange(8)).all()
+        means.append(np.mean([total(problem, assignment) for assignment in assignments]))
+    assert means[0] == pytest.approx(means[1], rel=0.02 if "random" in name or name == "local" else 1e-9)
 
 
 def test_a_munkres_that_is_not_pure_python_is_refused(monkeypatch):
     monkeypatch.setattr(pytest.importorskip("munkres"), "__version__", "3.0.0")
     with pytest.raises(InputError, match="pure Python"):
-        schedulers_of("interpreted")
+        timed_schedulers("interpreted")

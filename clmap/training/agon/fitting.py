@@ -19,11 +19,11 @@ from clmap.agon.network import (
     forward,
     reorder,
     softmax,
-    with_bias,
 )
-from clmap.agon.problems import Indices, upsample
 from clmap.agon.schedulers import NAMES, greedy
 from clmap.core.errors import InputError
+from clmap.training.agon.designs import with_bias
+from clmap.training.agon.problems import Indices, upsample
 
 try:
     import jax
@@ -46,7 +46,7 @@ Pair = tuple[Network, Network]
 
 
 @dataclass(frozen=True, slots=True)
-class Effort:
+class Regimen:
     """Validation follows every `steps` batches, at most `checks` times."""
 
     steps: int
@@ -54,49 +54,43 @@ class Effort:
     rate: float = 2e-3
 
 
+@dataclass(frozen=True, slots=True)
+class DenoiserAim:
+    """What a denoiser minimises: in a form that JAX can differentiate, and as validation judges it."""
+
+    smooth: Callable[[Any, Any], Any]
+    exact: Callable[[Matrix, Matrix], float]
+    """Of a stack of denoised matrices and the true ones."""
+
+
 def train_denoiser(
     denoiser: Network,
+    aim: DenoiserAim,
     seen: Matrix,
     truth: Matrix,
     parts: tuple[Indices, Indices],
-    effort: Effort,
+    regimen: Regimen,
     rng: Generator,
 ) -> Network:
-    """Minimise the mean absolute error in IPC. `parts` are the rows to train and to validate on."""
-    train, validation = parts
-    inputs, order = encode(seen)
-    targets = reorder(truth, order).reshape(len(truth), -1).astype(np.float32)
-
-    def error(pair: Pair) -> float:
-        return float(np.abs(np.exp(denoise(pair[0], inputs[validation])) - targets[validation]).mean())
-
-    return _fit((denoiser, ()), _error_loss, (inputs, targets), train, error, effort, rng)[0]
-
-
-def tune_denoiser(
-    denoiser: Network,
-    seen: Matrix,
-    truth: Matrix,
-    parts: tuple[Indices, Indices],
-    effort: Effort,
-    rng: Generator,
-) -> Network:
-    """Maximise the true total of the schedule that greedy makes from the denoiser's output."""
+    """`aim` is `LEAST_ERROR` or `BEST_FOR_GREEDY`. `parts` are the rows to train and to validate on."""
     train, validation = parts
     inputs, order = encode(seen)
     targets = reorder(truth, order).astype(np.float32)
 
     def loss(pair: Pair) -> float:
-        cleaned = np.exp(denoise(pair[0], inputs[validation])).reshape(targets[validation].shape)
-        return -sum(
-            total(true, greedy(each)) for each, true in zip(cleaned, targets[validation], strict=True)
-        )
+        cleaned = np.exp(denoise(pair[0], inputs[validation]))
+        return aim.exact(cleaned.reshape(-1, *truth.shape[1:]), targets[validation])
 
-    return _fit((denoiser, ()), _schedule_loss, (inputs, targets), train, loss, effort, rng)[0]
+    return _fit((denoiser, ()), aim.smooth, (inputs, targets), train, loss, regimen, rng)[0]
 
 
 def learn_labels(
-    pair: Pair, inputs: Matrix, scores: Matrix, parts: tuple[Indices, Indices], effort: Effort, rng: Generator
+    pair: Pair,
+    inputs: Matrix,
+    scores: Matrix,
+    parts: tuple[Indices, Indices],
+    regimen: Regimen,
+    rng: Generator,
 ) -> Pair:
     """Minimise cross-entropy with the best of `scores`, upsampled. A denoiser is trained linked.
 
@@ -110,19 +104,24 @@ def learn_labels(
     def loss(pair: Pair) -> float:
         return _validation_loss((pair[0], with_bias(pair[1], prior)), data, validation)
 
-    denoiser, classifier = _fit(pair, _label_loss, data, upsample(train, labels, rng), loss, effort, rng)
+    denoiser, classifier = _fit(pair, _label_loss, data, upsample(train, labels, rng), loss, regimen, rng)
     return denoiser, with_bias(classifier, prior)
 
 
 def learn_stakes(
-    pair: Pair, inputs: Matrix, scores: Matrix, parts: tuple[Indices, Indices], effort: Effort, rng: Generator
+    pair: Pair,
+    inputs: Matrix,
+    scores: Matrix,
+    parts: tuple[Indices, Indices],
+    regimen: Regimen,
+    rng: Generator,
 ) -> Pair:
     """Minimise cross-entropy plus the expected loss of score: some wrong picks cost far more than others."""
     train, validation = parts
     regret = 1 - scores / scores.max(axis=1, keepdims=True)
     data = (inputs, scores.argmax(axis=1).astype(np.int32), (_REGRET_WEIGHT * regret).astype(np.float32))
     return _fit(
-        pair, _label_loss, data, train, partial(_validation_loss, data=data, rows=validation), effort, rng
+        pair, _label_loss, data, train, partial(_validation_loss, data=data, rows=validation), regimen, rng
     )
 
 
@@ -139,18 +138,18 @@ def _fit(
     data: tuple[Any, ...],
     train: Indices,
     validate: Callable[[Pair], float],
-    effort: Effort,
+    regimen: Regimen,
     rng: Generator,
 ) -> Pair:
     """The networks with the lowest validation loss. Weights that are not finite are never kept."""
-    best, lowest, waited, rate = pair, validate(pair), 0, effort.rate
+    best, lowest, waited, rate = pair, validate(pair), 0, regimen.rate
     shapes, weights = _shapes(pair), _weights(pair)
     state = _start(weights)
     steps = _single_steps if any(layer.kind == "conv" for layer in pair[0] + pair[1]) else _looped_steps
-    for _ in range(effort.checks):
-        for done in range(0, effort.steps, _STEPS_PER_CALL):
+    for _ in range(regimen.checks):
+        for done in range(0, regimen.steps, _STEPS_PER_CALL):
             rows = rng.choice(train, (_STEPS_PER_CALL, BATCH))
-            count, batches = min(effort.steps - done, _STEPS_PER_CALL), [part[rows] for part in data]
+            count, batches = min(regimen.steps - done, _STEPS_PER_CALL), [part[rows] for part in data]
             weights, state = steps(shapes, objective, weights, state, rate, count, batches)
         trial = _with_weights(pair, weights)
         with np.errstate(all="ignore"):
@@ -200,7 +199,7 @@ def _step(shapes: Any, objective: Any, weights: Any, state: Any, rate: float, ba
 
 
 def _error_loss(outputs: Any, truth: Any) -> Any:
-    return jnp.abs(jnp.exp(outputs) - truth).mean()
+    return jnp.abs(jnp.exp(outputs).reshape(truth.shape) - truth).mean()
 
 
 def _label_loss(logits: Any, labels: Any, penalties: Any) -> Any:
@@ -209,7 +208,11 @@ def _label_loss(logits: Any, labels: Any, penalties: Any) -> Any:
 
 
 def _schedule_loss(outputs: Any, truth: Any) -> Any:
-    """Greedy solves the outer product of its sort keys exactly. Sinkhorn's method does it smoothly."""
+    """Minus the total of greedy's schedule, made smooth so that it has a gradient.
+
+    Greedy's pairing is the best assignment for the outer product of the rows' and columns' means.
+    Sinkhorn's method shares the cores out by that product, in fractions.
+    """
     cleaned = jnp.exp(outputs).reshape(truth.shape)
     rows, columns = (jnp.log(cleaned.sum(axis, keepdims=True)) for axis in (2, 1))
     affinity = _SHARPNESS * (rows - rows.mean(1, keepdims=True)) * (columns - columns.mean(2, keepdims=True))
@@ -219,6 +222,12 @@ def _schedule_loss(outputs: Any, truth: Any) -> Any:
         shares /= shares.sum(2, keepdims=True)
     gain = ((shares * truth).sum((1, 2)) / truth.mean(2).sum(1)).mean()
     return _ERROR_WEIGHT * jnp.abs(cleaned - truth).mean() - gain
+
+
+LEAST_ERROR = DenoiserAim(_error_loss, lambda cleaned, truth: float(np.abs(cleaned - truth).mean()))
+BEST_FOR_GREEDY = DenoiserAim(
+    _schedule_loss, lambda cleaned, truth: -sum(map(total, truth, map(greedy, cleaned)))
+)
 
 
 def trained_outputs(pair: Pair, inputs: Matrix) -> Matrix:

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from clmap.agon.measurements import read_measurements
 from clmap.cli.agon import command
 from clmap.core.errors import InputError
+from clmap.training.agon.measurements import read_measurements
 
 CLEAN = "1.5,9,2\n8,7.25,1\n3,8,2.5\n"
 BEST = {"scheduler": "hungarian", "assignment": [1, 0, 2], "total": 19.5}
@@ -92,7 +92,7 @@ def test_the_spec_matrix_is_23_workloads_by_62_cores(shared_data):
     [
         ("train m.csv --out m.csv", "also an input"),
         ("train m.csv --out .", "is a folder"),
-        ("evaluate m.csv --out m.csv", "not a folder"),
+        ("evaluate m.csv --out m.csv", "not a writable folder"),
         ("train m.csv --denoiser cnn", "Add --system"),
         ("train m.csv --system all", "4, 8 or 16 cores, not 12"),
         ("train m.csv --system H --goal first10", "Did you mean 'first100'"),
@@ -126,8 +126,8 @@ def test_train_for_ones_own_cores_then_schedule_with_the_result(agon, training, 
 
 
 def test_a_small_evaluation_from_end_to_end(agon, training, tmp_path, monkeypatch):
-    monkeypatch.setattr("clmap.agon.overhead._PASSES", 1)
-    monkeypatch.setattr("clmap.agon.problems._CANDIDATE_SYSTEMS", 50)
+    monkeypatch.setattr("clmap.training.agon.overhead._PASSES", 1)
+    monkeypatch.setattr("clmap.training.agon.problems._CANDIDATE_SYSTEMS", 50)
     text = agon("evaluate m.csv --cores 4 --problems 200 --max-cores 8 --out out")
     results = json.loads((tmp_path / "out" / "results.json").read_text())
     assert [path.read_bytes()[:4] for path in (tmp_path / "out").glob("*.png")] == [b"\x89PNG"] * 7

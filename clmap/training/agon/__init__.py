@@ -1,0 +1,1 @@
+"""Trains Agon's arbiters, and repeats the paper's experiments."""
