@@ -48,6 +48,10 @@ def footnotes(section: Section) -> list[str]:
         notes.append(f"Baseline: {section.baseline}. A change below zero is a saving.")
         notes += _baseline_notes("time", total.time_change, total.time_s)
         notes += _baseline_notes("energy", total.energy_change, total.energy_j)
+        if units.coverage(total.time_change) or units.coverage(total.energy_change):
+            notes.append(
+                '"of N%" is the share of launches with a figure, in the run that has the lesser share.'
+            )
         notes += _edp_notes(total) if "edp" in section.goals else []
     if section.schedulers:
         batches = (f"{name} ({units.launches(count)})" for name, count in section.schedulers.items())
@@ -59,7 +63,7 @@ def _baseline_notes(name: str, change: Change | None, figure: Figure) -> list[st
     if change is None:
         return []
     notes = []
-    if change.launches < (launches := figure.logged + figure.extrapolated + figure.missing):
+    if change.launches < (launches := figure.covered + figure.missing):
         notes.append(f"The total change in {name} covers {change.launches:,} of {units.launches(launches)}.")
     if (change.sources, change.extrapolated) != (figure.sources, bool(figure.extrapolated)):
         notes.append(f"The change in {name} is {source(change)}.")

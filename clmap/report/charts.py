@@ -89,8 +89,8 @@ def _stack(
         y += height
 
 
-def clock_chart(track: Track, axis: Axis, colours: Mapping[str, str]) -> Markup | None:
-    """The host's clock at each launch, held until the next. None if no launch had a controlled clock."""
+def clock_chart(title: str, track: Track, axis: Axis, colours: Mapping[str, str]) -> Markup | None:
+    """A clock at each launch, held until the next. None if no launch had a controlled clock."""
     steps = sorted({int(mhz) for _, _, mhz in track.spans if mhz.isdigit()})
     if not steps:
         return None
@@ -115,7 +115,7 @@ def clock_chart(track: Track, axis: Axis, colours: Mapping[str, str]) -> Markup 
         parts.append(
             element("g", element("title", f"{cluster} at {mhz} MHz"), shapes, class_=colours[cluster])
         )
-    return _svg("The host's clock over time", _CLOCK_HEIGHT, *parts)
+    return _svg(title, _CLOCK_HEIGHT, *parts)
 
 
 def _periods(track: Track) -> dict[tuple[str, int], list[tuple[float, float]]]:
@@ -167,7 +167,7 @@ def _change_bar(change: Change | None, centre: float, top: float, full_width: fl
     ratio = 1.0 if change is None or change.ratio is None else change.ratio
     width = min(abs(ratio - 1), 1) * full_width
     left, colour = (centre - width, "good") if ratio < 1 else (centre, "bad")
-    # A bar stops at +100%, and its point says so.
+    # A change of more than +100% is drawn as a full bar with a pointed end.
     point = "l7 8l-7 8" if ratio > 2 else "v16"
     bar = element("path", d=f"M{left:.1f} {top + 4}h{width:.1f}{point}h-{width:.1f}z", class_=colour)
     x, anchor = (left - 6, "end") if ratio < 1 else (left + width + (12 if ratio > 2 else 6), "start")

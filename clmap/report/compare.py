@@ -63,13 +63,14 @@ def _compare_row(row: KernelRow, baseline: KernelRow | None) -> KernelRow:
 
 
 def _change(ours: Figure, theirs: Figure) -> Change | None:
-    if ours.value is None or theirs.value is None or ours.missing or theirs.missing:
+    """Launches with no figure are left out of both runs, and the rest are compared by their means."""
+    if ours.value is None or theirs.value is None:
         return None
-    launches = ours.logged + ours.extrapolated
-    scale = launches / (theirs.logged + theirs.extrapolated)
+    scale = ours.covered / theirs.covered
+    coverage = min(each.covered / (each.covered + each.missing) for each in (ours, theirs))
     sources = tuple(sorted({*ours.sources, *theirs.sources}))
-    extrapolated = bool(ours.extrapolated or theirs.extrapolated or scale != 1)
-    return Change(ours.value, theirs.value * scale, sources, launches, extrapolated)
+    extrapolated = bool(ours.extrapolated or theirs.extrapolated or scale != 1 or coverage < 1)
+    return Change(ours.value, theirs.value * scale, sources, ours.covered, extrapolated, coverage)
 
 
 def _listed(what: str, names: Sequence[str]) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from clmap.core.errors import InputError, unknown
 from clmap.report import units
-from clmap.report.launches import FieldError, Run, parse_launch, run_id
+from clmap.report.launches import FieldError, LoggedRun, parse_launch, run_id
 from clmap.report.lines import LogFile, Record
 from clmap.report.tally import OTHERS, Counts
 
@@ -57,7 +57,7 @@ def explain(
 
 def _pick(log: LogFile, kernel: str | None, wanted: int | None) -> tuple[list[Explained], int]:
     found: dict[Hashable, Explained] = {}
-    names, run = Counts(50), Run(0)
+    names, run = Counts(50), LoggedRun(0)
     number = matches = 0
     for line, record in log:
         if record["type"] != "launch":

@@ -6,7 +6,7 @@ from typing import Any
 
 from clmap.report import captions, units
 from clmap.report.explain import Explained, Explanation
-from clmap.report.launches import Launch, Run, describe_model, parse_launch, part
+from clmap.report.launches import LoggedLaunch, LoggedRun, describe_model, parse_launch, part
 from clmap.report.lines import Record
 from clmap.report.terminal import columns
 
@@ -39,7 +39,7 @@ def explanation_lines(explanation: Explanation) -> Iterator[str]:
 
 def _launch_lines(item: Explained) -> Iterator[str]:
     header = item.header or {}
-    launch = parse_launch(item.launch, Run(0, simulated=header.get("simulated") is True))
+    launch = parse_launch(item.launch, LoggedRun(0, simulated=header.get("simulated") is True))
     among = f" (the last of {item.stands_for:,})" if item.stands_for > 1 else ""
     yield f"Launch {item.number:,}: {launch.kernel}{among}"
     facts = [*_outcome(launch, item.launch), *_choice(item.decision, part(header, "model"))]
@@ -53,7 +53,7 @@ def _launch_lines(item: Explained) -> Iterator[str]:
         yield from _feature_lines("Static features", features)
 
 
-def _outcome(launch: Launch, record: Record) -> Iterator[_Fact]:
+def _outcome(launch: LoggedLaunch, record: Record) -> Iterator[_Fact]:
     home = record.get("home_device") or units.UNKNOWN
     copied = f", {units.quantity(launch.bytes_moved, 'B')} copied" if launch.bytes_moved else ""
     if launch.simulated:
@@ -73,7 +73,7 @@ def _outcome(launch: Launch, record: Record) -> Iterator[_Fact]:
     if launch.scheduler:
         yield "Batch", f"round {record.get('round', units.UNKNOWN)}, assigned by {launch.scheduler}"
     if launch.duration_s != launch.time_s:
-        yield "", f"the cost is its share of the round; it ran for {units.quantity(launch.duration_s, 's')}"
+        yield "", f"the cost is its share of the batch; it ran for {units.quantity(launch.duration_s, 's')}"
 
 
 def _choice(decision: Record | None, model: Record) -> Iterator[_Fact]:

@@ -20,7 +20,7 @@ _LARGEST = 1e18
 
 
 @dataclass(slots=True, eq=False)
-class Run:
+class LoggedRun:
     """One process's share of a log."""
 
     number: int
@@ -33,8 +33,10 @@ class Run:
     """Where a launch with no start time of its own is put."""
 
 
-class Launch(NamedTuple):
-    run: Run
+class LoggedLaunch(NamedTuple):
+    """A `launch` record, checked, with its start on the clock that all of the log's runs share."""
+
+    run: LoggedRun
     simulated: bool
     kernel: str
     goal: str
@@ -50,7 +52,7 @@ class Launch(NamedTuple):
     start_s: float
     start_is_logged: bool
     duration_s: float | None
-    """In a simulated batch this is not `time_s`, which is the launch's share of its round."""
+    """In a simulated batch this is not `time_s`, which is the launch's share of the batch."""
     decision: int | None
     baseline: str
     baseline_time_s: float | None
@@ -81,10 +83,10 @@ class Launches:
     def __init__(self, paths: Sequence[Path], advance: Callable[[float], None] = lambda size: None) -> None:
         self.facts = Facts()
         self._files = [LogFile(path, advance) for path in paths]
-        self._runs: OrderedDict[Hashable, Run] = OrderedDict()
+        self._runs: OrderedDict[Hashable, LoggedRun] = OrderedDict()
         self._first_started_s: float | None = None
 
-    def __iter__(self) -> Iterator[Launch]:
+    def __iter__(self) -> Iterator[LoggedLaunch]:
         for file in self._files:
             self._runs.clear()
             for line, record in file:
@@ -98,11 +100,11 @@ class Launches:
             if file.damage:
                 self.facts.damage.append(file.damage)
 
-    def _run(self, record: Record, *, new: bool = False) -> Run:
+    def _run(self, record: Record, *, new: bool = False) -> LoggedRun:
         key = run_id(record)
         if new or key not in self._runs:
             self.facts.runs += 1
-            self._runs[key] = Run(self.facts.runs)
+            self._runs[key] = LoggedRun(self.facts.runs)
             if len(self._runs) > _MAX_OPEN_RUNS:
                 self._runs.popitem(last=False)
         self._runs.move_to_end(key)
@@ -152,7 +154,7 @@ def describe_model(model: Record) -> str:
     return Path(text(model, "path", 4096)).name[:200] + (f", trained on {source} costs" if source else "")
 
 
-def parse_launch(record: Record, run: Run) -> Launch:
+def parse_launch(record: Record, run: LoggedRun) -> LoggedLaunch:
     source, moved, decision = record.get("source"), record.get("moved"), record.get("decision")
     if source not in _SOURCES:
         raise FieldError("source", source, "measured, estimated, simulated or null")
@@ -167,14 +169,14 @@ def parse_launch(record: Record, run: Run) -> Launch:
     run.end_s = placed_s + (time_s or 0.0)
     config = text(record, "config", 100)
     copied = number(record, "simulated_copy_bytes") if run.simulated else None
-    return Launch(
+    return LoggedLaunch(
         run,
         run.simulated,
         kernel,
         text(record, "goal", 100),
         text(record, "policy", 100),
         config or "unknown",
-        text(record, "device", 100) or config.partition(":")[2] or "unknown",
+        text(record, "device", 100) or config.partition(":")[2].partition("@")[0] or "unknown",
         moved is True,
         text(record, "reason"),
         int(copied or number(record, "bytes_moved") or 0),

@@ -9,7 +9,7 @@ from clmap.report.markup import element, joined
 from clmap.report.style import STYLE
 from clmap.report.summary import OTHER_KERNELS, KernelRow, Report, Section
 from clmap.report.tally import OTHERS, Change, Figure
-from clmap.report.timeline import Timeline, Timelines
+from clmap.report.timeline import Timeline, Timelines, Track
 
 MAX_ROWS = 200
 _MAX_SAVINGS_ROWS = 30
@@ -65,6 +65,8 @@ def _tiles(report: Report, section: Section) -> Iterator[Markup]:
         if change and change.launches == total.launches:
             baseline = "~" * change.extrapolated + units.quantity(change.baseline, unit)
             detail = joined(_change(change), f" from the baseline's {baseline}")
+        elif change:
+            detail = joined(_change(change), f" against the baseline, for {units.launches(change.launches)}")
         yield _tile(title, [_tag(figure)], units.total(figure, unit), detail)
     if section.simulated:
         config, launches = next(iter(total.configs.items()))
@@ -127,15 +129,18 @@ def _time_cards(section: Section, timeline: Timeline, colours: Mapping[str, str]
     legend = _legend([*colours, *[OTHER_KERNELS] * (len(section.kernels) > len(colours))], colours)
     chart = _scrolling(charts.device_chart(timeline.devices, axis, colours))
     yield _card("Timeline by device", [*tags, legend], chart, _remark(" ".join(filter(None, remarks))))
-    yield _clock_card(timeline, axis, _label("simulated" if section.simulated else "as set by clmap"))
+    tag = _label("simulated" if section.simulated else "as set by clmap")
+    yield _clock_card("Host clock over time", timeline.clocks, axis, tag)
+    for device, track in sorted(timeline.device_clocks.items()):
+        yield _clock_card(f"Clock of {device} over time", track, axis, tag)
 
 
-def _clock_card(timeline: Timeline, axis: charts.Axis, tag: Markup) -> Markup:
-    clusters = sorted({cluster for _, cluster, mhz in timeline.clocks.spans if mhz.isdigit()})
-    colours = {name: f"cluster{index % 4}" for index, name in enumerate(clusters)}
-    if chart := charts.clock_chart(timeline.clocks, axis, colours):
-        return _card("Host clock over time", [tag, _legend(clusters, colours)], _scrolling(chart))
-    return _card("Host clock over time", [], _remark("clmap did not control the clock in this run."))
+def _clock_card(title: str, track: Track, axis: charts.Axis, tag: Markup) -> Markup:
+    lanes = sorted({lane for _, lane, mhz in track.spans if mhz.isdigit()})
+    colours = {name: f"cluster{index % 4}" for index, name in enumerate(lanes)}
+    if chart := charts.clock_chart(title, track, axis, colours):
+        return _card(title, [tag, _legend(lanes, colours)], _scrolling(chart))
+    return _card(title, [], _remark("clmap did not control the clock in this run."))
 
 
 def _savings_card(section: Section) -> Markup:
@@ -179,7 +184,7 @@ def _label(text: str) -> Markup:
 def _change(change: Change | None) -> Markup:
     text = units.change(change)
     tone = "good" if "-" in text else "bad" if "+" in text else "unknown"
-    return element("b", text, class_=tone)
+    return element("b", text, units.coverage(change), class_=tone)
 
 
 def _legend(names: Iterable[str], colours: Mapping[str, str]) -> Markup:

@@ -5,8 +5,8 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from clmap.report.launches import Facts, Launch, Launches
-from clmap.report.tally import OTHERS, Change, Counts, Figure, Pairs, Sample, Total
+from clmap.report.launches import Facts, Launches, LoggedLaunch
+from clmap.report.tally import OTHERS, Change, Counts, Figure, LoggedValues, Pairs, ScaledSum
 
 MAX_KERNELS = 1000
 OTHER_KERNELS = "(other kernels)"
@@ -82,7 +82,7 @@ class Report:
 
 def summarise(
     paths: Sequence[Path],
-    watchers: Sequence[Callable[[Launch], None]] = (),
+    watchers: Sequence[Callable[[LoggedLaunch], None]] = (),
     advance: Callable[[float], None] = lambda size_bytes: None,
 ) -> Report:
     """Each of `watchers` sees every launch too, so that a log is read only once."""
@@ -109,13 +109,15 @@ def _merged(tables: Iterable[dict[str, int]]) -> dict[str, int]:
 class _KernelTally:
     def __init__(self) -> None:
         self.configs, self.stayed_home, self.wanted = Counts(64), Counts(16), Counts(16)
-        self.totals: defaultdict[str, tuple[Total, Total]] = defaultdict(lambda: (Total(), Total()))
+        self.totals: defaultdict[str, tuple[ScaledSum, ScaledSum]] = defaultdict(
+            lambda: (ScaledSum(), ScaledSum())
+        )
         self.time_sources: set[str] = set()
         self.energy_sources: set[str] = set()
         self.time_pairs, self.energy_pairs = Pairs(), Pairs()
         self.moved = self.bytes_moved = 0
 
-    def add(self, launch: Launch) -> tuple[Total, Total]:
+    def add(self, launch: LoggedLaunch) -> tuple[ScaledSum, ScaledSum]:
         """Returns the totals of time and energy that this launch's figures belong in."""
         self.bytes_moved += launch.bytes_moved
         if launch.moved:
@@ -160,13 +162,13 @@ class _KernelTally:
 
 
 @dataclass(slots=True)
-class _Group:
+class _AlikeLaunches:
     """Launches that one decision put in one configuration. They are alike, so a sample stands for all."""
 
-    totals: tuple[Total, Total]
+    totals: tuple[ScaledSum, ScaledSum]
     launches: int = 0
-    time_s: Sample = field(default_factory=Sample)
-    energy_j: Sample = field(default_factory=Sample)
+    time_s: LoggedValues = field(default_factory=LoggedValues)
+    energy_j: LoggedValues = field(default_factory=LoggedValues)
 
     def close(self) -> None:
         self.totals[0].add(self.time_s, self.launches)
@@ -177,11 +179,11 @@ class _SectionTally:
     def __init__(self) -> None:
         self._names = Counts(MAX_KERNELS)
         self._kernels: defaultdict[str, _KernelTally] = defaultdict(_KernelTally)
-        self._groups: OrderedDict[Hashable, _Group] = OrderedDict()
+        self._groups: OrderedDict[Hashable, _AlikeLaunches] = OrderedDict()
         self._platforms, self._goals, self._policies = Counts(8), Counts(8), Counts(8)
         self._baselines, self._schedulers = Counts(8), Counts(8)
 
-    def add(self, launch: Launch) -> None:
+    def add(self, launch: LoggedLaunch) -> None:
         group = self._group(launch, self._kernels[self._names.add(launch.kernel)].add(launch))
         group.launches += 1
         if launch.time_s is not None:
@@ -196,14 +198,14 @@ class _SectionTally:
         if launch.scheduler:
             self._schedulers.add(launch.scheduler)
 
-    def _group(self, launch: Launch, totals: tuple[Total, Total]) -> _Group:
+    def _group(self, launch: LoggedLaunch, totals: tuple[ScaledSum, ScaledSum]) -> _AlikeLaunches:
         key = launch.run.number, launch.decision, launch.kernel, launch.config
         if group := self._groups.get(key):
             self._groups.move_to_end(key)
             return group
         if len(self._groups) >= _MAX_OPEN_GROUPS:
             self._groups.popitem(last=False)[1].close()
-        return self._groups.setdefault(key, _Group(totals))
+        return self._groups.setdefault(key, _AlikeLaunches(totals))
 
     def finish(self, simulated: bool) -> Section:
         while self._groups:

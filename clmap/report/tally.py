@@ -43,6 +43,10 @@ class Figure:
     missing: int
     """Launches left out, because none like them has a figure."""
 
+    @property
+    def covered(self) -> int:
+        return self.logged + self.extrapolated
+
     @classmethod
     def total(cls, figures: Iterable["Figure"]) -> "Figure":
         parts = list(figures)
@@ -65,6 +69,8 @@ class Change:
     sources: tuple[str, ...]
     launches: int
     extrapolated: bool = False
+    coverage: float = 1.0
+    """The share of the kernel's launches that have a figure, in whichever run has the lesser share."""
 
     @property
     def ratio(self) -> float | None:
@@ -75,17 +81,19 @@ class Change:
         parts = [change for change in changes if change is not None]
         if not parts:
             return None
+        launches = sum(part.launches for part in parts)
         return cls(
             sum(part.value for part in parts),
             sum(part.baseline for part in parts),
             tuple(sorted({source for part in parts for source in part.sources})),
-            sum(part.launches for part in parts),
+            launches,
             any(part.extrapolated for part in parts),
+            launches / sum(part.launches / part.coverage for part in parts),
         )
 
 
 @dataclass(slots=True)
-class Sample:
+class LoggedValues:
     """The figures logged for some launches that are alike."""
 
     count: int = 0
@@ -114,7 +122,7 @@ class Sample:
 
 
 @dataclass(slots=True)
-class Total:
+class ScaledSum:
     """The samples of one kernel in one configuration, each scaled up to the launches that it stands for."""
 
     value: float = 0.0
@@ -122,7 +130,7 @@ class Total:
     logged: int = 0
     covered: int = 0
 
-    def add(self, sample: Sample, launches: int) -> None:
+    def add(self, sample: LoggedValues, launches: int) -> None:
         if sample.count:
             self.value += sample.first + sample.later_sum + sample.typical * (launches - sample.count)
             self.typical_sum += sample.typical * launches

@@ -1,4 +1,4 @@
-"""The report as plain text. It may run inside users' programs, so it needs the standard library alone."""
+"""The report as plain text. `clmap run --summary` loads it, so it imports no other package."""
 
 import os
 import sys
@@ -88,8 +88,8 @@ def _cells(row: KernelRow, config: str, compared: bool) -> list[str]:
         units.total(row.energy_j, "J"),
         units.quantity(row.bytes_moved, "B"),
     ]
-    changes = [units.change(row.time_change), units.change(row.energy_change)] * compared
-    return [row.kernel, f"{row.launches:,}", config, *figures, *changes]
+    changes = [units.change(each) + units.coverage(each) for each in (row.time_change, row.energy_change)]
+    return [row.kernel, f"{row.launches:,}", config, *figures, *changes * compared]
 
 
 def _configs(row: KernelRow) -> list[str]:

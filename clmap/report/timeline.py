@@ -6,9 +6,10 @@ from functools import lru_cache
 
 from clmap.core.config import Configuration
 from clmap.core.errors import InputError
-from clmap.report.launches import Launch
+from clmap.report.launches import LoggedLaunch
 from clmap.report.tally import Counts
 
+_MAX_LANES = 12
 _MAX_SLOTS = 1024
 _MAX_SPANS = 40_000
 
@@ -35,7 +36,7 @@ class Track:
     def __init__(self) -> None:
         self.spans: dict[tuple[int, str, str], Span] = {}
         self.slot_s = 1e-9
-        self._lanes, self._tags = Counts(12), Counts(200)
+        self._lanes, self._tags = Counts(_MAX_LANES), Counts(200)
 
     def add(self, lane: str, tag: str, start_s: float, time_s: float) -> None:
         while abs(start_s) > self.slot_s * _MAX_SLOTS or len(self.spans) > _MAX_SPANS:
@@ -60,13 +61,20 @@ class Timeline:
         """Lanes are devices, and tags are kernels."""
         self.clocks = Track()
         """Lanes are clusters, and tags are MHz, or empty where the clock was not controlled."""
+        self.device_clocks: dict[str, Track] = {}
+        """The same for each device that has had its own clock set, which is its track's one lane."""
         self.starts_are_logged = True
 
-    def add(self, launch: Launch) -> None:
+    def add(self, launch: LoggedLaunch) -> None:
         time_s = launch.duration_s or 0.0
         self.devices.add(launch.device, launch.kernel, launch.start_s, time_s)
         if config := parse_config(launch.config):
             self.clocks.add(config.cluster, str(config.mhz or ""), launch.start_s, time_s)
+            track = self.device_clocks.get(config.device)
+            if track is None and config.device_mhz and len(self.device_clocks) < _MAX_LANES:
+                track = self.device_clocks[config.device] = Track()
+            if track is not None:
+                track.add(config.device, str(config.device_mhz or ""), launch.start_s, time_s)
         self.starts_are_logged &= launch.start_is_logged
 
     @property
@@ -81,7 +89,7 @@ class Timelines:
     def __init__(self) -> None:
         self.by_simulated: defaultdict[bool, Timeline] = defaultdict(Timeline)
 
-    def add(self, launch: Launch) -> None:
+    def add(self, launch: LoggedLaunch) -> None:
         self.by_simulated[launch.simulated].add(launch)
 
 

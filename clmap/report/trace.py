@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from clmap.core.files import atomic_write
-from clmap.report.launches import Launch
+from clmap.report.launches import LoggedLaunch
 from clmap.report.tally import Counts
 from clmap.report.timeline import parse_config
 
@@ -20,7 +20,7 @@ _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
 @contextmanager
-def writing_trace(path: Path) -> Iterator[Callable[[Launch], None]]:
+def writing_trace(path: Path) -> Iterator[Callable[[LoggedLaunch], None]]:
     """Gives a function to call with each launch. The file appears only if the block succeeds."""
     with atomic_write(path) as stream:
         stream.write(b'{"displayTimeUnit":"ms","traceEvents":[')
@@ -40,6 +40,7 @@ class _Process:
     devices: Counts = field(default_factory=lambda: Counts(12))
     threads: dict[str, list[_Thread]] = field(default_factory=dict)
     clock: tuple[str, int] | None = None
+    device_mhz: dict[str, int] = field(default_factory=dict)
 
 
 class _Writer:
@@ -49,10 +50,10 @@ class _Writer:
         self._processes: OrderedDict[tuple[int, bool], _Process] = OrderedDict()
         self._last_id = 0
 
-    def add(self, launch: Launch) -> None:
+    def add(self, launch: LoggedLaunch) -> None:
         process = self._process(launch)
         start_ns = max(round(launch.start_s * 1e9), 0)
-        self._write_clock(process, launch, start_ns)
+        self._write_clocks(process, launch, start_ns)
         event = {"name": launch.kernel, "pid": process.pid, "args": _arguments(launch)}
         if launch.duration_s is None:
             tid = self._threads(process, launch.device)[0].tid
@@ -66,7 +67,7 @@ class _Writer:
         duration_us = max(end_ns - start_ns, 0) / 1000
         self._write(**event, cat=launch.source, ph="X", tid=thread.tid, ts=start_ns / 1000, dur=duration_us)
 
-    def _process(self, launch: Launch) -> _Process:
+    def _process(self, launch: LoggedLaunch) -> _Process:
         key = launch.run.number, launch.simulated
         if key not in self._processes:
             if len(self._processes) >= _MAX_OPEN_PROCESSES:
@@ -103,19 +104,25 @@ class _Writer:
         self._last_id += 1
         return self._last_id
 
-    def _write_clock(self, process: _Process, launch: Launch, start_ns: int) -> None:
-        config = parse_config(launch.config)
-        if config and config.mhz and process.clock != (clock := (config.cluster, config.mhz)):
+    def _write_clocks(self, process: _Process, launch: LoggedLaunch, start_ns: int) -> None:
+        if (config := parse_config(launch.config)) is None:
+            return
+        where = {"pid": process.pid, "tid": 0, "ts": start_ns / 1000}
+        if config.mhz and process.clock != (clock := (config.cluster, config.mhz)):
             process.clock = clock
-            where = {"pid": process.pid, "tid": 0, "ts": start_ns / 1000}
             self._write(name="host clock", ph="C", **where, args={"MHz": config.mhz})
+        if config.device_mhz:
+            device = process.devices.add(config.device)
+            if process.device_mhz.get(device) != config.device_mhz:
+                process.device_mhz[device] = config.device_mhz
+                self._write(name=f"{device} clock", ph="C", **where, args={"MHz": config.device_mhz})
 
     def _write(self, **event: Any) -> None:
         self._stream.write((self._separator + _encode(event)).encode())
         self._separator = ",\n"
 
 
-def _arguments(launch: Launch) -> dict[str, Any]:
+def _arguments(launch: LoggedLaunch) -> dict[str, Any]:
     arguments: dict[str, Any] = {"config": launch.config, "reason": launch.reason}
     if launch.time_s is not None or launch.energy_j is not None:
         arguments["source"] = launch.source

@@ -36,6 +36,13 @@ def change(against_baseline: Change | None) -> str:
     return "~" * against_baseline.extrapolated + relative(against_baseline.ratio)
 
 
+def coverage(against_baseline: Change | None) -> str:
+    """What follows a change that leaves launches out."""
+    if against_baseline is None or against_baseline.ratio is None or against_baseline.coverage == 1:
+        return ""
+    return f" (of {share(against_baseline.coverage, 1)})"
+
+
 def relative(ratio: float) -> str:
     percent = 100 * (ratio - 1)
     if abs(percent) < 0.05:

@@ -84,6 +84,14 @@ def test_the_clock_is_drawn_to_scale(tmp_path):
     assert heights == {"little at 500 MHz": grid["500 MHz"], "big at 2000 MHz": grid["2000 MHz"]}
 
 
+def test_a_devices_clock_has_its_own_chart(tmp_path):
+    configs = ["big@2000:gpu@400", "big@2000:cpu", "big@2000:gpu@800", "big@2000:gpu"]
+    page = render(tmp_path, [launch(config=config) for config in configs])
+    titles = [g.findtext("title") for g in card(page, "Clock of gpu over time").iter("g")]
+    assert titles == ["gpu at 400 MHz", "gpu at 800 MHz"]
+    assert "Clock of cpu" not in page and "big@2000:gpu@400" in page
+
+
 @pytest.mark.parametrize(
     "title", ["Time", "Energy", "Kernels", "Timeline by device", "Host clock over time", "Savings by kernel"]
 )

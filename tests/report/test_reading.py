@@ -97,7 +97,7 @@ DECISION = {
 RECORDS = [header(model={"path": "m"}), DECISION, simulated(run="a", decision=1, t_s=0.0), closing()]
 FIELDS = [(index, name) for index, record in enumerate(RECORDS) for name in record]
 ODD = st.sampled_from(
-    [None, True, -1, 0, 5e-324, 1e-12, 1e17, 10**400, "", "\ud800<\x1b", "a@0:b", "simulated"]
+    [None, True, -1, 0, 5e-324, 1e-12, 1e17, 10**400, "", "\ud800<\x1b", "a@0:b@0", "a:b@1", "simulated"]
 )
 VALUES = ODD | st.lists(ODD, max_size=2) | st.dictionaries(st.sampled_from(["name", "path", "time_s"]), ODD)
 

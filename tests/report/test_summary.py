@@ -7,6 +7,7 @@ from clmap.report import summary, timeline
 from clmap.report.compare import compare
 from clmap.report.summary import summarise
 from clmap.report.tally import Figure
+from clmap.report.terminal import report_lines
 from clmap.report.trace import writing_trace
 from tests.report.logs import closing, header, launch, simulated, untimed, write
 
@@ -143,9 +144,22 @@ def test_a_shorter_run_is_not_a_saving(tmp_path):
     assert "Compared per launch" in section.caveats[0]
 
 
-def test_a_total_with_launches_left_out_is_not_compared(tmp_path):
-    (section,) = compared(tmp_path, [launch(), untimed(config="big:gpu")], [launch()] * 2).sections
-    assert section.total.time_change is None
+@pytest.mark.parametrize(("ours_lack", "theirs_lack"), [(2, 0), (0, 2), (1, 2)])
+def test_launches_with_no_sample_lower_the_coverage_and_are_no_saving(tmp_path, ours_lack, theirs_lack):
+    ours, theirs = (
+        [launch(time_s=time_s)] * (100 - lacking) + [untimed(config="big:gpu")] * lacking
+        for time_s, lacking in ((3.0, ours_lack), (4.0, theirs_lack))
+    )
+    report = compared(tmp_path, ours, theirs)
+    change = report.sections[0].total.time_change
+    assert (change.ratio, change.launches, change.coverage) == pytest.approx((0.75, 100 - ours_lack, 0.98))
+    assert "~-25.0% (of 98%)" in "\n".join(report_lines(report))
+
+
+def test_the_coverage_of_a_total_counts_launches_and_not_kernels(tmp_path):
+    ours = [launch()] * 8 + [launch("rare"), untimed("rare", config="big:gpu")]
+    (section,) = compared(tmp_path, ours, [launch()] * 8 + [launch("rare")] * 2).sections
+    assert [row.time_change.coverage for row in (*section.kernels, section.total)] == [1, 0.5, 0.9]
 
 
 def test_a_simulated_run_is_never_compared_with_a_real_one(tmp_path):

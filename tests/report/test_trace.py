@@ -53,7 +53,14 @@ def test_the_clock_is_a_counter_written_when_it_changes(tmp_path):
     assert counters == [(0, 2000), (2_000_000, 800)]
 
 
-def test_a_simulated_round_shows_each_launch_at_its_own_length(tmp_path):
+def test_a_devices_clock_is_a_counter_of_its_own_and_no_part_of_its_name(tmp_path):
+    records = [launch(config=f"big:gpu@{mhz}", device=None) for mhz in (400, 400, 800)]
+    counters = [(e["name"], e["ts"], e["args"]["MHz"]) for e in events(tmp_path, records, "C")]
+    assert counters == [("gpu clock", 0, 400), ("gpu clock", 2_000_000, 800)]
+    assert [event["args"]["name"] for event in events(tmp_path, records, "M")][1:] == ["gpu"]
+
+
+def test_a_simulated_batch_shows_each_launch_at_its_own_length(tmp_path):
     together = [
         simulated(t_s=0, time_s=1.5, own_time_s=2.0),
         simulated(t_s=0, time_s=0.5, own_time_s=1.0, device="gpu"),
