@@ -8,15 +8,21 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from clmap.core.errors import ClmapError
-from clmap.hardware.linux import cpufreq, meters
+from clmap.core.settings import Settings
+from clmap.hardware.constants import Need
+from clmap.hardware.description import Description
+from clmap.hardware.linux import cpufreq, meters, missing_gpu, sysfs, thermal
 from clmap.hardware.linux.custody import is_abandoned
+from clmap.hardware.linux.device_tree import TYPICAL_GPU
 from clmap.hardware.linux.machine import Machine, find_machine
 from clmap.hardware.linux.metering import missing_rails
-from clmap.hardware.linux.meters import Meter
-from clmap.hardware.linux.permissions import clock_rule, sensor_rule
-from clmap.hardware.linux.power_model import find_description, installed_description, installed_platform_path
+from clmap.hardware.linux.meters.command import CommandMeter
+from clmap.hardware.linux.meters.sensors import Counter, Meter, PowerSupply
+from clmap.hardware.linux.permissions import LOAD_USERSPACE, clock_rule, sensor_rule
+from clmap.hardware.linux.power_model import find_description, installed_platform_path, users_description
 from clmap.hardware.linux.restore_record import SCOPES
 
+_COMMAND_WAIT_S = 5.0
 _PROBE = "kernel void probe(global float *a) { a[get_global_id(0)] = sqrt(a[0]); }"
 
 
@@ -31,9 +37,12 @@ class Gap:
 @dataclass(slots=True)
 class Checkup:
     machine: Machine
-    meters: list[Meter] = field(default_factory=list)
-    """The set that a run would use."""
+    settings: Settings
+    users_file: Description | None = None
+    meters: dict[Meter, float | None] = field(default_factory=dict)
+    """The set that a run would use, and the watts that each reads now."""
     power_model: str | None = None
+    base_w: float | None = None
     clang: str | None = None
     model: dict[str, Any] | None = None
     gaps: list[Gap] = field(default_factory=list)
@@ -58,30 +67,58 @@ class Checkup:
                     "driver_version": found.driver_version,
                     "compute_units": found.compute_units,
                     "target": not found.emulated,
+                    **self._device_clock(device_id),
                 }
                 for device_id, found in self.machine.devices.items()
             ],
-            "meters": [
-                {"kind": meter.kind, "name": meter.name, "path": str(meter.path), "period_s": meter.period_s}
-                for meter in self.meters
+            "devfreq": [
+                {
+                    "name": node.name,
+                    "role": node.role,
+                    "mhz": node.mhz,
+                    "devices": [name for name, its in self.machine.device_nodes.items() if its == node],
+                }
+                for node in self.machine.nodes
             ],
-            "temperature_c": meters.temperature_c(self.machine.root),
+            "meters": [
+                {"kind": x.kind, "name": x.name, "path": str(x.path), "period_s": x.period_s, "watts": watts}
+                for x, watts in self.meters.items()
+            ],
+            "temperature_c": thermal.temperature_c(self.machine.root),
             "power_model": self.power_model,
+            "base_w": self.base_w,
             "clang": self.clang,
             "model": self.model,
             "gaps": [asdict(gap) for gap in self.gaps],
         }
 
+    def _device_clock(self, device_id: str) -> dict[str, Any]:
+        if (node := self.machine.device_nodes.get(device_id)) is None:
+            return {}
+        control = "limits" if node.limit_files.are_writable() else None
+        return {"mhz": self.machine.device(device_id).mhz, "devfreq": node.name, "clock_control": control}
 
-def check_up() -> Checkup:
+
+def check_up(settings: Settings) -> Checkup:
     """Changes no setting. Whatever is wrong with the machine is a gap, not an error."""
     try:
-        checkup = Checkup(find_machine(installed_description()))
-    except ClmapError as error:
-        checkup = Checkup(
-            find_machine(), gaps=[Gap("platform", str(error), "Correct the file, or delete it.")]
-        )
-    for check in (_leftovers, _drivers, _clusters, _clocks, _energy, _clang, _model):
+        users = users_description(settings.platform[5:] if settings.platform.startswith("host:") else None)
+        checkup = Checkup(find_machine(users), settings, users)
+    except (ClmapError, OSError) as error:
+        checkup = Checkup(find_machine(), settings)
+        checkup.gaps.append(Gap("platform", str(error), "Correct the file, or delete it."))
+    for check in (
+        _leftovers,
+        _drivers,
+        _gpu,
+        _clusters,
+        _clocks,
+        _caps,
+        _meters,
+        _power_model,
+        _clang,
+        _model,
+    ):
         checkup.gaps += check(checkup)
     return checkup
 
@@ -89,7 +126,8 @@ def check_up() -> Checkup:
 def _leftovers(checkup: Checkup) -> Iterator[Gap]:
     for scope in SCOPES:
         if is_abandoned(checkup.machine.root, scope):
-            yield Gap("restore", f"A killed run left the {scope} changed.", "Put them back:", "clmap restore")
+            problem = f"A run that was killed, or refused, left the {scope.replace('-', ' ')} changed."
+            yield Gap("restore", problem, "Put them back:", "clmap restore")
 
 
 def _drivers(checkup: Checkup) -> Iterator[Gap]:
@@ -103,6 +141,30 @@ def _drivers(checkup: Checkup) -> Iterator[Gap]:
     elif all(device.kind != "cpu" for device in devices):
         yield Gap(
             "driver", "There is no CPU driver, so kernels cannot run on the CPU.", "Install PoCL:", install
+        )
+
+
+def _gpu(checkup: Checkup) -> Iterator[Gap]:
+    machine = checkup.machine
+    gpus = [device.id for device in machine.topology.devices if device.kind == "gpu"]
+    if not gpus and (gpu := missing_gpu.find_kernel_gpu(machine.root)):
+        causes = missing_gpu.causes(gpu)
+        driver = f", with the {gpu.driver} driver" if gpu.driver else ""
+        yield Gap(
+            "gpu",
+            f"The kernel has a GPU ({gpu.name}{driver}), and OpenCL shows none.",
+            " ".join(cause.problem for cause in causes),
+            "\n".join(cause.command for cause in causes if cause.command),
+        )
+    spare = [
+        x.name for x in machine.nodes if x.role in ("gpu", "other") and x not in machine.device_nodes.values()
+    ]
+    if spare and (unclocked := [name for name in gpus if name not in machine.device_nodes]):
+        yield Gap(
+            "gpu",
+            f"No devfreq node is known to set the clock of {unclocked[0]}.",
+            f'If one of {", ".join(spare)} does, write devfreq = "NODE" under [devices.{unclocked[0]}] in:',
+            "clmap doctor --write-platform",
         )
 
 
@@ -125,52 +187,107 @@ def _clocks(checkup: Checkup) -> Iterator[Gap]:
             "This machine has no cpufreq, so its clocks cannot be set.",
             "Affinity and device choice still work. Virtual machines have none; on a board, load its driver.",
         )
-    elif barred := [policy for policy in policies if not cpufreq.method(policy)]:
+    nodes = list(checkup.machine.device_nodes.values())
+    if not all([*map(cpufreq.methods, policies), *(node.limit_files.are_writable() for node in nodes)]):
         yield Gap(
             "permission",
             "No permission to set clocks. Affinity and device choice still work.",
-            "Install this tmpfiles rule, then log in again (a container needs /sys mounted read-write):",
-            clock_rule(checkup.machine.root, barred),
+            "Install this rule, then log in again (a container needs /sys mounted read-write):",
+            clock_rule(checkup.machine.root, policies, nodes),
         )
 
 
-def _energy(checkup: Checkup) -> Iterator[Gap]:
-    root = checkup.machine.root
-    sets = meters.find_meters(root)
-    checkup.meters = next((found for found in sets if not meters.problems(found)), [])
-    if rails := missing_rails(checkup.meters):
+def _caps(checkup: Checkup) -> Iterator[Gap]:
+    if not thermal.read_cooling(checkup.machine.root, thermal.CPU_COOLING).is_active:
+        return
+    for found in checkup.machine.clusters:
+        for policy in found.policies:
+            if (
+                cpufreq.methods(policy) == ["limits"]
+                and cpufreq.limit_files(policy).read()[1] < policy.khz[-1]
+            ):
+                loaded = cpufreq.offers_userspace(policy)
+                yield Gap(
+                    "cap",
+                    f"A thermal cap hides the {found.cluster.name} cluster's limits. While it lasts, a run "
+                    "that has not yet read them leaves that clock alone.",
+                    "Cool the board; or run as root, or under a governor with no tunables (`performance`)."
+                    if loaded
+                    else "Cool the board, or load the userspace governor, which needs no limits:",
+                    "" if loaded else LOAD_USERSPACE,
+                )
+                break
+
+
+def _meters(checkup: Checkup) -> Iterator[Gap]:
+    root, setting = checkup.machine.root, checkup.settings.meter
+    sets = [meters.named_meters(setting)] if setting else meters.find_meters(root)
+    usable = next((found for found in sets if not meters.problems(found)), [])
+    checkup.meters = {meter: _watts_now(meter) for meter in usable}
+    for meter in usable:
+        if isinstance(meter, CommandMeter) and (meter.fault or not checkup.meters[meter]):
+            why = meter.fault or f"it printed no reading in {_COMMAND_WAIT_S:.0f} s"
+            yield Gap(
+                "sensor", f"The meter {meter.name!r} failed: {why}.", "It must print watts, a line at a time."
+            )
+            checkup.meters = {}
+    if not setting and (rails := missing_rails(usable)):
         problem = f"Measured energy leaves out the rails with no sensor: {', '.join(rails)}."
         yield Gap("sensor", problem, "Check that the device tree lists all four INA231 sensors.")
-    for found in [] if checkup.meters else sets:
+    for found in [] if usable else sets:
         problems = meters.problems(found)
         meter, why = next(iter(problems.items()))
         problem = f"The {meter.kind} sensor {meter.name} cannot be used: {why}."
-        if barred := [meter for meter, why in problems.items() if meters.NO_PERMISSION in why]:
-            fix = "Install this tmpfiles rule, then log in again:"
-            yield Gap("permission", problem, fix, sensor_rule(root, barred))
+        if any(meters.NO_PERMISSION in why for why in problems.values()):
+            yield Gap(
+                "permission", problem, "Install this rule, then log in again:", sensor_rule(root, found)
+            )
         else:
-            unplug = isinstance(meter, meters.PowerSupply)
+            unplug = isinstance(meter, PowerSupply)
             yield Gap(
                 "sensor", problem, "Run on the battery." if unplug else "Look for its driver in `dmesg`."
             )
-    yield from _power_model(checkup)
+
+
+def _watts_now(meter: Meter) -> float | None:
+    if not isinstance(meter, CommandMeter):
+        return None if isinstance(meter, Counter) else meter.read()
+    meter.start()
+    try:
+        # For two lines, which tell its period.
+        sysfs.wait_until(
+            lambda: bool(meter.read() and meter.readings > 1) or bool(meter.fault), _COMMAND_WAIT_S
+        )
+        return meter.read()
+    finally:
+        meter.stop()
 
 
 def _power_model(checkup: Checkup) -> Iterator[Gap]:
     if any(gap.topic == "platform" for gap in checkup.gaps):
         return
-    description = find_description(checkup.machine.topology)
+    found = find_description(checkup.machine, checkup.users_file)
+    description = found.with_base_w(checkup.settings.base_w) if found else None
+    file = checkup.users_file.path if checkup.users_file else installed_platform_path()
+    write = "" if checkup.users_file else "clmap doctor --write-platform"
     if description and description.has_power:
-        checkup.power_model = str(description.path)
+        checkup.power_model, checkup.base_w = str(description.path), description.values()["host"]["base_w"]
+        for section, own in description.constants.items():
+            if not checkup.meters and "core_w" in own and own["core_w"].note == TYPICAL_GPU:
+                problem = (
+                    f"The device tree has no power coefficient for the GPU, so one {TYPICAL_GPU} stands in."
+                )
+                yield Gap("sensor", problem, f"Give {section}.core_w in {file}.", write)
     elif not checkup.meters:
         problem = (
             "There is no energy sensor to use and no power model, so the energy and edp goals are refused."
         )
-        if description:
-            yield Gap("sensor", problem, f"Fill in the watts in {installed_platform_path()}.")
-        else:
-            fix = "Write a starting platform file, and fill in its watts:"
-            yield Gap("sensor", problem, fix, "clmap doctor --write-platform")
+        needed = (description or Description(file, checkup.machine.topology, {})).missing(Need.POWER)
+        fix = (
+            f"Name a meter with CLMAP_METER, or give these figures in {file}: {', '.join(needed)}. "
+            "At its top clock, idle_w is that part's watts when idle, and core_w what one busy core adds."
+        )
+        yield Gap("sensor", problem, fix, write)
 
 
 def _clang(checkup: Checkup) -> Iterator[Gap]:

@@ -1,5 +1,7 @@
 """`clmap restore`."""
 
+import warnings
+
 import click
 
 from clmap.core.errors import ClmapError
@@ -28,11 +30,16 @@ def command() -> None:
     for scope in (scope for scope, folder in SCOPES.items() if (root / folder).is_dir()):
         try:
             lines += [f"{root / name}: {text.strip()}" for name, text in custody.take(scope, _WAIT_S).items()]
+            if refusal := custody.give_back(scope):
+                raise refusal
         except BusyError:
-            lines.append(f"A running clmap process holds the {scope}, and puts them back as it ends.")
+            lines.append(
+                f"A running clmap process holds the {scope.replace('-', ' ')}, and puts them back as it ends."
+            )
         except ClmapError as error:
             errors.append(error)
-    custody.close()
+    with warnings.catch_warnings(action="ignore"):  # A refusal is reported below.
+        custody.close()
     if lines or not errors:
         click.echo("\n".join(lines) or "Nothing to restore.")
     if errors:

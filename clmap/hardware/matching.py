@@ -27,4 +27,7 @@ def mismatch(described: Topology, machine: Topology) -> str | None:
     ours, theirs = (sorted(device.id for device in topology.devices) for topology in (described, machine))
     if ours != theirs:
         return f"it has the devices {', '.join(ours)}, and this machine has {', '.join(theirs) or 'none'}"
+    for device in described.devices:
+        if missing := sorted(set(device.mhz) - set(machine.device(device.id).mhz)):
+            return f"this machine's {device.id} device has no {missing[0]} MHz step"
     return None

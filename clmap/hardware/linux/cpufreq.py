@@ -1,44 +1,45 @@
 """Sets the clock of one cpufreq policy, and reads it back."""
 
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from clmap.hardware.linux import sysfs
-from clmap.hardware.linux.custody import Custody
+from clmap.hardware.linux.custody import Loan
+from clmap.hardware.linux.limits import HiddenError, LimitFiles, Limits
 from clmap.hardware.linux.policies import Policy, to_mhz
-from clmap.hardware.linux.restore_record import put_back
+from clmap.hardware.linux.thermal import CPU_COOLING
 
-SCOPE = "clocks"
 GOVERNOR, SETSPEED = "scaling_governor", "scaling_setspeed"
 FLOOR, CEILING = "scaling_min_freq", "scaling_max_freq"
 
-# Newer kernels apply a limit from a work queue, usually within a millisecond.
-_LIMIT_DEADLINE_S = 0.25
-_CONTINUOUS_TOLERANCE = 0.05
+
+def limit_files(policy: Policy) -> LimitFiles:
+    return LimitFiles(
+        policy.folder / FLOOR, policy.folder / CEILING, policy.khz[0], policy.khz[-1], CPU_COOLING
+    )
 
 
-def method(policy: Policy) -> str | None:
-    """`userspace` or `limits`: how this process can set the clock. None without permission."""
-    folder = policy.folder
-    by_limits = all(
-        sysfs.writable(folder / name) and sysfs.read_int(folder / name) for name in (FLOOR, CEILING)
-    )
-    by_governor = (
-        "userspace" in sysfs.read(folder / "scaling_available_governors").split()
-        and sysfs.read(folder / GOVERNOR)
-        and all(sysfs.writable(folder / name) for name in (GOVERNOR, SETSPEED))
-    )
+def offers_userspace(policy: Policy) -> bool:
+    return "userspace" in sysfs.read(policy.folder / "scaling_available_governors").split()
+
+
+def methods(policy: Policy) -> list[str]:
+    """Of `userspace` and `limits`, the ways in which this process can set the clock, the better first."""
+    found = []
     # Leaving a governor resets its tunables, and they come back as new files that only root may write.
-    if by_governor and (not by_limits or all(map(sysfs.writable, _tunables(policy)))):
-        return "userspace"
-    return "limits" if by_limits else None
+    files = [policy.folder / GOVERNOR, policy.folder / SETSPEED, *_tunables(policy)]
+    if offers_userspace(policy) and sysfs.read(files[0]) and all(map(sysfs.writable, files)):
+        found.append("userspace")
+    if limit_files(policy).are_writable():
+        found.append("limits")
+    return found
 
 
 def common_method(policies: Sequence[Policy]) -> str | None:
     """The method for a cluster: None unless every one of its policies can be set."""
-    methods = [method(policy) for policy in policies]
-    return methods[0] if methods and all(methods) else None
+    found = [methods(policy) for policy in policies]
+    return found[0][0] if found and all(found) else None
 
 
 def _tunables(policy: Policy) -> list[Path]:
@@ -50,117 +51,64 @@ def _tunables(policy: Policy) -> list[Path]:
     return [path for path in files if sysfs.has_write_bit(path) and sysfs.read(path)]
 
 
-def wait_until(condition: Callable[[], bool], deadline_s: float) -> bool:
-    end, pause_s = time.monotonic() + deadline_s, 50e-6
-    while not condition():
-        if time.monotonic() >= end:
-            return False
-        time.sleep(pause_s)
-        pause_s = min(2 * pause_s, 0.005)
-    return True
-
-
 class PolicyClock:
-    """The caller holds the custody of the clocks. Writes raise `OSError` or `ClmapError`."""
+    """A `clocks.Control`. `top_mhz` is its cluster's top step, which stands for the policy's own."""
 
-    def __init__(self, policy: Policy, custody: Custody) -> None:
-        self.policy = policy
-        self._custody = custody
-        self._method: str | None = None
-        self._written: dict[str, str] = {}
-        self._touched: set[Path] = set()
+    def __init__(self, policy: Policy, top_mhz: int, loan: Loan) -> None:
+        self.loan = loan
+        self.latency_s = policy.latency_s
+        self._policy, self._top_mhz = policy, top_mhz
+        self._limits = Limits(limit_files(policy), loan)
+        self._governor, self._speed = policy.folder / GOVERNOR, policy.folder / SETSPEED
 
-    def set(self, khz: int) -> None:
-        if not self._touched:
-            self._method = self._method or method(self.policy)
-        if self._method == "userspace":
-            try:
-                self._set_by_governor(khz)
-                return
-            except OSError:
-                if self._written.get(GOVERNOR):
-                    raise
-                self._method = "limits"  # The governor is listed, but was refused.
-        self._set_limits(khz, khz)
+    def is_permitted(self) -> bool:
+        return bool(methods(self._policy))
 
-    def hand_back(self) -> None:
-        """Leave this policy to its own governor again."""
-        root = self._custody.root
-        saved = {str(path.relative_to(root)): self._custody.original(SCOPE, path) for path in self._touched}
-        self._written, self._touched = {}, set()
-        put_back(root, {name: text for name, text in saved.items() if text is not None})
-
-    def reached_khz(self) -> int | None:
-        """The step that the CPUs are at, by the best evidence that this process may read."""
-        folder = self.policy.folder
-        names = ("cpuinfo_cur_freq", "scaling_cur_freq", SETSPEED if self._method == "userspace" else CEILING)
-        khz = next(filter(None, (sysfs.read_int(folder / name) for name in names)), None)
-        if khz is None or self.policy.continuous:
-            return khz
-        return min(self.policy.khz, key=lambda step: abs(step - khz))
-
-    def is_at(self, khz: int) -> bool:
-        reached = self.reached_khz() or 0
-        if self.policy.continuous:
-            return abs(reached - khz) <= _CONTINUOUS_TOLERANCE * khz
-        return to_mhz(reached) == to_mhz(khz)
-
-    def _set_by_governor(self, khz: int) -> None:
-        if not self._written.get(GOVERNOR):
-            self._remember(
-                [self.policy.folder / GOVERNOR, self.policy.folder / SETSPEED, *_tunables(self.policy)]
-            )
-            self._write(GOVERNOR, "userspace")
-        # The governor stays within the limits, so move one that is in the way. Thermal caps still hold.
-        if khz > (self._limit(CEILING) or khz) and sysfs.writable(self.policy.folder / CEILING):
-            self._write_limit(CEILING, self.policy.khz[-1])
-        if khz < (self._limit(FLOOR) or khz) and sysfs.writable(self.policy.folder / FLOOR):
-            self._write_limit(FLOOR, self.policy.khz[0])
-        self._write(SETSPEED, str(khz))
-
-    def _set_limits(self, floor_khz: int, ceiling_khz: int) -> None:
-        for name in (CEILING, FLOOR):
-            self._save_limit(name)
-        # Older kernels refuse a floor above the ceiling, so the one that moves away goes first.
-        rising = floor_khz > (self._limit(FLOOR) or 0)
-        for name in (CEILING, FLOOR) if rising else (FLOOR, CEILING):
-            self._write(name, str(ceiling_khz if name == CEILING else floor_khz))
-
-    def _limit(self, name: str) -> int | None:
-        return (
-            int(self._written[name]) if name in self._written else sysfs.read_int(self.policy.folder / name)
-        )
-
-    def _write_limit(self, name: str, khz: int) -> None:
-        self._save_limit(name)
-        self._write(name, str(khz))
-
-    def _save_limit(self, name: str) -> None:
-        """Record a limit as its owner set it, which is not what it reads under a thermal cap or a boost.
-
-        Ask for the hardware's own limit. A reading that does not move was someone else's doing: put back as
-        a setting, it would outlast its cause.
-        """
-        path = self.policy.folder / name
-        first_time = self._custody.original(SCOPE, path) is None
-        self._remember([path])
-        seen, widest = sysfs.read_int(path), self.policy.khz[-1 if name == CEILING else 0]
-        if not first_time or seen is None or (seen >= widest if name == CEILING else seen <= widest):
+    def set(self, mhz: int) -> None:
+        khz = self._khz(mhz)
+        if not self.loan.written(self._governor) and (self.loan.is_in_use or not self._take_governor()):
+            self._limits.hold(khz)
             return
-        self._write(name, str(widest))
-        if not wait_until(lambda: sysfs.read_int(path) not in (seen, None), _LIMIT_DEADLINE_S):
-            hardware = sysfs.read_int(path.with_name(name.replace("scaling", "cpuinfo"))) or widest
-            self._custody.remember(SCOPE, {path: f"{hardware}\n"})
+        if self._limits.files.are_writable():
+            # A limit that cannot be read stays where it is, and the clock is logged as clamped.
+            with suppress(HiddenError):
+                self._limits.make_room(khz)
+        self.loan.write(self._speed, khz)
 
-    def _remember(self, paths: list[Path]) -> None:
-        new = {path: sysfs.read_raw(path) for path in paths if self._custody.original(SCOPE, path) is None}
-        for path, text in new.items():
-            if text is None:
-                raise OSError(0, "it cannot be read, so it could not be put back", str(path))
-        self._custody.remember(SCOPE, {path: text for path, text in new.items() if text is not None})
-        self._touched.update(paths)
+    def reached_mhz(self, asked_mhz: int) -> int | None:
+        """By the best evidence that this process may read."""
+        policy, asked_khz = self._policy, self._khz(asked_mhz)
+        names = () if policy.measures_clock else ("cpuinfo_cur_freq", "scaling_cur_freq")
+        khz = next(filter(None, (sysfs.read_int(policy.folder / name) for name in names)), None)
+        if khz is None:
+            if sysfs.read_int(self._limits.files.ceiling) is None:
+                return None  # It has gone offline.
+            floor, ceiling = self._limits.files.read()
+            khz = min(max(asked_khz, floor), ceiling) if self.loan.written(self._governor) else ceiling
+        if not policy.continuous:
+            khz = sysfs.nearest(policy.khz, khz)
+        # Such a driver rounds a limit to one of its own hidden steps.
+        slack_khz = asked_khz // 20 if policy.continuous else 0
+        return asked_mhz if abs(khz - asked_khz) <= slack_khz else to_mhz(khz)
 
-    def _write(self, name: str, value: str) -> None:
-        if self._written.get(name) != value:
-            sysfs.write(self.policy.folder / name, f"{value}\n")
-            self._written[name] = value
+    def _khz(self, mhz: int) -> int:
+        steps = self._policy.khz
+        nearest = steps[-1] if mhz >= self._top_mhz else sysfs.nearest(steps, 1000 * mhz)
+        between = self._policy.continuous and mhz < self._top_mhz and to_mhz(nearest) != mhz
+        return max(steps[0], 1000 * mhz) if between else nearest
+
+    def _take_governor(self) -> bool:
+        """False where the limits must do instead."""
+        possible = methods(self._policy)
+        if "userspace" not in possible:
+            return False
+        try:
+            if sysfs.read(self._governor) == "userspace":
+                self._limits.record_within(self._speed)
+            self.loan.record_as_read([self._governor, self._speed, *_tunables(self._policy)])
+            self.loan.write(self._governor, "userspace")
+        except (HiddenError, OSError):
+            if "limits" not in possible:
+                raise
+            return False
+        return True

@@ -13,7 +13,8 @@ from pathlib import Path
 
 from clmap.core.errors import ClmapError, warn_once
 from clmap.core.files import state_dir
-from clmap.hardware.linux.restore_record import SCOPES, Originals, RestoreRecord, put_back
+from clmap.hardware.linux import sysfs
+from clmap.hardware.linux.restore_record import SCOPES, Originals, RefusedError, RestoreRecord, put_back
 
 _GUARDIAN_START_S = 30.0
 
@@ -32,21 +33,31 @@ class Custody:
         self._locks: dict[str, int] = {}
         self._records: dict[str, RestoreRecord] = {}
         self._held: dict[str, Originals] = {}
+        self._owed: set[str] = set()
+        """Scopes that are held only until a refused write is taken."""
         self._lifeline: int | None = None
         self._mutex = threading.RLock()
 
     def holds(self, scope: str) -> bool:
-        return scope in self._held
+        return scope in self._held and scope not in self._owed
 
     def take(self, scope: str, wait_s: float = 0.0) -> Originals:
-        """Lock `scope`, and put back what a killed run left, which is returned. Raises `ClmapError`."""
+        """Lock `scope`, and put back what a killed run left, which is returned. Raises `ClmapError`.
+
+        What cannot be put back yet, as on an offline cluster, becomes this custody's to put back.
+        """
         with self._mutex:
+            self.try_again(scope)
+            self._owed.discard(scope)
             if scope in self._held:
                 return {}
             self._lock(scope, wait_s)
+            record, restored, left = self._records[scope], {}, {}
             try:
-                record = self._records[scope]
-                left = record.restore()
+                try:
+                    restored = record.restore()
+                except RefusedError as error:
+                    left = error.left
                 if other := record.left_by_another_user():
                     raise ClmapError(
                         f"{other}: a killed run of another user left the {scope} changed. "
@@ -55,8 +66,8 @@ class Custody:
             except BaseException:
                 fcntl.flock(self._locks[scope], fcntl.LOCK_UN)
                 raise
-            self._held[scope] = {}
-            return left
+            self._held[scope] = left
+            return restored
 
     def original(self, scope: str, path: Path) -> str | None:
         return self._held.get(scope, {}).get(self._name(path))
@@ -76,25 +87,37 @@ class Custody:
                 raise ClmapError(f"the old settings cannot be kept safe ({error}).") from None
             self._held[scope] = merged
 
-    def give_back(self, scope: str) -> None:
+    def give_back(self, scope: str) -> RefusedError | None:
+        """Put `scope`'s settings back, and unlock it. After a refusal, which is returned, it stays held."""
         with self._mutex:
             if (originals := self._held.get(scope)) is None:
-                return
+                return None
             try:
                 # From memory, which outlasts a state folder that the program has deleted.
-                put_back(self.root, originals)
-                self._records[scope].delete()
-            except ClmapError as error:
-                warn_once(str(error))
+                self._records[scope].carry_out(originals)
+            except RefusedError as error:
+                self._held[scope] = error.left
+                self._owed.add(scope)
+                return error
             del self._held[scope]
+            self._owed.discard(scope)
             with suppress(OSError):  # A program that turns into a daemon closes every descriptor.
                 fcntl.flock(self._locks[scope], fcntl.LOCK_UN)
+            return None
+
+    def try_again(self, scope: str) -> None:
+        """Finish a `give_back` that was refused."""
+        if scope in self._owed:
+            self.give_back(scope)
 
     def close(self) -> None:
-        """Put everything back, and let the guardian go. `take` may follow."""
+        """Put everything back, and leave what is refused to the guardian. `take` may follow."""
         with self._mutex:
             for scope in list(self._held):
-                self.give_back(scope)
+                if refusal := self.give_back(scope):
+                    warn_once(str(refusal))
+                    with suppress(ClmapError):
+                        self.remember(scope, {})
             self._drop_descriptors()
 
     def _name(self, path: Path) -> str:
@@ -165,8 +188,64 @@ class Custody:
             if descriptor is not None:
                 with suppress(OSError):
                     os.close(descriptor)
-        self._locks, self._held, self._lifeline = {}, {}, None
+        self._locks, self._held, self._owed, self._lifeline = {}, {}, set(), None
         _open.discard(self)
+
+
+class Loan:
+    """The files of one clock that are in use, so that it can be handed back while others stay held."""
+
+    def __init__(self, custody: Custody, scope: str) -> None:
+        self.root = custody.root
+        self._custody, self._scope = custody, scope
+        self._recorded: set[Path] = set()
+        self._written: dict[Path, str] = {}
+
+    @property
+    def is_in_use(self) -> bool:
+        return bool(self._written)
+
+    def has_original(self, path: Path) -> bool:
+        return self._custody.original(self._scope, path) is not None
+
+    def record(self, path: Path, text: str | None) -> None:
+        self._remember({path: text})
+
+    def record_as_read(self, paths: list[Path]) -> None:
+        """For files that no cap can hide, and that a write to one of them may change."""
+        self._remember({path: sysfs.read_raw(path) for path in paths if not self.has_original(path)})
+        self._recorded.update(paths)
+
+    def written(self, path: Path) -> str | None:
+        return self._written.get(path)
+
+    def write(self, path: Path, value: int | str) -> None:
+        """Only on a change, and only to a file that has its original."""
+        assert self.has_original(path), path
+        if self._written.get(path) != str(value):
+            self._recorded.add(path)
+            sysfs.write(path, f"{value}\n")
+            self._written[path] = str(value)
+
+    def hand_back(self, *, quietly: bool = False) -> None:
+        """Leave this clock to its own governor again. The next call tries again what is refused."""
+        saved = {path: self._custody.original(self._scope, path) for path in self._recorded}
+        self.forget()
+        try:
+            put_back(self.root, {str(x.relative_to(self.root)): text for x, text in saved.items() if text})
+        except RefusedError as error:
+            self._recorded = {self.root / name for name in error.left}
+            if not quietly:
+                warn_once(str(error))
+
+    def forget(self) -> None:
+        self._recorded, self._written = set(), {}
+
+    def _remember(self, originals: Mapping[Path, str | None]) -> None:
+        for path, text in originals.items():
+            if not text:
+                raise OSError(0, "it cannot be read, so it could not be put back", str(path))
+        self._custody.remember(self._scope, {path: text for path, text in originals.items() if text})
 
 
 def _above_stdio(descriptor: int) -> int:

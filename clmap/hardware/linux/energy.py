@@ -1,6 +1,7 @@
-"""Prices a span of time: by the meters where they can, else by a platform file's power model."""
+"""Prices a span of time: by the meters where they can, else by a power model."""
 
 from collections import deque
+from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -9,7 +10,7 @@ from clmap.core.cost import Source
 from clmap.core.errors import warn_once
 from clmap.core.topology import Topology
 from clmap.hardware.linux.metering import Metering
-from clmap.hardware.linux.power_model import find_description, nearest_described
+from clmap.hardware.linux.power_model import nearest_described
 
 if TYPE_CHECKING:
     from clmap.hardware.description import Description
@@ -21,20 +22,21 @@ _MEMORY_S = 10.0
 
 
 class Pricing:
+    """`describe` finds the power model, which is done only once one is needed."""
+
     def __init__(
-        self, metering: Metering, machine: Topology, description: "Description | None", base_w: float | None
+        self, metering: Metering, machine: Topology, describe: Callable[[], "Description | None"]
     ) -> None:
         self.metering = metering
         self.machine = machine
         self.switch_times_s: deque[float] = deque(maxlen=64)
-        self._named, self._base_w = description, base_w
+        self._describe = describe
         self._metered: dict[Configuration, tuple[float, float]] = {}
         self._modelled: dict[Configuration, float | None] = {}
 
     @cached_property
     def description(self) -> "Description | None":
-        found = self._named or find_description(self.machine)
-        return found and found.with_base_w(self._base_w)
+        return self._describe()
 
     @cached_property
     def gap(self) -> str:
@@ -44,7 +46,7 @@ class Pricing:
         model = (
             f"{self.description.path} has no complete power model"
             if self.description
-            else "there is no platform file with a power model (`clmap doctor --write-platform` starts one)"
+            else "there is no power model in a platform file or a device tree"
         )
         return f"{self.metering.gap}, and {model}"
 
@@ -69,7 +71,7 @@ class Pricing:
         return (watts * time_s, Source.ESTIMATED) if watts else None
 
     def watts(self, config: Configuration) -> float | None:
-        if config in self._metered:
+        if config in self._metered and not self.metering.is_stuck:
             return self._metered[config][0]
         if config not in self._modelled:
             self._modelled[config] = self._model(config)

@@ -10,11 +10,14 @@ import os
 import select
 import signal
 import sys
+import time
 import types
 from contextlib import suppress
 from pathlib import Path
 
 _POLL_S = 0.25
+_PATIENCE_S = 600.0
+"""How long a refused write is tried again. One that waits for offline CPUs is tried until they are back."""
 
 
 def main(root: str, state: str, parent: str, lifeline: str, alarm: str, *scopes: str) -> None:
@@ -23,7 +26,7 @@ def main(root: str, state: str, parent: str, lifeline: str, alarm: str, *scopes:
         signal.signal(number, signal.SIG_IGN)
     _stand_in_for_package()
     from clmap.core.errors import ClmapError
-    from clmap.hardware.linux.restore_record import RestoreRecord, put_back
+    from clmap.hardware.linux.restore_record import RefusedError, RestoreRecord, put_back
 
     locks = {
         RestoreRecord(Path(root), scope, Path(state)): int(descriptor)
@@ -42,13 +45,28 @@ def main(root: str, state: str, parent: str, lifeline: str, alarm: str, *scopes:
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     put_back(record.root, record.load())
         _drain(int(alarm))
-    for record, lock in locks.items():
-        # We share the run's lock, so this fails only if the run had let go and another has taken over.
-        with suppress(ClmapError, OSError):
-            if record.exists():
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                record.restore()
-        fcntl.flock(lock, fcntl.LOCK_UN)
+    give_up_at = time.monotonic() + _PATIENCE_S
+    refused: set[RestoreRecord] = set()
+    while True:
+        for record, lock in list(locks.items()):
+            try:
+                if record.exists() and record.root.is_dir():
+                    # We share the run's lock, so this fails only if another run has taken over since.
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    record.restore()
+                del locks[record]
+            except RefusedError as error:
+                refused.add(record)
+                if error.is_offline:
+                    give_up_at = time.monotonic() + _PATIENCE_S
+            except (ClmapError, OSError) as error:
+                # That run now answers for the record. It may end without having needed a guardian.
+                if not (record in refused and isinstance(error, BlockingIOError)):
+                    del locks[record]
+            fcntl.flock(lock, fcntl.LOCK_UN)
+        if not locks or time.monotonic() > give_up_at:
+            return
+        time.sleep(_POLL_S)
 
 
 def _stand_in_for_package() -> None:

@@ -7,20 +7,23 @@ import time
 import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Final
+from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 from clmap.core.config import Configuration
 from clmap.core.cost import Source
 from clmap.core.errors import unknown, warn_once
 from clmap.core.topology import Device
-from clmap.hardware.linux import meters
+from clmap.hardware.linux import thermal
 from clmap.hardware.linux.clocks import Clocks
-from clmap.hardware.linux.custody import Custody
+from clmap.hardware.linux.cpufreq import PolicyClock
+from clmap.hardware.linux.custody import Custody, Loan
+from clmap.hardware.linux.devfreq import NodeClock
 from clmap.hardware.linux.devices import FoundDevice, describe_device, free_id
 from clmap.hardware.linux.energy import Pricing
 from clmap.hardware.linux.machine import find_machine
 from clmap.hardware.linux.metering import Metering
-from clmap.hardware.linux.power_model import installed_description
+from clmap.hardware.linux.power_model import find_description, users_description
+from clmap.hardware.linux.restore_record import CLOCKS, DEVICE_CLOCKS
 from clmap.hardware.protocol import HostState, Mask, Pinning
 
 if TYPE_CHECKING:
@@ -35,6 +38,14 @@ _ASSUMED_CLOCK_S = 1e-3
 _TIMINGS_KEPT = 5
 
 _state = functools.lru_cache(maxsize=256)(HostState)
+
+
+class _Changes(NamedTuple):
+    """What a switch has to do. Each kind is timed apart."""
+
+    pins: bool
+    clock: bool
+    device_clock: bool
 
 
 class HostPlatform:
@@ -54,21 +65,37 @@ class HostPlatform:
         pinner: Callable[[Mapping[str, Mask]], Pinning] | None = None,
     ) -> None:
         self.dry_run = dry_run
-        named = _load(platform_file) if platform_file else None
-        machine = find_machine(named or installed_description(), devices=devices, allowed=allowed)
+        users = users_description(platform_file)
+        machine = self._machine = find_machine(users, devices=devices, allowed=allowed)
         usable = machine.usable
         self.root = machine.root
         self.topology = machine.topology
         self.all_devices = dict(machine.devices)
         self._ids = {x.handle.int_ptr: name for name, x in self.all_devices.items() if x.handle is not None}
         self._custody = Custody(self.root)
-        self._clocks = Clocks(usable, self._custody)
+        policies = {
+            x.cluster.name: [
+                PolicyClock(p, x.cluster.mhz[-1], Loan(self._custody, CLOCKS)) for p in x.policies
+            ]
+            for x in usable
+        }
+        self._clocks = Clocks(policies, self._custody, CLOCKS, "cluster")
+        self._nodes = {device: node.name for device, node in machine.device_nodes.items()}
+        nodes = {
+            x.name: [NodeClock(x, Loan(self._custody, DEVICE_CLOCKS))] for x in machine.device_nodes.values()
+        }
+        self._device_clocks = Clocks(nodes, self._custody, DEVICE_CLOCKS, "device")
         self._pinner = (pinner or _own_threads)({x.cluster.name: x.online & machine.allowed for x in usable})
         self._only_cluster = usable[0].cluster.name if len(usable) == 1 else None
-        self.pricing = Pricing(Metering(self._custody, dry_run=dry_run), self.topology, named, base_w)
+
+        def describe() -> "Description | None":
+            found = find_description(machine, users)
+            return found.with_base_w(base_w) if found else None
+
+        self.pricing = Pricing(Metering(self._custody, meter, dry_run=dry_run), self.topology, describe)
         self._lock = threading.RLock()
         self._check_at = 0.0
-        self._timings_s: dict[tuple[bool, bool], list[float]] = {}
+        self._timings_s: dict[_Changes, list[float]] = {}
         _platforms.add(self)
 
     def device(self, device_id: str) -> "pyopencl.Device":
@@ -91,7 +118,8 @@ class HostPlatform:
         self.device(device_id)
         if all(device.id != device_id for device in self.topology.devices):
             found = self.all_devices[device_id]
-            devices = (*self.topology.devices, Device(device_id, found.kind, found.name))
+            added = self._machine.device(device_id) if device_id in self._nodes else None
+            devices = (*self.topology.devices, added or Device(device_id, found.kind, found.name))
             self.topology = self.pricing.machine = replace(self.topology, devices=devices)
 
     def driver_version(self, device_id: str) -> str:
@@ -103,10 +131,12 @@ class HostPlatform:
         return not self.dry_run and self._clocks.permitted(cluster)
 
     def controls_device_clock(self, device: str) -> bool:
-        return False
+        return (
+            not self.dry_run and device in self._nodes and self._device_clocks.permitted(self._nodes[device])
+        )
 
     def device_mhz(self, device: str) -> int | None:
-        return None
+        return self._device_clocks.reached_mhz(self._nodes[device]) if device in self._nodes else None
 
     def in_force(self) -> HostState:
         cluster = self._only_cluster or self._pinner.cluster()
@@ -115,13 +145,16 @@ class HostPlatform:
     def switch_s(
         self, cluster: str, mhz: int | None, device: str | None = None, device_mhz: int | None = None
     ) -> float:
-        kind = pins, writes = self._changes(cluster, mhz)
-        if not pins and not writes:
+        changes = self._changes(cluster, mhz, device, device_mhz)
+        if not any(changes):
             return 0.0
-        if timings := self._timings_s.get(kind):
+        if timings := self._timings_s.get(changes):
             # The lower median, since any one switch may be preempted.
             return sorted(timings)[(len(timings) - 1) // 2]
-        return pins * _ASSUMED_PIN_S + writes * (_ASSUMED_CLOCK_S + self._clocks.latency_s(cluster))
+        clock_s = _ASSUMED_CLOCK_S + self._clocks.latency_s(cluster)
+        return (
+            changes.pins * _ASSUMED_PIN_S + changes.clock * clock_s + changes.device_clock * _ASSUMED_CLOCK_S
+        )
 
     def apply(
         self, cluster: str, mhz: int | None, device: str | None = None, device_mhz: int | None = None
@@ -131,11 +164,13 @@ class HostPlatform:
             return self.in_force()
         if mhz is not None and steps and not self._clocks.permitted(cluster):
             self._clocks.warn_of_permission()
+        if device_mhz is not None and device in self._nodes and not self.controls_device_clock(device):
+            self._device_clocks.warn_of_permission()
         if time.perf_counter() >= self._check_at or self._pinner.has_new_workers():
             self.check()
-        if any(kind := self._changes(cluster, mhz)):
+        if any(changes := self._changes(cluster, mhz, device, device_mhz)):
             with self._lock:
-                self._switch(cluster, mhz, kind)
+                self._switch(Configuration(cluster, mhz, device or "", device_mhz), changes)
         return self.in_force()
 
     def check(self) -> HostState:
@@ -143,17 +178,18 @@ class HostPlatform:
         with self._lock:
             self._check_at = time.perf_counter() + _CHECK_EVERY_S
             self._pinner.check()
-            if cluster := self.in_force().cluster:
-                self._clocks.read_back(cluster)
+            self._clocks.check()
+            self._device_clocks.check()
             return self.in_force()
 
     def release(self) -> None:
         with self._lock:
             self._pinner.release()
             self._clocks.release()
+            self._device_clocks.release()
 
     def close(self) -> None:
-        """`release`, and also stop the sampler and the guardian. The exit of the process does the same."""
+        """`release`, and also stop the meter and the guardian."""
         with self._lock:
             self.release()
             self.pricing.metering.stop()
@@ -188,37 +224,47 @@ class HostPlatform:
         return self.pricing.idle_watts(config)
 
     def temperature_c(self) -> float | None:
-        return meters.temperature_c(self.root)
+        return thermal.temperature_c(self.root)
 
-    def _changes(self, cluster: str, mhz: int | None) -> tuple[bool, bool]:
-        """Whether `apply` would pin, and whether it would write a clock."""
+    def _changes(self, cluster: str, mhz: int | None, device: str | None, device_mhz: int | None) -> _Changes:
         if self.dry_run:
-            return False, False
+            return _Changes(False, False, False)
         placed = self._only_cluster is not None or self._pinner.is_set(cluster)
         barred = placed and cluster != (self._only_cluster or self._pinner.cluster())
-        return not placed, not barred and self._clocks.would_write(cluster, mhz)
+        return _Changes(
+            not placed,
+            not barred and self._clocks.would_write(cluster, mhz),
+            device in self._nodes and self._device_clocks.would_write(self._nodes[device], device_mhz),
+        )
 
-    def _switch(self, cluster: str, mhz: int | None, kind: tuple[bool, bool]) -> None:
-        started_s, one_offs = time.perf_counter(), self._clocks.one_off_costs
-        if kind[0]:
-            self._pinner.pin(cluster)
-        if self.in_force().cluster == cluster:
-            self._clocks.set(cluster, mhz)
+    def _switch(self, config: Configuration, changes: _Changes) -> None:
+        started_s, one_offs = time.perf_counter(), self._one_off_costs()
+        if changes.pins:
+            self._pinner.pin(config.cluster)
+        if self.in_force().cluster == config.cluster:
+            self._clocks.set(config.cluster, config.mhz)
         else:
-            warn_once(f"a thread stays off the {cluster} cluster, which its own CPU mask leaves out.")
+            warn_once(f"a thread stays off the {config.cluster} cluster, which its own CPU mask leaves out.")
         if self._only_cluster is None:
             self._clocks.hand_back_all_but(self._pinner.occupied())
+        if changes.device_clock:
+            self._device_clocks.set(self._nodes[config.device], config.device_mhz)
         ended_s = time.perf_counter()
         self.pricing.switch_times_s.append(ended_s)
         # A cost paid once, if kept, could forbid the very switches that would correct it.
-        if one_offs == self._clocks.one_off_costs:
-            timings = self._timings_s.setdefault(kind, [] if kind[1] else [_ASSUMED_PIN_S])
+        if one_offs == self._one_off_costs():
+            writes = changes.clock or changes.device_clock
+            timings = self._timings_s.setdefault(changes, [] if writes else [_ASSUMED_PIN_S])
             timings[:] = [*timings, ended_s - started_s][-_TIMINGS_KEPT:]
+
+    def _one_off_costs(self) -> int:
+        return self._clocks.one_off_costs + self._device_clocks.one_off_costs
 
     def _after_fork(self) -> None:
         self._lock = threading.RLock()
         self._pinner.abandon()
         self._clocks.abandon()
+        self._device_clocks.abandon()
         self.pricing.metering.after_fork()
 
 
@@ -226,12 +272,6 @@ def _own_threads(cpus: Mapping[str, Mask]) -> Pinning:
     from clmap.hardware.linux.pinning import Pinner
 
     return Pinner(cpus)
-
-
-def _load(name_or_path: str) -> "Description":
-    from clmap.hardware.description import load_description
-
-    return load_description(name_or_path)
 
 
 _platforms: "weakref.WeakSet[HostPlatform]" = weakref.WeakSet()

@@ -3,13 +3,15 @@
 import os
 import threading
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from clmap.core.errors import InputError, warn_once
 from clmap.core.topology import Cluster, Device, Topology
 from clmap.hardware.linux import sysfs
 from clmap.hardware.linux.clusters import HostCluster, find_clusters
+from clmap.hardware.linux.devfreq import Node, find_nodes, match_nodes
 from clmap.hardware.linux.devices import FoundDevice, find_devices
 from clmap.hardware.linux.inheritance import own_mask
 from clmap.hardware.protocol import Mask
@@ -25,6 +27,19 @@ class Machine:
     devices: dict[str, FoundDevice]
     allowed: Mask
     """The process's cpuset, or its `taskset`."""
+    nodes: tuple[Node, ...] = ()
+    """Every devfreq node."""
+    device_nodes: Mapping[str, Node] = field(default_factory=dict)
+    """By device, the node that sets its clock. Two devices may share one."""
+    stated_mhz: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """By device, the steps that a platform file lists."""
+
+    def device(self, device_id: str) -> Device:
+        """With its node's steps: of those, only the ones that a platform file lists, if it lists any."""
+        found, node = self.devices[device_id], self.device_nodes.get(device_id)
+        steps = node.mhz if node else ()
+        listed = tuple(mhz for mhz in steps if mhz in self.stated_mhz.get(device_id, ()))
+        return Device(device_id, found.kind, found.name, listed or steps)
 
     @property
     def usable(self) -> list[HostCluster]:
@@ -33,11 +48,10 @@ class Machine:
 
     @property
     def topology(self) -> Topology:
-        targets = ((name, found) for name, found in self.devices.items() if not found.emulated)
         return Topology(
             "host",
             tuple(found.cluster for found in self.usable),
-            tuple(Device(name, found.kind, found.name) for name, found in targets),
+            tuple(self.device(name) for name, found in self.devices.items() if not found.emulated),
         )
 
 
@@ -50,8 +64,23 @@ def find_machine(
     """`devices` and `allowed` are those of the program, where that is another process than this."""
     root = sysfs.sysfs_root()
     clusters = tuple(_with_stated_steps(found, description) for found in find_clusters(root))
+    found, nodes = find_devices() if devices is None else dict(devices), find_nodes(root)
+    named = description.devfreq if description else {}
+    for device, name in named.items():
+        if description and all(node.name != name or not node.hz for node in nodes):
+            present = ", ".join(node.name for node in nodes if node.hz) or "none"
+            raise InputError(
+                f"{description.path}: devices.{device}.devfreq: {root / sysfs.DEVFREQ_FOLDER} has no node "
+                f"{name!r} with clock steps. It has: {present}."
+            )
+    if description and (strangers := named.keys() - found.keys()):
+        warn_once(
+            f"{description.path}: its `devfreq` for {min(strangers)} is not used, as this machine has no "
+            f"such device. It has: {', '.join(found) or 'none'}."
+        )
+    stated = {device.id: device.mhz for device in description.topology.devices} if description else {}
     return Machine(
-        root, clusters, find_devices() if devices is None else dict(devices), allowed or _allowed_cpus()
+        root, clusters, found, allowed or _allowed_cpus(), nodes, match_nodes(nodes, found, named), stated
     )
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from clmap.hardware.linux import sysfs
 
+_MEASURING_DRIVERS = ("intel", "amd", "acpi", "cppc", "tegra194")
 _UNKNOWN_LATENCY_NS = 4294967295
 
 
@@ -17,6 +18,8 @@ class Policy:
     continuous: bool
     """The driver lists no steps: `khz` holds its limits, and it takes any clock between them."""
     latency_s: float
+    measures_clock: bool = False
+    """Its current clock is an average from counters, which follows the load more than the setting."""
 
 
 def to_mhz(khz: int) -> int:
@@ -54,12 +57,18 @@ def _read_policy(cpu: int, folder: Path) -> Policy | None:
     listed = _frequencies(sysfs.read(folder / "scaling_available_frequencies").split()) or _frequencies(
         [line.split()[0] for line in sysfs.read(folder / "stats/time_in_state").splitlines() if line.strip()]
     )
+    boosted = _frequencies(sysfs.read(folder / "scaling_boost_frequencies").split())
+    if listed and boosted:
+        switch = sysfs.read(folder / "boost") or sysfs.read(folder.parent.parent / "cpufreq/boost")
+        listed = tuple(sorted({*listed, *boosted} if switch == "1" else set(listed) - set(boosted)))
     khz = listed or _frequencies([sysfs.read(folder / f"cpuinfo_{end}_freq") for end in ("min", "max")])
     if not cpus and not khz:
         return None
     latency_ns = sysfs.read_int(folder / "cpuinfo_transition_latency") or 0
     latency_s = latency_ns * 1e-9 if 0 < latency_ns < _UNKNOWN_LATENCY_NS else 0.0
-    return Policy(folder, cpus | {cpu}, khz, bool(khz) and not listed, latency_s)
+    continuous = bool(khz) and not listed
+    measures = continuous or sysfs.read(folder / "scaling_driver").startswith(_MEASURING_DRIVERS)
+    return Policy(folder, cpus | {cpu}, khz, continuous, latency_s, measures)
 
 
 def _frequencies(words: list[str]) -> tuple[int, ...]:

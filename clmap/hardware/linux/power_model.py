@@ -1,6 +1,7 @@
-"""Chooses the platform file whose power model prices a machine with no meter."""
+"""Chooses the power model that prices a machine with no meter: a platform file's, or the device tree's."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,6 +12,7 @@ from clmap.hardware.matching import mismatch
 
 if TYPE_CHECKING:
     from clmap.hardware.description import Description
+    from clmap.hardware.linux.machine import Machine
 
 
 def installed_platform_path() -> Path:
@@ -18,29 +20,49 @@ def installed_platform_path() -> Path:
     return state_dir() / "host.toml"
 
 
-def installed_description() -> "Description | None":
-    if not os.path.isfile(path := installed_platform_path()):
+def users_description(platform_file: str | None = None) -> "Description | None":
+    """The file that the `platform` setting names, else the installed one, if there is one."""
+    if not platform_file and not os.path.isfile(installed_platform_path()):
         return None
     from clmap.hardware.description import load_description
 
-    return load_description(path)
+    return load_description(platform_file or installed_platform_path())
 
 
-def find_description(machine: Topology) -> "Description | None":
-    """The installed file if it has a power model, else a shipped one that matches, else the installed one."""
+def find_description(machine: "Machine", users: "Description | None") -> "Description | None":
+    """The first with a power model of: the user's file, a shipped one that fits, and the device tree's.
+
+    The user's figures are laid over the tree's. With no power model, it is the one that is nearest to it.
+    """
     from clmap.hardware.description import shipped_descriptions
+    from clmap.hardware.linux.device_tree import describe_from_tree
 
-    installed = installed_description()
-    if installed and installed.has_power:
-        return installed
-    matching = (found for found in shipped_descriptions() if not mismatch(found.topology, machine))
-    return next(matching, installed)
+    if users and users.has_power:
+        return users
+    for shipped in shipped_descriptions():
+        if _fits(shipped.topology, machine.topology):
+            return shipped
+    tree = describe_from_tree(machine)
+    if not tree or not users:
+        return tree or users
+    constants = {
+        section: {**own, **users.constants.get(section, {})} for section, own in tree.constants.items()
+    }
+    return replace(tree, constants={"memory": users.constants.get("memory", {}), **constants})
+
+
+def _fits(described: Topology, machine: Topology) -> bool:
+    # Mesa shows as one GPU what Arm's driver shows as two, such as the XU3's.
+    kinds = [{device.kind for device in topology.devices} for topology in (described, machine)]
+    return not mismatch(
+        described, replace(machine, devices=described.devices) if kinds[0] == kinds[1] else machine
+    )
 
 
 def nearest_described(
     description: "Description", machine: Topology, config: Configuration
 ) -> Configuration | None:
-    """The nearest thing that the file has to `config`. None with no such device."""
+    """The nearest thing that the description has to `config`. None with no such device."""
     described = description.topology
     kind = next((device.kind for device in machine.devices if device.id == config.device), None)
     candidates = [device for device in described.devices if device.id == config.device]

@@ -3,6 +3,7 @@
 The guardian runs this module with the standard library alone.
 """
 
+import errno
 import json
 import os
 import re
@@ -16,7 +17,8 @@ from clmap.core.errors import ClmapError, InputError
 from clmap.core.files import check_format, write_text
 from clmap.hardware.linux import sysfs
 
-SCOPES = {"clocks": sysfs.CPU_FOLDER, "sensors": sysfs.INA231_FOLDER}
+CLOCKS, DEVICE_CLOCKS, SENSORS = "clocks", "device-clocks", "sensors"
+SCOPES = {CLOCKS: sysfs.CPU_FOLDER, DEVICE_CLOCKS: sysfs.DEVFREQ_FOLDER, SENSORS: sysfs.INA231_FOLDER}
 """What one process at a time may change, each with the folder whose lock says which process."""
 
 _FORMAT, _VERSION = "clmap-restore", 1
@@ -25,10 +27,29 @@ _SHARED_FOLDERS = (Path("/run/lock"), Path("/dev/shm"))
 # A record must not become a way to write anywhere else.
 _SETTING = re.compile(
     rf"{sysfs.CPU_FOLDER}/(cpu[0-9]+/)?cpufreq(/\w[\w-]*){{1,3}}|{sysfs.INA231_FOLDER}/\w[\w-]*/enable"
+    rf"|{sysfs.DEVFREQ_FOLDER}/\w[\w.:,@+-]*/(min|max)_freq"
 )
+_CEILINGS, _FLOORS = ("scaling_max_freq", "max_freq"), ("scaling_min_freq", "min_freq")
+_GOVERNOR, _SPEED = "scaling_governor", "scaling_setspeed"
+_SHOW_S = 0.25
 
 Originals = dict[str, str]
 """The exact content of each file, by its path under the sysfs root."""
+
+
+class RefusedError(ClmapError):
+    """Some settings could not be put back. The others were."""
+
+    def __init__(self, root: Path, left: Originals, errors: dict[str, OSError]) -> None:
+        name, error = next(iter(errors.items()))
+        self.left = left
+        self.is_offline = any(error.errno == errno.EBUSY for error in errors.values())
+        cause = "its CPUs are offline" if error.errno == errno.EBUSY else error.strerror
+        until = "they are back" if error.errno == errno.EBUSY else "the file can be written"
+        super().__init__(
+            f"{root / name}: cannot put back {left[name].strip()!r} ({cause}). clmap keeps trying; "
+            f"if `clmap doctor` still reports it once {until}, run `clmap restore`."
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,12 +95,23 @@ class RestoreRecord:
         return {}
 
     def restore(self) -> Originals:
-        """Put back what the record holds, and delete it. It stays if a write is refused."""
+        """Put back what the record holds, and delete it. After a `RefusedError` it holds what is left."""
         originals = self.load()
-        put_back(self.root, originals)
-        self.delete()
+        self.carry_out(originals)
         self._sweep_earlier_boots()
         return originals
+
+    def carry_out(self, originals: Originals) -> None:
+        """As `restore`, with originals from memory."""
+        try:
+            put_back(self.root, originals)
+        except RefusedError as error:
+            # What is back belongs to its owner again, who may change it before the rest is tried.
+            if error.left != originals:
+                with suppress(OSError):
+                    self.save(error.left)
+            raise
+        self.delete()
 
     def delete(self) -> None:
         for path in self._own_copies():
@@ -167,35 +199,51 @@ def _owner(path: Path) -> int | None:
 
 
 def put_back(root: Path, originals: Originals) -> None:
-    """Write every original that can be written. Raises `ClmapError` if one could not."""
+    """Write every original that can be written. Raises `RefusedError` if one could not."""
     pending = sorted(originals, key=_restore_order)
     # Twice, because older kernels refuse a floor above the ceiling, or a ceiling below the floor.
     for _ in range(2):
-        errors = {name: error for name in pending if (error := _put_back_one(root / name, originals[name]))}
+        errors = {name: error for name in pending if (error := _put_back_one(root, name, originals[name]))}
         pending = list(errors)
-    if errors:
-        name, error = next(iter(errors.items()))
-        raise ClmapError(
-            f"{root / name}: cannot put back {originals[name].strip()!r} ({error.strerror}). "
-            "Run `clmap restore` once the file can be written."
-        )
+    # A governor's tunables are missing until it is back. Any other file that is gone needs nothing.
+    if not all(isinstance(error, FileNotFoundError) for error in errors.values()):
+        first = {name: error for name, error in errors.items() if not isinstance(error, FileNotFoundError)}
+        raise RefusedError(root, {name: originals[name] for name in errors}, first)
+    # Until a limit shows, the next reader would take our last one for its owner's.
+    limits = [name for name in originals if PurePosixPath(name).name in _CEILINGS + _FLOORS]
+    sysfs.wait_until(lambda: all(_shows(root / name, originals[name]) for name in limits), _SHOW_S)
+
+
+def _shows(path: Path, text: str) -> bool:
+    """Whether a limit reads as `text` does, or as a cap would make it."""
+    found, wanted = sysfs.read_int(path), sysfs.to_int(text)
+    if not found or not wanted:
+        return True
+    if path.name in _CEILINGS:
+        return found <= wanted
+    return found == min(wanted, sysfs.read_int(path.with_name(path.name.replace("min", "max"))) or wanted)
 
 
 def _restore_order(name: str) -> int:
     # A governor's own files exist only once it is back.
-    order = ("scaling_max_freq", "scaling_min_freq", "scaling_governor")
+    order = (*_CEILINGS, *_FLOORS, _GOVERNOR)
     file = PurePosixPath(name).name
     return order.index(file) if file in order else len(order)
 
 
-def _put_back_one(path: Path, text: str) -> OSError | None:
-    # A limit that reads right may be a thermal cap's, or one that our last write has yet to replace.
-    is_limit = path.name in ("scaling_min_freq", "scaling_max_freq")
-    if is_limit or sysfs.read_raw(path) != text:
+def _put_back_one(root: Path, name: str, text: str) -> OSError | None:
+    path = root / name
+    # A clock that reads right may be a thermal cap's, or one that our last write has yet to replace.
+    is_clock = path.name in (*_CEILINGS, *_FLOORS, _SPEED) and sysfs.to_int(text) is not None
+    if is_clock or sysfs.read_raw(path) != text:
         try:
             sysfs.write(path, text)
-        except FileNotFoundError:
-            return None
+        except FileNotFoundError as error:
+            # Older kernels take away the folder of an offline policy, and bring it back with our settings.
+            cpus = root / sysfs.CPU_FOLDER
+            offline = sysfs.read_cpus(cpus / "present") - sysfs.read_cpus(cpus / "online")
+            is_policy = path.name.startswith("scaling_")
+            return OSError(errno.EBUSY, os.strerror(errno.EBUSY)) if is_policy and offline else error
         except OSError as error:
             return None if sysfs.read_raw(path) == text else error
     return None

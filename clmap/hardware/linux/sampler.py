@@ -8,12 +8,13 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from clmap.hardware.linux.meters import Meter
+from clmap.hardware.linux.meters.sensors import Meter
 
 _MIN_INTERVAL_S, _MAX_INTERVAL_S = 0.005, 0.05
 _MAX_SAMPLES = 16384
 # A read or two may fail, as on a busy I2C bus. A longer silence is a hole in the record.
 _BRIDGED_INTERVALS = 5
+_LONG_SILENCE_S = 0.1
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,8 +30,10 @@ class Sampler:
 
     def __init__(self, meters: Sequence[Meter]) -> None:
         self.meters = meters
-        self.period_s = max(meter.period_s for meter in meters)
-        self._interval_s = min(max(self.period_s / 4, _MIN_INTERVAL_S), _MAX_INTERVAL_S)
+        self.has_changed = False
+        """Whether any two readings have differed."""
+        self.silent: Meter | None = None
+        """The last meter that left a hole in the record."""
         self._lock = threading.Lock()
         self._stop = threading.Event()
         # Running totals at each sample: the energy, and the time for which it is known.
@@ -38,21 +41,32 @@ class Sampler:
         self._last: list[float] = []
         self._failed_at = 0.0
 
+    @property
+    def _interval_s(self) -> float:
+        # Not fixed: a command's period is known only once it has printed.
+        return min(max(max(meter.period_s for meter in self.meters) / 4, _MIN_INTERVAL_S), _MAX_INTERVAL_S)
+
     def start(self) -> None:
         self.sample()
         # Not a `threading.Thread`: a program that joins all of `threading.enumerate()` would wait for ever.
         _thread.start_new_thread(self._run, ())
 
     def stop(self) -> None:
-        self._stop.set()
+        """No meter is being read when this returns."""
+        with self._lock:
+            self._stop.set()
 
     def sample(self) -> None:
         with self._lock:
+            if self._stop.is_set():
+                return
             readings = [meter.read() for meter in self.meters]
             now = time.perf_counter()
             values = [value for value in readings if value is not None]
             if len(values) < len(readings):
                 self._failed_at = now
+                if self._times and now - self._times[-1] > _LONG_SILENCE_S:
+                    self.silent = self.meters[readings.index(None)]
             else:
                 self._append(now, values)
 
@@ -85,6 +99,7 @@ class Sampler:
             if None not in parts and not silent and (any(values) or any(self._last)):
                 joules += sum(filter(None, parts))
                 covered_s += elapsed_s
+            self.has_changed |= values != self._last
         self._last = values
         for column, value in ((self._times, now), (self._joules, joules), (self._covered_s, covered_s)):
             column.append(value)

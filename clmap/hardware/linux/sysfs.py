@@ -3,9 +3,12 @@
 import errno
 import os
 import re
+import time
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 CPU_FOLDER = "devices/system/cpu"
+DEVFREQ_FOLDER = "class/devfreq"
 INA231_FOLDER = "bus/i2c/drivers/INA231"
 
 _MAX_BYTES = 65536
@@ -33,10 +36,18 @@ def read(path: Path) -> str:
 
 
 def read_int(path: Path) -> int | None:
+    return to_int(read(path))
+
+
+def to_int(text: str | None) -> int | None:
     try:
-        return int(read(path))
+        return int(text or "")
     except ValueError:
         return None
+
+
+def nearest(steps: Iterable[int], value: int) -> int:
+    return min(steps, key=lambda step: abs(step - value))
 
 
 def read_cpus(path: Path) -> frozenset[int]:
@@ -83,3 +94,14 @@ def write(path: Path, text: str) -> None:
         raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
         os.close(descriptor)
+
+
+def wait_until(condition: Callable[[], bool], deadline_s: float) -> bool:
+    """For a write to show: newer kernels apply a limit from a work queue, usually within a millisecond."""
+    end, pause_s = time.monotonic() + deadline_s, 50e-6
+    while not condition():
+        if time.monotonic() >= end:
+            return False
+        time.sleep(pause_s)
+        pause_s = min(2 * pause_s, 0.005)
+    return True

@@ -2,7 +2,8 @@
 
 import errno
 
-from clmap.hardware.linux import cpufreq, host, sysfs
+from clmap.hardware.linux import clocks, host, limits, sysfs
+from tests.hardware import boards
 
 FLOOR, CEILING = "scaling_min_freq", "scaling_max_freq"
 
@@ -29,25 +30,49 @@ class Kernel:
 
     def __init__(self, monkeypatch, folder, *, old=False, cap_khz=10**8, delay_s=0.0, refuses=()):
         self.folder, self.old, self.cap_khz, self.delay_s = folder.resolve(), old, cap_khz, delay_s
-        self.refuses = refuses
+        self.refuses, self.offline = refuses, False
+        self._countdown, self._then = 0, None
         names = (FLOOR, CEILING, "scaling_governor", "scaling_setspeed")
         self.asked = {name: (folder / name).read_text().strip() for name in names}
         self.writes, self.refused = [], []
         self._plain_write, self.time = sysfs.write, Time()
+        self._plain_read = sysfs.read_raw
         monkeypatch.setattr(sysfs, "write", self._write)
-        for module in (cpufreq, host):
+        monkeypatch.setattr(sysfs, "read_raw", self._read)
+        for module in (clocks, host, limits, sysfs):
             monkeypatch.setattr(module, "time", self.time)
         self.show()
+
+    def cool(self, root, cap_khz, *, late=False):
+        """A cap with its cooling device, which acts at once. With `late`, the limits lag behind."""
+        self.cap_khz = cap_khz or 10**8
+        boards.cooling(root, "cpufreq-cpu0", max(2000000 - self.cap_khz, 0) // 200000)
+        self.time.pending.append((self.time.now_s + 0.02, self.show)) if late else self.show()
+
+    def at_read(self, number, action):
+        """Does `action` just before that read of a clock's or a cap's file, counted from now."""
+        self._countdown, self._then = number, action
+
+    def _read(self, path):
+        if path.name in (FLOOR, CEILING, "scaling_setspeed", "cur_state"):
+            self._countdown -= 1
+            if self._countdown == 0:
+                self._then()
+        return None if self.offline and path.parent.resolve() == self.folder else self._plain_read(path)
 
     def _write(self, path, text):
         if path.parent.resolve() != self.folder:
             return self._plain_write(path, text)
+        if self.offline:
+            raise OSError(errno.EBUSY, "Device or resource busy", str(path))
         asked = {**self.asked, path.name: text.strip()}
         crossed = self.old and int(asked[FLOOR]) > int(asked[CEILING])
         unsupported = path.name == "scaling_setspeed" and asked["scaling_governor"] != "userspace"
         if crossed or unsupported or text.strip() in self.refuses:
             self.refused.append((path.name, text.strip()))
             raise OSError(errno.EINVAL, "Invalid argument", str(path))
+        if asked["scaling_governor"] != "userspace":
+            asked["scaling_setspeed"] = "<unsupported>"
         self.asked = asked
         self.writes.append((path.name, text.strip()))
         if self.delay_s:
@@ -59,10 +84,12 @@ class Kernel:
         ceiling = min(int(self.asked[CEILING]), self.cap_khz)
         floor = min(int(self.asked[FLOOR]), ceiling)
         held = governor == "userspace" and speed.isdigit()
-        files = {"scaling_governor": governor, "scaling_setspeed": speed if held else "<unsupported>"}
+        current = min(max(int(speed), floor), ceiling) if held else ceiling
+        # The kernel shows the clock in force, not the speed that was asked for.
+        files = {"scaling_governor": governor, "scaling_setspeed": current if held else "<unsupported>"}
         if settled:
-            current = min(max(int(speed), floor), ceiling) if held else ceiling
             files |= {FLOOR: floor, CEILING: ceiling, "scaling_cur_freq": current}
         for name, value in files.items():
-            (self.folder / "next").write_text(f"{value}\n")
-            (self.folder / "next").replace(self.folder / name)
+            if (self.folder / name).read_text() != f"{value}\n":
+                (self.folder / name).unlink()  # Truncating can wait for the disk.
+                (self.folder / name).write_text(f"{value}\n")

@@ -83,6 +83,7 @@ def test_a_write_that_lands_after_the_deadline_is_seen_later(root, host, monkeyp
 
 
 @both_methods
+@pytest.mark.filterwarnings("ignore:.*no cooling device shows")
 def test_a_clamped_clock_is_reported_and_not_fought(root, host, monkeypatch, userspace):
     kernel = Kernel(monkeypatch, one_cluster(root, userspace), cap_khz=1400000)
     platform = host()
@@ -100,7 +101,8 @@ def test_a_clamped_clock_is_reported_and_not_fought(root, host, monkeypatch, use
 
 @both_methods
 @pytest.mark.parametrize(("own_khz", "cap_khz"), [(2000000, 1400000), (1400000, 2000000), (1200000, 1600000)])
-def test_a_thermal_cap_is_not_restored_but_an_owners_limit_is(
+@pytest.mark.filterwarnings("ignore:.*no cooling device shows")
+def test_a_cap_with_no_cooling_device_is_not_restored_but_an_owners_limit_is(
     root, host, monkeypatch, userspace, own_khz, cap_khz
 ):
     folder = one_cluster(root, userspace, scaling_max_freq=own_khz)

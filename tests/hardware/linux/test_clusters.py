@@ -96,6 +96,46 @@ def test_one_offline_cpu_with_a_policy_of_its_own_is_no_cluster(root):
     assert found(root) == [("all", (0, 1, 2, 3), (800, 3000))]
 
 
+def test_an_offline_policy_of_like_cores_stays_in_their_cluster(root):
+    trees.cpus(root, 6)
+    for cpus in ([0, 1], [2, 3], [4, 5]):
+        trees.policy(root, cpus, [115, 2201], capacity=1024)
+    for cpu in range(4):
+        trees.put(root / trees.CPU / f"cpu{cpu}/regs/identification", midr_el1="0x00000000410fd421")
+    trees.take_offline(root, [4, 5], "0-3")
+    for cpu in (4, 5):
+        trees.put(root / trees.CPU / f"cpu{cpu}", cpu_capacity=1024)
+    assert members(root) == {"all": (0, 1, 2, 3, 4, 5)}
+
+
+@pytest.mark.parametrize(
+    ("parts", "expected"),
+    [
+        ((), {"little": (0, 1), "big": (2, 3)}),
+        (("d09", "d03"), {"little": (2, 3), "big": (0, 1)}),
+        (("d03", "d03"), {"all": (0, 1, 2, 3)}),
+    ],
+)
+def test_two_clusters_with_one_table_of_clocks(tmp_path, parts, expected):
+    root = trees.cpus(tmp_path / "sys", 4)
+    for package, cpus in enumerate(([0, 1], [2, 3])):
+        trees.policy(root, cpus, [793, 1989])
+        for cpu in cpus:
+            trees.put(root / trees.CPU / f"cpu{cpu}/topology", physical_package_id=package)
+    block = "processor\t: {}\nCPU implementer\t: 0x41\nCPU part\t: 0x{}\n"
+    blocks = [block.format(cpu, parts[cpu // 2]) for cpu in range(2 * len(parts))]
+    trees.put(tmp_path / "proc", cpuinfo="\n".join(blocks))
+    assert members(root) == expected
+
+
+@pytest.mark.parametrize(("boost", "mhz"), [(1, (400, 1296, 1512, 1700)), (0, (400, 1296))])
+def test_boost_steps_count_while_boost_is_on(root, boost, mhz):
+    trees.policy(trees.cpus(root, 1), [0], [400, 1296])
+    trees.put(root / trees.CPU / "cpufreq", boost=boost)
+    trees.put(trees.policy_folder(root, 0), scaling_boost_frequencies="1512000 1700000")
+    assert found(root) == [("all", (0,), mhz)]
+
+
 def test_no_cpufreq(root):
     assert found(root) == [("all", tuple(range(os.cpu_count())), ())]
     assert found(trees.cpus(root, 4, online="0-2")) == [("all", (0, 1, 2, 3), ())]

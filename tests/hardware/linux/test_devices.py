@@ -28,6 +28,11 @@ XU3 = {"cpu": POCL, "gpu-big": MALI, "gpu-little": replace(MALI, compute_units=2
     [
         XU3 | {"oclgrind": OCLGRIND},
         {"cpu-intel": FoundDevice("cpu", "Core i7", "intel"), "cpu-pocl": POCL, "gpu": MALI},
+        # PoCL 4 and later
+        {
+            "cpu": replace(POCL, name="cpu-cortex-a7"),
+            "cpu-minimal": replace(POCL, name="cpu-minimal-cortex-a7"),
+        },
         {"cpu-basic": replace(POCL, name="basic-cortex-a7"), "cpu-pthread": POCL},
         {"gpu-arm": MALI, "gpu-nvidia": CARD, "gpu-nvidia-2": replace(CARD, address="0002")},
         {"gpu-3060": CARD, "gpu-4090-ti": replace(CARD, name="NVIDIA GeForce RTX 4090 Ti")},

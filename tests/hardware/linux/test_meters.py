@@ -194,7 +194,8 @@ def test_a_sensor_that_falls_silent_is_no_longer_measured(root, host):
     platform.start_metering()
     assert mean_power(platform) == (3.0, Source.MEASURED)
     (root / "class/hwmon/hwmon1/power1_input").unlink()
-    assert mean_power(platform) == (3.0, Source.ESTIMATED)
+    with pytest.warns(ClmapWarning, match="'little' has stopped giving readings"):
+        assert mean_power(platform) == (3.0, Source.ESTIMATED)
 
 
 def test_a_launch_that_starves_the_sampler_is_not_measured(root, host):

@@ -4,6 +4,7 @@ import json
 import os
 import select
 import signal
+import subprocess
 import time
 from pathlib import Path
 
@@ -261,6 +262,28 @@ def test_a_refused_restore_keeps_the_journal(run, root, before, clmap_cli):
     assert (result.returncode, "scaling_governor: cannot put back 'ondemand'" in result.stderr) == (2, True)
     governor.chmod(0o644)
     assert (clmap_cli("restore").returncode, trees.snapshot(root)) == (0, before)
+
+
+@pytest.mark.parametrize("ending", [proceed, subprocess.Popen.kill], ids=["exit", "SIGKILL"])
+def test_a_refused_restore_is_tried_again_and_only_where_it_was_refused(
+    run, root, before, state_dir, host, ending
+):
+    process = run(also="platform.apply('little', 400); platform.apply('big', 800)")
+    big, little = (trees.policy_folder(root, cpu) for cpu in (1, 0))
+    (big / "scaling_governor").chmod(0o444)
+    ending(process)
+    process.wait()
+    assert eventually(lambda: "policy0" not in RestoreRecord(root, "clocks", state_dir).path.read_text())
+    trees.put(little, scaling_governor="powersave")
+    other = host()
+    with pytest.warns(ClmapWarning, match="cannot put back"):
+        assert other.apply("little", 600).mhz == 600
+        other.close()
+    (big / "scaling_governor").chmod(0o644)
+    assert eventually(lambda: not guardians(root))
+    assert (little / "scaling_governor").read_text() == "powersave\n"
+    trees.put(little, scaling_governor="ondemand")
+    assert leaves_no_trace(root, before, state_dir)
 
 
 @pytest.mark.parametrize("same_state", [True, False])

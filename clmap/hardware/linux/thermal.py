@@ -1,0 +1,44 @@
+"""Temperatures, and the cooling devices through which the kernel caps a clock."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from clmap.hardware.linux import sysfs
+
+CPU_COOLING = re.compile(r"cpu|processor|cluster|^$")
+DEVICE_COOLING = re.compile(r"devfreq|gpu|mali|^$")
+"""The `type` of a cooling device that may cap that kind of clock. Old kernels do not say whose."""
+
+
+@dataclass(frozen=True, slots=True)
+class Cooling:
+    """One look at some cooling devices. Two are equal if no step was seen between them."""
+
+    states: tuple[int, ...]
+    transitions: tuple[int, ...]
+    """Each device's count of its steps, or 0 where the kernel keeps none."""
+
+    @property
+    def is_active(self) -> bool:
+        return any(self.states)
+
+
+def read_cooling(root: Path, kind: re.Pattern[str]) -> Cooling:
+    folders = sysfs.numbered(root / "class/thermal", "cooling_device").values()
+    ours = [folder for folder in folders if kind.search(sysfs.read(folder / "type").lower())]
+    return Cooling(
+        tuple(sysfs.read_int(folder / "cur_state") or 0 for folder in ours),
+        tuple(sysfs.read_int(folder / "stats/total_trans") or 0 for folder in ours),
+    )
+
+
+def temperature_c(root: Path) -> float | None:
+    """The hottest of the processor's thermal zones, or of all zones where none is named so."""
+    zones = [
+        (sysfs.read(zone / "type").lower(), millidegrees / 1000)
+        for zone in sysfs.numbered(root / "class/thermal", "thermal_zone").values()
+        if (millidegrees := sysfs.read_int(zone / "temp")) and -60_000 < millidegrees < 200_000
+    ]
+    processor = [degrees for kind, degrees in zones if re.search("cpu|soc|core|pkg|gpu|exynos", kind)]
+    return max(processor or [degrees for _, degrees in zones], default=None)

@@ -1,0 +1,35 @@
+"""These tests change the real /sys, so they exist only in the guest that scripts/check-arm boots."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+_MODEL = Path("/sys/firmware/devicetree/base/model")
+collect_ignore_glob = [] if _MODEL.exists() and _MODEL.read_bytes() == b"clmap test board\0" else ["*.py"]
+
+
+@pytest.fixture(scope="session")
+def rule():
+    """Installs what `clmap doctor` prints for an ordinary user, with the real tmpfiles and udev."""
+    from tests.guest import board
+
+    Path("/tmp/sudo").write_text('#!/bin/sh\nexec "$@"\n')
+    Path("/tmp/sudo").chmod(0o755)
+    found = json.loads(board.clmap("doctor", "--json", user="owner").stdout)
+    assert [cluster["clock_control"] for cluster in found["clusters"]] == [None, None]
+    rules = [gap["commands"] for gap in found["gaps"] if gap["topic"] == "permission"]
+    assert len(rules) == 2, found["gaps"]
+    environment = os.environ | {"PATH": f"/tmp:{os.environ['PATH']}", "USER": "owner"}
+    subprocess.run(["sh", "-e", "-c", "\n".join(rules)], env=environment, check=True)
+    subprocess.run(["/lib/systemd/systemd-udevd", "--daemon"], check=True)
+
+
+@pytest.fixture(autouse=True)
+def _as_booted():
+    from tests.guest import board
+
+    yield
+    board.reset()

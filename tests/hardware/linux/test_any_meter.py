@@ -1,0 +1,248 @@
+"""hwmon and IIO monitors, and the `meter` setting."""
+
+import http.server
+import json
+import os
+import pty
+import re
+import shlex
+import sys
+import threading
+import time
+import warnings
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from clmap.core.config import Configuration
+from clmap.core.cost import Source
+from clmap.core.errors import ClmapWarning, InputError
+from clmap.core.settings import Settings
+from clmap.hardware.linux import metering, meters
+from clmap.hardware.linux.meters.command import CommandMeter
+from tests.hardware import boards, trees
+from tests.hardware.boards import DEVICES
+from tests.hardware.linux.test_meters import CONFIG, mean_power, span
+from tests.hardware.linux.test_restore import eventually
+from tests.hardware.trees import put
+
+EXAMPLES = Path(__file__).parents[3] / "examples/meters"
+HWMON, IIO = "class/hwmon/hwmon{}", "bus/iio/devices/iio:device{}"
+
+
+def ina226(root, number=0, **files):
+    standard = {
+        "name": "ina226",
+        "power1_input": 900000,
+        "in0_input": 2,
+        "in1_input": 5000,
+        "curr1_input": 180,
+    }
+    put(root / HWMON.format(number), **standard | files)
+    return root / HWMON.format(number)
+
+
+def agx_orin(root):
+    boards.ina3221(root, 0, VDD_GPU_SOC=400, VDD_CPU_CV=-8, VIN_SYS_5V0=600)
+    boards.ina3221(root, 1, NC=0, VDDQ_VDD2_1V8AO=100)
+
+
+def jetson_nano(root):
+    rails = {"POM_5V_IN": 2100, "POM_5V_GPU": 300, "POM_5V_CPU": 500}
+    for number, (label, milliwatts) in enumerate(rails.items()):
+        files = {f"rail_name_{number}": label, f"in_power{number}_input": milliwatts}
+        put(root / IIO.format(0), name="ina3221x", **files, **{f"in_power{number}_trigger_input": 9})
+
+
+def bridged_iio(root):
+    put(root / IIO.format(0), name="ina226", in_power2_raw=80, in_power2_scale=25.0, in_voltage1_raw=4000)
+    put(root / IIO.format(1), name="rockchip-saradc", in_voltage0_raw=1023)
+    ina226(root, name="iio_hwmon")
+
+
+def beside_things_that_are_no_monitor(root):
+    ina226(root)
+    put(root / HWMON.format(1), name="amdgpu", power1_average=30000000)
+    put(root / "class/power_supply/axp-ac", type="Mains")
+    put(root / HWMON.format(2), name="axp_ac", in1_input=5000, curr1_input=700)
+    put(root / HWMON.format(3), name="cpu_thermal", temp1_input=50000)
+
+
+@pytest.mark.parametrize(
+    ("build", "watts"),
+    [
+        (ina226, 0.9),
+        (lambda root: [ina226(root, number) for number in (0, 1)], 1.8),
+        (lambda root: (ina226(root), ina226(root, 1, label="5V_IN", power1_input=3000000)), 3.0),
+        (lambda root: put(root / HWMON.format(0), name="power_meter", power1_average=41000000), 41),
+        (lambda root: put(boards.ina3221(root, 0, A=100, B=200), in2_enable=0), 0.5),
+        (boards.jetson, 4.5),
+        (agx_orin, 5.0),
+        (jetson_nano, 2.1),
+        (bridged_iio, 2.0),
+        (beside_things_that_are_no_monitor, 0.9),
+    ],
+)
+def test_no_rail_is_counted_twice(root, build, watts):
+    build(root)
+    (found,) = meters.find_meters(root)
+    assert (meters.problems(found), sum(meter.read() for meter in found)) == ({}, pytest.approx(watts))
+
+
+def test_a_numbered_psys_zone_is_not_added_to_its_packages(root):
+    put(trees.rapl(root) / "class/powercap/intel-rapl:1", name="psys-0")
+    assert [[meter.name for meter in found] for found in meters.find_meters(root)] == [["package-0"]]
+
+
+@pytest.mark.parametrize(("name", "watts"), [("", 4.5), ("curr2_input", 1.0), ("in3_input", 1.5)])
+def test_a_named_sensor_beats_the_machines_own(root, host, name, watts):
+    trees.vendor_sensors(boards.jetson(root), enabled=True)
+    platform = host(devices={}, meter=str(root / HWMON.format(1) / name))
+    platform.start_metering()
+    assert mean_power(platform, 0.05) == (watts, Source.MEASURED)
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("{root}/none", "does not exist"),
+        ("{root}/class", "not a power sensor"),
+        ("{root}/class/hwmon/hwmon0/name", "not a power sensor"),
+        ("cmd:no-such-program --flag", "'no-such-program' is not a program"),
+        ("cmd: ", "needs a command"),
+        ("cmd:echo 'open", "no closing quotation"),
+    ],
+)
+def test_a_bad_meter_setting(root, host, setting, message):
+    ina226(root)
+    with pytest.raises(InputError, match=message):
+        host(devices={}, meter=Settings.load({"meter": setting.format(root=root)}).meter)
+
+
+@pytest.mark.parametrize("value", ["-1", "nan", "inf", "two", "2,5", True])
+def test_a_bad_base_w(value):
+    with pytest.raises(InputError, match="expected watts"):
+        Settings.load({"base_w": value})
+
+
+@pytest.mark.parametrize("has_model", [True, False])
+def test_a_reading_that_never_changes_under_load_is_not_a_meter(root, host, monkeypatch, has_model):
+    monkeypatch.setattr(metering, "_STUCK_S", 0.1)
+    ina226(boards.rk3399(root) if has_model else root, update_interval=2)
+    platform = host(devices=DEVICES)
+    platform.start_metering()
+    assert mean_power(platform, 0.02) == (0.9, Source.MEASURED)
+    with pytest.warns(ClmapWarning, match="not a meter|has no all cluster"):
+        priced = mean_power(platform, 0.15)
+    assert platform.pricing.metering.is_stuck
+    assert priced == (
+        (platform.pricing.description.watts(Configuration("big", None, "cpu")), Source.ESTIMATED)
+        if has_model
+        else None
+    )
+
+
+def test_a_reading_that_has_moved_once_is(root, host, monkeypatch):
+    monkeypatch.setattr(metering, "_STUCK_S", 0.01)
+    sensor, platform = ina226(root, update_interval=2), host(devices={})
+    platform.start_metering()
+    put(sensor, power1_input=2000000)
+    time.sleep(0.05)
+    assert mean_power(platform, 0.1) == (2.0, Source.MEASURED)
+
+
+def metered_by(host, *words):
+    platform = host(devices={}, meter=f"cmd:{shlex.join(map(str, words))}")
+    platform.start_metering()
+    return platform
+
+
+def measured(platform):
+    """Waits out a slow start on a busy machine."""
+    results = []
+    assert eventually(lambda: results.append(mean_power(platform)) or Source.MEASURED in (results[-1] or ()))
+    return results[-1][0]
+
+
+def test_a_command_runs_with_no_shell_and_ends_with_its_children(host, tmp_path):
+    pid_file = tmp_path / "$(pid); *"
+    script = 'sleep 600 & echo $! >"$0"; while :; do printf " 2.5 W\\r\\n\\n"; sleep 0.01; done'
+    platform = metered_by(host, "sh", "-c", script, pid_file)
+    assert measured(platform) == 2.5
+    platform.close()
+    status = Path(f"/proc/{int(pid_file.read_text())}/stat")
+    assert eventually(lambda: not status.exists() or ") Z" in status.read_text())
+
+
+@pytest.mark.parametrize(
+    ("script", "said"),
+    [
+        ("echo no port >&2; exit 3", "ended with status 3, saying 'no port'"),
+        ("echo 4; sleep 0.05; kill -9 $$", "ended with signal 9"),
+        ("while :; do echo 0; sleep 0.01; done", "printed '0'"),
+        ("while :; do echo nan; echo 5,2; sleep 0.01; done", "printed '(nan|5,2)'"),
+        ("exec cat /dev/zero", "printed"),
+        ("exec sleep 600", "printed no reading"),
+    ],
+)
+def test_a_failing_command_gives_one_warning_and_never_zero_joules(host, monkeypatch, script, said):
+    monkeypatch.setattr(metering, "_FIRST_READING_S", 0.2)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        platform = metered_by(host, "sh", "-c", script)
+        time.sleep(0.2)
+        priced = [platform.energy(CONFIG, *span(0.02)) for _ in range(3)]
+        platform.close()
+    assert all(figure is None or (figure[0] > 0 and figure[1] is Source.ESTIMATED) for figure in priced)
+    assert len(caught) == 1
+    assert re.search(said, str(caught[0].message))
+
+
+@settings(derandomize=True, database=None, max_examples=200, deadline=None)
+@given(st.binary(max_size=8) | st.floats().map(lambda number: repr(number).encode()))
+def test_any_line_is_plausible_watts_or_a_fault(line):
+    meter = CommandMeter("true")
+    meter._take(line, 0.0)
+    assert (meter._watts is None) if meter.fault else 0 < meter._watts < 2000
+
+
+def test_the_bench_supply_example_against_a_stand_in(host):
+    supply, port = pty.openpty()
+
+    def answer():
+        with open(supply, "r+b", buffering=0) as line, suppress(OSError):
+            for question in line:
+                line.write({b"MEAS:VOLT?\n": b"12.00\r\n", b"MEAS:CURR?\n": b"0.250A\r\n"}[question])
+
+    threading.Thread(target=answer, daemon=True).start()
+    platform = metered_by(
+        host, sys.executable, EXAMPLES / "bench_supply.py", os.ttyname(port), "--every", 0.01
+    )
+    assert measured(platform) == 3.0
+    platform.close()
+    os.close(port)
+
+
+def test_the_smart_plug_example_against_a_stand_in_that_then_goes_away(host):
+    class Plug(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(json.dumps({"StatusSNS": {"ENERGY": {"Power": 7.5}}}).encode())
+
+        def log_message(self, *_):
+            pass
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Plug) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        url, key = f"http://127.0.0.1:{server.server_port}/cm", "StatusSNS.ENERGY.Power"
+        platform = metered_by(host, sys.executable, EXAMPLES / "smart_plug.py", url, key, "--every", 0.01)
+        assert measured(platform) == 7.5
+        server.shutdown()
+    with pytest.warns(ClmapWarning, match="no watts at StatusSNS"):
+        assert eventually(lambda: mean_power(platform, 0.1) == (7.5, Source.ESTIMATED))
+        eventually(lambda: platform.pricing.metering.meters[0].fault)
+        platform.close()
