@@ -1,53 +1,20 @@
-"""A new decision by the four SVMs in NumPy, beside the very same SVMs through scikit-learn.
+"""What a new decision costs: working out a launch's inputs, then asking the SVMs or the cost model.
 
-    python -m benchmarks.decision_speed
-
-Both sides start from a launch's features and end with a configuration. It also times the shipped cost model.
+python -m benchmarks.decision_speed
 """
 
 import time
 import tracemalloc
-from unittest import mock
+from functools import partial
 
 import numpy as np
 
-from clmap.core.config import Configuration
 from clmap.core.cost import Goal
 from clmap.core.files import shipped
-from clmap.policy.models import svm
+from clmap.policy.models.inputs import launch_inputs
 from clmap.policy.models.model import load_model
-from clmap.training.fit import svm as fit_svm
-from clmap.training.fit.selection import FeatureOptions
-from clmap.training.table import read_tables
-from clmap.training.train import trainable
-
-
-def fit_both(data, goal):
-    """The hierarchy, and a function that decides by the scikit-learn objects that it was made from."""
-    originals, convert = {}, fit_svm.to_numpy
-
-    def keep(machine, labels):
-        node = convert(machine, labels)
-        originals[node] = machine, labels
-        return node
-
-    with mock.patch.object(fit_svm, "to_numpy", keep):
-        hierarchy = fit_svm.fit_hierarchy(data, goal, FeatureOptions())
-
-    def ask(name, point):
-        node = hierarchy.nodes[name]
-        if node not in originals:
-            return node.labels[0]
-        machine, labels = originals[node]
-        return labels[machine.predict(point)[0]]
-
-    def through_scikit_learn(inputs):
-        point = np.array([hierarchy.scaling.apply(inputs)])
-        if ask(svm.INITIAL, point) == svm.STAY:
-            return ask(svm.ON_HOST, point)
-        return f"{ask(svm.HOST, point)}:{ask(svm.ACCELERATOR, point)}"
-
-    return hierarchy, through_scikit_learn
+from clmap.workloads import registry
+from clmap.workloads.profile import profile
 
 
 def best_us(functions, arguments):
@@ -62,25 +29,29 @@ def best_us(functions, arguments):
 
 
 def main():
-    data = trainable(read_tables([shipped("features") / "odroid-xu3.csv"]))
-    launches = list(data.launch_inputs())
-    for goal in Goal:
-        hierarchy, theirs = fit_both(data, goal)
-        assert all(hierarchy.choose(row).config == Configuration.parse(theirs(row)) for row in launches)
-        ours_us, theirs_us = best_us([hierarchy.choose, theirs], launches)
-        print(
-            f"{goal:<8} NumPy {ours_us:.1f} us, scikit-learn {theirs_us:.0f} us: {theirs_us / ours_us:.1f}x"
-        )
-
     path = shipped("models") / "odroid-xu3.npz"
     (load_us,) = best_us([load_model], [path] * 5)
     tracemalloc.start()
     model = load_model(path)
     held_mb = tracemalloc.get_traced_memory()[0] / 1e6
     tracemalloc.stop()
-    (cost_us,) = best_us([lambda row: model.predict_costs(row).ranked(Goal.EDP)], launches)
-    print(f"cost model: {cost_us:.0f} us to predict and rank all configurations")
+
+    groups = {group.kernel.name: group for name in registry.names() for group in profile(name, "large")}
+    launches = [launch_inputs(group.kernel, group.shape) for group in groups.values()]
+    steps = {
+        "a launch's inputs": lambda at: launch_inputs(*shapes[at]),
+        **{f"four SVMs, {goal}": partial(_ask, model, goal, launches) for goal in Goal},
+        "cost model, all ranked": lambda at: model.predict_costs(launches[at]).ranked(Goal.EDP),
+    }
+    shapes = [(group.kernel, group.shape) for group in groups.values()]
+    times_us = best_us(steps.values(), range(len(launches)))
+    for step, time_us in zip(steps, times_us, strict=True):
+        print(f"{step:<24}{time_us:6.0f} us {time_us / times_us[0]:6.2f} of the first")
     print(f"loading {path.stat().st_size / 1e3:.0f} kB, {load_us / 1e3:.1f} ms, {held_mb:.1f} MB held")
+
+
+def _ask(model, goal, launches, at):
+    return model.svm_choice(goal, launches[at])
 
 
 if __name__ == "__main__":

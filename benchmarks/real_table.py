@@ -9,13 +9,16 @@ fitted again without it, a table is simulated without it, and a model is trained
 import argparse
 from pathlib import Path
 from statistics import geometric_mean
+from unittest import mock
 
+from clmap.analysis.work import locality
 from clmap.core.cost import Goal
 from clmap.hardware.description import load_description
 from clmap.hardware.simulator.platform import SimulatedPlatform
 from clmap.policy.models.model import Model, find_model
 from clmap.training.calibrate import fit, sources, study
 from clmap.training.collect import jobs, simulated
+from clmap.training.evaluate.trained import nearest
 from clmap.training.fit.selection import FeatureOptions
 from clmap.training.predict import choose_for_workload
 from clmap.training.train import fit_contents
@@ -25,15 +28,9 @@ from clmap.workloads.simulation import simulate_workload
 DEVICES = ("cpu", "gpu-big")
 
 
-def nearest_measured(config, measured):
-    """The same cluster and device at the nearest clock, the lower on a tie."""
-    alike = [other for other in measured if (other.cluster, other.device) == (config.cluster, config.device)]
-    return min(alike, key=lambda other: (abs(other.mhz - config.mhz), other.mhz))
-
-
 def share(samples, goal, config):
     costs = {other: goal.score(sample.time_s, sample.energy_j) for other, sample in samples.items()}
-    return min(costs.values()) / costs[nearest_measured(config, costs)]
+    return min(costs.values()) / costs[nearest(config, costs)]
 
 
 def refitted(programs, board, folder):
@@ -50,8 +47,8 @@ def refitted(programs, board, folder):
     return found
 
 
-def predicted(model, program, goal, policy, devices=DEVICES):
-    return choose_for_workload(model, program, "study", goal, policy, devices).config
+def predicted(model, program, goal, policy):
+    return choose_for_workload(model, program, "study", goal, policy, DEVICES).config
 
 
 def simulated_best(platform, program, goal):
@@ -74,13 +71,20 @@ def main():
     board = load_description("odroid-xu3")
     real = study.read_real_table(folder, board)
     without, shipped = refitted(real, board, folder), find_model(board.topology, simulated=True)
+    # The rule that a GPU's work-items drift apart was drawn from corr, one of the programs scored here.
+    no_drift = mock.patch.object(locality, "_drift", return_value=0.0)
+    with no_drift:
+        blind = refitted(real, board, folder)
+
+    def predicted_without_drift(name, goal, policy):
+        with no_drift:
+            return predicted(blind[name][1], name, goal, policy)
+
     choosers = {
         "cost model, left out": lambda name, goal: predicted(without[name][1], name, goal, "cost"),
-        # The rule that work-items drift apart was drawn from corr. Without it, corr goes to the GPU.
-        "the same, corr on the GPU": lambda name, goal: predicted(
-            without[name][1], name, goal, "cost", ["gpu-big"] if name == "corr" else DEVICES
-        ),
         "four SVMs, left out": lambda name, goal: predicted(without[name][1], name, goal, "svm"),
+        "cost model, left out, no drift": lambda name, goal: predicted_without_drift(name, goal, "cost"),
+        "four SVMs, left out, no drift": lambda name, goal: predicted_without_drift(name, goal, "svm"),
         "simulator's best, left out": lambda name, goal: simulated_best(without[name][0], name, goal),
         "shipped model, in-sample": lambda name, goal: predicted(shipped, name, goal, "auto"),
         "best fixed, in hindsight": lambda name, goal: best_fixed(real, goal),

@@ -1,17 +1,36 @@
 """`clmap evaluate`."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from clmap.cli.train import feature_flags
+from clmap.cli.train import feature_flags, feature_options
+
+if TYPE_CHECKING:
+    from clmap.core.cost import Goal, Source
+    from clmap.training.dataset import Dataset
+    from clmap.training.fit.selection import FeatureOptions
 
 
 @click.command()
 @click.argument("files", nargs=-1, required=True, type=click.Path(path_type=Path), metavar="FILE...")
+@click.option(
+    "--model",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Score this model as it is, and train nothing.",
+)
+@click.option(
+    "--method",
+    "methods",
+    multiple=True,
+    metavar="NAME",
+    help="Score only this method, such as svm or cost. Repeat it, or use commas, for several.",
+)
+@click.option("--goal", "goals", multiple=True, metavar="GOAL", help="Score only runtime, energy or edp.")
 @click.option(
     "--plots",
     type=click.Path(path_type=Path, file_okay=False),
@@ -20,31 +39,44 @@ from clmap.cli.train import feature_flags
 )
 @feature_flags
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with every program and kernel.")
-def command(files: tuple[Path, ...], plots: Path | None, features: str, scaling: str, as_json: bool) -> None:
-    """Score every method on programs that it was not trained on.
+def command(
+    files: tuple[Path, ...],
+    model: Path | None,
+    methods: tuple[str, ...],
+    goals: tuple[str, ...],
+    plots: Path | None,
+    features: str | None,
+    scaling: str | None,
+    as_json: bool,
+) -> None:
+    """Score every method, or one model, on programs that it was not trained on.
 
     Takes tables from `clmap collect`, or any CSV files of features and of costs by device.
 
     \b
-    Example:
+    Examples:
       clmap evaluate board.csv --plots figures
+      clmap evaluate mine.csv --model board.npz --goal energy
     """
-    from clmap.cli.progress import progress
+    from clmap.core.cost import Goal
     from clmap.core.errors import InputError
-    from clmap.training.evaluate.foreign import read_any
+    from clmap.training.evaluate.reading import read_any
 
+    if model and (features or scaling):
+        raise InputError("--features and --scaling say how to train, and --model is trained already.")
+    wanted = [Goal.parse(word) for word in _words(goals)]
     data, source = read_any(files)
     if plots:
         plots.mkdir(parents=True, exist_ok=True)
-
-    from clmap.training.evaluate.evaluation import evaluate, fold_count
-    from clmap.training.fit.selection import FeatureOptions, fit_scaling
-
-    options = FeatureOptions(features, scaling == "log")
+    options = feature_options(features, scaling)
     try:
-        with progress("Folds", fold_count(data)) as advance:
-            goals = evaluate(data, options, advance)
+        if model:
+            found = _score_model(model, data, source, _words(methods), wanted)
+        else:
+            found = _cross_validate(data, options, _words(methods), wanted)
     except InputError as error:
+        if model and str(error).startswith(str(model)):
+            raise
         raise InputError(f"{' and '.join(map(str, files))}: {error}") from None
     result = {
         "platform": data.topology.name,
@@ -53,15 +85,58 @@ def command(files: tuple[Path, ...], plots: Path | None, features: str, scaling:
         "programs": len(set(data.program)),
         "families": len(set(data.family)),
         "configurations": len(data.configs),
-        "features": fit_scaling(data, options).features,
-        "goals": goals,
+        **found,
     }
     label = f"{source} costs" if source else "costs as the table gives them"
     click.echo(json.dumps(result) if as_json else _text(result, label))
     if plots:
         from clmap.training.evaluate.plots import draw_all
 
-        draw_all(plots, data, options, goals, label, keep=files)
+        caption = f"{label}; {f'chosen by {model.name}' if model else 'each family left out'}"
+        draw_all(plots, data, options, found["goals"], caption, keep=(*files, *filter(None, [model])))
+
+
+def _words(values: Sequence[str]) -> list[str]:
+    return [word.strip().lower() for value in values for word in value.strip(", ").split(",")]
+
+
+def _cross_validate(
+    data: "Dataset", options: "FeatureOptions", methods: Sequence[str], goals: Sequence["Goal"]
+) -> dict[str, Any]:
+    from clmap.cli.progress import progress
+    from clmap.core.errors import warn_once
+    from clmap.training.evaluate.evaluation import evaluate, fold_count
+    from clmap.training.fit.selection import candidates, fit_scaling
+
+    offered = candidates(data, options)
+    if unused := [name for name in data.own_names if name not in offered]:
+        warn_once(f"with `--features {options.features}` the SVMs do not get the column {', '.join(unused)}.")
+    with progress("Folds", fold_count(data)) as advance:
+        scores = evaluate(data, options, advance, methods, goals)
+    return {"candidates": offered, "features": fit_scaling(data, options).features, "goals": scores}
+
+
+def _score_model(
+    path: Path, data: "Dataset", source: "Source | None", methods: Sequence[str], goals: Sequence["Goal"]
+) -> dict[str, Any]:
+    from clmap.core.cost import Source
+    from clmap.core.errors import warn_once
+    from clmap.policy.models.model import check_platform, load_model
+    from clmap.training.evaluate.evaluation import evaluate_model
+
+    model = load_model(path)
+    if source is not None:
+        check_platform(model, data.topology, simulated=source is Source.SIMULATED)
+    scores = evaluate_model(model, data, methods, goals)
+    if data.own_names:
+        warn_once(f"{path} was not trained on the column {', '.join(data.own_names)}, and cannot use it.")
+    learned = model.contents.families
+    seen = None if learned is None else sorted(set(learned) & set(data.family.tolist()))
+    return {
+        "model": {"path": str(path), "source": model.source, "families_seen": seen},
+        "features": next(iter(model.contents.svms.values())).scaling.features,
+        "goals": scores,
+    }
 
 
 def _text(result: Mapping[str, Any], label: str) -> str:
@@ -70,26 +145,46 @@ def _text(result: Mapping[str, Any], label: str) -> str:
     lines = [
         f"{result['platform']}: {result['rows']} rows of {result['programs']} programs in "
         f"{result['configurations']} configurations; {label}.",
-        f"Each of {result['families']} families was left out in turn.",
+        _blindness(result),
+        f"The SVMs' features: {', '.join(result['features'])}.",
+    ]
+    if dropped := [name for name in result.get("candidates", ()) if name not in result["features"]]:
+        lines.append(f"Dropped as constant, or as correlated with those: {', '.join(dropped)}.")
+    lines += [
         "share: best cost / chosen cost. of gain: share of the oracle's gain over the default.",
         "worst: the largest cost over the default's.",
     ]
     for goal, found in result["goals"].items():
         lines += [
             "",
-            f"{goal:<24}{'per kernel':^24}{'per program':^24}unseen sizes",
-            f"{'':<24}{'share of gain   worst':>24}{'share of gain   worst':>24}{'share':>8}",
+            f"{goal:<27}{'per kernel':^24}{'per program':^24}unseen sizes",
+            f"{'':<27}{'share of gain   worst':>24}{'share of gain   worst':>24}{'share':>8}",
         ]
         for method in found["per_kernel"]:
             figures = "".join(_figures(found[view][method]) for view in ("per_kernel", "per_program"))
             unseen = found["unseen_sizes"] and found["unseen_sizes"][method]["share_of_oracle"]
-            lines.append(f"  {TITLES[method]:<22}{figures}{_share(unseen)}")
+            lines.append(f"  {TITLES[method]:<25}{figures}{_share(unseen)}")
         lines += [
             f"  {name} SVM: {node['accuracy']:.0%} right, {node['within_2_percent']:.0%} within 2%, "
             f"of {node['rows']} rows"
             for name, node in found["svm_accuracy"].items()
         ]
     return "\n".join(lines)
+
+
+def _blindness(result: Mapping[str, Any]) -> str:
+    if "model" not in result:
+        return f"Each of {result['families']} families was left out in turn."
+    model = result["model"]
+    start, seen = f"{model['path']} was trained on {model['source']} costs", model["families_seen"]
+    if seen is None:
+        return f"{start}. It does not record of which programs, so this test may not be blind."
+    if not seen:
+        return f"{start}, of none of these families."
+    named = ", ".join(seen[:5]) + ", ..." * (len(seen) > 5)
+    return (
+        f"{start}, of {len(seen)} of these {result['families']} families ({named}): this test is not blind."
+    )
 
 
 def _figures(score: Mapping[str, Any]) -> str:

@@ -39,7 +39,7 @@ def command(
     from clmap.core.settings import Settings
     from clmap.hardware.description import load_description
     from clmap.hardware.platforms import open_platform
-    from clmap.policy.models.model import find_model
+    from clmap.policy.models.model import find_model, no_model_message
     from clmap.training.predict import choose_for_workload
     from clmap.workloads import registry
 
@@ -61,9 +61,7 @@ def command(
         allowed = [topology.device(name.strip().lower()).id for name in devices.strip(", ").split(",")]
     found = find_model(topology, simulated=not real, path=settings.model)
     if found is None:
-        raise InputError(
-            f"there is no model for {platform}. Make one with `clmap collect` and `clmap train`."
-        )
+        raise InputError(no_model_message(settings.platform))
 
     choice = choose_for_workload(
         found, program.name, size, settings.goal, policy, allowed, settings.max_slowdown

@@ -1,29 +1,37 @@
 """`clmap train`."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
+
+if TYPE_CHECKING:
+    from clmap.training.fit.selection import FeatureOptions
 
 
 def feature_flags(function: Callable[..., Any]) -> Callable[..., Any]:
     features = click.option(
         "--features",
-        type=click.Choice(["filtered", "nine", "work"], case_sensitive=False),
-        default="filtered",
-        show_default=True,
-        help="The SVMs' inputs: the paper's 28 features less those that correlate, the nine of its Table 5, "
-        "or (not in the paper) the work that a launch and its host do.",
+        type=click.Choice(["combined", "paper", "filtered", "nine", "work"], case_sensitive=False),
+        help="The SVMs' inputs. combined (the default): ratios of work, less those that correlate. "
+        "filtered: the paper's 28 features, likewise. paper: those, scaled and trained as in the paper. "
+        "nine: its Table 5. work: seven plain figures of work.",
     )
     scaling = click.option(
         "--scaling",
         type=click.Choice(["log", "plain"], case_sensitive=False),
-        default="log",
-        show_default=True,
-        help="Whether the SVMs take logarithms before scaling to [0, 1]. The paper does not.",
+        help="Whether the SVMs take logarithms before scaling to [0, 1]. By default all but `paper` do.",
     )
     return features(scaling(function))
+
+
+def feature_options(features: str | None, scaling: str | None) -> "FeatureOptions":
+    from clmap.training.fit.selection import PAPER, FeatureOptions
+
+    options = PAPER if features == "paper" else FeatureOptions(features) if features else FeatureOptions()
+    return replace(options, logarithms=scaling == "log") if scaling else options
 
 
 @click.command()
@@ -35,7 +43,7 @@ def feature_flags(function: Callable[..., Any]) -> Callable[..., Any]:
     help="Write the model here. Without this it is installed for the table's platform.",
 )
 @feature_flags
-def command(files: tuple[Path, ...], out: Path | None, features: str, scaling: str) -> None:
+def command(files: tuple[Path, ...], out: Path | None, features: str | None, scaling: str | None) -> None:
     """Make a model from the tables of `clmap collect`.
 
     It holds the four SVMs and the cost model, for every goal that the tables support.
@@ -58,12 +66,11 @@ def command(files: tuple[Path, ...], out: Path | None, features: str, scaling: s
     path = out or installed_model_path(table.topology, simulated=table.source is Source.SIMULATED)
     check_output(path, files)
 
-    from clmap.training.fit.selection import FeatureOptions
     from clmap.training.train import FOLDS, train
 
     try:
         with progress("Training", FOLDS + 1) as advance:
-            contents = train(table, FeatureOptions(features, scaling == "log"), advance)
+            contents = train(table, feature_options(features, scaling), advance)
     except InputError as error:
         raise InputError(f"{' and '.join(map(str, files))}: {error}") from None
     write_contents(path, contents)

@@ -1,5 +1,6 @@
 """A table as arrays, ready for fitting."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -9,6 +10,7 @@ from clmap.core.config import Configuration
 from clmap.core.cost import Goal
 from clmap.core.errors import InputError, warn_once
 from clmap.core.topology import Topology
+from clmap.policy.models.inputs import INPUTS
 from clmap.training.table import Row
 
 
@@ -38,7 +40,10 @@ class Dataset:
         order = {config: position for position, config in enumerate(topology.configurations())}
         found = {config for row in rows for config in row.samples}
         configs = tuple(sorted(found, key=lambda config: (order.get(config, -1), str(config))))
-        names = tuple(name for name in rows[0].inputs if all(name in row.inputs for row in rows))
+        columns = Counter(name for row in rows for name in row.inputs)
+        names = tuple(name for name, count in columns.items() if count == len(rows))
+        if partial := [name for name in columns if name not in names]:
+            warn_once(f"only some rows have the column {', '.join(partial)}, so it is left out.")
 
         def costs(figure: str) -> np.ndarray:
             cells = [[getattr(row.samples.get(config), figure, None) for config in configs] for row in rows]
@@ -65,6 +70,11 @@ class Dataset:
     @property
     def goals(self) -> tuple[Goal, ...]:
         return (Goal.RUNTIME,) if self.energy_j is None else tuple(Goal)
+
+    @property
+    def own_names(self) -> tuple[str, ...]:
+        """The columns that clmap does not compute, which no running program could supply."""
+        return tuple(name for name in self.names if name not in INPUTS)
 
     @property
     def on_host(self) -> np.ndarray:

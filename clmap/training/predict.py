@@ -10,8 +10,9 @@ from clmap.core.config import Configuration
 from clmap.core.cost import Goal
 from clmap.core.errors import InputError
 from clmap.policy.models.cost_model import PredictedCosts
-from clmap.policy.models.inputs import launch_inputs
+from clmap.policy.models.inputs import launch_inputs, mean_inputs
 from clmap.policy.models.model import Model
+from clmap.policy.models.work_features import Steps, steps_of, work_features
 from clmap.workloads.profile import profile
 from clmap.workloads.workload import STUDY
 
@@ -51,11 +52,15 @@ def choose_for_workload(
         policy = model.preferred(goal) if max_slowdown is None else "cost"
     launches = workload_inputs(name, size)
     costs = [model.predict_costs(inputs) for inputs, _ in launches]
+    once = model.contents.start_up * (size == STUDY)
     if policy == "cost":
-        total = _total(costs, [count for _, count in launches], model.contents.start_up * (size == STUDY))
+        total = _total(costs, [count for _, count in launches], once)
         ranked = [total.configs[index] for index in total.ranked(goal, devices, max_slowdown)]
+    elif model.contents.svms[goal].uses_work_features:
+        choice = model.svm_choice(goal, _mean_launch(model, launches, once[0]), devices)
+        ranked = [choice.config, *choice.runners_up]
     else:
-        # The SVMs judge one kernel at a time, so each launch votes with the time that it is likely to take.
+        # Static counts do not add up over kernels, so each launch votes, with its likely time.
         votes: dict[Configuration, float] = defaultdict(float)
         for (inputs, count), predicted in zip(launches, costs, strict=True):
             votes[model.svm_choice(goal, inputs, devices).config] += count * predicted.time_s.min()
@@ -63,6 +68,15 @@ def choose_for_workload(
     if not ranked:
         raise InputError(f"{model.path}: this model knows none of the devices {', '.join(devices or ())}.")
     return WorkloadChoice(ranked[0], policy, tuple(ranked[1:4]))
+
+
+def _mean_launch(model: Model, launches: Launches, start_up_s: np.ndarray) -> dict[str, float]:
+    """Its best configuration is the whole program's, for any goal. It has its share of the start-up."""
+    counts = [count for _, count in launches]
+    steps = Steps(*np.average([steps_of(inputs) for inputs, _ in launches], 0, counts).tolist())
+    on_host = np.array([model.topology.device(c.device).kind == "cpu" for c in model.contents.costs.configs])
+    waits_s = (min(start_up_s[side], default=start_up_s.min()) / sum(counts) for side in (on_host, ~on_host))
+    return mean_inputs(launches) | work_features(steps.after_waiting(*waits_s))
 
 
 def _total(costs: Sequence[PredictedCosts], counts: Sequence[float], once: np.ndarray) -> PredictedCosts:

@@ -15,7 +15,7 @@ from clmap.core.files import check_format, write_text
 from clmap.core.numerals import is_number
 from clmap.core.tabular import Sheet, column_key, format_sheet, read_sheet
 from clmap.core.topology import Topology
-from clmap.policy.models.identity import identity, outline
+from clmap.policy.models.identity import has_device_steps, identity, outline
 from clmap.policy.models.inputs import HOST_INPUTS, INPUTS
 
 FORMAT = "clmap-table"
@@ -110,9 +110,11 @@ def read_tables(paths: Iterable[Path]) -> Table:
 
 def merge(parts: Sequence[tuple[Path, Table]]) -> Table:
     """One table from the parts of a sweep."""
-    first_path, first = parts[0]
-    for path, part in parts[1:]:
-        if identity(part.topology) != identity(first.topology):
+    # Tables that leave a device's clock alone go with one that sets it, whose platform then stands.
+    first_path, first = max(parts, key=lambda part: len(part[1].topology.configurations()))
+    for path, part in parts:
+        same = identity(part.topology) == identity(first.topology)
+        if not same or not has_device_steps(first.topology, part.topology):
             raise InputError(
                 f"{path} and {first_path} are tables of different platforms: "
                 f"{outline(part.topology)} and {outline(first.topology)}. Train on each alone."
@@ -153,13 +155,21 @@ def parse_table(sheet: Sheet) -> Table:
     inputs = {
         SPELLINGS.get(column, column): column
         for column in others
-        if column in SPELLINGS or all(is_number(sheet.text(row, column)) for row in sheet.rows)
+        if column in SPELLINGS or _is_own_feature(sheet, column)
     }
     source = _common_source({_source(sheet, row) for row in sheet.rows}, str(sheet.path))
     rows = tuple(_row(sheet, row, inputs, costs) for row in sheet.rows)
     return Table(
         topology, source, _with_points(sheet.metadata.get("frontend", "")), rows, _read_start_up(sheet)
     )
+
+
+def _is_own_feature(sheet: Sheet, column: str) -> bool:
+    """A column that someone added counts if it has a number in every row. One of words is a note."""
+    gap = next((row for row in sheet.rows if not is_number(sheet.text(row, column))), None)
+    if gap is not None and any(is_number(sheet.text(row, column)) for row in sheet.rows):
+        warn_once(str(sheet.error(gap, column, "this is not a number, so the column is left out.")))
+    return gap is None
 
 
 def _json(text: str) -> Any:

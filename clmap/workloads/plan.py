@@ -5,7 +5,7 @@ A plan is only a description. Making one allocates nothing and needs no driver.
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,8 @@ class Buffer:
     dtype: DTypeLike = np.float32
     fill: Fill | None = None
     """Makes the contents that the host uploads. With None the buffer starts as zeros, and is not uploaded."""
+    is_image: bool = False
+    """Whether it is an OpenCL image: height x width x 4 channels, of floats or of bytes."""
 
     @property
     def size_bytes(self) -> int:
@@ -96,6 +98,10 @@ def uniform(*shape: int, low: float = -1.0, high: float = 1.0, dtype: DTypeLike 
 
 def integers(*shape: int, below: int, dtype: DTypeLike = np.int32) -> Buffer:
     return Buffer(shape, dtype, lambda random, shape: random.integers(0, below, shape))
+
+
+def image(pixels: Buffer) -> Buffer:
+    return replace(pixels, is_image=True)
 
 
 def groups(items: int, group: int) -> int:

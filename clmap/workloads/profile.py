@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from functools import cache
 
 from clmap.analysis.program import analyse
-from clmap.analysis.summary import KernelSummary, LaunchShape
+from clmap.analysis.summary import ImageShape, KernelSummary, LaunchShape
 from clmap.workloads import registry
 from clmap.workloads.host import HostShare, host_shares
-from clmap.workloads.plan import Launch, Plan
+from clmap.workloads.plan import Buffer, Launch, Plan
 
 _MAX_SAMPLES = 8
 """Per kernel. Work that shrinks linearly then sums almost exactly, and quadratically to within 1%."""
@@ -44,7 +44,17 @@ def launch_shape(plan: Plan, launch: Launch) -> LaunchShape:
             position: plan.buffers[name].size_bytes for position, name in arguments if isinstance(name, str)
         },
         transfer_bytes=plan.size_bytes(launch.buffers),
+        images={
+            position: _image_shape(plan.buffers[name])
+            for position, name in arguments
+            if isinstance(name, str) and plan.buffers[name].is_image
+        },
     )
+
+
+def _image_shape(pixels: Buffer) -> ImageShape:
+    height, width, _ = pixels.shape
+    return ImageShape(width, height, pixel_bytes=pixels.size_bytes // (width * height))
 
 
 @cache

@@ -13,8 +13,11 @@ import pyopencl as cl
 
 from clmap.core.errors import ClmapError
 from clmap.workloads import registry
-from clmap.workloads.plan import Array, Launch, Local
+from clmap.workloads.plan import Array, Buffer, Launch, Local
 from clmap.workloads.workload import Workload
+
+# pyopencl 2024.3 brought `create_image`, and warns of the constructor.
+_create_image = getattr(cl, "create_image", cl.Image)
 
 
 class WrongResult(ClmapError):
@@ -40,16 +43,16 @@ class Step:
     def save(self, unchanged: Collection[int] = ()) -> Callable[[], None]:
         """Copies its buffers, but for the arguments at `unchanged`. The result puts them back, and waits."""
         pairs = [
-            (buffer, cl.Buffer(self.queue.context, cl.mem_flags.READ_WRITE, buffer.size))
+            (buffer, _allocate_like(self.queue.context, buffer))
             for position, buffer in enumerate(self.arguments)
             if isinstance(self.launch.arguments[position], str) and position not in unchanged
         ]
         for buffer, copy in pairs:
-            cl.enqueue_copy(self.queue, copy, buffer)
+            _copy(self.queue, copy, buffer)
 
         def restore() -> None:
             for buffer, copy in pairs:
-                cl.enqueue_copy(self.queue, buffer, copy)
+                _copy(self.queue, buffer, copy)
             self.queue.finish()
 
         return restore
@@ -75,10 +78,7 @@ class WorkloadRun:
             warnings.simplefilter("ignore", cl.CompilerWarning)
             program = cl.Program(self._context, workload.source).build()
         self._kernels = {name: cl.Kernel(program, name) for name in {x.kernel for x in self.plan.launches}}
-        self.buffers = {
-            name: cl.Buffer(self._context, cl.mem_flags.READ_WRITE, buffer.size_bytes)
-            for name, buffer in self.plan.buffers.items()
-        }
+        self.buffers = {name: _allocate(self._context, buffer) for name, buffer in self.plan.buffers.items()}
         self._expected: dict[str, Array] | None = None
 
     def steps(self) -> Iterator[Step]:
@@ -102,7 +102,7 @@ class WorkloadRun:
     def read(self, name: str) -> Array:
         buffer = self.plan.buffers[name]
         array = np.empty(buffer.shape, buffer.dtype)
-        cl.enqueue_copy(self.queue, array, self.buffers[name])
+        _copy(self.queue, array, self.buffers[name])
         return array
 
     def outputs(self) -> dict[str, Array]:
@@ -121,7 +121,7 @@ class WorkloadRun:
     def _upload(self, name: str) -> None:
         buffer = self.plan.buffers[name]
         contents = self.inputs[name] if name in self.inputs else np.zeros(buffer.shape, buffer.dtype)
-        cl.enqueue_copy(self.queue, self.buffers[name], contents)
+        _copy(self.queue, self.buffers[name], contents)
 
     def _argument(self, value: str | int | float | Local) -> Any:
         if isinstance(value, str):
@@ -137,6 +137,32 @@ def run_workload(queue: cl.CommandQueue, name: str, size: str, hook: Hook = Step
     outputs = run.execute(hook)
     run.check(outputs)
     return outputs
+
+
+def _allocate(context: cl.Context, buffer: Buffer) -> cl.MemoryObject:
+    if not buffer.is_image:
+        return cl.Buffer(context, cl.mem_flags.READ_WRITE, buffer.size_bytes)
+    channel = cl.channel_type.FLOAT if buffer.dtype == np.float32 else cl.channel_type.UNSIGNED_INT8
+    height, width, _ = buffer.shape
+    return _create_image(
+        context, cl.mem_flags.READ_WRITE, cl.ImageFormat(cl.channel_order.RGBA, channel), (width, height)
+    )
+
+
+def _allocate_like(context: cl.Context, memory: cl.MemoryObject) -> cl.MemoryObject:
+    if isinstance(memory, cl.Image):
+        return _create_image(context, cl.mem_flags.READ_WRITE, memory.format, (memory.width, memory.height))
+    return cl.Buffer(context, cl.mem_flags.READ_WRITE, memory.size)
+
+
+def _copy(queue: cl.CommandQueue, target: Any, source: Any) -> None:
+    """All of a buffer or an image, to or from an array or another like it."""
+    images = [end for end in (target, source) if isinstance(end, cl.Image)]
+    origins = {0: (), 1: ("origin",), 2: ("src_origin", "dest_origin")}[len(images)]
+    part: dict[str, Any] = dict.fromkeys(origins, (0, 0))
+    if images:
+        part["region"] = images[0].width, images[0].height
+    cl.enqueue_copy(queue, target, source, **part)
 
 
 def _mismatch(found: Array, expected: Array, tolerance: float) -> str | None:

@@ -88,7 +88,7 @@ def test_using_a_model_imports_nothing_heavy(saved):
 @pytest.mark.parametrize(
     ("edit", "cause"),
     [
-        (lambda header, _: header.update(version=2), "newer than this clmap"),
+        (lambda header, _: header.update(version=3), "newer than this clmap"),
         (lambda header, _: header.update(format="other"), "not a clmap-model file"),
         (lambda header, _: header.pop("svms"), "lacks 'svms'"),
         (lambda header, _: header["svms"].pop("edp"), "different goals"),

@@ -58,7 +58,9 @@ def test_nothing_about_a_family_changes_what_is_chosen_for_it():
         for name in ("time_s", "kernel_time_s")
     }
     before, after = (
-        cross_validate(table, data.folds(), methods_for(data), FeatureOptions(), lambda steps: None).positions
+        cross_validate(
+            table, data.folds(), methods_for(data), data.goals, FeatureOptions(), lambda steps: None
+        ).positions
         for table in (data, replace(data, **times))
     )
     assert all((before[key][out] == after[key][out]).all() for key in before)
@@ -67,7 +69,7 @@ def test_nothing_about_a_family_changes_what_is_chosen_for_it():
 
 def test_worker_processes_choose_as_one_process_does(monkeypatch):
     data = dataset(DESKTOP, energy=False)
-    arguments = data, data.folds(), ("svm", "cost"), FeatureOptions(), lambda steps: None
+    arguments = data, data.folds(), ("svm", "cost"), data.goals, FeatureOptions(), lambda steps: None
     alone = cross_validate(*arguments)
     monkeypatch.setattr("clmap.training.evaluate.folds._ROWS_WORTH_WORKERS", 0)
     shared = cross_validate(*arguments)
@@ -113,6 +115,7 @@ def test_the_command_scores_a_table_with_holes_and_draws_the_figures(tmp_path, c
         "logistic",
         "bayes",
         "svm",
+        "svm_paper",
         "svm_work",
         "cost",
     ]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from clmap.core.errors import ClmapWarning, InputError
-from clmap.training.evaluate.foreign import read_any
+from clmap.training.evaluate.reading import read_any
 from clmap.training.table import Sample
 from tests.training.test_table import GPU, ROWS, TABLE, written
 

@@ -14,6 +14,7 @@ BOARD = Topology(
     (Cluster("little", (0, 1), (500, 1000)), Cluster("big", (2, 3), (1000, 2000))),
     (Device("cpu", "cpu", "Toy CPU"), Device("gpu", "gpu", "Toy GPU")),
 )
+CLOCKED = replace(BOARD, devices=(BOARD.devices[0], Device("gpu", "gpu", "Toy GPU", (200, 400, 800))))
 DESKTOP = Topology(
     "desktop", (Cluster("all", (0, 1), ()),), (Device("pocl", "cpu", "Xeon"), Device("intel", "cpu", "Xeon"))
 )
@@ -29,10 +30,11 @@ def true_cost(inputs, config):
     """The second device is ten times as fast as a 2 GHz host, but takes a millisecond to start."""
     speed = (config.mhz or 2000) / 2000 * (0.5 if config.cluster == "little" else 1)
     flops, on_host = inputs["ops_float"], config.device in ("cpu", "pocl")
-    kernel_s = 1e-5 + flops * 1e-9 / speed if on_host else 1e-3 + flops * 1e-10
+    device_speed = (config.device_mhz or 800) / 800
+    kernel_s = 1e-5 + flops * 1e-9 / speed if on_host else 1e-3 + flops * 1e-10 / device_speed
     host_s = (inputs["host_s"] + inputs["copy_bytes"] * 1e-9) / speed
     host_w = 0.2 + 4 * speed**3
-    energy_j = host_s * host_w + kernel_s * (host_w if on_host else 1 + host_w / 4)
+    energy_j = host_s * host_w + kernel_s * (host_w if on_host else 0.2 + 0.8 * device_speed**3 + host_w / 4)
     return Sample(kernel_s + host_s, energy_j, kernel_s)
 
 

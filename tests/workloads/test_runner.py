@@ -34,6 +34,16 @@ def test_a_launch_can_be_repeated_only_with_its_buffers_restored(name, pocl):
         run_workload(pocl, name, "tiny", lambda step: (step.enqueue(), step.enqueue()))
 
 
+def test_images_are_saved_and_put_back(pocl):
+    run = WorkloadRun(pocl, registry.get("rotate"), "tiny")
+    step = next(run.steps())
+    restore = step.save()
+    step.enqueue()
+    run.check()
+    restore()
+    assert not run.read("turned").any()
+
+
 def test_buffers_said_to_be_unchanged_are_not_put_back(pocl):
     run = WorkloadRun(pocl, registry.get("mvt"), "tiny")
     step = next(run.steps())

@@ -1,6 +1,7 @@
 """A trained model, and which one a platform gets."""
 
 import hashlib
+import shlex
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from clmap.core.files import shipped, state_dir
 from clmap.core.topology import Topology
 from clmap.hardware.matching import mismatch
 from clmap.policy.models.cost_model import PredictedCosts
-from clmap.policy.models.identity import identity, outline
+from clmap.policy.models.identity import has_device_steps, identity, outline
 from clmap.policy.models.model_file import Contents, read_contents, read_topology
 from clmap.policy.models.svm import SvmChoice
 
@@ -80,13 +81,25 @@ def find_model(topology: Topology, *, simulated: bool, path: Path | None = None)
     if path is None:
         return None
     model = load_model(path)
-    if not _fits(model.topology, model.source, topology, simulated):
-        raise InputError(
-            f"{path}: this model is for another platform, {outline(model.topology)}. "
-            f"This one is {outline(topology)}. Make one for it with `clmap collect` and `clmap train`."
-        )
+    check_platform(model, topology, simulated=simulated)
     _check_frontend(model)
     return model
+
+
+def check_platform(model: Model, topology: Topology, *, simulated: bool) -> None:
+    if not _fits(model.topology, model.source, topology, simulated):
+        raise InputError(
+            f"{model.path}: this model is for another platform, {outline(model.topology)}. "
+            f"This one is {outline(topology)}. Make one for it with `clmap collect` and `clmap train`."
+        )
+
+
+def no_model_message(platform: str) -> str:
+    """How to get a model. `platform` is the setting: `host`, `host:FILE`, a board's name or its file."""
+    flags = [] if platform == "host" else ["--platform", platform]
+    quick = ["--quick"] if platform.partition(":")[0] == "host" else []
+    collect = shlex.join(["clmap", "collect", *flags, *quick, "--out", "table.csv"])
+    return f"there is no model for {platform}. Make one with `{collect}`, then `clmap train table.csv`."
 
 
 def _shipped_for(topology: Topology, simulated: bool) -> Path | None:
@@ -95,6 +108,8 @@ def _shipped_for(topology: Topology, simulated: bool) -> Path | None:
 
 
 def _fits(own: Topology, source: Source, topology: Topology, simulated: bool) -> bool:
+    if not has_device_steps(topology, own):
+        return False
     if source is Source.SIMULATED and not simulated:
         return mismatch(own, topology) is None
     # A platform file names its devices as it likes, while a driver names the very chip.

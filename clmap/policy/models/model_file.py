@@ -16,9 +16,11 @@ from clmap.policy.models.archive import Archive
 from clmap.policy.models.cost_model import HOST_TERMS, NARROWNESS_TERMS, POWER_TERMS, Correction, CostModel
 from clmap.policy.models.inputs import INPUTS
 from clmap.policy.models.svm import Hierarchy, Scaling, Svm
+from clmap.policy.models.work_features import WORK_FEATURES
 
 FORMAT = "clmap-model"
-VERSION = 1
+VERSION = 2
+"""Version 1 had no devices' clocks, no centre in an SVM's kernel and no combined features of work."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +34,8 @@ class Contents:
     """Share of oracle of `svm` and `cost` on programs left out; empty if there were too few programs."""
     start_up: np.ndarray
     """Seconds and joules (2 x configurations) that a process pays once; zeros where the table had none."""
+    families: tuple[str, ...] | None = None
+    """Those of the programs that it learned from. Version 1 does not say."""
 
 
 def write_contents(path: Path, contents: Contents) -> None:
@@ -44,6 +48,7 @@ def write_contents(path: Path, contents: Contents) -> None:
         "frontend": contents.frontend,
         "configs": [str(config) for config in contents.costs.configs],
         "shares": contents.shares,
+        "families": contents.families,
         "svms": {goal: _pack_hierarchy(found, goal, arrays) for goal, found in contents.svms.items()},
         "costs": _pack_costs(contents.costs, arrays),
     }
@@ -80,6 +85,7 @@ def read_contents(path: Path) -> Contents:
             costs,
             shares,
             _rates(file, "start_up", (2, len(configs)), least=0),
+            None if header.get("families") is None else tuple(map(str, header["families"])),
         )
 
 
@@ -93,16 +99,21 @@ def _number(value: Any) -> float:
     return float(value)
 
 
-def _inputs(names: Iterable[str]) -> tuple[str, ...]:
+def _inputs(names: Iterable[str], known: tuple[str, ...] = INPUTS) -> tuple[str, ...]:
     for name in names:
-        _require(name in INPUTS, f"it needs an input {name!r}, which this clmap does not compute")
+        _require(name in known, f"it needs an input {name!r}, which this clmap does not compute")
     return tuple(names)
 
 
 def _pack_hierarchy(hierarchy: Hierarchy, goal: Goal, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
     nodes = {}
     for name, node in hierarchy.nodes.items():
-        nodes[name] = {"labels": node.labels, "degree": node.degree, "gamma": node.gamma}
+        nodes[name] = {
+            "labels": node.labels,
+            "degree": node.degree,
+            "gamma": node.gamma,
+            "centre": node.centre,
+        }
         if len(node.labels) > 1:
             key = f"{goal}.{svm.NODES.index(name)}"
             arrays[f"{key}.vectors"] = node.vectors
@@ -112,7 +123,7 @@ def _pack_hierarchy(hierarchy: Hierarchy, goal: Goal, arrays: dict[str, np.ndarr
 
 def _hierarchy(file: Archive, goal: str, configs: tuple[Configuration, ...]) -> Hierarchy:
     data = file.header["svms"][goal]
-    features = _inputs(data["scaling"]["features"])
+    features = _inputs(data["scaling"]["features"], (*INPUTS, *WORK_FEATURES))
     lows, highs = (tuple(map(_number, data["scaling"][end])) for end in ("lows", "highs"))
     _require(len(lows) == len(highs) == len(features), "its ranges do not match its features")
     nodes = {
@@ -126,7 +137,7 @@ def _hierarchy(file: Archive, goal: str, configs: tuple[Configuration, ...]) -> 
         answers.update(nodes[svm.ON_HOST].labels)
     if svm.LEAVE in nodes[svm.INITIAL].labels or svm.HOST in nodes:
         answers.update(
-            f"{host}:{id_}" for host in nodes[svm.HOST].labels for id_ in nodes[svm.ACCELERATOR].labels
+            f"{host}:{device}" for host in nodes[svm.HOST].labels for device in nodes[svm.ACCELERATOR].labels
         )
     _require(answers <= known, f"its SVMs can answer with an unknown configuration: {answers - known}")
     return Hierarchy(Scaling(features, lows, highs, bool(data["scaling"]["logarithms"])), nodes, configs)
@@ -137,11 +148,12 @@ def _node(file: Archive, key: str, data: Mapping[str, Any], features: int) -> Sv
     _require(len(labels) > 0, "one of its SVMs has no answer")
     if len(labels) == 1:
         return Svm.constant(labels[0], features)
-    degree, gamma = data["degree"], _number(data["gamma"])
-    _require(type(degree) is int and 1 <= degree <= 8 and 0 < gamma < 1e6, "an SVM's kernel is out of range")
+    degree, gamma, centre = data["degree"], _number(data["gamma"]), _number(data.get("centre", 0))
+    in_range = type(degree) is int and 1 <= degree <= 8 and 0 < gamma < 1e6 and 0 <= centre <= 1
+    _require(in_range, "an SVM's kernel is out of range")
     vectors = file.array(f"{key}.vectors", (None, features))
     weights = file.array(f"{key}.weights", (math.comb(len(labels), 2), len(vectors) + 1))
-    return Svm(labels, vectors, weights[:, :-1], weights[:, -1], degree, gamma)
+    return Svm(labels, vectors, weights[:, :-1], weights[:, -1], degree, gamma, centre)
 
 
 def _pack_costs(costs: CostModel, arrays: dict[str, np.ndarray]) -> dict[str, Any]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from clmap.core.config import Configuration
 from clmap.core.errors import InputError
+from clmap.policy.models.work_features import WORK_FEATURES, with_work_features
 
 INITIAL = "Initial"
 ON_HOST = "Accelerator and Host Config"
@@ -42,7 +43,7 @@ class Scaling:
 
 
 class Svm:
-    """One classifier with the kernel (gamma x.y + 1)^degree, and libsvm's vote among pairs of classes.
+    """One classifier with the kernel (gamma (x - centre).(y - centre) + 1)^degree, and a vote among pairs.
 
     `weights` has a row for each pair (i, j), i < j, and a positive sum is a vote for i. With one label
     there is no pair and no vector, and the answer is that label.
@@ -56,13 +57,14 @@ class Svm:
         intercepts: np.ndarray,
         degree: int,
         gamma: float,
+        centre: float = 0.0,
     ) -> None:
         self.labels = tuple(labels)
         self.vectors, self.weights, self.intercepts = vectors, weights, intercepts
-        self.degree, self.gamma = degree, gamma
+        self.degree, self.gamma, self.centre = degree, gamma, centre
         # A constant last input carries the kernel's + 1, and a vector of zeros carries the intercepts.
-        self._vectors = np.ones((len(vectors) + 1, vectors.shape[1] + 1))
-        self._vectors[:, :-1] = np.vstack([gamma * vectors, np.zeros(vectors.shape[1])])
+        slopes = np.vstack([gamma * (vectors - centre), np.zeros(vectors.shape[1])])
+        self._vectors = np.column_stack([slopes, 1 - centre * slopes.sum(axis=1)])
         self._weights = np.column_stack([weights, intercepts])
         self._pairs = tuple(combinations(range(len(self.labels)), 2))
 
@@ -82,7 +84,7 @@ class Svm:
         return votes
 
     def ranking(self, point: np.ndarray) -> list[str]:
-        """Labels by falling votes; as in libsvm, the first label wins a tie."""
+        """Labels by falling votes; the first label wins a tie."""
         votes = self.votes(point)
         return [
             self.labels[index] for index in sorted(range(len(votes)), key=votes.__getitem__, reverse=True)
@@ -102,8 +104,11 @@ class Hierarchy:
     def __init__(self, scaling: Scaling, nodes: Mapping[str, Svm], configs: Sequence[Configuration]) -> None:
         self.scaling, self.nodes, self.configs = scaling, dict(nodes), tuple(configs)
         self._named = {str(config): config for config in configs}
+        self.uses_work_features = not set(scaling.features).isdisjoint(WORK_FEATURES)
 
     def choose(self, inputs: Mapping[str, float], devices: Collection[str] | None = None) -> SvmChoice:
+        if self.uses_work_features:
+            inputs = with_work_features(inputs)
         point = np.array([*self.scaling.apply(inputs), 1.0])
         side = self.nodes[INITIAL].ranking(point)[0]
         choice = self._branch(side, point)
@@ -118,7 +123,7 @@ class Hierarchy:
         devices = self.nodes[ACCELERATOR].ranking(point)
         hosts = self.nodes[HOST].ranking(point)
         others = [f"{host}:{devices[0]}" for host in hosts[1:3]] + [
-            f"{hosts[0]}:{id_}" for id_ in devices[1:]
+            f"{hosts[0]}:{device}" for device in devices[1:]
         ]
         return SvmChoice(
             named[f"{hosts[0]}:{devices[0]}"],
@@ -127,7 +132,10 @@ class Hierarchy:
         )
 
     def _among(self, choice: SvmChoice, point: np.ndarray, devices: Collection[str]) -> SvmChoice:
-        """The choice, its runners-up, the other branch, or else an allowed device beside the same host."""
+        """The choice, its runners-up, the other branch, or else an allowed device beside the same host.
+
+        A device that no SVM speaks for gets its top clock.
+        """
         if choice.config.device in devices:
             allowed = [config for config in choice.runners_up if config.device in devices]
             return SvmChoice(choice.config, choice.path, tuple(allowed))
@@ -139,6 +147,7 @@ class Hierarchy:
             candidates += [(config, path) for config in (other.config, *other.runners_up)]
         host = choice.config.cluster, choice.config.mhz
         beside = [config for config in self.configs if (config.cluster, config.mhz) == host]
+        beside.sort(key=lambda config: -(config.device_mhz or 0))
         candidates += [(config, choice.path) for config in (*beside, *reversed(self.configs))]
         candidates = [(config, path) for config, path in candidates if config.device in devices]
         if not candidates:
@@ -150,3 +159,8 @@ class Hierarchy:
 def host_label(config: Configuration) -> str:
     """A configuration without its device: an answer of `HOST`."""
     return str(config).partition(":")[0]
+
+
+def device_label(config: Configuration) -> str:
+    """A configuration's device, with its clock if it has one: an answer of `ACCELERATOR`."""
+    return str(config).partition(":")[2]

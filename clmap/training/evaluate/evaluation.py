@@ -1,30 +1,22 @@
 """The paper's evaluation, and more: every method on programs and on sizes that it has not seen."""
 
+from collections.abc import Collection, Sequence
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
 from clmap.core.cost import Goal
-from clmap.core.errors import InputError
+from clmap.core.errors import InputError, unknown
+from clmap.policy.models.model import Model
 from clmap.training.dataset import Dataset
 from clmap.training.evaluate.folds import Advance, Choices, cross_validate, methods_for
 from clmap.training.evaluate.scores import best_run_costs, geometric_mean, picked, run_costs, score
+from clmap.training.evaluate.trained import MODEL_METHODS, model_choices
 from clmap.training.fit.selection import FeatureOptions
 
 _NEAR_BEST = np.log(1.02)
 _MAX_SIZE_FOLDS = 6
-
-
-def check_evaluable(data: Dataset) -> None:
-    if len(set(data.family)) < 2:
-        raise InputError(
-            f"every row is of one program or family, {data.family[0]}. Leaving one out needs at least two."
-        )
-    if not data.names:
-        raise InputError("the rows have no numeric feature in common.")
-    if not all(data.comparable(goal).any() for goal in data.goals):
-        raise InputError("no row has costs for two configurations, so there is no choice to judge.")
 
 
 def size_folds(data: Dataset) -> list[np.ndarray]:
@@ -38,21 +30,61 @@ def fold_count(data: Dataset) -> int:
     return len(data.folds()) + len(size_folds(data))
 
 
-def evaluate(data: Dataset, options: FeatureOptions, advance: Advance) -> dict[str, Any]:
-    """Plain data, by goal."""
-    check_evaluable(data)
-    left_out = cross_validate(data, data.folds(), methods_for(data), options, advance)
+def evaluate(
+    data: Dataset,
+    options: FeatureOptions,
+    advance: Advance,
+    methods: Collection[str] = (),
+    goals: Collection[Goal] = (),
+) -> dict[str, Any]:
+    """Plain data, by goal. With no `methods` or `goals`, all that the table allows are scored."""
+    methods, goals = _methods(methods, methods_for(data)), _goals(data, goals or data.goals)
+    if len(set(data.family)) < 2:
+        raise InputError(
+            f"every row is of one program or family, {data.family[0]}. Leaving one out needs at least two. "
+            "`--model` scores a model that was trained on others."
+        )
+    if not data.names:
+        raise InputError("the rows have no numeric feature in common.")
+    left_out = cross_validate(data, data.folds(), methods, goals, options, advance)
     sizes = size_folds(data)
-    resized = cross_validate(data, sizes, methods_for(data), options, advance) if sizes else None
+    resized = cross_validate(data, sizes, methods, goals, options, advance) if sizes else None
+    return {goal.value: _views(data, goal, left_out, resized) for goal in goals}
+
+
+def evaluate_model(
+    model: Model, data: Dataset, methods: Collection[str] = (), goals: Collection[Goal] = ()
+) -> dict[str, Any]:
+    """The same for a trained model. With no `goals`, those that both it and the table have."""
+    goals = _goals(data, goals or set(data.goals) & set(model.goals))
+    choices = model_choices(model, data, goals, _methods(methods, MODEL_METHODS))
+    return {goal.value: _views(data, goal, choices, None) for goal in goals}
+
+
+def _methods(wanted: Collection[str], offered: Sequence[str]) -> list[str]:
+    """Every score needs the oracle and the default."""
+    for name in wanted:
+        if name not in ("oracle", *offered):
+            raise unknown("method", name, offered)
+    return [name for name in offered if not wanted or name in (*wanted, "default")]
+
+
+def _goals(data: Dataset, wanted: Collection[Goal]) -> list[Goal]:
+    for goal in wanted:
+        if goal not in data.goals:
+            raise InputError(f"the {goal} goal needs energy figures, and the table has none.")
+        if not data.comparable(goal).any():
+            raise InputError("no row has costs for two configurations, so there is no choice to judge.")
+    return [goal for goal in Goal if goal in wanted]
+
+
+def _views(data: Dataset, goal: Goal, choices: Choices, resized: Choices | None) -> dict[str, Any]:
     return {
-        goal.value: {
-            "per_kernel": per_kernel(data, goal, left_out),
-            "per_program": _per_program(data, goal, left_out),
-            "unseen_sizes": resized and per_kernel(data, goal, resized),
-            "svm_accuracy": _accuracy(data, goal, left_out),
-            "programs": _programs(data, goal, left_out),
-        }
-        for goal in data.goals
+        "per_kernel": per_kernel(data, goal, choices),
+        "per_program": _per_program(data, goal, choices),
+        "unseen_sizes": resized and per_kernel(data, goal, resized),
+        "svm_accuracy": _accuracy(data, goal, choices),
+        "programs": _programs(data, goal, choices),
     }
 
 

@@ -2,19 +2,19 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import numpy as np
 from joblib import Parallel, cpu_count, delayed
 
 from clmap.core.cost import Goal
-from clmap.policy.models import svm
-from clmap.policy.models.svm import Hierarchy, host_label
+from clmap.policy.models.svm import Hierarchy
 from clmap.training.dataset import Dataset
 from clmap.training.evaluate import rivals
 from clmap.training.fit.cost_model import fit_cost_model
-from clmap.training.fit.selection import NAMED_SETS, FeatureOptions, scaled
-from clmap.training.fit.svm import fit_hierarchy
+from clmap.training.fit.selection import PAPER, FeatureOptions, fit_scaling, has_work, scaled
+from clmap.training.fit.svm import fit_hierarchies, questions
 
 TITLES = {
     "oracle": "oracle",
@@ -26,9 +26,11 @@ TITLES = {
     "logistic": "logistic regression",
     "bayes": "naive Bayes",
     "svm": "four SVMs",
+    "svm_paper": "four SVMs, as the paper",
     "svm_work": "four SVMs, work inputs",
     "cost": "cost model",
 }
+_SVM_VARIANTS = {"svm_paper": PAPER, "svm_work": FeatureOptions("work")}
 _ROWS_WORTH_WORKERS = 150
 """Below this, starting worker processes takes longer than the fitting."""
 _MAX_WORKERS = 4
@@ -44,24 +46,24 @@ class Choices:
     node_regret: Mapping[tuple[Goal, str], np.ndarray]
     """By goal and SVM, what each row loses by that SVM's answer alone; NaN for rows of the other branch."""
     time_error: np.ndarray
-    """Rows x configurations: the logarithm of true time over the cost model's."""
+    """Rows x configurations: the logarithm of true time over the cost model's; NaN if it was not asked."""
 
 
 def methods_for(data: Dataset) -> list[str]:
     """All but the oracle, which needs no training, and what the table lacks the columns for."""
-    has_work = set(NAMED_SETS["work"]) <= set(data.names)
-    return [name for name in TITLES if name != "oracle" and (has_work or name != "svm_work")]
+    return [name for name in TITLES if name != "oracle" and (name != "svm_work" or has_work(data))]
 
 
 def cross_validate(
     data: Dataset,
     folds: Sequence[np.ndarray],
     methods: Collection[str],
+    goals: Sequence[Goal],
     options: FeatureOptions,
     advance: Advance,
 ) -> Choices:
     """`folds` are masks that cover each row once. Nothing of a fold's rows reaches its training."""
-    jobs = [delayed(choose)(data.take(~out), data.take(out), methods, options) for out in folds]
+    jobs = [delayed(choose)(data, out, methods, goals, options) for out in folds]
     parts = list(
         _run(jobs, min(cpu_count(), _MAX_WORKERS) if len(data) > _ROWS_WORTH_WORKERS else 1, advance)
     )
@@ -86,30 +88,40 @@ def _run(jobs: Sequence[Any], workers: int, advance: Advance) -> Iterator[Choice
             yield from done
 
 
-def choose(train: Dataset, asked: Dataset, methods: Collection[str], options: FeatureOptions) -> Choices:
-    model = fit_cost_model(train)
-    predictions = [model.predict(inputs) for inputs in asked.launch_inputs()]
-    positions, node_regret = {}, {}
-    for goal in train.goals:
-        regret = train.regret(goal)
-        found = {
-            "default": np.full(len(asked), rivals.default_position(train)),
-            "fixed": np.full(len(asked), regret.mean(axis=0).argmin()),
-            "cost": np.array([costs.ranked(goal)[0] for costs in predictions]),
+def choose(
+    data: Dataset, out: np.ndarray, methods: Collection[str], goals: Sequence[Goal], options: FeatureOptions
+) -> Choices:
+    """Trains each method without the rows `out`, and asks it about them."""
+    train, asked = data.take(~out), data.take(out)
+    regrets = {goal: train.regret(goal) for goal in goals}
+    found: dict[tuple[Goal, str], np.ndarray] = {}
+    node_regret: dict[tuple[Goal, str], np.ndarray] = {}
+    time_s = np.full(asked.time_s.shape, np.nan)
+    for goal, regret in regrets.items():
+        found[goal, "default"] = np.full(len(asked), rivals.default_position(train))
+        found[goal, "fixed"] = np.full(len(asked), regret.mean(axis=0).argmin())
+    if "pkm" in methods:
+        found |= dict.fromkeys(((goal, "pkm") for goal in goals), rivals.pkm(train, asked))
+    if classifiers := rivals.CLASSIFIERS.keys() & methods:
+        scaling = fit_scaling(train, options)
+        known, unknown = scaled(scaling, train), scaled(scaling, asked)
+        for name, goal in product(classifiers, goals):
+            found[goal, name] = rivals.classify(name, known, regrets[goal], unknown)
+    for name, variant in {"svm": options, **_SVM_VARIANTS}.items():
+        for goal, hierarchy in fit_hierarchies(train, goals, variant).items() if name in methods else ():
+            found[goal, name] = _svm_positions(hierarchy, asked)
+            if name == "svm":
+                node_regret |= node_regrets(hierarchy, asked, goal)
+    if "cost" in methods:
+        predictions = list(map(fit_cost_model(train).predict, asked.launch_inputs()))
+        time_s = np.array([costs.time_s for costs in predictions])
+        found |= {
+            (goal, "cost"): np.array([costs.ranked(goal)[0] for costs in predictions]) for goal in goals
         }
-        hierarchy = fit_hierarchy(train, goal, options)
-        found["svm"] = _svm_positions(hierarchy, asked)
-        node_regret.update({(goal, name): lost for name, lost in _node_regret(hierarchy, asked, goal)})
-        if "svm_work" in methods:
-            found["svm_work"] = _svm_positions(fit_hierarchy(train, goal, FeatureOptions("work")), asked)
-        if "pkm" in methods:
-            found["pkm"] = rivals.pkm(train, asked)
-        points = [scaled(hierarchy.scaling, rows) for rows in (train, asked)]
-        for name in rivals.CLASSIFIERS.keys() & methods:
-            found[name] = rivals.classify(name, points[0], regret, points[1])
-        for name in methods:
-            positions[goal, name] = _measured(found[name], asked.costs(goal), regret.mean(axis=0))
-    time_s = np.array([costs.time_s for costs in predictions])
+    positions = {
+        (goal, name): _measured(found[goal, name], asked.costs(goal), regrets[goal].mean(axis=0))
+        for goal, name in product(goals, methods)
+    }
     return Choices(positions, node_regret, np.log(asked.time_s / time_s))
 
 
@@ -124,18 +136,14 @@ def _measured(choices: np.ndarray, costs: np.ndarray, mean_regret: np.ndarray) -
     return np.where(missing[np.arange(len(costs)), choices], fallback, choices)
 
 
-def _node_regret(hierarchy: Hierarchy, asked: Dataset, goal: Goal) -> Iterator[tuple[str, np.ndarray]]:
-    regret, on_host = asked.regret(goal), asked.on_host
+def node_regrets(hierarchy: Hierarchy, asked: Dataset, goal: Goal) -> dict[tuple[Goal, str], np.ndarray]:
+    regret, branches = asked.regret(goal), questions(asked)
     points = np.column_stack([scaled(hierarchy.scaling, asked), np.ones(len(asked))])
-    everywhere = np.ones_like(on_host)
-    questions = {
-        svm.INITIAL: (everywhere, [svm.STAY if flag else svm.LEAVE for flag in on_host]),
-        svm.ON_HOST: (on_host, [str(config) for config in asked.configs]),
-        svm.ACCELERATOR: (~on_host, [config.device for config in asked.configs]),
-        svm.HOST: (~on_host, [host_label(config) for config in asked.configs]),
-    }
+    found = {}
     for name, node in hierarchy.nodes.items():
-        branch, labels = questions[name]
-        answers = np.array([node.ranking(point)[0] for point in points])
-        lost = np.where(branch & (answers[:, None] == np.array(labels)), regret, np.inf).min(axis=1)
-        yield name, np.where(branch[regret.argmin(axis=1)], lost, np.nan)
+        if name in branches:
+            columns, labels = list(branches[name]), np.array(list(branches[name].values()))
+            answers = np.array([node.ranking(point)[0] for point in points])
+            lost = np.where(answers[:, None] == labels, regret[:, columns], np.inf).min(axis=1)
+            found[goal, name] = np.where(np.isin(regret.argmin(axis=1), columns), lost, np.nan)
+    return found

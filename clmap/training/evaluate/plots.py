@@ -14,8 +14,15 @@ from clmap.core.cost import Goal
 from clmap.core.files import atomic_write, refuse_overwrite
 from clmap.training.dataset import Dataset
 from clmap.training.evaluate.folds import TITLES
-from clmap.training.fit.selection import FeatureOptions, candidates, correlations, fit_scaling, transformed
-from clmap.training.fit.svm import weighted_labels
+from clmap.training.fit.selection import (
+    FeatureOptions,
+    candidates,
+    correlations,
+    feature_values,
+    fit_scaling,
+    transformed,
+)
+from clmap.training.fit.svm import merged_labels
 
 _STYLE: Any = {
     "font.size": 8,
@@ -36,7 +43,7 @@ def draw_all(
     label: str,
     keep: Sequence[Path] = (),
 ) -> None:
-    """`goals` is what `evaluate` returned, and `label` says where the costs came from."""
+    """`goals` is what `evaluate` returned, and `label` says where the costs and choices came from."""
     with rc_context(_STYLE):
         figures = {
             "methods": _methods(goals),
@@ -64,7 +71,7 @@ def _methods(goals: Mapping[str, Any]) -> Figure:
             color=[_COLOURS.get(method, "#aaaaaa") for method in scores],
         )
         axes.bar_label(bars, fmt="%.3f", padding=2)
-        axes.set(title=goal, xlabel="share of oracle, programs left out", xlim=(0, 1.19))
+        axes.set(title=goal, xlabel="share of oracle", xlim=(0, 1.19))
     return figure
 
 
@@ -74,7 +81,8 @@ def _gains(goals: Mapping[str, Any]) -> Figure:
     panels = figure.subplots(len(goals), 1, squeeze=False)[:, 0]
     for axes, (goal, found) in zip(panels, goals.items(), strict=True):
         shares = [program["share_of_oracle"] for program in found["programs"].values()]
-        for offset, (method, colour) in enumerate(_COLOURS.items()):
+        scored = {method: colour for method, colour in _COLOURS.items() if method in found["per_kernel"]}
+        for offset, (method, colour) in enumerate(scored.items()):
             gains = [100 * (1 - share["default"] / share[method]) for share in shares]
             axes.bar(
                 np.arange(len(gains)) + 0.2 * offset - 0.3, gains, 0.2, color=colour, label=TITLES[method]
@@ -84,7 +92,7 @@ def _gains(goals: Mapping[str, Any]) -> Figure:
         axes.set(ylabel=f"{goal} saved, %", xlim=(-0.7, len(shares) - 0.3))
         axes.axhline(0, color="black", linewidth=0.5)
     panels[0].legend(ncols=4, frameon=False, loc="lower right", bbox_to_anchor=(1, 1))
-    panels[0].set_title("Gain over the default, each program left out (cut at -50%)", loc="left")
+    panels[0].set_title("Gain over the default (cut at -50%)", loc="left")
     return figure
 
 
@@ -111,10 +119,10 @@ def _best_configurations(data: Dataset) -> Figure:
 
 
 def _correlations(data: Dataset, options: FeatureOptions) -> Figure:
-    names, kept = candidates(data), fit_scaling(data, options).features
+    names, kept = candidates(data, options), fit_scaling(data, options).features
     figure = Figure((7, 6.3))
     axes = figure.subplots()
-    matrix = correlations(transformed(data.columns(names), options.logarithms))
+    matrix = correlations(transformed(feature_values(data, names), options.logarithms))
     figure.colorbar(axes.imshow(matrix, cmap="RdBu_r", vmin=-1, vmax=1), shrink=0.7)
     labels = [f"{name[:36]} *" if name in kept else name[:36] for name in names]
     axes.set_xticks(range(len(names)), labels, rotation=90)
@@ -139,8 +147,8 @@ def _hinton(data: Dataset, options: FeatureOptions) -> Figure:
 
 
 def _gain_ratios(data: Dataset, goal: Goal, names: Sequence[str]) -> list[float]:
-    labels, _ = weighted_labels(data.regret(goal))
-    return [gain_ratio(values, labels) for values in data.columns(names).T]
+    labels = merged_labels(data.regret(goal))
+    return [gain_ratio(values, labels) for values in feature_values(data, names).T]
 
 
 def gain_ratio(values: np.ndarray, labels: np.ndarray) -> float:

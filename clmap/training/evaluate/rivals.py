@@ -15,7 +15,7 @@ from sklearn.tree import DecisionTreeClassifier
 from clmap.analysis.features.launch import FEATURES
 from clmap.core.cost import Goal
 from clmap.training.dataset import Dataset
-from clmap.training.fit.svm import weighted_labels
+from clmap.training.fit.svm import merged_labels
 
 CLASSIFIERS: dict[str, Callable[[int], Any]] = {
     "mlp": lambda rows: MLPClassifier((24,), solver="lbfgs", alpha=0.3, max_iter=150, random_state=0),
@@ -28,7 +28,7 @@ CLASSIFIERS: dict[str, Callable[[int], Any]] = {
 
 def classify(name: str, points: np.ndarray, regret: np.ndarray, asked: np.ndarray) -> np.ndarray:
     """One flat classifier, on the same features and merged labels as the SVMs get."""
-    targets, _ = weighted_labels(regret)
+    targets = merged_labels(regret)
     if len(set(targets)) == 1 or not np.ptp(points, axis=0).any():
         return np.full(len(asked), regret.mean(axis=0).argmin())
     with warnings.catch_warnings():

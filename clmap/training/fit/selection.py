@@ -8,6 +8,7 @@ import numpy as np
 from clmap.analysis.features.launch import COMBINED_FEATURES, FEATURES, PAPER_NINE
 from clmap.core.errors import InputError
 from clmap.policy.models.svm import Scaling
+from clmap.policy.models.work_features import WORK_FEATURES, with_work_features
 from clmap.policy.models.work_inputs import WORK_SUMMARY
 from clmap.training.dataset import Dataset
 
@@ -18,33 +19,52 @@ NAMED_SETS = {"nine": PAPER_NINE, "work": (*WORK_SUMMARY, "active_items", "host_
 
 @dataclass(frozen=True, slots=True)
 class FeatureOptions:
-    features: str = "filtered"
-    """`filtered` for the paper's 28 less those that correlate, or one of `NAMED_SETS`."""
+    features: str = "combined"
+    """The filter's candidates, `combined` (those of work) or `filtered` (the paper's); or a named set."""
     logarithms: bool = True
+    as_in_paper: bool = False
+    """Whether the SVMs learn for accuracy, with every row counting the same."""
+
+
+PAPER = FeatureOptions("filtered", logarithms=False, as_in_paper=True)
 
 
 def fit_scaling(data: Dataset, options: FeatureOptions) -> Scaling:
-    names: tuple[str, ...]
+    names = candidates(data, options)
+    values = transformed(feature_values(data, names), options.logarithms)
+    if options.features not in NAMED_SETS:
+        kept = uncorrelated(values)
+        names, values = tuple(names[index] for index in kept), values[:, kept]
+    lows, highs = values.min(axis=0).tolist(), values.max(axis=0).tolist()
+    return Scaling(names, tuple(lows), tuple(highs), options.logarithms)
+
+
+def candidates(data: Dataset, options: FeatureOptions) -> tuple[str, ...]:
+    """In the order in which the filter keeps them: a table's own columns first, then combined ones."""
     if options.features in NAMED_SETS:
         names = NAMED_SETS[options.features]
         if absent := [name for name in names if name not in data.names]:
             raise InputError(
                 f"the table lacks {', '.join(absent)}, which `--features {options.features}` needs."
             )
-    else:
-        offered = candidates(data)
-        kept = uncorrelated(transformed(data.columns(offered), options.logarithms))
-        names = tuple(offered[index] for index in kept)
-    values = transformed(data.columns(names), options.logarithms)
-    lows, highs = values.min(axis=0).tolist(), values.max(axis=0).tolist()
-    return Scaling(names, tuple(lows), tuple(highs), options.logarithms)
-
-
-def candidates(data: Dataset) -> Sequence[str]:
-    """The paper's features, the combined ones first so that they stay. A foreign table offers its own."""
+        return names
+    if options.features == "combined" and has_work(data):
+        return (*data.own_names, *(name for name in WORK_FEATURES if name not in data.names))
     if not set(FEATURES) <= set(data.names):
         return data.names
-    return tuple(dict.fromkeys([*COMBINED_FEATURES, *PAPER_NINE, *FEATURES]))
+    own = () if options.as_in_paper else data.own_names
+    return tuple(dict.fromkeys([*own, *COMBINED_FEATURES, *PAPER_NINE, *FEATURES]))
+
+
+def has_work(data: Dataset) -> bool:
+    return set(NAMED_SETS["work"]) <= set(data.names)
+
+
+def feature_values(data: Dataset, names: Sequence[str]) -> np.ndarray:
+    """Rows x `names`, each of which is a column of the table or a combined feature of work."""
+    if set(names) <= set(data.names):
+        return data.columns(names)
+    return np.array([[row[name] for name in names] for row in map(with_work_features, data.launch_inputs())])
 
 
 def transformed(values: np.ndarray, logarithms: bool = True) -> np.ndarray:
@@ -70,4 +90,5 @@ def uncorrelated(values: np.ndarray) -> list[int]:
 
 def scaled(scaling: Scaling, data: Dataset) -> np.ndarray:
     """By the same code that scales a launch at run time."""
-    return np.array([scaling.apply(inputs) for inputs in data.launch_inputs()])
+    rows = feature_values(data, scaling.features).tolist()
+    return np.array([scaling.apply(dict(zip(scaling.features, row, strict=True))) for row in rows])

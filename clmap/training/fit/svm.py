@@ -1,85 +1,134 @@
-"""Fits the four SVMs. They are tuned for regret, since a wrong label that costs 1% hardly matters."""
+"""Fits the four SVMs. They are tuned for regret, since a wrong label that costs 1% hardly matters.
 
-import warnings
+A row's regret for a label is the logarithm of that label's cost over the best label's.
+"""
+
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, partial
 from itertools import combinations
 
 import numpy as np
-from sklearn import config_context
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.svm import SVC
 
 from clmap.core.config import Configuration
 from clmap.core.cost import Goal
 from clmap.policy.models import svm
-from clmap.policy.models.svm import Hierarchy, Svm, host_label
+from clmap.policy.models.svm import Hierarchy, Svm, device_label, host_label
 from clmap.training.dataset import Dataset
+from clmap.training.fit.margins import CENTRE, KernelSpace, fit_plane
 from clmap.training.fit.selection import FeatureOptions, fit_scaling, scaled
 
-_SETTINGS = ((2, 30.0), (1, 30.0), (2, 3.0), (3, 10.0))
-"""Degrees with their penalties, C. The first stands where there is nothing to tune on."""
-_MAX_ITERATIONS = 20_000
-_TUNING_FOLDS = 3
-_LABEL_GAIN = 0.003
+_SETTINGS = ((2, 30.0), (2, 3.0), (1, 30.0), (1, 1.0), (3, 30.0))
+"""Degrees with their penalties, C. The first stands unless tuning clearly favours another."""
+_CLEARLY = 0.8
+_TUNING_FOLDS = 4
+_LABEL_GAIN = 0.001
 """A label must lower the mean regret by this much to be told apart from the others."""
-_BRANCH_REGRET = np.log(2.0)
-"""A branch learns from the rows that it serves within this of the best, as a mistake above may send them."""
+_MAX_STAKE = 2.0
+"""Rows that are further than this from a boundary say no more about where it lies."""
 
 
-def fit_hierarchy(data: Dataset, goal: Goal, options: FeatureOptions) -> Hierarchy:
+def fit_hierarchies(data: Dataset, goals: Iterable[Goal], options: FeatureOptions) -> dict[Goal, Hierarchy]:
     scaling = fit_scaling(data, options)
-    points, regret = scaled(scaling, data), data.regret(goal)
+    spaces = cache(partial(KernelSpace, scaled(scaling, data)))
+    folds = data.folds(_TUNING_FOLDS)
+    hierarchies = {}
+    for goal in goals:
+        regret, measured = data.regret(goal), ~np.isnan(data.costs(goal))
+        nodes = {}
+        for name, answers in questions(data).items():
+            labels = list(dict.fromkeys(answers.values()))
+            leads = [[at for at, answer in answers.items() if answer == label] for label in labels]
+            # A label is as good as the best configuration that it leads to.
+            merged = np.column_stack([regret[:, columns].min(axis=1) for columns in leads])
+            tried = np.sum([measured[:, columns].any(axis=1) for columns in leads], axis=0)
+            losses = (_mistakes if options.as_in_paper else _regrets)(merged, tried > 1)
+            nodes[name] = fit_node(spaces, losses, labels, folds)
+        hierarchies[goal] = Hierarchy(scaling, nodes, data.configs)
+    return hierarchies
 
-    def node(configs: Sequence[Configuration], labels: Sequence[str]) -> Svm:
-        """`labels` has the answer that leads to each of `configs`, and is as good as the best of them."""
-        regrets = regret[:, [data.configs.index(config) for config in configs]]
-        names = list(dict.fromkeys(labels))
-        merged = np.column_stack([regrets[:, np.array(labels) == name].min(axis=1) for name in names])
-        best = merged.min(axis=1)
-        rows = best <= max(_BRANCH_REGRET, np.median(best))
-        folds = data.take(rows).folds(_TUNING_FOLDS)
-        return fit_node(points[rows], (merged - best[:, None])[rows], names, folds)
 
+def questions(data: Dataset) -> dict[str, dict[int, str]]:
+    """For each SVM, the answer that leads to each configuration of its branch, by position."""
     staying = [config for config, flag in zip(data.configs, data.on_host, strict=True) if flag]
     leaving = _full_grid([config for config in data.configs if config not in staying])
-    sides = [svm.STAY] * len(staying) + [svm.LEAVE] * len(leaving)
-    nodes = {svm.INITIAL: node(staying + leaving, sides)}
-    if staying:
-        nodes[svm.ON_HOST] = node(staying, [str(config) for config in staying])
-    if leaving:
-        nodes[svm.ACCELERATOR] = node(leaving, [config.device for config in leaving])
-        nodes[svm.HOST] = node(leaving, [host_label(config) for config in leaving])
-    return Hierarchy(scaling, nodes, data.configs)
+    positions = {config: position for position, config in enumerate(data.configs)}
+    answers = {
+        svm.INITIAL: dict.fromkeys(staying, svm.STAY) | dict.fromkeys(leaving, svm.LEAVE),
+        svm.ON_HOST: {config: str(config) for config in staying},
+        svm.ACCELERATOR: {config: device_label(config) for config in leaving},
+        svm.HOST: {config: host_label(config) for config in leaving},
+    }
+    return {
+        name: {positions[config]: label for config, label in labels.items()}
+        for name, labels in answers.items()
+        if labels
+    }
 
 
 def _full_grid(configs: list[Configuration]) -> list[Configuration]:
     """Device and host setting are chosen apart, so keep only hosts that were measured with every device."""
-    devices = Counter(config.device for config in configs)
+    devices = Counter(map(device_label, configs))
     hosts = Counter(map(host_label, configs))
     full = [config for config in configs if hosts[host_label(config)] == len(devices)]
     if full or not configs:
         return full
-    return _full_grid([config for config in configs if config.device != devices.most_common()[-1][0]])
+    rarest = devices.most_common()[-1][0]
+    return _full_grid([config for config in configs if device_label(config) != rarest])
+
+
+def _regrets(regret: np.ndarray, offers_choice: np.ndarray) -> np.ndarray:
+    """What each label loses within its branch. A row counts less, the less likely it is to be sent here."""
+    best = regret.min(axis=1, keepdims=True)
+    weights = np.exp(-best) * (offers_choice[:, None] if offers_choice.any() else 1)
+    return (regret - best) * weights / weights.mean()
+
+
+def _mistakes(regret: np.ndarray, offers_choice: np.ndarray) -> np.ndarray:
+    """The paper's loss: 1 for every label but the best, on the rows whose best lies in this branch."""
+    best = regret.min(axis=1)
+    own = offers_choice & (best == 0)
+    if not own.any():
+        own = best == best.min()
+    mistakes = np.zeros(regret.shape)
+    mistakes[own] = merged_labels(regret[own])[:, None] != np.arange(regret.shape[1])
+    return mistakes
 
 
 def fit_node(
-    points: np.ndarray, regret: np.ndarray, labels: Sequence[str], folds: Sequence[np.ndarray]
+    spaces: Callable[[int], KernelSpace],
+    losses: np.ndarray,
+    labels: Sequence[str],
+    folds: Sequence[np.ndarray],
 ) -> Svm:
-    """`regret` is rows x labels, and `folds` masks the rows that tuning leaves out in turn."""
-    degree, penalty = _SETTINGS[0]
-    if len(folds) > 1 and len(useful_labels(regret)) > 1:
-        losses = np.zeros(len(_SETTINGS))
-        for out in folds:
-            targets, weights = weighted_labels(regret[~out])
-            for position, setting in enumerate(_SETTINGS):
-                answers = _answers(points[~out], targets, weights, setting, points[out])
-                losses[position] += regret[out][np.arange(out.sum()), answers].sum()
-        degree, penalty = _SETTINGS[losses.argmin()]
-    targets, weights = weighted_labels(regret)
-    if len(set(targets)) == 1:
-        return Svm.constant(labels[targets[0]], points.shape[1])
-    return to_numpy(fit_svc(points, targets, weights, degree, penalty), labels)
+    """`losses` is rows x labels, `spaces` gives the rows for a degree, and tuning leaves out `folds`."""
+    useful = useful_labels(losses)
+    if len(useful) == 1:
+        return Svm.constant(labels[useful[0]], spaces(1).vectors.shape[1])
+    losses = losses[:, useful]
+    # Each pair of labels learns from every row, by what that row loses if the pair is decided wrongly.
+    pairs = list(combinations(range(len(useful)), 2))
+    stakes = np.clip(
+        [losses[:, second] - losses[:, first] for first, second in pairs], -_MAX_STAKE, _MAX_STAKE
+    )
+    stakes /= np.abs(stakes).mean(axis=1, keepdims=True)
+
+    def fitted(degree: int, penalty: float) -> tuple[float, KernelSpace, np.ndarray]:
+        space = spaces(degree)
+        planes = np.array([fit_plane(space.coordinates, stake, penalty) for stake in stakes])
+        lost = 0.0
+        for out in folds if len(folds) > 1 else ():
+            votes = np.zeros((out.sum(), len(useful)))
+            for (first, second), stake, plane in zip(pairs, stakes, planes, strict=True):
+                margins = space.coordinates[out] @ fit_plane(space.coordinates, stake * ~out, penalty, plane)
+                votes[np.arange(len(votes)), np.where(margins > 0, first, second)] += 1
+            lost += losses[out][np.arange(len(votes)), votes.argmax(axis=1)].sum()
+        return lost * (_CLEARLY if (degree, penalty) == _SETTINGS[0] else 1), space, planes
+
+    _, space, planes = min((fitted(*setting) for setting in _SETTINGS), key=lambda found: found[0])
+    names = [labels[position] for position in useful]
+    weights = space.vector_weights(planes)
+    return Svm(names, space.vectors, weights, planes[:, -1], space.degree, space.gamma, CENTRE)
 
 
 def useful_labels(regret: np.ndarray) -> list[int]:
@@ -93,46 +142,7 @@ def useful_labels(regret: np.ndarray) -> list[int]:
         chosen.append(int(gains.argmax()))
 
 
-def weighted_labels(regret: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's best useful label, and how much the row stands to lose by another."""
+def merged_labels(regret: np.ndarray) -> np.ndarray:
+    """Each row's best among the useful labels."""
     useful = np.array(useful_labels(regret))
-    among = regret[:, useful]
-    stakes = among.mean(axis=1) - among.min(axis=1) + 1e-4
-    return useful[among.argmin(axis=1)], stakes / stakes.mean()
-
-
-def fit_svc(points: np.ndarray, targets: np.ndarray, weights: np.ndarray, degree: int, penalty: float) -> SVC:
-    gamma = 2 / points.shape[1]
-    machine = SVC(kernel="poly", degree=degree, gamma=gamma, coef0=1.0, C=penalty, max_iter=_MAX_ITERATIONS)
-    with warnings.catch_warnings(), config_context(assume_finite=True):
-        # A fit that hits the cap is still a classifier, and tuning judges it as it is.
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        return machine.fit(points, targets, sample_weight=weights)
-
-
-def _answers(
-    points: np.ndarray,
-    targets: np.ndarray,
-    weights: np.ndarray,
-    setting: tuple[int, float],
-    asked: np.ndarray,
-) -> np.ndarray:
-    if len(set(targets)) == 1:
-        return np.full(len(asked), targets[0])
-    return fit_svc(points, targets, weights, *setting).predict(asked)
-
-
-def to_numpy(machine: SVC, labels: Sequence[str]) -> Svm:
-    """The same classifier as plain arrays. Its classes are positions in `labels`."""
-    ends = np.cumsum(machine.n_support_)
-    spans = [slice(end - count, end) for end, count in zip(ends, machine.n_support_, strict=True)]
-    pairs = list(combinations(range(len(spans)), 2))
-    weights = np.zeros((len(pairs), ends[-1]))
-    for row, (first, second) in enumerate(pairs):
-        weights[row, spans[first]] = machine.dual_coef_[second - 1, spans[first]]
-        weights[row, spans[second]] = machine.dual_coef_[first, spans[second]]
-    # scikit-learn turns libsvm's signs round when there are only two classes.
-    sign = -1.0 if len(pairs) == 1 else 1.0
-    names = [labels[position] for position in machine.classes_]
-    vectors, intercepts = machine.support_vectors_, sign * machine.intercept_
-    return Svm(names, vectors, sign * weights, intercepts, machine.degree, machine.gamma)
+    return useful[regret[:, useful].argmin(axis=1)]

@@ -1,0 +1,36 @@
+"""The files that `clmap evaluate` is given: clmap's own tables, or other people's."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from clmap.core.cost import Source
+from clmap.core.errors import InputError
+from clmap.core.tabular import Sheet, read_sheet
+from clmap.training.dataset import Dataset
+from clmap.training.evaluate.foreign import PROGRAM, foreign_dataset
+from clmap.training.table import FORMAT, merge, parse_table
+
+
+def read_any(paths: Sequence[Path]) -> tuple[Dataset, Source | None]:
+    """The source is None for a foreign table, which does not say how its costs were obtained."""
+    sheets = [_sheet(path) for path in paths]
+    if not any(sheet.metadata.get("format", "").lower() == FORMAT for sheet in sheets):
+        return foreign_dataset(sheets), None
+    table = merge([(sheet.path, parse_table(sheet)) for sheet in sheets])
+    try:
+        return Dataset.of(table.topology, table.rows), table.source
+    except InputError as error:
+        raise InputError(f"{' and '.join(map(str, paths))}: {error}") from None
+
+
+def _sheet(path: Path) -> Sheet:
+    """Its header is the first row that has one of the names for a program."""
+    faults = []
+    for name in PROGRAM:
+        try:
+            return read_sheet(path, required=[name])
+        except InputError as error:
+            if "the header has no column" not in str(error):
+                raise
+            faults.append(error)
+    raise faults[0]

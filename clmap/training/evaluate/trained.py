@@ -1,0 +1,73 @@
+"""What a model that is already trained chooses for the rows of a table."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from clmap.core.config import Configuration
+from clmap.core.cost import Goal
+from clmap.core.errors import InputError
+from clmap.policy.models.model import Model
+from clmap.policy.models.work_features import WORK_FEATURES
+from clmap.training.dataset import Dataset
+from clmap.training.evaluate import rivals
+from clmap.training.evaluate.folds import Choices, node_regrets
+
+MODEL_METHODS = ("default", "svm", "cost")
+_MAY_BE_ABSENT = (*WORK_FEATURES, "ops_image")
+"""Those that are worked out from other columns, and one that older tables lack."""
+
+
+def model_choices(model: Model, data: Dataset, goals: Sequence[Goal], methods: Collection[str]) -> Choices:
+    """Each row is offered the devices that it has costs for, and scored at its nearest measured clocks."""
+    _check_columns(model, data)
+    rows = list(data.launch_inputs())
+    predictions = [model.predict_costs(inputs) for inputs in rows]
+    known = {config.device for config in model.contents.costs.configs}
+    positions: dict[tuple[Goal, str], np.ndarray] = {}
+    node_regret: dict[tuple[Goal, str], np.ndarray] = {}
+    for goal in goals:
+        model.check_goal(goal)
+        found: dict[str, list[int]] = {method: [] for method in MODEL_METHODS}
+        default = data.configs[rivals.default_position(data)]
+        for inputs, predicted, costs in zip(rows, predictions, data.costs(goal), strict=True):
+            measured = {data.configs[at]: int(at) for at in np.flatnonzero(~np.isnan(costs))}
+            devices = {config.device for config in measured} & known or None
+            choices = {
+                "default": default,
+                "svm": model.svm_choice(goal, inputs, devices).config,
+                "cost": predicted.configs[predicted.ranked(goal, devices)[0]],
+            }
+            for method, choice in choices.items():
+                found[method].append(measured[nearest(choice, measured)] if measured else 0)
+        positions |= {(goal, method): np.array(found[method]) for method in methods}
+        if "svm" in methods:
+            node_regret |= node_regrets(model.contents.svms[goal], data, goal)
+    return Choices(positions, node_regret, np.full(data.time_s.shape, np.nan))
+
+
+def nearest(config: Configuration, measured: Collection[Configuration]) -> Configuration:
+    """On the same device and cluster if there is one, at the nearest clocks: the lower on a tie.
+
+    A clock that is left to the machine counts as the highest.
+    """
+
+    def gap(wanted: int | None, found: int | None) -> int:
+        return abs((wanted or 10**6) - (found or 10**6))
+
+    def distance(other: Configuration) -> tuple[int, ...]:
+        gaps = gap(config.device_mhz, other.device_mhz), gap(config.mhz, other.mhz)
+        unlike = other.device != config.device, other.cluster != config.cluster
+        return *unlike, *gaps, other.mhz or 0, other.device_mhz or 0
+
+    return config if config in measured else min(measured, key=distance)
+
+
+def _check_columns(model: Model, data: Dataset) -> None:
+    costs = model.contents.costs
+    needed = [name for hierarchy in model.contents.svms.values() for name in hierarchy.scaling.features]
+    for name in (*needed, *costs.terms, *costs.correction.names):
+        if name not in data.names and name not in _MAY_BE_ABSENT:
+            raise InputError(f"the table has no column {name}, which {model.path} needs.")
+    if {config.device for config in costs.configs}.isdisjoint(config.device for config in data.configs):
+        raise InputError(f"{model.path} knows none of the table's devices.")
