@@ -134,6 +134,7 @@ def test_a_table_cut_inside_a_line_is_refused(tmp_path):
     length=st.integers(0, 12),
     patch=st.text('0123456789.,-e"\n:#[]{}a', max_size=5),
 )
+@pytest.mark.filterwarnings("ignore:.*the column is left out")
 def test_any_damage_gives_a_table_or_an_input_error(tmp_path_factory, start, length, patch):
     path = written(tmp_path_factory.getbasetemp(), name="damaged.csv")
     text = path.read_text()

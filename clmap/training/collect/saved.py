@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from clmap.analysis.summary import LaunchShape
+from clmap.analysis.summary import ImageShape, LaunchShape
 from clmap.core.errors import InputError
 from clmap.core.files import atomic_write, check_format, write_text
 
@@ -57,6 +57,7 @@ def _shape(
     scalars: dict[str, float],
     buffer_bytes: dict[str, int],
     transfer_bytes: int,
+    images: dict[str, dict[str, int]] | None = None,
 ) -> LaunchShape:
     return LaunchShape(
         tuple(global_size),
@@ -64,6 +65,7 @@ def _shape(
         {int(position): value for position, value in scalars.items()},
         {int(position): size for position, size in buffer_bytes.items()},
         transfer_bytes,
+        {int(position): ImageShape(**sides) for position, sides in (images or {}).items()},
     )
 
 
