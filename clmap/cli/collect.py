@@ -26,13 +26,15 @@ _MAX_TIMEOUT_S = 86_400
 
 @dataclass(frozen=True, slots=True)
 class _Request:
-    platform: str
+    settings: Settings
     out: Path
     quick: bool
     shard: str
     workloads: tuple[str, ...]
     sizes: tuple[str, ...]
     timeout_s: float | None
+    name: str | None
+    family: str | None
     is_module: bool
     program: tuple[str, ...]
 
@@ -44,7 +46,9 @@ class _Request:
 @click.option(
     "--out", required=True, type=click.Path(dir_okay=False, path_type=Path), help="The CSV to write."
 )
-@click.option("--quick", is_flag=True, help="Smaller sizes, three clocks a cluster, and fewer repeats.")
+@click.option(
+    "--quick", is_flag=True, help="Smaller sizes and fewer repeats, at a few clocks; fills in the rest."
+)
 @click.option("--shard", metavar="I/N", default="1/1", help="Do the Ith of N parts, on one of N like boards.")
 @click.option("--workload", "workloads", metavar="NAME", multiple=True, help="Only this built-in workload.")
 @click.option("--size", "sizes", metavar="SIZE", multiple=True, help="Only this size of the workloads.")
@@ -55,9 +59,17 @@ class _Request:
     type=float,
     help="Give up on a build or launch that takes this long.  [default: 600, or 60 with --quick]",
 )
+@click.option("--name", metavar="NAME", help="What PROGRAM's rows are called.  [default: its file's name]")
+@click.option(
+    "--family", metavar="NAME", help="Programs that evaluation leaves out together.  [default: --name]"
+)
+@click.option(
+    "--meter", metavar="METER", help="A sensor's folder or file, or cmd:COMMAND, which prints watts."
+)
+@click.option("--base-w", metavar="WATTS", help="What the rest of the board draws, for a power model.")
 @click.option("-m", "is_module", is_flag=True, help="PROGRAM is a module, as with `python -m`.")
 @click.argument("program", nargs=-1, type=click.UNPROCESSED, metavar="[-- PROGRAM [ARGS]...]")
-def command(platform: str | None, **options: Any) -> None:
+def command(**options: Any) -> None:
     """Measure or simulate kernels, for `clmap train`.
 
     Each runs in every configuration. They are the built-in workloads' or, if it is given, PROGRAM's, which is
@@ -72,9 +84,11 @@ def command(platform: str | None, **options: Any) -> None:
     from clmap.hardware.platforms import open_platform
     from clmap.hardware.simulator.platform import SimulatedPlatform
 
-    request = _Request(Settings.load({"platform": platform} if platform else {}).platform, **options)
+    flags = {name: options.pop(name) for name in ("platform", "meter", "base_w")}
+    settings = Settings.load({name: value for name, value in flags.items() if value})
+    request = _Request(settings, **options)
     _check(request)
-    opened = open_platform(request.platform)
+    opened = open_platform(settings.platform, meter=settings.meter, base_w=settings.base_w)
     if isinstance(opened, SimulatedPlatform):
         _simulate(request, opened)
     elif not opened.simulated:
@@ -92,11 +106,16 @@ def _check(request: _Request) -> None:
         raise InputError(
             "--workload and --size choose among the built-in workloads. Leave them out with a program."
         )
+    for flag, label in (("--name", request.name), ("--family", request.family)):
+        if label is not None and not request.program:
+            raise InputError(f"{flag} labels the rows of your own program. Name one, after `--`.")
+        if label is not None and not (label.strip() and label.isprintable()):
+            raise InputError(f"{flag} is {label!r}; expected a name on one line.")
     if request.program:
         python_command(request.program, is_module=request.is_module)
     elif request.is_module:
         raise InputError("-m needs the name of a module.")
-    inputs = (*request.program, request.platform.removeprefix("host:"))
+    inputs = (*request.program, request.settings.platform.removeprefix("host:"))
     check_output(request.out, [Path(name) for name in inputs if os.path.isfile(name)])
 
 
@@ -115,27 +134,30 @@ def _simulate(request: _Request, platform: "SimulatedPlatform") -> None:
 def _measure(request: _Request, platform: "RealPlatform") -> None:
     from clmap.training.collect.checkpoint import open_checkpoint
     from clmap.training.collect.repeats import FULL, QUICK
-    from clmap.training.collect.sweep import Sweep, configurations, describe_sweep
+    from clmap.training.collect.sweep import Sweep, describe_sweep
     from clmap.training.collect.worker import Worker
 
-    configs = configurations(platform, quick=request.quick)
     effort = QUICK if request.quick else FULL
     effort = replace(effort, timeout_s=request.timeout_s or effort.timeout_s)
     described = describe_sweep(platform, request.program, quick=request.quick)
     with open_checkpoint(request.out, described) as checkpoint:
-        sweep = Sweep(_jobs(request, checkpoint.folder, simulated=False), configs, checkpoint)
+        sweep = Sweep(
+            _jobs(request, checkpoint.folder, simulated=False), platform, checkpoint, quick=request.quick
+        )
         if not platform.can_price_energy:
             _say(f"Measuring time only: {platform.energy_gap}.")
         if checkpoint.readings:
             _say(f"Resuming, with {len(checkpoint.readings):,} measurements kept in {checkpoint.folder}.")
         with (
-            Worker(request.platform, effort) as worker,
+            Worker(request.settings, effort) as worker,
             progress("Measuring", len(sweep.remaining())) as advance,
         ):
             sweep.measure(worker, advance)
         for failure in sweep.failures():
             _say(f"Left out {failure}.")
-        table = sweep.table(platform)
+        if capped := sweep.capped_readings():
+            _say(f"A cap held a device below its column's clock in {capped:,} measurements. Cool the board.")
+        table = sweep.table()
         if table.rows:
             _write(request.out, table)
         checkpoint.discard()
@@ -147,7 +169,13 @@ def _jobs(request: _Request, folder: Path, *, simulated: bool) -> list["Job"]:
     from clmap.training.collect import jobs
 
     if request.program:
-        return jobs.Shard.parse(request.shard).select(_capture(request, folder / "launches"))
+        captured = jobs.Shard.parse(request.shard).select(_capture(request, folder / "launches"))
+        for kernel, reason in sorted(
+            {(job.groups[0].kernel.name, job.stays) for job in captured if job.stays}
+        ):
+            _say(f"{kernel} is swept on its own device only: {reason.rstrip('.')}.")
+        name = (request.name or captured[0].program).strip()
+        return [replace(job, program=name, family=(request.family or name).strip()) for job in captured]
     chosen = jobs.choose_workloads(request.workloads, request.sizes, simulated=simulated)
     found = []
     with progress("Analysing", len(chosen)) as advance:
@@ -194,6 +222,8 @@ def _write(path: Path, table: "Table") -> None:
     configs = {config for row in table.rows for config in row.samples}
     rows = count(len(table.rows), "row")
     _say(f"Wrote {path}: {rows} in {count(len(configs), 'configuration')}, {table.source}.")
+    if filled := sum(bool(sample.filled) for sample in samples):
+        _say(f"{filled:,} of {len(samples):,} costs are filled in from clock and voltage; see `filled`.")
     if unsure := sum(sample.converged is False for sample in samples):
         _say(f"{unsure:,} of {len(samples):,} costs have a confidence interval over 5%; see `converged`.")
 

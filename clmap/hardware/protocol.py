@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     import pyopencl
 
     from clmap.analysis.work.totals import Work
+    from clmap.hardware.description import Description
     from clmap.hardware.linux.devices import FoundDevice
     from clmap.hardware.simulator.board import SimulatedCost
 
@@ -37,6 +38,10 @@ class Platform(Protocol):
 
     @property
     def simulated(self) -> bool: ...
+
+    @property
+    def description(self) -> "Description | None":
+        """The platform file, or the device tree, that gives the power model and the voltages."""
 
     def controls_clock(self, cluster: str) -> bool:
         """Whether clmap may set this cluster's clock. Another process may still hold it."""

@@ -13,7 +13,7 @@ import pytest
 from clmap.core.cost import Source
 from clmap.training.table import read_tables
 from tests import drivers
-from tests.hardware import trees
+from tests.hardware import boards, trees
 
 SIMULATED = ["--platform", "odroid-xu3"]
 
@@ -194,10 +194,37 @@ def test_a_board_is_swept_metered_and_left_as_it_was_even_after_ctrl_c(clmap_cli
     assert [trees.set_mhz(root, cpu) for cpu in (0, 1)] == [None, None]
     (row,) = table.rows
     settings = {"little": (200, 800, 1400), "big": (200, 1200, 2000)}
-    assert {(x.cluster, x.mhz) for x in row.samples} == {(c, mhz) for c in settings for mhz in settings[c]}
+    measured = {config: sample for config, sample in row.samples.items() if not sample.filled}
+    assert {(x.cluster, x.mhz) for x in measured} == {(c, mhz) for c in settings for mhz in settings[c]}
+    assert (set(row.samples), table.source) == (set(table.topology.configurations()), Source.ESTIMATED)
     for config, sample in row.samples.items():
         assert sample.energy_j / sample.time_s == pytest.approx(sum(trees.XU3_WATTS.values()), rel=1e-3)
-        assert (sample.mhz_reached, sample.temperature_c) == (config.mhz, 51)
+        if config in measured:
+            assert (sample.mhz_reached, sample.temperature_c) == (config.mhz, 51)
+
+
+def test_a_devices_clock_is_swept_with_a_named_meter_and_labelled_rows(clmap_cli):
+    gpu = boards.devfreq(trees.root(), "fb000000.gpu", boards.G610)
+    before, environment = trees.snapshot(trees.root()), drivers.environment(drivers.pocl())
+    devices = json.loads(clmap_cli("doctor", "--json", env=environment).stdout)["devices"]
+    (device,) = (x["id"] for x in devices if x["driver"] == "pocl")
+    Path("board.toml").write_text(
+        f'format = "clmap-platform"\nversion = 1\n[clusters.all]\ncpus = [0]\n[devices.{device}]\n'
+        f'kind = "cpu"\ndevfreq = "{gpu.name}"\n'
+    )
+    # Its watts are the clock in GHz. The file is empty for a moment while it is written.
+    loop = f'while sleep 0.005; do read hz <{gpu}/max_freq && echo "$hz"e-9; done'
+    flags = ["--quick", "--platform", "host:board.toml", "--meter", f"cmd:sh -c '{loop}'", "--shard", "1/2"]
+    labels = ["--name", "=edges, small", "--family", "filters"]
+    done = clmap_cli("collect", *flags, *labels, "--out", "table.csv", "--", "app.py", env=environment)
+    (row,) = collected(done).rows
+    assert (row.program, row.family) == ("=edges, small", "filters")
+    samples = {config.device_mhz: sample for config, sample in row.samples.items() if config.device == device}
+    assert {mhz: bool(sample.filled) for mhz, sample in samples.items()} == {
+        mhz: mhz not in (300, 600, 800, 1000) for mhz in boards.G610
+    }
+    assert all(sample.energy_j for sample in samples.values())
+    assert trees.snapshot(trees.root()) == before
 
 
 def test_without_permission_no_clock_is_claimed(clmap_cli):
@@ -217,6 +244,9 @@ def test_without_permission_no_clock_is_claimed(clmap_cli):
         (["--shard", "3/2"], "is not a shard"),
         (["--workload", "gemm", "--size", "tiny", "--shard", "2/2"], "is empty"),
         (["--timeout", "nan"], "--timeout"),
+        (["--name", "mine"], "your own program"),
+        (["--family", " ", "--", "app.py"], "expected a name"),
+        (["--meter", "cmd:no-such-meter"], "not a program"),
         (["--out", "app.py", "--", "app.py"], "also an input"),
         (["--out", "app.py/table.csv"], "not a writable folder"),
         (["--", "ap.py"], "no such file"),

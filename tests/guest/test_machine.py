@@ -38,7 +38,7 @@ def test_the_rule_outlasts_a_driver_that_loads_after_it(rule):
 
 def test_the_device_trees_watts_are_the_kernels_own_energy_model():
     platform = open_platform("host", devices=DEVICES, dry_run=True, base_w=0)
-    description = platform.pricing.description
+    description = platform.description
     values = description.values()
     for cluster, cpu in (("little", 0), ("big", 2)):
         states = list(Path(f"/sys/kernel/debug/energy_model/cpu{cpu}").glob("ps:*"))

@@ -8,7 +8,7 @@ from clmap.core.errors import ClmapWarning, InputError
 from clmap.hardware.description import load_description, starting_file
 from clmap.hardware.simulator.platform import SimulatedPlatform
 from clmap.training.calibrate import accuracy
-from clmap.training.calibrate.evidence import ENERGY, KERNEL_TIME, TIME, Launch, Measurement, Run, launches_of
+from clmap.training.calibrate.evidence import ENERGY, KERNEL_TIME, TIME, WeightedLaunch, Measurement, MeasuredRun, launches_of
 from clmap.training.calibrate.fit import fit, fit_without
 from clmap.training.calibrate.sources import read_measurements
 from clmap.training.calibrate.study import read_real_table
@@ -36,10 +36,10 @@ def xu3():
 
 def arithmetic(program, cycles, device="cpu"):
     """Times of a kernel of 4e9 floats on the toy board's 2 big cores or 4 GPU cores, at `cycles` each."""
-    launches = (Launch("sum", work(float=4e9)),)
+    launches = (WeightedLaunch("sum", work(float=4e9)),)
     for mhz in (1000, 2000):
         hz = 2 * mhz * 1e6 if device == "cpu" else 4 * 500e6
-        run = Run(launches, "big", mhz, device)
+        run = MeasuredRun(launches, "big", mhz, device)
         yield Measurement("bench", program, run, TIME, 4e9 * cycles / hz, 0.05, scored=True)
 
 
@@ -93,7 +93,7 @@ def test_a_program_left_out_leaves_no_trace_even_through_the_starting_file(toy):
 
 def test_scores_by_hand():
     def timed(device, mhz, measured, simulated, figure=TIME):
-        run = Run((), "big", mhz, device)
+        run = MeasuredRun((), "big", mhz, device)
         return accuracy.Comparison(Measurement("bench", "a", run, figure, measured, 0.1), simulated)
 
     right = [timed("cpu", 400, 1, 2), timed("gpu", 400, 2, 4)]

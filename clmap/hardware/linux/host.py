@@ -196,6 +196,10 @@ class HostPlatform:
             self._custody.close()
 
     @property
+    def description(self) -> "Description | None":
+        return self.pricing.description
+
+    @property
     def can_price_energy(self) -> bool:
         return not self.pricing.gap
 

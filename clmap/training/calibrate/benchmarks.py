@@ -8,7 +8,13 @@ from statistics import median
 from clmap.analysis.work.totals import Access, Work
 from clmap.core.tabular import Line, Sheet
 from clmap.hardware.description import Description
-from clmap.training.calibrate.evidence import CORE_POWER, KERNEL_TIME, Launch, Measurement, Run
+from clmap.training.calibrate.evidence import (
+    CORE_POWER,
+    KERNEL_TIME,
+    MeasuredRun,
+    Measurement,
+    WeightedLaunch,
+)
 from clmap.training.calibrate.study import cluster_in, cluster_of, first_device
 from clmap.training.table import positive
 
@@ -69,7 +75,7 @@ def _reading(lanes: int) -> Work:
 
 
 def _timed(work: Work, cluster: str, device: str, time_s: float) -> Measurement:
-    run = Run((Launch("clpeak", work),), cluster, None, device)
+    run = MeasuredRun((WeightedLaunch("clpeak", work),), cluster, None, device)
     return Measurement("clpeak", None, run, KERNEL_TIME, time_s, _CLPEAK_ERROR)
 
 
@@ -102,5 +108,5 @@ def a15_power(sheet: Sheet, board: Description) -> Iterator[Measurement]:
 
 
 def _core_power(origin: str, board: Description, cluster: str, mhz: float, watts: float) -> Measurement:
-    run = Run((), cluster, mhz, board.topology.devices[0].id)
+    run = MeasuredRun((), cluster, mhz, board.topology.devices[0].id)
     return Measurement(origin, None, run, CORE_POWER, watts, _POWER_ERROR)

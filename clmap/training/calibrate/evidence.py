@@ -23,7 +23,7 @@ CORE_POWER = "core_w"
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Launch:
+class WeightedLaunch:
     kernel: str
     work: Work
     count: float = 1.0
@@ -32,10 +32,10 @@ class Launch:
 
 
 @dataclass(frozen=True, slots=True)
-class Run:
+class MeasuredRun:
     """Some launches in one configuration. A clock of None is the top or nominal one."""
 
-    launches: tuple[Launch, ...]
+    launches: tuple[WeightedLaunch, ...]
     cluster: str
     mhz: float | None
     device: str
@@ -49,7 +49,7 @@ class Measurement:
     """Where it comes from, as the fitted file names it."""
     program: str | None
     """None for a benchmark of the hardware, which no validation leaves out."""
-    run: Run
+    run: MeasuredRun
     figure: str
     """One of the names above, or a `rail_figure`."""
     value: float
@@ -64,9 +64,9 @@ def rail_figure(rail: str) -> str:
 
 
 @cache
-def launches_of(program: str, size: str) -> tuple[Launch, ...]:
+def launches_of(program: str, size: str) -> tuple[WeightedLaunch, ...]:
     return tuple(
-        Launch(
+        WeightedLaunch(
             group.kernel.name,
             estimate_work(group.kernel, group.shape),
             group.count,
@@ -103,7 +103,7 @@ class _Batch:
 
     def __init__(self, cluster: str, device: str, measurements: Mapping[int, Measurement]) -> None:
         self._cluster, self._device = cluster, device
-        runs: dict[Run, int] = {}
+        runs: dict[MeasuredRun, int] = {}
         wanted = defaultdict(list)
         for position, measurement in measurements.items():
             wanted[measurement.figure].append((position, runs.setdefault(measurement.run, len(runs))))

@@ -15,9 +15,9 @@ from clmap.training.calibrate.evidence import (
     ENERGY,
     KERNEL_TIME,
     TIME,
-    Launch,
+    MeasuredRun,
     Measurement,
-    Run,
+    WeightedLaunch,
     launches_of,
 )
 from clmap.training.table import FORMAT as TABLE_FORMAT
@@ -96,7 +96,11 @@ def _from_table(table: Table, paths: Sequence[Path], board: Description) -> Iter
         warn_once(f"{origin}: left out {len(table.rows) - len(known)} rows that are of no built-in workload.")
     for row, launches in known:
         for config, sample in row.samples.items():
-            run = Run(launches, config.cluster, sample.mhz_reached or config.mhz, config.device)
+            if sample.filled:
+                continue
+            run = MeasuredRun(
+                launches, config.cluster, sample.mhz_reached or config.mhz, config.device, config.device_mhz
+            )
             figures = {TIME: sample.time_s}
             # Estimated energy is a power model's output, and fitting to it would teach nothing.
             if sample.energy_j and table.source is not Source.ESTIMATED:
@@ -111,12 +115,12 @@ def _check_platform(table: Table, path: Path, board: Description) -> None:
     for config in dict.fromkeys(config for row in table.rows for config in row.samples):
         try:
             # The table may hold clock steps between those that the file lists.
-            board.topology.check(replace(config, mhz=None))
+            board.topology.check(replace(config, mhz=None, device_mhz=None))
         except InputError as error:
             raise InputError(f"{path} is not of the board in {board.path}: {error}") from None
 
 
-def _mean_launch(row: Row) -> tuple[Launch, ...]:
+def _mean_launch(row: Row) -> tuple[WeightedLaunch, ...]:
     """The row's kernel as weighted launches that add up to one; empty unless it is of a built-in workload."""
     program, size = row.program.lower(), row.size.lower()
     if program not in registry.names() or size not in registry.get(program).sizes:

@@ -15,9 +15,9 @@ from clmap.training.calibrate.evidence import (
     ENERGY,
     KERNEL_TIME,
     TIME,
-    Launch,
+    MeasuredRun,
     Measurement,
-    Run,
+    WeightedLaunch,
     launches_of,
     rail_figure,
 )
@@ -56,7 +56,9 @@ def by_config(sheet: Sheet, board: Description) -> Iterator[Measurement]:
         "e_mem_j": MEMORY_RAIL,
     }
     for row, program, config in _configurations(sheet, board):
-        run = Run(launches_of(program, STUDY), config.cluster, config.mhz, config.device, starts_process=True)
+        run = MeasuredRun(
+            launches_of(program, STUDY), config.cluster, config.mhz, config.device, starts_process=True
+        )
         time_s, energy_j = positive(sheet, row, "wall_s"), positive(sheet, row, "e_total_rescaled_j")
         roughness = 1.5 if time_s < _SHORT_S else 1.0
         yield Measurement(ORIGIN, program, run, TIME, time_s, _ERROR, scored=True)
@@ -98,7 +100,7 @@ def phases(sheet: Sheet, board: Description) -> Iterator[Measurement]:
 
 
 @cache
-def _timed_launches(program: str) -> dict[str, Launch]:
+def _timed_launches(program: str) -> dict[str, WeightedLaunch]:
     """Each kernel's column and one launch of it, where it does not matter which launch was timed."""
     kernels = dict.fromkeys(launch.kernel for launch in registry.get(program).plan(STUDY).launches)
     timed = {}
@@ -157,9 +159,11 @@ def _program(sheet: Sheet, row: Line) -> str:
     return workload.name
 
 
-def _gpu_run(sheet: Sheet, row: Line, board: Description, launches: tuple[Launch, ...]) -> Run:
+def _gpu_run(
+    sheet: Sheet, row: Line, board: Description, launches: tuple[WeightedLaunch, ...]
+) -> MeasuredRun:
     gpu_mhz = positive(sheet, row, "gpu_mhz")
-    return Run(
+    return MeasuredRun(
         launches, cluster_of(board, "a15"), None, first_device(board, "gpu"), gpu_mhz, starts_process=True
     )
 

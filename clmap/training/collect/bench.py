@@ -71,6 +71,11 @@ class Bench:
         """Raises if the job cannot run on this device, or gives wrong results."""
         self._wanted = set(task.wanted)
         self._apply(task.configs[0])
+        self._run(task)
+        # Held, the device's clock would add its watts to the next device's.
+        self._apply(replace(task.configs[0], device_mhz=None))
+
+    def _run(self, task: Task) -> None:
         if task.device not in self._contexts:
             self._contexts[task.device] = cl.Context([self._platform.device(task.device)])
         profiling = cl.command_queue_properties.PROFILING_ENABLE
@@ -122,13 +127,15 @@ class Bench:
         deadline_s = time.monotonic() + _CLOCK_WAIT_S
         # The guardian of a worker that has just crashed holds the clocks for a moment.
         while True:
-            state = self._platform.apply(config.cluster, config.mhz)
-            if state.cluster == config.cluster and (config.mhz is None or state.mhz is not None):
+            state = self._platform.apply(config.cluster, config.mhz, config.device, config.device_mhz)
+            host_is_set = state.cluster == config.cluster and (config.mhz is None or state.mhz is not None)
+            if host_is_set and (config.device_mhz is None or self._platform.device_mhz(config.device)):
                 return
             if time.monotonic() > deadline_s:
                 raise SettingLost(
-                    f"{parts.host_setting(config)} cannot be set. If another clmap process holds the clocks, "
-                    "end it and run this command again. Otherwise see `clmap doctor`."
+                    f"{config if host_is_set else parts.host_setting(config)} cannot be set. If another clmap "
+                    "process holds the clocks, or a thermal cap hides them, run this command again once that "
+                    "has ended. Otherwise see `clmap doctor`."
                 )
             time.sleep(0.1)
 
@@ -163,6 +170,7 @@ class Bench:
             kernel_time_s=min(kernel_times.mean_s, times.mean_s) if on_device else None,
             mhz_reached=self._platform.check().mhz,
             temperature_c=self._platform.temperature_c(),
+            device_mhz_reached=self._platform.device_mhz(config.device) if on_device else None,
         )
         return self._with_power(reading, config if on_device else self._on_cpu(config), started_s, ended_s)
 
@@ -175,7 +183,7 @@ class Bench:
     def _on_cpu(self, config: Configuration) -> Configuration:
         """What a power model should price while only the host works."""
         cpus = (device.id for device in self._platform.topology.devices if device.kind == "cpu")
-        return replace(config, device=next(cpus, config.device))
+        return replace(config, device=next(cpus, config.device), device_mhz=None)
 
 
 def _profiled_s(event: cl.Event) -> float | None:

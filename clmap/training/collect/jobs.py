@@ -32,6 +32,10 @@ class Job:
     groups: tuple[LaunchGroup, ...]
     captured: Path | None = None
     """The record of a captured launch, which is then the only group."""
+    stays: str = ""
+    """Why a captured launch may not run on any device but its own; empty if it may."""
+    home: tuple[str, ...] = ()
+    """The names of that device's driver, and of the device."""
 
     @property
     def name(self) -> str:

@@ -10,6 +10,8 @@ from dataclasses import dataclass, replace
 
 from clmap.core.config import Configuration
 from clmap.core.cost import Source
+from clmap.hardware.description import Description
+from clmap.training.collect.filling import Point, fill
 from clmap.training.collect.jobs import Job
 from clmap.training.collect.repeats import CONFIDENCE_GAP
 from clmap.training.table import Row, Sample
@@ -30,6 +32,12 @@ class Reading:
     metered: bool = False
     mhz_reached: float | None = None
     temperature_c: float | None = None
+    device_mhz_reached: float | None = None
+
+    @property
+    def is_filled(self) -> bool:
+        """Worked out from other readings, and not run."""
+        return self.runs == 0
 
 
 Readings = Mapping[tuple[str, str], Reading]
@@ -61,6 +69,32 @@ def parts_of(job: Job, group: LaunchGroup, config: Configuration) -> list[tuple[
     return [*keys, (copies_part(group), str(config))] if round(group.copy_bytes) else keys
 
 
+def filled_in(
+    job: Job,
+    measured: Sequence[Configuration],
+    wanted: Sequence[Configuration],
+    readings: Readings,
+    description: Description | None,
+) -> Readings:
+    """The job's readings in `wanted` that `readings`, which has those in `measured`, lacks."""
+    found = {}
+    for group in job.groups:
+        keys = {config: parts_of(job, group, config) for config in (*measured, *wanted)}
+        for position in range(len(keys[measured[0]])):
+            known = {config: readings[keys[config][position]] for config in measured}
+            whole = {config: Point(x.time_s, x.watts) for config, x in known.items()}
+            # With `position` 0, the kernel's own time is filled in too. A coarse timer may have given none.
+            kernel = {config: Point(x.kernel_time_s or x.time_s) for config, x in known.items()}
+            for config in wanted:
+                if (key := keys[config][position]) not in readings and key not in found:
+                    point = fill(whole, config, description)
+                    kernel_s = (
+                        None if position else min(fill(kernel, config, description).time_s, point.time_s)
+                    )
+                    found[key] = Reading(point.time_s, 0.0, 0, kernel_s, point.watts)
+    return found
+
+
 def measured_rows(job: Job, configs: Sequence[Configuration], readings: Readings) -> list[Row]:
     """The job's rows in `configs`, which start with the fastest host setting."""
     fastest = host_setting(configs[0])
@@ -86,20 +120,22 @@ def _sum(parts: Sequence[tuple[Reading, float]]) -> Sample:
     gap = math.hypot(*(part.gap * part.time_s * share for part, share in parts)) / time_s
     energies_j = [part.watts * part.time_s * share for part, share in parts if part.watts]
     kernels = [(part, share) for part, share in parts if part.kernel_time_s is not None]
+    filled = any(part.is_filled for part, _ in parts)
     return Sample(
         time_s,
         energy_j=sum(energies_j) if len(energies_j) == len(parts) else None,
         kernel_time_s=sum((part.kernel_time_s or 0.0) * share for part, share in kernels),
         runs=min(part.runs for part, _ in kernels),
-        converged=gap < CONFIDENCE_GAP,
+        filled=filled or None,
+        converged=None if filled else gap < CONFIDENCE_GAP,
         mhz_reached=min((part.mhz_reached for part, _ in parts if part.mhz_reached), default=None),
         temperature_c=max((x.temperature_c for x, _ in parts if x.temperature_c is not None), default=None),
     )
 
 
 def source_of(readings: Readings) -> Source:
-    """`estimated` if any watts came from a power model, or the stand-in scaled a time or lent its watts."""
+    """`estimated` if anything was filled in or priced by a power model, or the stand-in lent its figures."""
     stand_ins = [reading for (part, _), reading in readings.items() if part == STAND_IN]
     scaled = len(stand_ins) > 1 or any(reading.watts for reading in stand_ins)
-    modelled = any(reading.watts and not reading.metered for reading in readings.values())
+    modelled = any(x.is_filled or (x.watts and not x.metered) for x in readings.values())
     return Source.ESTIMATED if scaled or modelled else Source.MEASURED

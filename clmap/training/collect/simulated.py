@@ -19,14 +19,16 @@ def simulate_table(
 ) -> Table:
     rows: list[Row] = []
     for job in jobs:
-        rows += job.rows(partial(_samples, platform))
+        rows += job.rows(partial(_samples, platform, stays=bool(job.stays)))
         advance()
     start_up = platform.by_configuration(platform.start_up_all())
     once = {config: Sample(cost.time_s, cost.energy_j) for config, cost in start_up.items()}
     return Table(platform.topology, Source.SIMULATED, frontend_name(), rows, once)
 
 
-def _samples(platform: SimulatedPlatform, groups: list[LaunchGroup]) -> dict[Configuration, Sample]:
+def _samples(
+    platform: SimulatedPlatform, groups: list[LaunchGroup], *, stays: bool
+) -> dict[Configuration, Sample]:
     launches = sum(group.count for group in groups)
     shares = (
         platform.simulate_all(
@@ -36,4 +38,10 @@ def _samples(platform: SimulatedPlatform, groups: list[LaunchGroup]) -> dict[Con
         for group in groups
     )
     means = platform.by_configuration(reduce(add, shares))
-    return {config: Sample(cost.time_s, cost.energy_j, cost.kernel_time_s) for config, cost in means.items()}
+    # A simulated program's own device is the default one.
+    home = platform.topology.default().device
+    return {
+        config: Sample(cost.time_s, cost.energy_j, cost.kernel_time_s)
+        for config, cost in means.items()
+        if config.device == home or not stays
+    }

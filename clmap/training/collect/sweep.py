@@ -11,39 +11,42 @@ from clmap.core.config import Configuration
 from clmap.core.errors import InputError, warn_once
 from clmap.hardware.protocol import RealPlatform
 from clmap.policy.models.identity import identity
-from clmap.training.collect import parts
+from clmap.training.collect import filling, parts
 from clmap.training.collect.bench import Task
 from clmap.training.collect.checkpoint import Checkpoint
 from clmap.training.collect.jobs import Job
+from clmap.training.collect.saved import device_names
 from clmap.training.collect.worker import Worker
 from clmap.training.table import Table
 from clmap.workloads import registry
 
-_QUICK_STEPS = 3
 
-
-def configurations(platform: RealPlatform, *, quick: bool) -> list[Configuration]:
+def configurations(platform: RealPlatform) -> list[Configuration]:
     """Those that can really be set, fastest first."""
-    if not platform.topology.devices:
+    topology = platform.topology
+    if not topology.devices:
         raise InputError("this machine has no OpenCL device that is worth measuring. See `clmap doctor`.")
-    configs = []
-    for cluster in reversed(platform.topology.clusters):
-        steps: Sequence[int | None] = cluster.mhz[::-1]
-        if steps and not platform.controls_clock(cluster.name):
+
+    def settable(steps: tuple[int, ...], permitted: bool) -> Sequence[int | None]:
+        if steps and not permitted:
             warn_once(
-                "no permission to set clocks, so only clusters and devices are measured. "
+                "no permission to set some clocks, so those are not swept. "
                 "`clmap doctor` prints the rule to install."
             )
-            steps = ()
-        if quick and len(steps) > _QUICK_STEPS:
-            steps = [steps[(len(steps) - 1) * at // (_QUICK_STEPS - 1)] for at in range(_QUICK_STEPS)]
-        devices = platform.topology.devices
-        configs += [Configuration(cluster.name, mhz, x.id) for mhz in steps or [None] for x in devices]
-    return configs
+        return steps[::-1] if steps and permitted else [None]
+
+    return [
+        Configuration(cluster.name, mhz, device.id, device_mhz)
+        for cluster in reversed(topology.clusters)
+        for mhz in settable(cluster.mhz, platform.controls_clock(cluster.name))
+        for device in topology.devices
+        for device_mhz in settable(device.mhz, platform.controls_device_clock(device.id))
+    ]
 
 
 def describe_sweep(platform: RealPlatform, program: Sequence[str], *, quick: bool) -> dict[str, Any]:
     """What must not change between the runs of one sweep, each under the name that a message gives it."""
+    measured = filling.choose(configurations(platform)) if quick else configurations(platform)
     subject: list[Any]
     if program:
         files = [Path(word) for word in program if os.path.isfile(word)]
@@ -53,7 +56,7 @@ def describe_sweep(platform: RealPlatform, program: Sequence[str], *, quick: boo
     return {
         "platform": identity(platform.topology),
         "choice of --quick": quick,
-        "set of configurations": list(map(str, configurations(platform, quick=quick))),
+        "set of configurations": list(map(str, measured)),
         "driver": [platform.driver_version(device.id) for device in platform.topology.devices],
         "source of energy figures": [platform.can_price_energy, platform.shortest_measurable_s > 0],
         "front end": frontend_name(),
@@ -62,15 +65,23 @@ def describe_sweep(platform: RealPlatform, program: Sequence[str], *, quick: boo
 
 
 class Sweep:
-    def __init__(self, jobs: Sequence[Job], configs: Sequence[Configuration], checkpoint: Checkpoint) -> None:
+    """With `quick`, it measures only some configurations, and its table has the rest filled in."""
+
+    def __init__(
+        self, jobs: Sequence[Job], platform: RealPlatform, checkpoint: Checkpoint, *, quick: bool
+    ) -> None:
         self._jobs = jobs
-        self._configs = configs
+        self._platform = platform
         self._checkpoint = checkpoint
-        self._devices = list(dict.fromkeys(config.device for config in configs))
+        self._every_config = configurations(platform)
+        self._configs = filling.choose(self._every_config) if quick else self._every_config
 
     def remaining(self) -> list[tuple[Job, str]]:
         return [
-            (job, device) for job in self._jobs for device in self._devices if not self._over(job, device)
+            (job, device)
+            for job in self._jobs
+            for device in self._devices(job)
+            if not self._over(job, device)
         ]
 
     def measure(self, worker: Worker, advance: Callable[[float], None]) -> None:
@@ -79,20 +90,43 @@ class Sweep:
             self._measure(worker, self._task(job, device), advance)
 
     def failures(self) -> list[str]:
-        return [
+        homeless = [
+            f"{job.name}: it cannot move, and its own device is no target here"
+            for job in self._jobs
+            if not self._devices(job)
+        ]
+        return homeless + [
             f"{job.name} on {device}: {failure}"
             for job in self._jobs
-            for device in self._devices
+            for device in self._devices(job)
             if (failure := self._checkpoint.outcomes[job.name, device])
         ]
 
-    def table(self, platform: RealPlatform) -> Table:
-        readings = self._checkpoint.readings
-        rows = []
+    def capped_readings(self) -> int:
+        """How many were taken with a device below the clock that they are filed under."""
+        asked = {str(config): config.device_mhz for config in self._configs}
+        readings = self._checkpoint.readings.items()
+        return sum(x.device_mhz_reached not in (None, asked.get(where)) for (_, where), x in readings)
+
+    def table(self) -> Table:
+        readings, rows = dict(self._checkpoint.readings), []
         for job in self._jobs:
-            if configs := [x for x in self._configs if self._checkpoint.outcomes[job.name, x.device] is None]:
-                rows += parts.measured_rows(job, configs, readings)
-        return Table(platform.topology, parts.source_of(readings), frontend_name(), rows)
+            sound = [x for x in self._devices(job) if self._checkpoint.outcomes[job.name, x] is None]
+            measured, every = (
+                [x for x in own if x.device in sound] for own in (self._configs, self._every_config)
+            )
+            if len(measured) < len(every):
+                readings |= parts.filled_in(job, measured, every, readings, self._platform.description)
+            if every:
+                rows += parts.measured_rows(job, every, readings)
+        return Table(self._platform.topology, parts.source_of(readings), frontend_name(), rows)
+
+    def _devices(self, job: Job) -> list[str]:
+        devices = [device.id for device in self._platform.topology.devices]
+        if not job.stays:
+            return devices
+        # Of two devices with one name, as on an XU3, the first is the one that a program gets by default.
+        return [x for x in devices if tuple(device_names(self._platform.device(x))) == job.home][:1]
 
     def _over(self, job: Job, device: str) -> bool:
         if (job.name, device) not in self._checkpoint.outcomes:

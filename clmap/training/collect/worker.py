@@ -12,7 +12,8 @@ from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-from clmap.core.errors import ClmapError
+from clmap.core.errors import ClmapError, ClmapWarning, warn_once
+from clmap.core.settings import Settings
 from clmap.hardware.platforms import open_platform
 from clmap.training.collect.bench import Bench, SettingLost, Task
 from clmap.training.collect.parts import Reading
@@ -29,8 +30,8 @@ OnReading = Callable[[str, str, Reading], None]
 class Worker:
     """One process for many tasks, replaced after any failure, which may have left its driver broken."""
 
-    def __init__(self, platform: str, effort: Effort) -> None:
-        self._arguments = platform, effort
+    def __init__(self, settings: Settings, effort: Effort) -> None:
+        self._arguments = settings, effort
         self._timeout_s = effort.timeout_s
         self._running: tuple[BaseProcess, Connection] | None = None
 
@@ -67,7 +68,8 @@ class Worker:
         far_end.close()
         try:
             # Starting up is no part of any task's time limit.
-            _receive(pipe)
+            while _receive(pipe)[0] != "ready":
+                pass
         except EOFError:
             raise ClmapError("the measuring process could not start. See `clmap doctor`.") from None
         return process, pipe
@@ -80,7 +82,7 @@ class Worker:
                 allowed_s = self._timeout_s + _SLOWDOWN_ALLOWED * value
             elif kind == "reading":
                 on_reading(*value)
-            else:
+            elif kind == "end":
                 return value
         return f"it hung, with no answer in {allowed_s:.0f} s"
 
@@ -107,26 +109,35 @@ def _plain_pyopencl_for_children() -> Iterator[None]:
 
 def _receive(pipe: Connection) -> tuple[str, Any]:
     kind, value = pipe.recv()
+    if kind == "warning":
+        warn_once(value)
     if kind == "fatal":
         raise ClmapError(value)
     return kind, value
 
 
-def _serve(pipe: Connection, platform: str, effort: Effort) -> None:
+def _serve(pipe: Connection, settings: Settings, effort: Effort) -> None:
     # Ctrl-C is for the parent, which then ends this process. PoCL would handle it even if it were ignored.
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    # A kernel's printf would be repeated hundreds of times, and the parent has given the warnings.
+    # A kernel's printf would be repeated hundreds of times, and so would a driver's warnings.
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     warnings.simplefilter("ignore")
+    warnings.simplefilter("always", ClmapWarning)
+    warnings.showwarning = lambda message, *_, **__: _send_warning(pipe, str(message))
 
-    host = open_platform(platform)
+    host = open_platform(settings.platform, meter=settings.meter, base_w=settings.base_w)
     assert not host.simulated
     with closing(host), suppress(EOFError, ConnectionError):
         bench = Bench(host, effort, _heartbeat(pipe), lambda *reading: pipe.send(("reading", reading)))
         pipe.send(("ready", None))
         while True:
             pipe.send(_attempt(bench, pipe.recv()))
+
+
+def _send_warning(pipe: Connection, message: str) -> None:
+    with suppress(OSError):  # The parent has closed its end by the time that the platform closes.
+        pipe.send(("warning", message.removeprefix("clmap: ")))
 
 
 def _attempt(bench: Bench, task: Task) -> tuple[str, str | None]:

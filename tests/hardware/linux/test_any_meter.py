@@ -139,7 +139,7 @@ def test_a_reading_that_never_changes_under_load_is_not_a_meter(root, host, monk
         priced = mean_power(platform, 0.15)
     assert platform.pricing.metering.is_stuck
     assert priced == (
-        (platform.pricing.description.watts(Configuration("big", None, "cpu")), Source.ESTIMATED)
+        (platform.description.watts(Configuration("big", None, "cpu")), Source.ESTIMATED)
         if has_model
         else None
     )

@@ -37,7 +37,7 @@ def test_a_vendor_tree_gives_the_ordinary_grades_volts_and_its_contract_is_no_me
     boards.rk3588_vendor(root)
     platform = host(devices=DEVICES)
     assert platform.shortest_measurable_s == 0
-    assert platform.pricing.description.volts == {
+    assert platform.description.volts == {
         "little": (*boards.A55.values(),),
         "big": (*boards.A76.values(),),
     }
