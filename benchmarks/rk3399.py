@@ -82,12 +82,17 @@ def filled_in(part: Part, model: Description | None) -> Part:
     return {config: measured.get(config) or fill(measured, config, model) for config in part}
 
 
+def _print_row(*cells: str, head: bool = False) -> None:
+    line = f"| {' | '.join(cells)} |"
+    print(f"\n{line}\n|{'---|' * len(cells)}" if head else line)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     campaigns = [read_parts(parser.parse_args().folder / name) for name in CAMPAIGNS]
     model = tree_model()
-    print("| Power model | Median error of watts | Share of oracle, energy |\n|---|---|---|")
+    _print_row("Power model", "Median error of watts", "Share of oracle, energy", head=True)
     for label, description, base_w in (
         ("`base_w` fitted to the other networks", model, None),
         ("The same, with no idle share", tree_model(0), None),
@@ -95,13 +100,11 @@ def main() -> None:
         ("`base_w` of 0", model, 0),
     ):
         errors, shares = zip(*(score_model(parts, description, base_w) for parts in campaigns), strict=True)
-        print(
-            f"| {label} | {' / '.join(f'{x:.1%}' for x in errors)} | {' / '.join(f'{x:.3f}' for x in shares)} |"
-        )
+        _print_row(label, " / ".join(f"{x:.1%}" for x in errors), " / ".join(f"{x:.3f}" for x in shares))
 
     every = list(next(iter(campaigns[0].values())))
-    print(
-        f"\n| From {len(choose(every))} of {len(every)} configurations | Runtime | Energy | EDP |\n|---|---|---|---|"
+    _print_row(
+        f"From {len(choose(every))} of {len(every)} configurations", "Runtime", "Energy", "EDP", head=True
     )
     for label, believe in (
         ("Filled in, with the tree's voltages", lambda part: filled_in(part, model)),
@@ -115,7 +118,7 @@ def main() -> None:
             )
             for goal in Goal
         )
-        print(f"| {label} | {' | '.join(cells)} |")
+        _print_row(label, *cells)
     pairs = [
         (point, part[config])
         for parts in campaigns

@@ -4,17 +4,24 @@ python benchmarks/simulator_accuracy.py ../shared/data/xu3 docs/images/simulator
 """
 
 import argparse
+import csv
+import math
+from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from clmap.hardware.description import load_description
+from clmap.core.config import Configuration
+from clmap.hardware.description import Description, load_description
+from clmap.hardware.simulator.platform import SimulatedPlatform
 from clmap.training.calibrate import accuracy
-from clmap.training.calibrate.fit import unfitted
+from clmap.training.calibrate.fit import fit_without, unfitted
 from clmap.training.calibrate.sources import read_measurements
 from clmap.workloads import registry
+from clmap.workloads.simulation import simulate_workload
 
 _TITLES = ("Process time (s)", "Process energy (J)", "GPU kernel time (s)")
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#56b4e9", "#d55e00", "#cc79a7", "#000000", "#999999")
@@ -33,7 +40,12 @@ def main() -> None:
     def left_out(folds: list[set[str]]) -> list[accuracy.Comparison]:
         return [one for programs in folds for one in accuracy.left_out(board, measurements, programs)]
 
-    by_program = left_out(accuracy.folds(measurements))
+    fits = {name: fit_without(board, measurements, {name}) for (name,) in accuracy.folds(measurements)}
+    by_program = [
+        one
+        for name, fitted in fits.items()
+        for one in accuracy.compare(fitted, [m for m in measurements if m.program == name])
+    ]
     by_family = left_out(accuracy.folds(measurements, lambda name: registry.get(name).family))
     print("| Simulator | Time | Energy | GPU kernel time | Faster device |\n|---|---|---|---|---|")
     _print_row("Program left out", by_program)
@@ -51,8 +63,44 @@ def main() -> None:
                 for c in (one, other)
             )
             print(f"\nWrong: {one.measurement.program} on {run.cluster}@{run.mhz}: {', '.join(sides)}")
+    _print_gpu_clocks(arguments.measurements, fits)
     if arguments.plot:
         _plot(by_program, programs).savefig(arguments.plot, dpi=100)
+
+
+def _print_gpu_clocks(folder: Path, fits: dict[str, Description]) -> None:
+    """Through a platform whose GPU has the Mali's seven steps, as a user's file would give it."""
+    with (
+        (folder / "programs_by_gpu_mhz.csv").open() as runs,
+        (folder / "program_phases.csv").open() as phases,
+    ):
+        rows = list(csv.DictReader(runs))
+        kernel_s = {
+            (x["app"], x["gpu_mhz"]): x["launch_total_s"]
+            for x in csv.DictReader(phases)
+            if x["device"] == "gpu"
+        }
+    steps = tuple(sorted({int(row["gpu_mhz"]) for row in rows}))
+    logs = defaultdict(list)
+    for program, fitted in fits.items():
+        devices = tuple(replace(x, mhz=steps) if x.id == "gpu-big" else x for x in fitted.topology.devices)
+        board = SimulatedPlatform(replace(fitted, topology=replace(fitted.topology, devices=devices)))
+        costs = simulate_workload(program, "study", board)
+        for row in (row for row in rows if row["app"].lower() == program):
+            cost = costs[Configuration("big", 2000, "gpu-big", int(row["gpu_mhz"]))]
+            rescale = float(row["e_total_rescaled_j"]) / float(row["e_total_j"])
+            gpu_j, memory_j = (float(row[column]) * rescale for column in ("e_gpu_j", "e_mem_j"))
+            for figure, ratio in {
+                "Kernel time": cost.kernel_time_s / float(kernel_s[row["app"], row["gpu_mhz"]]),
+                "Process time": cost.time_s / float(row["wall_s"]),
+                "GPU rail's energy": cost.rails_j["gpu"] / gpu_j,
+                "GPU and memory rails' energy": (cost.rails_j["gpu"] + cost.rails_j["memory"])
+                / (gpu_j + memory_j),
+            }.items():
+                logs[figure].append(abs(math.log(ratio)))
+    print(f"\n| Across {len(steps)} Mali clocks, program left out | Error factor | Runs |\n|---|---|---|")
+    for figure, errors in logs.items():
+        print(f"| {figure} | {math.exp(sum(errors) / len(errors)):.2f} | {len(errors)} |")
 
 
 def _print_row(label: str, comparisons: Sequence[accuracy.Comparison]) -> None:

@@ -7,7 +7,7 @@ import pytest
 
 from clmap.hardware.description import load_description
 from tests import drivers
-from tests.hardware import trees
+from tests.hardware import boards, trees
 
 
 @pytest.fixture
@@ -81,6 +81,40 @@ def test_the_starting_file_becomes_a_power_model_and_is_never_overwritten(doctor
 
     path.write_text("[clusters")
     assert str(path) in doctor()[1]["platform"]["problem"]
+
+
+def test_a_board_with_no_sensor_and_no_gpu_driver(doctor, clmap_cli, state_dir):
+    drivers.pocl()
+    root = boards.rk3588_vendor(trees.root())
+    found, gaps = doctor("--write-platform")
+    assert (found["meters"], found["base_w"], "sensor" in gaps) == ([], 2.5, False)
+    assert [(node["name"], node["role"], node["devices"]) for node in found["devfreq"]] == [
+        ("dmc", "memory", []),
+        ("fb000000.gpu", "gpu", []),
+        ("fdab0000.npu", "npu", []),
+    ]
+    assert "fb000000.gpu" in gaps["gpu"]["problem"]
+
+    path, device = state_dir / "host.toml", found["devices"][0]["id"]
+    section = f"[devices.{device}]\n"
+    path.write_text(path.read_text().replace(section, f'{section}devfreq = "fb000000.gpu"\n'))
+    (root / "class/devfreq/fb000000.gpu/max_freq").chmod(0o444)
+    found, gaps = doctor("--meter", "cmd:sh -c 'while echo 4.5; do sleep 0.01; done'")
+    assert (found["devices"][0]["devfreq"], found["devices"][0]["mhz"]) == ("fb000000.gpu", [*boards.G610])
+    assert [(meter["kind"], meter["watts"]) for meter in found["meters"]] == [("command", 4.5)]
+    assert "z /sys/class/devfreq/fb000000.gpu/max_freq 0664" in gaps["permission"]["commands"]
+    assert 'SUBSYSTEM=="devfreq", RUN+="/bin/systemd-tmpfiles' in gaps["permission"]["commands"]
+
+
+def test_a_tree_with_no_coefficients_and_a_cap_that_hides_the_limits(doctor):
+    root = boards.rk3399(trees.root(), little=None, big=None, gpu=None)
+    trees.put(trees.policy_folder(root, 4), scaling_max_freq=1200000, scaling_available_governors="ondemand")
+    boards.cooling(root, "cpufreq-cpu4", 3)
+    gaps = doctor()[1]
+    assert re.findall(r"\w+\.\w+\.\w+_w", gaps["sensor"]["fix"]) == [
+        f"clusters.{cluster}.{key}" for cluster in ("little", "big") for key in ("idle_w", "core_w")
+    ]
+    assert "modprobe cpufreq_userspace" in gaps["cap"]["commands"]
 
 
 def test_text(clmap_cli):

@@ -8,7 +8,15 @@ from clmap.core.errors import ClmapWarning, InputError
 from clmap.hardware.description import load_description, starting_file
 from clmap.hardware.simulator.platform import SimulatedPlatform
 from clmap.training.calibrate import accuracy
-from clmap.training.calibrate.evidence import ENERGY, KERNEL_TIME, TIME, WeightedLaunch, Measurement, MeasuredRun, launches_of
+from clmap.training.calibrate.evidence import (
+    ENERGY,
+    KERNEL_TIME,
+    TIME,
+    MeasuredRun,
+    Measurement,
+    WeightedLaunch,
+    launches_of,
+)
 from clmap.training.calibrate.fit import fit, fit_without
 from clmap.training.calibrate.sources import read_measurements
 from clmap.training.calibrate.study import read_real_table

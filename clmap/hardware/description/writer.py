@@ -1,7 +1,5 @@
 """Writes a description as a platform file, one constant a line with its origin."""
 
-import json
-import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from clmap.hardware.constants import Constant, Need, Spec
@@ -87,9 +85,13 @@ def _number(value: float) -> str:
 
 
 def _key(text: str) -> str:
-    return text if re.fullmatch(r"[A-Za-z0-9_-]+", text) else _quoted(text)
+    import tomlkit  # Here, since every run reads platform files and few write one.
+
+    return tomlkit.key(text).as_string()
 
 
 def _quoted(text: str) -> str:
-    # JSON's escapes are TOML's too, but TOML also bars DEL and lone surrogates.
-    return json.dumps(text.encode(errors="replace").decode(), ensure_ascii=False).replace("\x7f", "\\u007f")
+    import tomlkit
+
+    # A driver's name for its device may hold bytes that are not UTF-8.
+    return tomlkit.string(text.encode(errors="replace").decode()).as_string()

@@ -16,11 +16,12 @@ from clmap.hardware.linux.thermal import DEVICE_COOLING, read_cooling
 
 FLOOR, CEILING = "min_freq", "max_freq"
 
+JETSON_NODE = re.compile(r"\bg[a-z][0-9]{2}b\b")
+"""Named after the chip: gm20b, gp10b, gv11b, ga10b."""
 _ROLES = {
     # First, since a GPU's own bus has a node too.
     "memory": re.compile(r"dmc|ddr|emc|mem|mif|bus|bw|noc|llcc"),
-    # Jetson kernels name the node after the chip: gm20b, gp10b, gv11b, ga10b.
-    "gpu": re.compile(r"gpu|mali|g3d|kgsl|\bg[a-z][0-9]{2}b\b"),
+    "gpu": re.compile(rf"gpu|mali|g3d|kgsl|{JETSON_NODE.pattern}"),
     "npu": re.compile(r"npu|dla"),
 }
 _SEPARATE_CARD = re.compile(r"radeon|geforce|quadro|tesla|\brtx\b|\barc\b|^gfx[0-9]|llvmpipe")

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from clmap.hardware.linux import sysfs
-from clmap.hardware.linux.devfreq import find_nodes
+from clmap.hardware.linux.devfreq import JETSON_NODE, find_nodes
 
 _SYSTEM_VENDORS = Path("/etc/OpenCL/vendors")
 
@@ -82,7 +82,8 @@ def find_kernel_gpu(root: Path) -> KernelGpu | None:
             return KernelGpu(folder.name, driver, dev / "dri" / folder.name if renderers else None)
     for node in find_nodes(root):
         if node.role == "gpu":
-            return KernelGpu(node.name, _driver(node.folder) or node.name.partition("gpu-")[2])
+            by_name = "nvgpu" if JETSON_NODE.search(node.name) else node.name.partition("gpu-")[2]
+            return KernelGpu(node.name, _driver(node.folder) or by_name)
     base = root / "firmware/devicetree/base"
     for path in [*base.glob("gpu@*"), *base.glob("*/gpu@*")]:
         return KernelGpu(path.name, "")

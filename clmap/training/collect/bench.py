@@ -133,9 +133,9 @@ class Bench:
                 return
             if time.monotonic() > deadline_s:
                 raise SettingLost(
-                    f"{config if host_is_set else parts.host_setting(config)} cannot be set. If another clmap "
-                    "process holds the clocks, or a thermal cap hides them, run this command again once that "
-                    "has ended. Otherwise see `clmap doctor`."
+                    f"{config if host_is_set else parts.host_setting(config)} cannot be set. If another "
+                    "clmap process holds the clocks, or a thermal cap hides them, run this command again "
+                    "once that has ended. Otherwise see `clmap doctor`."
                 )
             time.sleep(0.1)
 

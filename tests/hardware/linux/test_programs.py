@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from tests import drivers
-from tests.hardware import trees
+from tests.hardware import boards, trees
 
 PROGRAM = """
 import sys, time
@@ -84,3 +84,27 @@ def test_a_dry_run_logs_and_changes_nothing(root, launch):
     process, log = launch("--dry-run")
     assert (masks(process)[0], trees.snapshot(root)) == (os.sched_getaffinity(0), before)
     assert [record["wanted"][:7] for record in launches(process, log)] == ["big@800"] * 3
+
+
+@pytest.mark.parametrize(
+    ("build", "low_w", "high_w"),
+    [
+        (boards.rk3588_vendor, 2.5, 3.3),
+        (boards.rk3588_mainline, 2.5, 4.1),
+        (boards.rk3399, 2.5, 3.3),
+        (boards.jetson, 4.49, 4.51),
+    ],
+)
+def test_the_energy_goal_needs_no_file_on_these_boards(root, tmp_path, clmap_cli, build, low_w, high_w):
+    before, script, log = trees.snapshot(build(root)), tmp_path / "app.py", tmp_path / "run.jsonl"
+    script.write_text(PROGRAM)
+    # CPU 0 is a little core on each.
+    options = {"env": drivers.environment(drivers.pocl()), "preexec_fn": lambda: os.sched_setaffinity(0, {0})}
+    result = clmap_cli("run", "--goal", "energy", "--log", log, script, input="", **options)
+    assert (result.returncode, result.stderr) == (0, "")
+    records = [
+        x for x in map(json.loads, log.read_text().splitlines()) if x["type"] == "launch" and x["time_s"]
+    ]
+    assert records and all(low_w < x["energy_j"] / x["time_s"] < high_w for x in records)
+    assert build is boards.jetson or {x["source"] for x in records} == {"estimated"}
+    assert trees.snapshot(root) == before
