@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -14,7 +14,7 @@ from clmap.analysis.compile.headers import Headers, edited_since, survey_headers
 from clmap.analysis.compile.options import Options, read_options
 from clmap.analysis.compile.toolchain import Clang
 from clmap.analysis.safety.macros import device_macros
-from clmap.analysis.summary import AnalysisError, KernelSummary, ProgramSummary
+from clmap.analysis.summary import AnalysisError, KernelSummary, ProgramSummary, Tie, TieKind
 
 MAX_IR_LINES = 300_000
 _NEWER_STANDARDS = ("CL3.0", "CL2.0")
@@ -32,8 +32,8 @@ def build(
         macros = device_macros([source, *headers.texts], options.macros)
         known = predefined_macros(clang, options, cwd) if macros else {}
         assumed = {name: known[name] for name in sorted(macros) if name in known}
-        if reason := _doubt(macros, options, headers):
-            kernels = {name: replace(k, immovable=k.immovable or reason) for name, k in kernels.items()}
+        doubts = tuple(_doubts(macros, options, headers))
+        kernels = {name: replace(kernel, ties=kernel.ties + doubts) for name, kernel in kernels.items()}
         entry = cache.to_json(ProgramSummary(kernels, _maker(compiled), macros, assumed, headers.read))
     except Interrupted:
         raise
@@ -79,12 +79,23 @@ def _maker(compiled: Compiled) -> str:
     return f"clang {version[1]}" if version else "clang"
 
 
-def _doubt(macros: frozenset[str], options: Options, headers: Headers) -> str | None:
+def _doubts(macros: frozenset[str], options: Options, headers: Headers) -> Iterator[Tie]:
     """Why a driver may have compiled other code than we did, in a way that no probe of macros shows."""
     if asked := sorted(name for name in macros if name.startswith(("__has_", "__is_"))):
-        return f"asks the compiler about itself with {asked[0]}"
+        yield Tie(
+            TieKind.BUILD,
+            f"asks the compiler about itself with {asked[0]}",
+            "Make the choice with a -D option.",
+        )
     if options.unfollowed:
-        return f"is built with {options.unfollowed}, which the analysis does not follow"
+        yield Tie(
+            TieKind.BUILD,
+            f"is built with {options.unfollowed}, which the analysis does not follow",
+            "Build it with -D, -I and OpenCL's own options only.",
+        )
     if headers.ambiguous:
-        return f"includes {headers.ambiguous}, which drivers may find in either of two folders"
-    return None
+        yield Tie(
+            TieKind.BUILD,
+            f"includes {headers.ambiguous}, which drivers may find in either of two folders",
+            "Rename or remove one of the two headers.",
+        )

@@ -10,7 +10,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from clmap.analysis.summary import Argument, KernelSummary, ProgramSummary
+from clmap.analysis.summary import Argument, KernelSummary, ProgramSummary, Tie, TieKind
 from clmap.core.files import cache_dir, write_text
 
 MAX_BYTES = 128 * 2**20
@@ -86,7 +86,7 @@ def _trim(shelf: Path) -> None:
 
 def to_json(value: Any) -> Any:
     """A summary as plain data. Work plans already are, and are not copied."""
-    if isinstance(value, ProgramSummary | KernelSummary | Argument):
+    if isinstance(value, ProgramSummary | KernelSummary | Argument | Tie):
         data = {field.name: to_json(getattr(value, field.name)) for field in fields(value)}
         if isinstance(value, ProgramSummary):
             data["kernels"] = [to_json(kernel) for kernel in value.kernels.values()]
@@ -105,6 +105,7 @@ def program_from_json(data: Mapping[str, Any]) -> ProgramSummary:
 def _kernel_from_json(data: Mapping[str, Any]) -> KernelSummary:
     converted: dict[str, Any] = {
         "arguments": tuple(Argument(**argument) for argument in data["arguments"]),
+        "ties": tuple(Tie(TieKind(tie["kind"]), tie["reason"], tie["advice"]) for tie in data["ties"]),
         "steering": tuple(data["steering"]),
         "extensions": frozenset(data["extensions"]),
         "required_local_size": tuple(data["required_local_size"] or ()) or None,

@@ -7,7 +7,8 @@ from clmap.analysis.features.counts import static_counts
 from clmap.analysis.ir.module import Function, Module
 from clmap.analysis.ir.parser import source_name
 from clmap.analysis.safety import proofs
-from clmap.analysis.safety.hazards import hazard
+from clmap.analysis.safety.images import image_parameters
+from clmap.analysis.safety.ties import find_ties
 from clmap.analysis.summary import Argument, KernelSummary
 from clmap.analysis.work.planner import plan_kernel
 
@@ -54,9 +55,7 @@ def _summarise(unoptimised: Module, optimised: Module, name: str) -> KernelSumma
         uses_floats=bool(proofs.float_widths(written)),
         extensions=proofs.extensions(unoptimised, written),
         depends_on_groups=proofs.depends_on_groups(unoptimised, written),
-        immovable=proofs.tie_to_device(unoptimised, written)
-        or proofs.exposed_address(optimised, optimised.reachable(kernel))
-        or hazard(optimised, kernel, planned.walk),
+        ties=find_ties(unoptimised, optimised, name, planned.walk),
         reads_grid=proofs.reads_grid(unoptimised, written),
         work_plan=planned.data,
         required_local_size=tuple(map(int, kernel.metadata.get("reqd_work_group_size", ()))) or None,
@@ -92,8 +91,10 @@ def _argument(kernel: Function, position: int, read_only: bool) -> Argument:
         r"(u?(?:char|short|int|long)|half|float|double)\d*(?!\w)", declared.removeprefix("signed ")
     )
     element = scalar[1] if scalar else ""
-    if declared.startswith("image") or declared == "sampler_t":
-        return Argument(name, "sampler" if declared == "sampler_t" else "image", None, "", False)
+    if image := image_parameters(kernel).get(position):
+        return Argument(name, "image", None, "", image[1] == "read_only")
+    if declared == "sampler_t":
+        return Argument(name, "sampler", None, "", False)
     if "pipe" in noted("type_qual") or declared in ("queue_t", "clk_event_t"):
         return Argument(name, "other", None, "", False)
     if position in kernel.by_value:

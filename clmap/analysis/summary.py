@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Any
 
 from clmap.core.errors import InputError
@@ -21,7 +22,39 @@ class Argument:
     element: str
     """The OpenCL C name of the scalar type that is passed or pointed to; empty if there is no single one."""
     read_only: bool
-    """True only where the IR proves that nothing is written through this pointer."""
+    """True for a `read_only` image, and where the IR proves that nothing is written through this pointer."""
+
+
+class TieKind(StrEnum):
+    ADDRESS = "address"
+    """It may store a buffer's address, or follow a stored one, so its buffers must never move again."""
+    WAITS = "waits"
+    """It may spin until another work-item or the host acts."""
+    LAYOUT = "layout"
+    """Its results may depend on where its buffers lie, though it keeps no address."""
+    PRINTF = "printf"
+    STATE = "state"
+    """It uses what lives outside its arguments' memory: program-scope variables, pipes, queues."""
+    DEVICE_CODE = "device-code"
+    """Assembly, sub-groups, or functions that are not standard."""
+    IMAGE = "image"
+    LOCKSTEP = "lockstep"
+    BARRIER = "barrier"
+    PRIVATE_MEMORY = "private-memory"
+    ALIGNMENT = "alignment"
+    BUILD = "build"
+    """A driver may compile other code than was analysed, so nothing else in the summary is proved."""
+
+
+@dataclass(frozen=True, slots=True)
+class Tie:
+    """One reason why no other device can stand in for the home one."""
+
+    kind: TieKind
+    reason: str
+    """Completes "the kernel ..."."""
+    advice: str
+    """One sentence on what to change so that the kernel can move."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,14 +72,19 @@ class KernelSummary:
     """What a device must offer to run it, such as `cl_khr_fp64`."""
     depends_on_groups: bool
     """Whether results can depend on the local size: group ids or sizes, local memory, barriers."""
-    immovable: str | None
-    """Why no other device can stand in for the home one: `printf`, program-scope variables, sub-groups..."""
+    ties: tuple[Tie, ...]
+    """Every reason to stay home. A kernel with none may move."""
     work_plan: Any = None
     """JSON data from which `estimate_work` evaluates a launch."""
     required_local_size: tuple[int, ...] | None = None
     """From the `reqd_work_group_size` attribute."""
     reads_grid: bool = True
     """Whether it can tell how large the launch is, through `get_global_size` or `get_num_groups`."""
+
+    @property
+    def immovable(self) -> str | None:
+        """The first reason to stay home."""
+        return self.ties[0].reason if self.ties else None
 
 
 @dataclass(frozen=True, slots=True)

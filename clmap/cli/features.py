@@ -77,6 +77,10 @@ def _print(file: Path, program: "ProgramSummary", kernels: dict[str, dict[str, A
                 "can move": f"no: it {summary.immovable}" if summary.immovable else "yes",
             }
         )
+        for position, tie in enumerate(summary.ties):
+            if position:
+                _print_rows({"": f"and it {tie.reason}"})
+            _print_rows({"": f"  {tie.advice}"})
         if work:
             click.echo(f"{name}: work of the launch, worked out from the code")
             operations = {

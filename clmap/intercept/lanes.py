@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from clmap.analysis.summary import KernelSummary
+from clmap.analysis.summary import KernelSummary, TieKind
 from clmap.core.config import HOME
 from clmap.core.log import Entry
 from clmap.intercept import switch, tally
@@ -55,7 +55,7 @@ def facts_of(binding: Binding) -> Facts:
         known = {} if binding.program is None else binding.program.facts
         facts = binding.facts = known.get(binding.name) or known.setdefault(binding.name, Facts(binding))
         binding.read_only, binding.formats = facts.read_only, facts.formats
-        if facts.summary and "pointer" in (facts.summary.immovable or ""):
+        if facts.summary and any(tie.kind is TieKind.ADDRESS for tie in facts.summary.ties):
             # A later kernel may follow an address that this one has stored.
             switch.flush()
             binding.escape(f"its buffers stay with {binding.name}: {facts.summary.immovable}")

@@ -1,7 +1,7 @@
 import pytest
 
 from clmap.analysis.program import analyse
-from clmap.analysis.summary import AnalysisError
+from clmap.analysis.summary import AnalysisError, TieKind
 from tests.analysis.helpers import kernel_of, kernels_of
 
 PARAMETERS = "global float *out, global const float *in, global float *other, int n"
@@ -134,7 +134,7 @@ def test_kernels_tied_to_their_device_say_why():
             "kernel void k() { enqueue_kernel(get_default_queue(), 0, ndrange_1D(1), ^{}); }",
             "enqueues",
         ),
-        ("kernel void k(write_only image2d_t im) { write_imagef(im, (int2)(0), (float4)(0)); }", "images"),
+        ("kernel void k(read_write image2d_t im) { write_imagef(im, (int2)(0), (float4)(0)); }", "one image"),
         ("kernel void k(global int *a) {\n#if __has_builtin(x)\n*a = 1;\n#endif\n}", "__has_builtin"),
     ],
 )
@@ -152,6 +152,12 @@ def test_a_struct_that_brings_in_a_pointer_stays_home():
         assert "may not contain pointers" in str(error)
     else:
         assert "pointer" in kernel.immovable
+
+
+def test_every_reason_is_kept():
+    body = 'printf("x"); ((global View *)out)->p = other; while (*(volatile global int *)other) {}'
+    kinds = {tie.kind for tie in kernels_of([body], BEFORE, PARAMETERS)[body].ties}
+    assert kinds == {TieKind.PRINTF, TieKind.ADDRESS, TieKind.WAITS}
 
 
 def test_one_kernel_does_not_tie_down_its_neighbour():

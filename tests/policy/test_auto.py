@@ -20,7 +20,7 @@ from clmap.policy.switching import Switcher
 
 COPY_S_PER_BYTE = 1e-9
 PLACES = {"here": HOME, "there": "far"}
-SUMMARY = KernelSummary("k", "key", (), {}, (), False, frozenset(), False, None)
+SUMMARY = KernelSummary("k", "key", (), {}, (), False, frozenset(), False, ())
 
 
 @dataclass(eq=False)

@@ -1,9 +1,12 @@
 """Code that one driver tolerates and another hangs on, crashes on or gets wrong."""
 
+from collections.abc import Iterator
+
 from clmap.analysis.ir.effects import touches
 from clmap.analysis.ir.flow import Flow, TooComplex
 from clmap.analysis.ir.library import builtin
 from clmap.analysis.ir.module import Function, Instruction, Module
+from clmap.analysis.summary import Tie, TieKind
 from clmap.analysis.work.symbolic import Body, Walk
 
 MAX_PRIVATE_BYTES = 1024
@@ -11,19 +14,34 @@ MAX_PRIVATE_BYTES = 1024
 _WIDEST_ALIGNMENT = 64
 
 
-def hazard(module: Module, kernel: Function, walk: Walk | None) -> str | None:
+def hazards(module: Module, kernel: Function, walk: Walk | None) -> Iterator[Tie]:
     """`walk` is None for a kernel too complex to follow."""
     functions = module.reachable(kernel)
     steps = [step for function in functions for step in function.instructions()]
     if sum(step.element.size for step in steps if step.opcode == "alloca") > MAX_PRIVATE_BYTES:
-        return f"has over {MAX_PRIVATE_BYTES} bytes of private arrays, which can overflow a driver's stack"
+        yield Tie(
+            TieKind.PRIVATE_MEMORY,
+            f"has over {MAX_PRIVATE_BYTES} bytes of private arrays, which can overflow a driver's stack",
+            "Make the arrays smaller, or keep them in local memory or a buffer.",
+        )
     if any(map(_spins, functions)):
-        return "waits in a loop for other work-items"
+        yield Tie(
+            TieKind.WAITS,
+            "waits in a loop for other work-items",
+            "End the kernel where it would wait, and do the rest in a second launch.",
+        )
     if any(map(_is_barrier, steps)) and (walk is None or functions[1:] or _splits_at_barrier(kernel, walk)):
-        return "has a barrier that some work-items of a group may not reach"
+        yield Tie(
+            TieKind.BARRIER,
+            "has a barrier that some work-items of a group may not reach",
+            "Let every work-item reach the barrier, and put only the work under the condition.",
+        )
     if walk is not None and _misaligns(kernel, walk):
-        return "accesses a vector at an address that is not a multiple of its size"
-    return None
+        yield Tie(
+            TieKind.ALIGNMENT,
+            "accesses a vector at an address that is not a multiple of its size",
+            "Use vload and vstore, which need only the alignment of one element.",
+        )
 
 
 def _is_barrier(step: Instruction) -> bool:

@@ -7,23 +7,15 @@ another driver's compiler may keep them.
 from collections import defaultdict
 from collections.abc import Iterator
 
-from clmap.analysis.ir.effects import touches
 from clmap.analysis.ir.library import GROUP_QUERIES, builtin, only_reads
-from clmap.analysis.ir.module import ASSEMBLY, GLOBAL_NAME, Function, Instruction, Module, Value
-from clmap.analysis.ir.parser import source_name
+from clmap.analysis.ir.module import GLOBAL_NAME, Function, Instruction, Module, Value
+from clmap.analysis.safety.images import image_extensions
 
 _Pointer = tuple[str, str]
 """A function and a name in it. The empty name stands for what the function returns."""
 
 _UNDEFINED = ("undef", "poison")
 _GRID_QUERIES = ("get_global_size", "get_num_groups", "get_global_linear_id")
-_TIED_TO_DEVICE = {
-    "printf": "calls printf",
-    "sub_group": "uses sub-groups",
-    "pipe": "uses pipes",
-    "enqueue": "enqueues kernels itself",
-    "image": "uses images",
-}
 
 
 def read_only_arguments(module: Module, functions: list[Function]) -> set[int]:
@@ -82,12 +74,12 @@ def depends_on_groups(module: Module, functions: list[Function]) -> bool:
         return True
     return any(
         name in GROUP_QUERIES or kind in ("barrier", "group_copy", "sub_group", "unknown")
-        for kind, name in (builtin(call.detail) for call in _outside_calls(module, functions))
+        for kind, name in (builtin(call.detail) for call in outside_calls(module, functions))
     )
 
 
 def reads_grid(module: Module, functions: list[Function]) -> bool:
-    calls = [builtin(call.detail) for call in _outside_calls(module, functions)]
+    calls = [builtin(call.detail) for call in outside_calls(module, functions)]
     return any(kind == "unknown" or name in _GRID_QUERIES for kind, name in calls)
 
 
@@ -97,7 +89,8 @@ def float_widths(functions: list[Function]) -> set[int]:
 
 def extensions(module: Module, functions: list[Function]) -> frozenset[str]:
     needed = {f"cl_khr_fp{bits}" for bits in float_widths(functions) & {16, 64}}
-    for call in _outside_calls(module, functions):
+    needed.update(image_extensions(functions[0]))
+    for call in outside_calls(module, functions):
         kind, name = builtin(call.detail)
         if kind != "atomic":
             continue
@@ -111,101 +104,6 @@ def extensions(module: Module, functions: list[Function]) -> frozenset[str]:
     return frozenset(needed)
 
 
-def tie_to_device(module: Module, functions: list[Function]) -> str | None:
-    """Why a kernel means something else, or nothing, on another device."""
-    for call in _outside_calls(module, functions):
-        kind, name = builtin(call.detail)
-        if call.detail == ASSEMBLY:
-            return "contains inline assembly"
-        if kind == "unknown":
-            return f"calls {source_name(name) or 'a function pointer'}, which is not standard OpenCL"
-        if kind in _TIED_TO_DEVICE:
-            return _TIED_TO_DEVICE[kind]
-    for name in variables_used(module, functions):
-        variable = module.variables[name]
-        if variable.space not in ("local", "constant") and not variable.constant:
-            return f"uses the program-scope variable {source_name(name[1:])}"
-    steps = [step for function in functions for step in function.instructions()]
-    if any(step.element.holds("pointer") and _space(step) in ("global", "constant") for step in steps):
-        return "keeps pointers in a buffer"
-    if any(map(_is_volatile_local, steps)):
-        return "uses volatile local memory, as code that relies on work-items running in step does"
-    if any(struct.holds("pointer") for struct in functions[0].by_value.values()):
-        return "takes a struct that holds a pointer"
-    return None
-
-
-def _space(step: Instruction) -> str:
-    return step.operands[0].type.space if step.operands else ""
-
-
-def _is_volatile_local(step: Instruction) -> bool:
-    volatile = step.opcode in ("load", "store") and "volatile" in step.detail
-    return volatile and step.operands[-1].type.space in ("local", "generic")
-
-
-def exposed_address(module: Module, functions: list[Function]) -> str | None:
-    """How a buffer's address, which differs between devices, may reach the results or come from outside.
-
-    This one reads optimised IR, where the structs of pointers that helpers share are gone.
-    """
-    for function in functions:
-        holders = _private_pointer_holders(function)
-        for step in function.instructions():
-            if reason := _address_use(module, function, step, holders):
-                return reason
-        if _addresses_become_numbers(function):
-            return "turns a pointer into an integer"
-    return None
-
-
-def _private_pointer_holders(function: Function) -> set[str]:
-    return {
-        root
-        for step in function.instructions()
-        if step.opcode == "store" and step.operands[0].type.holds("pointer")
-        for root in function.roots(step.operands[1].text)
-    }
-
-
-def _address_use(module: Module, function: Function, step: Instruction, holders: set[str]) -> str | None:
-    if step.opcode == "inttoptr" or any("inttoptr" in operand.text.split() for operand in step.operands):
-        return "turns an integer into a pointer"
-    if step.opcode == "icmp" and step.operands[0].type.kind == "pointer" and step.detail not in ("eq", "ne"):
-        return None if _in_one_buffer(function, *step.operands) else "orders pointers into different buffers"
-    if step.opcode == "call" and step.detail in module.functions and holders:
-        return "passes stored pointers to a function"
-    for touch in touches(step):
-        moved = step.operands[0].type if step.opcode == "store" else step.type
-        if step.opcode != "call" and moved.holds("pointer"):
-            private = module.space(function, touch.pointer) == "private"
-            if not private or not function.roots(touch.pointer.text) <= holders:
-                return "keeps pointers in memory"
-        elif touch.kind != "store" and holders and function.roots(touch.pointer.text) & holders:
-            return "reads a stored pointer as a number"
-    return None
-
-
-def _in_one_buffer(function: Function, first: Value, second: Value) -> bool:
-    roots = function.roots(first.text) | function.roots(second.text)
-    step = function.definitions.get(next(iter(roots), ""))
-    return len(roots) == 1 and (step is None or step.opcode == "alloca")
-
-
-def _addresses_become_numbers(function: Function) -> bool:
-    """The distance between two pointers into one buffer is the only harmless use."""
-    casts = {s.name: s.operands[0] for s in function.instructions() if s.opcode in ("ptrtoint", "ptrtoaddr")}
-    for step in function.instructions():
-        if any("ptrtoint (" in operand.text for operand in step.operands):
-            return True
-        pointers = [casts[operand.text] for operand in step.operands if operand.text in casts]
-        if pointers and not (
-            step.opcode == "sub" and len(pointers) == 2 and _in_one_buffer(function, *pointers)
-        ):
-            return True
-    return False
-
-
 def _values(functions: list[Function]) -> Iterator[Value]:
     for function in functions:
         yield from function.parameters
@@ -213,7 +111,7 @@ def _values(functions: list[Function]) -> Iterator[Value]:
             yield from step.operands
 
 
-def _outside_calls(module: Module, functions: list[Function]) -> Iterator[Instruction]:
+def outside_calls(module: Module, functions: list[Function]) -> Iterator[Instruction]:
     for function in functions:
         for step in function.instructions():
             if step.opcode == "call" and step.detail not in module.functions:
