@@ -90,14 +90,15 @@ def _print_gpu_clocks(folder: Path, fits: dict[str, Description]) -> None:
             cost = costs[Configuration("big", 2000, "gpu-big", int(row["gpu_mhz"]))]
             rescale = float(row["e_total_rescaled_j"]) / float(row["e_total_j"])
             gpu_j, memory_j = (float(row[column]) * rescale for column in ("e_gpu_j", "e_mem_j"))
-            for figure, ratio in {
-                "Kernel time": cost.kernel_time_s / float(kernel_s[row["app"], row["gpu_mhz"]]),
-                "Process time": cost.time_s / float(row["wall_s"]),
-                "GPU rail's energy": cost.rails_j["gpu"] / gpu_j,
-                "GPU and memory rails' energy": (cost.rails_j["gpu"] + cost.rails_j["memory"])
-                / (gpu_j + memory_j),
-            }.items():
-                logs[figure].append(abs(math.log(ratio)))
+            both_j = cost.rails_j["gpu"] + cost.rails_j["memory"]
+            for figure, simulated, measured in (
+                ("Kernel time", cost.kernel_time_s, float(kernel_s.get((row["app"], row["gpu_mhz"]), 0))),
+                ("Process time", cost.time_s, float(row["wall_s"])),
+                ("GPU rail's energy", cost.rails_j["gpu"], gpu_j),
+                ("GPU and memory rails' energy", both_j, gpu_j + memory_j),
+            ):
+                if measured:
+                    logs[figure].append(abs(math.log(simulated / measured)))
     print(f"\n| Across {len(steps)} Mali clocks, program left out | Error factor | Runs |\n|---|---|---|")
     for figure, errors in logs.items():
         print(f"| {figure} | {math.exp(sum(errors) / len(errors)):.2f} | {len(errors)} |")

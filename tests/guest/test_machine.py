@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -52,6 +53,17 @@ def test_the_device_trees_watts_are_the_kernels_own_energy_model():
     assert description.watts(slow) - description.idle_watts(slow) == pytest.approx(
         2500e-6 * 0.85**2 * 400, 1e-3
     )
+
+
+def test_a_governors_clock_is_priced_from_the_kernels_statistics():
+    board.put(board.BIG, scaling_max_freq=400000)
+    platform = open_platform("host", devices=DEVICES, dry_run=True)
+    time.sleep(0.2)
+    start_s = time.perf_counter()
+    platform.check()
+    time.sleep(0.3)
+    joules, _ = platform.energy(Configuration("big", None, "gpu"), start_s, start_s + 1)
+    assert joules == pytest.approx(platform.watts(Configuration("big", 400, "gpu", 200)))
 
 
 def test_a_cap_is_reported_and_an_offline_cluster_renames_nothing():

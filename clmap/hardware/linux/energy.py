@@ -1,16 +1,18 @@
 """Prices a span of time: by the meters where they can, else by a power model."""
 
 from collections import deque
-from collections.abc import Callable
-from functools import cached_property
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
 
 from clmap.core.config import Configuration
 from clmap.core.cost import Source
 from clmap.core.errors import warn_once
-from clmap.core.topology import Topology
+from clmap.hardware.linux.machine import Machine
 from clmap.hardware.linux.metering import Metering
-from clmap.hardware.linux.power_model import nearest_described
+from clmap.hardware.linux.power_model import find_description, nearest_described
+from clmap.hardware.linux.residency import Residency, cluster_totals, device_totals
 
 if TYPE_CHECKING:
     from clmap.hardware.description import Description
@@ -22,21 +24,31 @@ _MEMORY_S = 10.0
 
 
 class Pricing:
-    """`describe` finds the power model, which is done only once one is needed."""
+    """`users` is the user's platform file, and `base_w` the setting."""
 
     def __init__(
-        self, metering: Metering, machine: Topology, describe: Callable[[], "Description | None"]
+        self, metering: Metering, machine: Machine, users: "Description | None", base_w: float | None
     ) -> None:
         self.metering = metering
-        self.machine = machine
+        self.topology = machine.topology
         self.switch_times_s: deque[float] = deque(maxlen=64)
-        self._describe = describe
+        self._machine, self._users, self._base_w = machine, users, base_w
+        self._cluster_residency = {
+            found.cluster.name: Residency(partial(cluster_totals, found.policies[0].folder))
+            for found in machine.usable
+            if found.policies
+        }
+        self._device_residency = {
+            device: Residency(partial(device_totals, node.folder))
+            for device, node in machine.device_nodes.items()
+        }
         self._metered: dict[Configuration, tuple[float, float]] = {}
         self._modelled: dict[Configuration, float | None] = {}
 
     @cached_property
     def description(self) -> "Description | None":
-        return self._describe()
+        found = find_description(self._machine, self._users)
+        return found.with_base_w(self._base_w) if found else None
 
     @cached_property
     def gap(self) -> str:
@@ -67,21 +79,54 @@ class Pricing:
         if reading and not any(since_s < at_s < end_s for at_s in tuple(self.switch_times_s)):
             self._learn(config, reading.watts, time_s)
             return reading.watts * time_s, Source.ESTIMATED
-        watts = self.watts(config) or (reading.watts if reading else None)
+        watts = (
+            self._governed_watts(config, start_s, end_s)
+            or self.watts(config)
+            or (reading.watts if reading else None)
+        )
         return (watts * time_s, Source.ESTIMATED) if watts else None
 
     def watts(self, config: Configuration) -> float | None:
-        if config in self._metered and not self.metering.is_stuck:
-            return self._metered[config][0]
-        if config not in self._modelled:
-            self._modelled[config] = self._model(config)
-        return self._modelled[config]
+        return self._metered[config][0] if self._is_metered(config) else self._modelled_watts(config)
+
+    def look(self) -> None:
+        """Note where the governors have been, so that later spans can be told from earlier ones."""
+        for residency in (*self._cluster_residency.values(), *self._device_residency.values()):
+            residency.look()
 
     def idle_watts(self, config: Configuration) -> float | None:
         if not self.description or not self.description.has_power:
             return None
-        nearest = nearest_described(self.description, self.machine, config)
+        nearest = nearest_described(self.description, self.topology, config)
         return self.description.idle_watts(nearest) if nearest else None
+
+    def _is_metered(self, config: Configuration) -> bool:
+        return config in self._metered and not self.metering.is_stuck
+
+    def _governed_watts(self, config: Configuration, start_s: float, end_s: float) -> float | None:
+        """The model's mean over the clocks that governors chose. The top ones would flatter any saving."""
+        if self._is_metered(config) or self._modelled_watts(config) is None:
+            return None
+
+        def shares(mhz: int | None, residency: Residency | None) -> Mapping[Any, float]:
+            return (residency.shares(start_s, end_s) if residency and mhz is None else None) or {mhz: 1.0}
+
+        # The model prices a thread that is not pinned on the fastest cluster.
+        cluster = self.topology.clusters[-1].name if config.cluster == "any" else config.cluster
+        hosts = shares(config.mhz, self._cluster_residency.get(cluster))
+        devices = shares(config.device_mhz, self._device_residency.get(config.device))
+        return sum(
+            host_share
+            * device_share
+            * (self._modelled_watts(replace(config, mhz=mhz, device_mhz=device_mhz)) or 0)
+            for mhz, host_share in hosts.items()
+            for device_mhz, device_share in devices.items()
+        )
+
+    def _modelled_watts(self, config: Configuration) -> float | None:
+        if config not in self._modelled:
+            self._modelled[config] = self._model(config)
+        return self._modelled[config]
 
     def _learn(self, config: Configuration, watts: float, time_s: float) -> None:
         mean, weight_s = self._metered.get(config, (0.0, 0.0))
@@ -97,5 +142,5 @@ class Pricing:
                 f"{self.description.path} has no {config.cluster} cluster. "
                 f"Its {described.clusters[-1].name} cluster's power stands in."
             )
-        nearest = nearest_described(self.description, self.machine, config)
+        nearest = nearest_described(self.description, self.topology, config)
         return self.description.watts(nearest) if nearest else None

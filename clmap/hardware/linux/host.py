@@ -22,7 +22,7 @@ from clmap.hardware.linux.devices import FoundDevice, describe_device, free_id
 from clmap.hardware.linux.energy import Pricing
 from clmap.hardware.linux.machine import find_machine
 from clmap.hardware.linux.metering import Metering
-from clmap.hardware.linux.power_model import find_description, users_description
+from clmap.hardware.linux.power_model import users_description
 from clmap.hardware.linux.restore_record import CLOCKS, DEVICE_CLOCKS
 from clmap.hardware.protocol import HostState, Mask, Pinning
 
@@ -87,12 +87,7 @@ class HostPlatform:
         self._device_clocks = Clocks(nodes, self._custody, DEVICE_CLOCKS, "device")
         self._pinner = (pinner or _own_threads)({x.cluster.name: x.online & machine.allowed for x in usable})
         self._only_cluster = usable[0].cluster.name if len(usable) == 1 else None
-
-        def describe() -> "Description | None":
-            found = find_description(machine, users)
-            return found.with_base_w(base_w) if found else None
-
-        self.pricing = Pricing(Metering(self._custody, meter, dry_run=dry_run), self.topology, describe)
+        self.pricing = Pricing(Metering(self._custody, meter, dry_run=dry_run), machine, users, base_w)
         self._lock = threading.RLock()
         self._check_at = 0.0
         self._timings_s: dict[_Changes, list[float]] = {}
@@ -120,7 +115,7 @@ class HostPlatform:
             found = self.all_devices[device_id]
             added = self._machine.device(device_id) if device_id in self._nodes else None
             devices = (*self.topology.devices, added or Device(device_id, found.kind, found.name))
-            self.topology = self.pricing.machine = replace(self.topology, devices=devices)
+            self.topology = self.pricing.topology = replace(self.topology, devices=devices)
 
     def driver_version(self, device_id: str) -> str:
         self.device(device_id)
@@ -180,6 +175,7 @@ class HostPlatform:
             self._pinner.check()
             self._clocks.check()
             self._device_clocks.check()
+            self.pricing.look()
             return self.in_force()
 
     def release(self) -> None:
@@ -215,6 +211,7 @@ class HostPlatform:
     def start_metering(self) -> None:
         with self._lock:
             self.pricing.metering.start()
+            self.pricing.look()
 
     def energy(self, config: Configuration, start_s: float, end_s: float) -> tuple[float, Source] | None:
         """The joules used between two readings of `time.perf_counter`."""

@@ -11,7 +11,7 @@ from clmap.hardware.linux.meters import XU3_RAILS, find_meters, named_meters, pr
 from clmap.hardware.linux.meters.command import CommandMeter
 from clmap.hardware.linux.meters.sensors import Meter, VendorIna231
 from clmap.hardware.linux.restore_record import SENSORS
-from clmap.hardware.linux.sampler import Reading, Sampler
+from clmap.hardware.linux.sampler import MeanPower, Sampler
 
 _RETRY_S = 1.0
 _FIRST_READING_S = 1.0
@@ -85,7 +85,7 @@ class Metering:
         self._sampler = Sampler(self.meters)
         self._sampler.start()
 
-    def between(self, start_s: float, end_s: float) -> Reading | None:
+    def between(self, start_s: float, end_s: float) -> MeanPower | None:
         """The power during a span in which the machine was under load."""
         if self._wanted:
             self.start()  # In a forked child.

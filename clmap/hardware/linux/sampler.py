@@ -18,7 +18,7 @@ _LONG_SILENCE_S = 0.1
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
+class MeanPower:
     watts: float
     """The mean over the part of the span that has readings."""
     coverage: float
@@ -70,7 +70,7 @@ class Sampler:
             else:
                 self._append(now, values)
 
-    def between(self, start_s: float, end_s: float) -> Reading | None:
+    def between(self, start_s: float, end_s: float) -> MeanPower | None:
         """None if nothing is known of that span."""
         if not self._times or end_s > self._times[-1]:
             self.sample()
@@ -81,7 +81,7 @@ class Sampler:
             joules = self._at(self._joules, end_s) - self._at(self._joules, start_s)
         if covered_s <= 0 or joules <= 0:
             return None
-        return Reading(joules / covered_s, min(covered_s / (end_s - start_s), 1.0))
+        return MeanPower(joules / covered_s, min(covered_s / (end_s - start_s), 1.0))
 
     def _run(self) -> None:
         while not self._stop.wait(self._interval_s):

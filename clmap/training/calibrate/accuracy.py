@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from clmap.hardware.description import Description
-from clmap.training.calibrate.evidence import ENERGY, KERNEL_TIME, TIME, Measurement, Replay
+from clmap.training.calibrate.evidence import ENERGY, KERNEL_TIME, TIME, Measurement, Resimulation
 from clmap.training.calibrate.fit import fit_without
 
 FIGURES = (TIME, ENERGY, KERNEL_TIME)
@@ -25,7 +25,7 @@ class Comparison:
 def compare(description: Description, measurements: Sequence[Measurement]) -> list[Comparison]:
     """The scored measurements beside the simulator's figures."""
     scored = [measurement for measurement in measurements if measurement.scored]
-    simulated = Replay(description, scored).simulate()
+    simulated = Resimulation(description, scored).simulate()
     return [
         Comparison(measurement, float(figure)) for measurement, figure in zip(scored, simulated, strict=True)
     ]

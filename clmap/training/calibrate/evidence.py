@@ -77,7 +77,7 @@ def launches_of(program: str, size: str) -> tuple[WeightedLaunch, ...]:
     )
 
 
-class Replay:
+class Resimulation:
     """Simulates a fixed list of measurements again and again, under changing constants."""
 
     def __init__(self, description: Description, measurements: Sequence[Measurement]) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from clmap.core.errors import InputError, warn_once
 from clmap.hardware.constants import Constant, Need, Spec
 from clmap.hardware.description import Description
-from clmap.training.calibrate.evidence import KERNEL_TIME, TIME, Measurement, Replay
+from clmap.training.calibrate.evidence import KERNEL_TIME, TIME, Measurement, Resimulation
 
 _LEAST_PULL = 1.0
 """A constant is fitted only where the data pull on it at least as hard as its prior does."""
@@ -124,7 +124,7 @@ class _Problem:
             for key in self._values[section]
             if key not in start.constants.get(section, {})
         ]
-        self._replay = Replay(start, measurements)
+        self._resimulation = Resimulation(start, measurements)
         self._origins = np.array([measurement.origin for measurement in measurements])
         self._logs = np.log([measurement.value for measurement in measurements])
         self._errors = np.array([measurement.error for measurement in measurements])
@@ -163,7 +163,7 @@ class _Problem:
             values[unknown.section][unknown.key] = _moved(unknown, move)
         for section, pattern, key in self._heirs:
             values[section][key] = values[pattern][key]
-        simulated = np.maximum(self._replay.simulate(values), 1e-30)
+        simulated = np.maximum(self._resimulation.simulate(values), 1e-30)
         return self._decorrelated(np.log(simulated) - self._logs)
 
     def _decorrelated(self, misfits: np.ndarray) -> np.ndarray:

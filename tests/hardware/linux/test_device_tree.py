@@ -1,4 +1,5 @@
 import shutil
+import time
 
 import pytest
 from hypothesis import given, settings
@@ -31,6 +32,24 @@ def test_an_rk3399s_watts_by_hand(root, host):
     assert watts(platform, "big@408:gpu") == 2.5 + 2640e-6 * 1.1**2 * 800 + little_rests + big_rests
     bare = host(devices=DEVICES, allowed=ALL_CPUS, base_w=0)
     assert watts(bare, "little@816:cpu") == 4 * 100e-6 * 0.85**2 * 816 + big_rests
+
+
+def test_clocks_left_to_governors_are_priced_at_the_steps_that_they_used(root, host):
+    def spent(slow, fast):
+        trees.put(root / trees.CPU / "cpufreq/policy4/stats", time_in_state=f"408000 {slow}\n1800000 {fast}")
+        table = f"From : To\n : 200000000 800000000 time(ms)\n* 200000000: 0 1 {slow}\n  800000000: 1 0 9"
+        trees.put(root / "class/devfreq/ff9a0000.gpu", trans_stat=table)
+
+    boards.rk3399(root)
+    platform = host(devices=DEVICES, allowed=ALL_CPUS)
+    spent(500, 7000)
+    platform.start_metering()
+    start_s = time.perf_counter()
+    spent(530, 7010)
+    for device, gpu_mhz in (("cpu", None), ("gpu", 200)):
+        slow, fast = (platform.watts(Configuration("big", mhz, device, gpu_mhz)) for mhz in (408, 1800))
+        joules, _ = platform.energy(Configuration("any", None, device), start_s, start_s + 1)
+        assert joules == pytest.approx(0.75 * slow + 0.25 * fast)
 
 
 def test_a_vendor_tree_gives_the_ordinary_grades_volts_and_its_contract_is_no_meter(root, host):
