@@ -43,6 +43,8 @@ _ADAM = optax.chain(optax.zero_nans(), optax.clip_by_global_norm(1.0), optax.sca
 
 Pair = tuple[Network, Network]
 """A denoiser and a classifier. Either may be empty."""
+Parts = tuple[Indices, Indices]
+"""The rows to train on, and those to validate on."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,11 +70,11 @@ def train_denoiser(
     aim: DenoiserAim,
     seen: Matrix,
     truth: Matrix,
-    parts: tuple[Indices, Indices],
+    parts: Parts,
     regimen: Regimen,
     rng: Generator,
 ) -> Network:
-    """`aim` is `LEAST_ERROR` or `BEST_FOR_GREEDY`. `parts` are the rows to train and to validate on."""
+    """`aim` is `LEAST_ERROR` or `BEST_FOR_GREEDY`."""
     train, validation = parts
     inputs, order = encode(seen)
     targets = reorder(truth, order).astype(np.float32)
@@ -85,12 +87,7 @@ def train_denoiser(
 
 
 def learn_labels(
-    pair: Pair,
-    inputs: Matrix,
-    scores: Matrix,
-    parts: tuple[Indices, Indices],
-    regimen: Regimen,
-    rng: Generator,
+    pair: Pair, inputs: Matrix, scores: Matrix, parts: Parts, regimen: Regimen, rng: Generator
 ) -> Pair:
     """Minimise cross-entropy with the best of `scores`, upsampled. A denoiser is trained linked.
 
@@ -109,12 +106,7 @@ def learn_labels(
 
 
 def learn_stakes(
-    pair: Pair,
-    inputs: Matrix,
-    scores: Matrix,
-    parts: tuple[Indices, Indices],
-    regimen: Regimen,
-    rng: Generator,
+    pair: Pair, inputs: Matrix, scores: Matrix, parts: Parts, regimen: Regimen, rng: Generator
 ) -> Pair:
     """Minimise cross-entropy plus the expected loss of score: some wrong picks cost far more than others."""
     train, validation = parts
