@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from clmap.analysis.work.locality import Layout, lockstep_reuses, serial_reuses, streams_of
+from clmap.analysis.work.locality import Layout, Locality
 from clmap.core.config import Configuration
 from clmap.core.errors import InputError
 from clmap.hardware.description import load_description
@@ -112,10 +112,9 @@ def traced_misses(addresses, size_bytes, ways=16):
 
 
 def modelled_misses(launch, size_bytes, *, in_step, warm=True):
-    walk = launch, streams_of(launch), Layout(64, 4096)
-    return count_misses(
-        lockstep_reuses(*walk, 1) if in_step else serial_reuses(*walk), size_bytes, warm=warm
-    ).total
+    locality, layout = Locality(launch), Layout(64, 4096)
+    reuses = locality.lockstep(layout, 1) if in_step else locality.serial(layout)
+    return count_misses(reuses, size_bytes, warm=warm).total
 
 
 @pytest.mark.parametrize("in_step", [False, True])

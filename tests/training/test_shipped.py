@@ -22,7 +22,7 @@ from clmap.workloads import registry
 from clmap.workloads.profile import profile
 from clmap.workloads.simulation import simulate_workload
 
-SOME = ("gemm", "atax", "covar", "2dconv", "bfs", "kmeans", "hotspot", "nbody", "sort", "spmv")
+SOME = ("gemm", "atax", "covar", "2dconv", "bfs", "kmeans", "hotspot", "nbody", "sort", "spmv", "rotate")
 
 
 @pytest.fixture(scope="module")
@@ -78,6 +78,21 @@ def test_one_choice_for_a_whole_process_is_near_the_simulated_best(model, board,
         true = simulate_workload(name, "study", board)
         costs = {config: goal.score(cost.time_s, cost.energy_j) for config, cost in true.items()}
         assert min(costs.values()) / costs[choose_for_workload(model, name, "study", goal).config] > 0.9
+
+
+@pytest.mark.parametrize("goal", Goal)
+def test_the_svms_choose_for_the_whole_process_and_not_for_its_longest_kernel(model, board, goal):
+    for name in ("atax", "covar", "syrk", "gramschm"):
+        true = simulate_workload(name, "study", board)
+        costs = {config: goal.score(cost.time_s, cost.energy_j) for config, cost in true.items()}
+        assert (
+            min(costs.values()) / costs[choose_for_workload(model, name, "study", goal, "svm").config] > 0.9
+        )
+
+
+def test_the_shipped_svms_did_well_on_families_left_out(model):
+    shares = [model.contents.shares[goal]["svm"] for goal in Goal]
+    assert np.greater(shares, [0.98, 0.97, 0.95]).all()
 
 
 def test_a_limit_on_slowdown_holds_in_the_simulator(model, board):

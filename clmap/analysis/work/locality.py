@@ -24,6 +24,8 @@ _ROW_ITEMS = 32
 
 _Level = tuple[float | None, float]
 """Bytes between repeats (None: irregular), and how many repeats."""
+_Walk = tuple[_Level, _Level, _Level, _Level]
+"""Innermost first."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,18 +59,78 @@ class Reuse(NamedTuple):
     written: float
 
 
-@dataclass(frozen=True, slots=True)
-class Stream:
+class Stream(NamedTuple):
     """A load or store, with any stores to the same addresses folded in."""
 
     access: Access
     read: bool
     written: bool
-    copies: int = 1
+    copies: int
     """How many are alike in all but their offsets, as a stencil's loads are."""
 
 
-def streams_of(work: Work) -> tuple[Stream, ...]:
+class Locality:
+    """A launch's uses of main memory, in the order of either kind of device."""
+
+    def __init__(self, work: Work) -> None:
+        self.streams = _streams(work)
+        self._drift = _drift(work, self.streams)
+        self._shares = _own_shares(work, self.streams)
+        self._serial_walks = _serial_walks(work, self.streams)
+
+    def serial(self, layout: Layout) -> list[Reuse]:
+        """In a CPU's order: one work-item's loop after another's."""
+        return self._reuses(self._serial_walks, layout, 1.0)
+
+    def lockstep(self, layout: Layout, in_flight: float) -> list[Reuse]:
+        """In a GPU's order: a group takes each turn of a loop together, unless its work-items drift apart.
+
+        Then each of the `in_flight` work-items walks through blocks of its own.
+        """
+        walks = [(across, down, loop, groups) for loop, across, down, groups in self._serial_walks]
+        together = self._reuses(walks, layout, 1 - self._drift)
+        if not self._drift:
+            return together
+        alone = replace(layout, sharers=in_flight, conflicting_sharers=1)
+        return together + self._reuses(self._serial_walks, alone, self._drift)
+
+    def _reuses(self, walks: Sequence[_Walk], layout: Layout, weight: float) -> list[Reuse]:
+        block_bytes, all_bytes = layout.block_bytes, 0.0
+        # For each loop (known by its trips) and level, the bytes of cache that one repeat takes up.
+        rooms: dict[float, list[float]] = {}
+        found = []
+        for stream, walk, share in zip(self.streams, walks, self._shares, strict=True):
+            footprint = _footprint_blocks(stream.access, block_bytes)
+            room = rooms.setdefault(stream.access.loop_trips, [0.0] * len(walk))
+            found.append(
+                (stream, walk, share, footprint, room, _follow(stream, walk, footprint, layout, room))
+            )
+            all_bytes += stream.copies * footprint * share * block_bytes
+        reuses = []
+        for stream, walk, share, footprint, room, (returns, fresh) in found:
+            first, own_bytes = min(fresh, footprint), footprint * block_bytes
+            # Each part: its distance, how it returns, its uses, and the share that this stream fetches.
+            parts = [(room[depth], Return.SWEEP, uses, 1.0) for depth, uses in returns]
+            parts.append((all_bytes, Return.LAUNCH, first, share))
+            # What is left returns to the blocks of another group.
+            if fresh > first and any(stride is None for stride, repeats in walk if repeats > 1):
+                parts.append((own_bytes, Return.RANDOM, fresh - first, 1.0))
+            elif fresh > first:
+                # A small array that every group uses stays near, while large ones stream past it.
+                parts.append((min(all_bytes, 2 * own_bytes), Return.SWEEP, fresh - first, 1.0))
+            times = weight * stream.copies
+            streamed, scattered = (times * stream.read, 0.0) if _in_order(walk, block_bytes) else (0.0, times)
+            written = times * stream.written
+            reuses += [
+                Reuse(
+                    distance_bytes, how, uses * fetched * streamed, uses * fetched * scattered, uses * written
+                )
+                for distance_bytes, how, uses, fetched in parts
+            ]
+        return reuses
+
+
+def _streams(work: Work) -> tuple[Stream, ...]:
     accesses = [access for access in work.accesses if access.space in MAIN_MEMORY and access.count > 0]
     found = [(access, True, access.kind == "atomic") for access in accesses if access.kind != "store"]
     loads = {_pattern(access): position for position, (access, _, _) in enumerate(found)}
@@ -85,24 +147,6 @@ def _pattern(access: Access) -> object:
     return access.argument, access.item_strides, access.loop_stride, access.loop_trips
 
 
-def serial_reuses(work: Work, streams: Sequence[Stream], layout: Layout) -> list[Reuse]:
-    """In a CPU's order: one work-item's loop after another's."""
-    return _reuses(work, streams, layout, in_step=False)
-
-
-def lockstep_reuses(work: Work, streams: Sequence[Stream], layout: Layout, in_flight: float) -> list[Reuse]:
-    """In a GPU's order: a group takes each turn of a loop together, unless its work-items drift apart.
-
-    Then each of the `in_flight` work-items walks through blocks of its own.
-    """
-    drift = _drift(work, streams)
-    together = _reuses(work, streams, layout, in_step=True, weight=1 - drift) if drift < 1 else []
-    if not drift:
-        return together
-    alone = replace(layout, sharers=in_flight, conflicting_sharers=1)
-    return together + _reuses(work, streams, alone, in_step=False, weight=drift)
-
-
 def _drift(work: Work, streams: Sequence[Stream]) -> float:
     """The share of work done out of step, as when nested loops differ in length and have no barrier."""
     if not streams or work.operations.get("barrier"):
@@ -112,44 +156,8 @@ def _drift(work: Work, streams: Sequence[Stream]) -> float:
     return min(1.0, work.imbalance - 1) if nested else 0.0
 
 
-def _reuses(
-    work: Work, streams: Sequence[Stream], layout: Layout, *, in_step: bool, weight: float = 1.0
-) -> list[Reuse]:
-    block_bytes = layout.block_bytes
-    walks = _walks(work, streams, in_step)
-    spans = [_spans(stream.access, walk, layout) for stream, walk in zip(streams, walks, strict=True)]
-    footprints = [_footprint_blocks(stream.access, block_bytes) for stream in streams]
-    room = _room_per_repeat(streams, spans, footprints, layout)
-    shares = _own_shares(work, streams)
-    each = list(zip(streams, walks, spans, footprints, shares, strict=True))
-    all_bytes = block_bytes * sum(stream.copies * blocks * share for stream, _, _, blocks, share in each)
-    found = []
-    for stream, walk, span, footprint, share in each:
-        # Each part: its distance, how it returns, its uses, and the share of them that this stream fetches.
-        parts = []
-        reaching = stream.access.count
-        for depth, (_, repeats) in enumerate(walk):
-            moving_on = reaching * min(1.0, span[depth + 1][0] / (span[depth][0] * repeats))
-            parts.append((room[stream.access.loop_trips][depth], Return.SWEEP, reaching - moving_on, 1.0))
-            reaching = moving_on
-        first, own_bytes = min(reaching, footprint), footprint * block_bytes
-        # What is left returns to the blocks of another group.
-        if any(stride is None for stride, repeats in walk if repeats > 1):
-            parts.append((own_bytes, Return.RANDOM, reaching - first, 1.0))
-        else:
-            # A small array that every group uses stays near, while large ones stream past it.
-            parts.append((min(all_bytes, 2 * own_bytes), Return.SWEEP, reaching - first, 1.0))
-        parts.append((all_bytes, Return.LAUNCH, first, share))
-        in_order = _in_order(walk, block_bytes)
-        for distance_bytes, how, uses, fetched in parts:
-            if (uses := uses * weight * stream.copies) > 0:
-                fetches = (uses * fetched * stream.read, 0.0) if in_order else (0.0, uses * fetched)
-                found.append(Reuse(distance_bytes, how, *fetches, uses * stream.written))
-    return found
-
-
-def _walks(work: Work, streams: Sequence[Stream], in_step: bool) -> list[list[_Level]]:
-    """Each stream's levels, innermost first. A launch of several dimensions is taken to be square."""
+def _serial_walks(work: Work, streams: Sequence[Stream]) -> list[_Walk]:
+    """A launch of several dimensions is taken to be square."""
     active = max(1.0, work.active_items)
     group = min(work.group_items or GROUP_ITEMS, active)
     has_rows = any(any(stream.access.item_strides[1:]) for stream in streams)
@@ -158,9 +166,8 @@ def _walks(work: Work, streams: Sequence[Stream], in_step: bool) -> list[list[_L
     for stream in streams:
         across, down, _ = stream.access.item_strides
         loop = (stream.access.loop_stride, max(1.0, stream.access.loop_trips))
-        items = [(across, width), (down, group / width)]
         groups = (None if across is None else across * width, max(1.0, row_items / width))
-        walks.append([*items, loop, groups] if in_step else [loop, *items, groups])
+        walks.append((loop, (across, width), (down, group / width), groups))
     return walks
 
 
@@ -183,50 +190,49 @@ def _own_shares(work: Work, streams: Sequence[Stream]) -> list[float]:
     return [shares.get(stream.access.argument, 1.0) for stream in streams]
 
 
-def _spans(access: Access, walk: Sequence[_Level], layout: Layout) -> list[tuple[float, float]]:
-    """Blocks touched inside each level, and the bytes of cache that they take up through conflicts."""
-    blocks = max(1.0, access.width_bytes / layout.block_bytes)
-    conflicts, spacing = 0.0, layout.conflict_bytes
-    spans = [(blocks, conflicts)]
-    for stride, repeats in walk:
-        step = layout.block_bytes if stride is None else abs(stride)
-        growth = repeats * min(1.0, step / layout.block_bytes)
+def _follow(
+    stream: Stream, walk: _Walk, footprint: float, layout: Layout, room: list[float]
+) -> tuple[list[tuple[int, float]], float]:
+    """How many uses return to a block at each level, and how many are left that move on at every one.
+
+    Adds to `room` the bytes of cache that one repeat of each level takes up.
+    """
+    access, block_bytes = stream.access, layout.block_bytes
+    # Neighbouring groups want the very same blocks, unless the address moves along a row.
+    rivals = 1 if access.item_strides[0] == 0 else layout.conflicting_sharers
+    blocks, conflicts, spacing = max(1.0, access.width_bytes / block_bytes), 0.0, layout.conflict_bytes
+    taken = stream.copies * min(blocks * layout.sharers, footprint) * block_bytes
+    returns, fresh = [], access.count
+    for depth, (stride, repeats) in enumerate(walk):
+        room[depth] += taken
+        if repeats <= 1:
+            continue
+        step = block_bytes if stride is None else abs(stride)
+        growth = repeats if step >= block_bytes else max(1.0, repeats * step / block_bytes)
+        if growth < repeats:
+            returns.append((depth, fresh * (1 - growth / repeats)))
+            fresh *= growth / repeats
         if growth > 1:
             blocks *= growth
             # Blocks a power of two apart compete for the same few sets.
             whole = round(min(step, 2.0**62))
             spacing = min(spacing, whole & -whole)
             conflicts = max(conflicts, blocks * spacing)
-        spans.append((blocks, conflicts))
-    return spans
-
-
-def _room_per_repeat(
-    streams: Sequence[Stream],
-    spans: Sequence[Sequence[tuple[float, float]]],
-    footprints: Sequence[float],
-    layout: Layout,
-) -> dict[float, list[float]]:
-    """For each loop (known by its trips) and level, the bytes of cache that one repeat takes up."""
-    sizes: dict[float, list[float]] = {}
-    for stream, span, whole in zip(streams, spans, footprints, strict=True):
-        totals = sizes.setdefault(stream.access.loop_trips, [0.0] * len(span))
-        # Neighbouring groups want the very same blocks, unless the address moves along a row.
-        rivals = 1 if stream.access.item_strides[0] == 0 else layout.conflicting_sharers
-        for depth, (blocks, conflicts) in enumerate(span):
-            taken = min(blocks * layout.sharers, whole) * layout.block_bytes
-            totals[depth] += stream.copies * max(taken, conflicts * rivals)
-    return sizes
+            taken = stream.copies * max(
+                min(blocks * layout.sharers, footprint) * block_bytes, conflicts * rivals
+            )
+    return returns, fresh
 
 
 def _footprint_blocks(access: Access, block_bytes: float) -> float:
     strides = (*access.item_strides, access.loop_stride)
-    gap = access.width_bytes if None in strides else min((abs(s) for s in strides if s), default=0)
+    gap = access.width_bytes if None in strides else min([abs(s) for s in strides if s] or [0])
     sparseness = max(1.0, min(gap, block_bytes) / max(1, access.width_bytes))
     return max(1.0, access.footprint_bytes * sparseness / block_bytes)
 
 
-def _in_order(walk: Sequence[_Level], block_bytes: float) -> bool:
-    moving = (stride for stride, repeats in walk if repeats > 1 and stride != 0)
-    stride = next(moving, 0.0)
-    return stride is not None and abs(stride) <= block_bytes
+def _in_order(walk: _Walk, block_bytes: float) -> bool:
+    for stride, repeats in walk:
+        if repeats > 1 and stride != 0:
+            return stride is not None and abs(stride) <= block_bytes
+    return True

@@ -7,14 +7,7 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
-from clmap.analysis.work.locality import (
-    GROUP_ITEMS,
-    Layout,
-    Stream,
-    lockstep_reuses,
-    serial_reuses,
-    streams_of,
-)
+from clmap.analysis.work.locality import GROUP_ITEMS, Layout, Locality, Stream
 from clmap.analysis.work.totals import Work
 from clmap.hardware.power import Numbers
 from clmap.hardware.simulator.caches import Misses, count_misses
@@ -91,9 +84,13 @@ def stack(demands: Sequence[Demand]) -> Demand:
 
 
 def demand_of(work: Work, geometry: Geometry) -> Demand:
-    streams = streams_of(work)
-    counted = _instructions(work, streams, geometry)
-    return (_on_gpu if geometry.is_gpu else _on_cpu)(counted, work, streams, geometry)
+    locality = Locality(work)
+    counted = _instructions(work, locality.streams, geometry)
+    return (
+        _on_gpu(counted, work, locality, geometry)
+        if geometry.is_gpu
+        else _on_cpu(counted, locality, geometry)
+    )
 
 
 def _instructions(work: Work, streams: Sequence[Stream], geometry: Geometry) -> Demand:
@@ -154,10 +151,10 @@ def _with_misses(demand: Demand, misses: Misses) -> Demand:
     )
 
 
-def _on_cpu(demand: Demand, work: Work, streams: Sequence[Stream], geometry: Geometry) -> Demand:
+def _on_cpu(demand: Demand, locality: Locality, geometry: Geometry) -> Demand:
     line, page = geometry.line_bytes, geometry.page_bytes
     l1, l2, tlb = (
-        count_misses(serial_reuses(work, streams, layout), size_bytes)
+        count_misses(locality.serial(layout), size_bytes)
         for size_bytes, layout in (
             (geometry.l1_bytes, Layout(line, geometry.conflict_bytes)),
             (geometry.l2_bytes, Layout(line, geometry.conflict_bytes, 1 / demand.busiest_core_share)),
@@ -167,13 +164,13 @@ def _on_cpu(demand: Demand, work: Work, streams: Sequence[Stream], geometry: Geo
     return replace(_with_misses(demand, l2), l1_misses=l1.scattered, page_walks=tlb.streamed + tlb.scattered)
 
 
-def _on_gpu(demand: Demand, work: Work, streams: Sequence[Stream], geometry: Geometry) -> Demand:
+def _on_gpu(demand: Demand, work: Work, locality: Locality, geometry: Geometry) -> Demand:
     active = max(1.0, work.active_items)
     per_core = max(1.0, min(geometry.resident_items, active * demand.busiest_core_share))
     in_flight = min(active, per_core * geometry.cores)
     groups = max(1.0, in_flight / _group_items(work))
     layout = Layout(geometry.line_bytes, geometry.conflict_bytes, groups, groups)
-    misses = count_misses(lockstep_reuses(work, streams, layout, in_flight), geometry.l2_bytes, warm=False)
-    turns = max((stream.access.count for stream in streams), default=0.0) / per_core
+    misses = count_misses(locality.lockstep(layout, in_flight), geometry.l2_bytes, warm=False)
+    turns = max((stream.access.count for stream in locality.streams), default=0.0) / per_core
     waits = min(turns, misses.streamed + misses.scattered) * demand.busiest_core_share
     return replace(_with_misses(demand, misses), waits=waits)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from clmap.analysis.work.locality import Layout, Reuse, lockstep_reuses, serial_reuses, streams_of
+from clmap.analysis.work.locality import Layout, Locality, Reuse
 from clmap.analysis.work.totals import Work
 
 LINE_BYTES = 64
@@ -25,10 +25,10 @@ REUSE_INPUTS = (
 
 
 def reuse_inputs(work: Work, group_items: float) -> dict[str, float]:
-    streams = streams_of(work)
-    serial = _beyond(serial_reuses(work, streams, _LINES), _LINE_DISTANCES_KIB)
-    lockstep = _beyond(lockstep_reuses(work, streams, _LINES, group_items), _LINE_DISTANCES_KIB)
-    steps, jumps, _ = _beyond(serial_reuses(work, streams, _PAGES), _PAGE_DISTANCES_KIB)
+    locality = Locality(work)
+    serial = _beyond(locality.serial(_LINES), _LINE_DISTANCES_KIB)
+    lockstep = _beyond(locality.lockstep(_LINES, group_items), _LINE_DISTANCES_KIB)
+    steps, jumps, _ = _beyond(locality.serial(_PAGES), _PAGE_DISTANCES_KIB)
     pages = [step + jump for step, jump in zip(steps, jumps, strict=True)]
     counts = [count for column in (*serial, *lockstep, pages) for count in column]
     return dict(zip(REUSE_INPUTS, counts, strict=True))
@@ -36,13 +36,15 @@ def reuse_inputs(work: Work, group_items: float) -> dict[str, float]:
 
 def _beyond(reuses: Sequence[Reuse], distances_kib: Sequence[int]) -> list[list[float]]:
     """Steps, jumps and writes beyond each distance. The distances grow fourfold."""
-    steps, jumps, writes = ([0.0] * len(distances_kib) for _ in range(3))
-    for reuse in reuses:
-        # A ramp from half of each distance to twice it, so that the columns change smoothly with the sizes.
-        reach = math.log(max(reuse.distance_bytes / (512 * distances_kib[0]), 1.0), 4)
-        for at in range(math.ceil(min(reach, len(distances_kib)))):
-            share = min(1.0, reach - at)
-            steps[at] += share * reuse.streamed
-            jumps[at] += share * reuse.scattered
-            writes[at] += share * reuse.written
+    count, nearest_bytes = len(distances_kib), 512 * distances_kib[0]
+    steps, jumps, writes = [0.0] * count, [0.0] * count, [0.0] * count
+    for distance_bytes, _, streamed, scattered, written in reuses:
+        if distance_bytes > nearest_bytes:
+            # A ramp from half of each distance to twice it, so that the columns change smoothly with sizes.
+            reach = min(math.log(distance_bytes / nearest_bytes, 4), count)
+            for at in range(math.ceil(reach)):
+                share = 1.0 if reach > at + 1 else reach - at
+                steps[at] += share * streamed
+                jumps[at] += share * scattered
+                writes[at] += share * written
     return [steps, jumps, writes]

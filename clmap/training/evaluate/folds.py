@@ -33,8 +33,8 @@ TITLES = {
 _SVM_VARIANTS = {"svm_paper": PAPER, "svm_work": FeatureOptions("work")}
 _ROWS_WORTH_WORKERS = 150
 """Below this, starting worker processes takes longer than the fitting."""
-_MAX_WORKERS = 4
-"""Each takes about 200 MB, and a board with eight cores may have 2 GB."""
+_MAX_WORKERS, _ROWS_IN_WORKERS = 4, 6000
+"""Each takes 200 MB, and more for a large table, and a board with eight cores may have 2 GB."""
 
 Advance = Callable[[int], None]
 
@@ -64,9 +64,8 @@ def cross_validate(
 ) -> Choices:
     """`folds` are masks that cover each row once. Nothing of a fold's rows reaches its training."""
     jobs = [delayed(choose)(data, out, methods, goals, options) for out in folds]
-    parts = list(
-        _run(jobs, min(cpu_count(), _MAX_WORKERS) if len(data) > _ROWS_WORTH_WORKERS else 1, advance)
-    )
+    workers = min(cpu_count(), _MAX_WORKERS, _ROWS_IN_WORKERS // len(data))
+    parts = list(_run(jobs, max(workers, 1) if len(data) > _ROWS_WORTH_WORKERS else 1, advance))
     back = np.argsort(np.concatenate([np.flatnonzero(out) for out in folds]))
 
     def joined(pieces: Sequence[Mapping[Any, np.ndarray]]) -> dict[Any, np.ndarray]:

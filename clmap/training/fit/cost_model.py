@@ -138,9 +138,8 @@ def _ratio_error(
 def _energy_rates(data: Dataset, counts: np.ndarray, seconds: np.ndarray, rates_s: np.ndarray) -> np.ndarray:
     assert data.energy_j is not None
     watts = np.exp(np.nan_to_num(_mean(np.log(data.energy_j / data.time_s), axis=0)))
-    every = np.concatenate([np.broadcast_to(counts, (len(watts), *counts.shape)), seconds], axis=2)
     guess = np.hstack([rates_s, np.full((len(watts), 2), 0.5)]) * watts[:, None]
-    return fit_rates(linear(every), data.energy_j.T, guess, _TRUST)
+    return fit_rates(linear(counts, own=seconds), data.energy_j.T, guess, _TRUST)
 
 
 def _mean(values: np.ndarray, axis: int) -> np.ndarray:

@@ -8,24 +8,32 @@ _STEPS = 40
 _HUBER = 0.15
 """Errors above this count in proportion, so that one odd kernel cannot set a rate."""
 
-Form = Callable[[np.ndarray], tuple[np.ndarray, Callable[[], np.ndarray]]]
-"""From rates (columns x rates) to costs (columns x rows), and the means to get their slopes by each rate."""
+Form = Callable[[np.ndarray], tuple[np.ndarray, Callable[[int], np.ndarray]]]
+"""From rates (columns x rates) to costs (columns x rows), and to one column's slopes (rows x rates)."""
 
 
-def linear(amounts: np.ndarray, known: np.ndarray | float = 0.0) -> Form:
-    """`known + amounts @ rates`. `amounts` is rows x rates, or columns x rows x rates."""
-    return lambda rates: (known + (amounts @ rates[:, :, None])[:, :, 0], lambda: amounts)
+def linear(amounts: np.ndarray, known: np.ndarray | float = 0.0, own: np.ndarray | None = None) -> Form:
+    """`known + amounts @ rates`. The last rates are for `own`, which is columns x rows x those rates."""
+    if own is None:
+        return lambda rates: (known + rates @ amounts.T, lambda column: amounts)
+    split = amounts.shape[1]
+    return lambda rates: (
+        known + rates[:, :split] @ amounts.T + (own @ rates[:, split:, None])[:, :, 0],
+        lambda column: np.hstack([amounts, own[column]]),
+    )
 
 
 def product(terms: np.ndarray, narrowness: np.ndarray) -> Form:
     """`terms @ a * (1 + narrowness @ b) + c`, where the rates are a, b and c in a row."""
-    split = terms.shape[1]
+    split, ones = terms.shape[1], np.ones((len(terms), 1))
 
-    def form(rates: np.ndarray) -> tuple[np.ndarray, Callable[[], np.ndarray]]:
-        work = (rates[:, :split] @ terms.T)[:, :, None]
-        factor = 1 + (rates[:, split:-1] @ narrowness.T)[:, :, None]
-        costs = (work * factor)[:, :, 0] + rates[:, -1:]
-        return costs, lambda: np.concatenate([terms * factor, narrowness * work, np.ones_like(work)], axis=2)
+    def form(rates: np.ndarray) -> tuple[np.ndarray, Callable[[int], np.ndarray]]:
+        work, factor = rates[:, :split] @ terms.T, 1 + rates[:, split:-1] @ narrowness.T
+
+        def slopes(column: int) -> np.ndarray:
+            return np.hstack([terms * factor[column, :, None], narrowness * work[column, :, None], ones])
+
+        return work * factor + rates[:, -1:], slopes
 
     return form
 
@@ -42,28 +50,31 @@ def fit_rates(form: Form, costs: np.ndarray, guess: np.ndarray, trust: float) ->
 
     def loss(logs: np.ndarray) -> np.ndarray:
         errors = seen * (targets - np.log(form(np.exp(logs))[0]))
-        misfit = 2 * _HUBER * (np.hypot(errors, _HUBER) - _HUBER)
+        misfit = 2 * _HUBER * (np.sqrt(errors**2 + _HUBER**2) - _HUBER)
         return misfit.sum(axis=1) + trust * ((logs - prior) ** 2).sum(axis=1)
 
-    # Levenberg-Marquardt for all columns at once: SciPy's solver takes them one at a time.
+    # Levenberg-Marquardt. The slopes of all columns at once would take most of a large table's memory.
     logs, damping, now = prior.copy(), np.ones(len(prior)), loss(prior)
+    unsettled, identity = np.ones(len(prior), bool), np.eye(prior.shape[1])
     for step in range(_STEPS):
-        rates = np.exp(logs)
+        rates, tried = np.exp(logs), logs.copy()
         predicted, slopes = form(rates)
         errors = targets - np.log(predicted)
-        root = np.sqrt(seen * _HUBER / np.hypot(errors, _HUBER))
-        jacobian = slopes() * rates[:, None, :]
-        jacobian *= (root / predicted)[:, :, None]
-        across = jacobian.transpose(0, 2, 1)
-        curvature = across @ jacobian + (trust + damping)[:, None, None] * np.eye(prior.shape[1])
-        gradient = across @ (root * errors)[:, :, None] - trust * (logs - prior)[:, :, None]
-        tried = logs + np.clip(np.linalg.solve(curvature, gradient)[:, :, 0], -2.0, 2.0)
+        roots = np.sqrt(seen * _HUBER / np.sqrt(errors**2 + _HUBER**2))
+        for at in np.flatnonzero(unsettled).tolist():
+            jacobian = slopes(at) * (roots[at] / predicted[at])[:, None]
+            curvature = (
+                jacobian.T @ jacobian * np.outer(rates[at], rates[at]) + (trust + damping[at]) * identity
+            )
+            gradient = (roots[at] * errors[at]) @ jacobian * rates[at] - trust * (logs[at] - prior[at])
+            tried[at] += np.clip(np.linalg.solve(curvature, gradient), -2.0, 2.0)
         then = loss(tried)
         better = then < now
-        settled = (np.abs(now - then) <= 1e-3 * now + 1e-9).all()
+        # The first steps are damped, so their being small says nothing.
+        if step >= 5:
+            unsettled &= np.abs(now - then) > 2e-4 * now + 1e-9
         logs[better], now[better] = tried[better], then[better]
         damping = np.where(better, damping / 5, damping * 8)
-        # The first steps are damped, so their being small says nothing.
-        if settled and step >= 5:
+        if not unsettled.any():
             break
     return np.exp(logs)

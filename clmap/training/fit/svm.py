@@ -22,6 +22,8 @@ _SETTINGS = ((2, 30.0), (2, 3.0), (1, 30.0), (1, 1.0), (3, 30.0))
 """Degrees with their penalties, C. The first stands unless tuning clearly favours another."""
 _CLEARLY = 0.8
 _TUNING_FOLDS = 4
+_MAX_TUNING_ROWS = 1500
+_MAX_LABELS = 8
 _LABEL_GAIN = 0.001
 """A label must lower the mean regret by this much to be told apart from the others."""
 _MAX_STAKE = 2.0
@@ -106,29 +108,40 @@ def fit_node(
     if len(useful) == 1:
         return Svm.constant(labels[useful[0]], spaces(1).vectors.shape[1])
     losses = losses[:, useful]
-    # Each pair of labels learns from every row, by what that row loses if the pair is decided wrongly.
-    pairs = list(combinations(range(len(useful)), 2))
-    stakes = np.clip(
-        [losses[:, second] - losses[:, first] for first, second in pairs], -_MAX_STAKE, _MAX_STAKE
-    )
-    stakes /= np.abs(stakes).mean(axis=1, keepdims=True)
-
-    def fitted(degree: int, penalty: float) -> tuple[float, KernelSpace, np.ndarray]:
-        space = spaces(degree)
-        planes = np.array([fit_plane(space.coordinates, stake, penalty) for stake in stakes])
-        lost = 0.0
-        for out in folds if len(folds) > 1 else ():
-            votes = np.zeros((out.sum(), len(useful)))
-            for (first, second), stake, plane in zip(pairs, stakes, planes, strict=True):
-                margins = space.coordinates[out] @ fit_plane(space.coordinates, stake * ~out, penalty, plane)
-                votes[np.arange(len(votes)), np.where(margins > 0, first, second)] += 1
-            lost += losses[out][np.arange(len(votes)), votes.argmax(axis=1)].sum()
-        return lost * (_CLEARLY if (degree, penalty) == _SETTINGS[0] else 1), space, planes
-
-    _, space, planes = min((fitted(*setting) for setting in _SETTINGS), key=lambda found: found[0])
+    degree, penalty = _tune(spaces, losses, folds) if len(folds) > 1 else _SETTINGS[0]
+    space = spaces(degree)
+    planes = np.array([fit_plane(space.coordinates, stakes, penalty) for stakes in _stakes(losses).values()])
     names = [labels[position] for position in useful]
-    weights = space.vector_weights(planes)
-    return Svm(names, space.vectors, weights, planes[:, -1], space.degree, space.gamma, CENTRE)
+    return Svm(names, space.vectors, space.vector_weights(planes), planes[:, -1], degree, space.gamma, CENTRE)
+
+
+def _stakes(losses: np.ndarray) -> dict[tuple[int, int], np.ndarray]:
+    """For each pair of labels, what each row gains by the first over the second. Their mean size is 1."""
+    stakes = {}
+    for first, second in combinations(range(losses.shape[1]), 2):
+        gains = np.clip(losses[:, second] - losses[:, first], -_MAX_STAKE, _MAX_STAKE)
+        stakes[first, second] = gains / (np.abs(gains).mean() or 1.0)
+    return stakes
+
+
+def _tune(
+    spaces: Callable[[int], KernelSpace], losses: np.ndarray, folds: Sequence[np.ndarray]
+) -> tuple[int, float]:
+    """The setting that loses least on rows left out."""
+    rows = np.random.default_rng(0).permutation(len(losses))[:_MAX_TUNING_ROWS]
+    losses, outs = losses[rows], [out[rows] for out in folds]
+    lost = []
+    for degree, penalty in _SETTINGS:
+        coordinates, votes = spaces(degree).coordinates[rows], np.zeros(losses.shape)
+        for (first, second), stakes in _stakes(losses).items():
+            plane = None
+            for out in outs:
+                # Each fit starts from the one before, but ends where it would have from anywhere.
+                plane = fit_plane(coordinates, stakes * ~out, penalty, plane)
+                votes[out, np.where(coordinates[out] @ plane > 0, first, second)] += 1
+        lost.append(losses[np.arange(len(rows)), votes.argmax(axis=1)].sum())
+    lost[0] *= _CLEARLY
+    return _SETTINGS[np.argmin(lost)]
 
 
 def useful_labels(regret: np.ndarray) -> list[int]:
@@ -137,7 +150,7 @@ def useful_labels(regret: np.ndarray) -> list[int]:
     while True:
         now = regret[:, chosen].min(axis=1, keepdims=True)
         gains = (now - np.minimum(regret, now)).mean(axis=0)
-        if gains.max() < _LABEL_GAIN:
+        if gains.max() < _LABEL_GAIN or len(chosen) == _MAX_LABELS:
             return chosen
         chosen.append(int(gains.argmax()))
 
