@@ -38,7 +38,7 @@ def main(folder: Path) -> None:
         "apply, no change": best_s(lambda: platform.apply("big", 2000), 2000),
         "apply, another clock": best_s(lambda: platform.apply("big", next(clocks)), 20),
         "apply, another cluster": best_s(lambda: platform.apply(next(clusters), None), 20),
-        "first write (guardian, journal)": first_s,
+        "first write (guardian, record)": first_s,
     }
     for name, seconds in rows.items():
         print(f"{name:32} {1e6 * seconds:10.1f} us {seconds / system_call_s:10.1f} x")

@@ -188,12 +188,14 @@ def _clocks(checkup: Checkup) -> Iterator[Gap]:
             "Affinity and device choice still work. Virtual machines have none; on a board, load its driver.",
         )
     nodes = list(checkup.machine.device_nodes.values())
+    gpu_nodes = [node for node in checkup.machine.nodes if node.role == "gpu"]
     if not all([*map(cpufreq.methods, policies), *(node.limit_files.are_writable() for node in nodes)]):
         yield Gap(
             "permission",
             "No permission to set clocks. Affinity and device choice still work.",
             "Install this rule, then log in again (a container needs /sys mounted read-write):",
-            clock_rule(checkup.machine.root, policies, nodes),
+            # A GPU whose OpenCL driver is yet to be installed will need its node too.
+            clock_rule(checkup.machine.root, policies, nodes + gpu_nodes),
         )
 
 

@@ -49,7 +49,9 @@ def test_a_bare_machine_has_a_fix_for_every_gap(doctor, tmp_path):
 
 def test_the_printed_rule_covers_every_file_that_a_run_needs(doctor):
     root = trees.read_only(trees.xu3_mainline(trees.root()))
+    boards.devfreq(root, "11800000.gpu", [177, 600])
     commands = doctor()[1]["permission"]["commands"]
+    assert "11800000.gpu/min_freq" in commands, "though no OpenCL driver shows that GPU yet"
     assert subprocess.run(["sh", "-n"], input=commands, text=True).returncode == 0
     for pattern, mode in re.findall(r"z /sys/(\S+) (\d+) root clmap", commands):
         for path in root.glob(pattern):

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -20,7 +21,7 @@ from clmap.training.calibrate.evidence import (
 from clmap.training.calibrate.fit import fit, fit_without
 from clmap.training.calibrate.sources import read_measurements
 from clmap.training.calibrate.study import read_real_table
-from clmap.training.table import Row, Sample, Table, write_table
+from clmap.training.table import Row, Sample, Table, read_tables, write_table
 from clmap.workloads.simulation import simulate_workload
 from tests.hardware.toy_board import WHOLE, describe, work
 
@@ -140,6 +141,20 @@ def test_a_user_goes_from_doctors_file_and_a_table_to_a_simulator(toy, tmp_path,
     for config, cost in truth.items():
         assert 1 / 1.4 < guess[config].kernel_time_s / cost.kernel_time_s < 1.4
         assert 1 / 1.4 < guess[config].energy_j / cost.energy_j < 1.4
+
+
+def test_a_devices_clocks_are_fitted_where_they_were_run_and_it_stays_rated_at_the_top(toy, tmp_path):
+    devices = tuple(replace(x, mhz=(250, 1000)) if x.kind == "gpu" else x for x in toy.topology.devices)
+    board = replace(toy, topology=replace(toy.topology, devices=devices))
+    table = read_tables([table_of(board, path := tmp_path / "board.csv", Source.MEASURED, ["gemm"])])
+    samples = [{x: replace(y, filled=x.device_mhz == 1000) for x, y in r.samples.items()} for r in table.rows]
+    write_table(
+        path, replace(table, rows=[replace(r, samples=x) for r, x in zip(table.rows, samples, strict=True)])
+    )
+    (start := tmp_path / "start.toml").write_text(starting_file(board.topology))
+    measurements = read_measurements([path], load_description(start))
+    assert {m.run.gpu_mhz for m in measurements} == {None, 250}
+    assert fit(load_description(start), measurements).values()["devices.gpu"]["nominal_mhz"] == 1000
 
 
 def test_estimated_energy_is_not_fitted_to_and_simulated_costs_say_so(toy, tmp_path):

@@ -80,8 +80,10 @@ def _completed(description: Description) -> Description:
     constants = {section: dict(own) for section, own in description.constants.items()}
     for section, specs in description.sections():
         for key, spec in specs.items():
-            if spec.need is not Need.OPTIONAL and section not in description.like:
-                constants.setdefault(section, {}).setdefault(key, Constant(spec.typical, "assumed", _ASSUMED))
+            # `stated` also has what follows from a device's steps.
+            lacking = key not in description.stated(section) and section not in description.like
+            if lacking and spec.need is not Need.OPTIONAL:
+                constants.setdefault(section, {})[key] = Constant(spec.typical, "assumed", _ASSUMED)
     return replace(description, constants=constants)
 
 

@@ -3,17 +3,18 @@
 import os
 import re
 import shlex
-import shutil
 import signal
-import subprocess
 import time
 from collections import deque
 from contextlib import suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 from clmap.core.errors import InputError
 from clmap.hardware.linux.meters.sensors import IMPOSSIBLE_W, trapezoid_j
+
+if TYPE_CHECKING:
+    import subprocess  # With shutil, it would add to the start of every run.
 
 _READING = re.compile(rb"\s*(\+?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]+)?)\s*w?\s*", re.IGNORECASE)
 _MAX_LINE_BYTES = 4096
@@ -29,6 +30,8 @@ class CommandMeter:
     kind = "command"
 
     def __init__(self, command: str) -> None:
+        import shutil
+
         self._words = shlex.split(command)
         program = shutil.which(os.path.expanduser(self._words[0])) if self._words else None
         if program is None:
@@ -58,6 +61,8 @@ class CommandMeter:
         return len(self._arrivals_s)
 
     def start(self) -> None:
+        import subprocess
+
         self._started_s = time.monotonic()
         try:
             self._process = subprocess.Popen(
