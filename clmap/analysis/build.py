@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -10,11 +10,11 @@ from typing import Any
 
 from clmap.analysis import cache
 from clmap.analysis.compile.frontend import Compiled, Interrupted, compile_source, predefined_macros
-from clmap.analysis.compile.headers import Headers, edited_since, survey_headers
+from clmap.analysis.compile.headers import edited_since, survey_headers
 from clmap.analysis.compile.options import Options, read_options
 from clmap.analysis.compile.toolchain import Clang
-from clmap.analysis.safety.macros import device_macros
-from clmap.analysis.summary import AnalysisError, KernelSummary, ProgramSummary, Tie, TieKind
+from clmap.analysis.doubts import Build, tie_doubtful
+from clmap.analysis.summary import AnalysisError, KernelSummary, ProgramSummary
 
 MAX_IR_LINES = 300_000
 _NEWER_STANDARDS = ("CL3.0", "CL2.0")
@@ -28,12 +28,10 @@ def build(
     compiled, options = _compile(clang, source, read_options(words), cwd)
     headers = survey_headers(source, compiled, options, cwd)
     try:
-        kernels = _kernels(compiled)
-        macros = device_macros([source, *headers.texts], options.macros)
+        asked = Build(clang, source, options, cwd)
+        kernels, headers, macros = tie_doubtful(asked, _kernels(compiled), headers)
         known = predefined_macros(clang, options, cwd) if macros else {}
         assumed = {name: known[name] for name in sorted(macros) if name in known}
-        doubts = tuple(_doubts(macros, options, headers))
-        kernels = {name: replace(kernel, ties=kernel.ties + doubts) for name, kernel in kernels.items()}
         entry = cache.to_json(ProgramSummary(kernels, _maker(compiled), macros, assumed, headers.read))
     except Interrupted:
         raise
@@ -77,25 +75,3 @@ def _kernels(compiled: Compiled) -> dict[str, KernelSummary]:
 def _maker(compiled: Compiled) -> str:
     version = re.search(r'^!\d+ = !\{!".*clang version (\d[\d.]*)', compiled.optimised, re.M)
     return f"clang {version[1]}" if version else "clang"
-
-
-def _doubts(macros: frozenset[str], options: Options, headers: Headers) -> Iterator[Tie]:
-    """Why a driver may have compiled other code than we did, in a way that no probe of macros shows."""
-    if asked := sorted(name for name in macros if name.startswith(("__has_", "__is_"))):
-        yield Tie(
-            TieKind.BUILD,
-            f"asks the compiler about itself with {asked[0]}",
-            "Make the choice with a -D option.",
-        )
-    if options.unfollowed:
-        yield Tie(
-            TieKind.BUILD,
-            f"is built with {options.unfollowed}, which the analysis does not follow",
-            "Build it with -D, -I and OpenCL's own options only.",
-        )
-    if headers.ambiguous:
-        yield Tie(
-            TieKind.BUILD,
-            f"includes {headers.ambiguous}, which drivers may find in either of two folders",
-            "Rename or remove one of the two headers.",
-        )

@@ -40,6 +40,11 @@ def summarise_kernels(unoptimised: Module, optimised: Module) -> dict[str, Kerne
     return {kernel.name: kernel for kernel in kernels}
 
 
+def kernel_keys(unoptimised: Module) -> dict[str, str]:
+    kernels = [function for function in unoptimised.functions.values() if function.is_kernel]
+    return {source_name(kernel.name): _key(unoptimised, unoptimised.reachable(kernel)) for kernel in kernels}
+
+
 def _summarise(unoptimised: Module, optimised: Module, name: str) -> KernelSummary:
     kernel = optimised.functions[name]
     written = unoptimised.reachable(unoptimised.functions[name])
@@ -58,7 +63,7 @@ def _summarise(unoptimised: Module, optimised: Module, name: str) -> KernelSumma
         ties=find_ties(unoptimised, optimised, name, planned.walk),
         reads_grid=proofs.reads_grid(unoptimised, written),
         work_plan=planned.data,
-        required_local_size=tuple(map(int, kernel.metadata.get("reqd_work_group_size", ()))) or None,
+        required_local_size=proofs.required_local_size(kernel),
     )
 
 

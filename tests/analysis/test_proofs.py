@@ -84,6 +84,12 @@ IMMOVABLE = {
     "volatile local float t[64]; t[lane] = 1; out[i] = t[0];": "volatile local",
     "while (atomic_cmpxchg((global int *)other, 0, 1)) {} out[0]++;": "waits",
     "while (*(volatile global int *)other < n) {} out[0]++;": "waits",
+    "while ((*(volatile global int *)other & 4) == 0) {} out[0]++;": "waits",
+    "while (atomic_add((global int *)other, 0) + 1 < n) {} out[0]++;": "waits",
+    "volatile global int *p = (void global *)other; int all; "
+    "do { all = 1; for (int k = 0; k < n; k++) all &= p[k]; } while (!all); out[0]++;": "waits",
+    "volatile global int *p = (void global *)other; int was; "
+    "do was = *p & ~1; while (atomic_cmpxchg(p, was, was | 1) != was);": "waits",
     "if (i >= n) return; barrier(CLK_LOCAL_MEM_FENCE); out[i] = 1;": "barrier",
     "for (int k = lane; k < n; k += 64) { barrier(CLK_LOCAL_MEM_FENCE); out[k] = 1; }": "barrier",
     "if (in[i] > 0) for (int k = 0; k < n; k++) barrier(CLK_LOCAL_MEM_FENCE);": "barrier",
@@ -105,6 +111,9 @@ MOVABLE = [
     "out[i] = in == other;",
     "while (atomic_inc((global int *)other) < n) out[i]++;",
     "int was; do was = *(global int *)out; while (atomic_cmpxchg((global int *)out, was, was * 2) != was);",
+    "global int *p = (global int *)out; for (int k = 0; k < n; k++) { int was; "
+    "do was = atomic_add(p, 0); while (atomic_cmpxchg(p, was, as_int(as_float(was) + in[k])) != was); }",
+    "for (int k = 0; k < n; k++) atomic_max((global int *)out, 3);",
     "for (int k = 0; k < n; k++) if (!atomic_cmpxchg((global int *)other + k, 0, 1)) out[k] = 1;",
 ]
 
@@ -135,7 +144,6 @@ def test_kernels_tied_to_their_device_say_why():
             "enqueues",
         ),
         ("kernel void k(read_write image2d_t im) { write_imagef(im, (int2)(0), (float4)(0)); }", "one image"),
-        ("kernel void k(global int *a) {\n#if __has_builtin(x)\n*a = 1;\n#endif\n}", "__has_builtin"),
     ],
 )
 def test_opencl_2_features_stay_home(source, why):
@@ -152,6 +160,16 @@ def test_a_struct_that_brings_in_a_pointer_stays_home():
         assert "may not contain pointers" in str(error)
     else:
         assert "pointer" in kernel.immovable
+
+
+def test_a_fixed_small_group_may_have_larger_private_arrays():
+    def tied(items, floats):
+        head = f"kernel __attribute__((reqd_work_group_size({items}, 2, 1))) void k(global float *a)"
+        body = f"float own[{floats}]; for (int k = 0; k < {floats}; k++) own[k] = a[k]; *a = own[(int)*a];"
+        return kernel_of(f"{head} {{ {body} }}").ties
+
+    assert not tied(32, 2048)
+    assert tied(512, 2048) and tied(1, 8192)
 
 
 def test_every_reason_is_kept():

@@ -1,36 +1,45 @@
 """Code that one driver tolerates and another hangs on, crashes on or gets wrong."""
 
+import math
 from collections.abc import Iterator
 
 from clmap.analysis.ir.effects import touches
-from clmap.analysis.ir.flow import Flow, TooComplex
-from clmap.analysis.ir.library import builtin
-from clmap.analysis.ir.module import Function, Instruction, Module
+from clmap.analysis.ir.module import Function, Module
+from clmap.analysis.safety.barriers import barriers_are_uniform
+from clmap.analysis.safety.proofs import required_local_size
+from clmap.analysis.safety.waits import may_wait
 from clmap.analysis.summary import Tie, TieKind
-from clmap.analysis.work.symbolic import Body, Walk
+from clmap.analysis.work.symbolic import Walk
 
-MAX_PRIVATE_BYTES = 1024
-"""PoCL keeps those of a whole group, up to 4,096 work-items, on one 8 MiB stack."""
+_GROUP_PRIVATE_BYTES = 4 * 2**20
+_LARGEST_GROUP = 4096
+"""PoCL keeps the private arrays of a whole group, up to this many work-items, on one 8 MiB stack."""
+_SMALLEST_GROUP = 256
+"""A smaller group earns no more, since a GPU sets the memory aside for all the groups that run at once."""
 _WIDEST_ALIGNMENT = 64
 
 
-def hazards(module: Module, kernel: Function, walk: Walk | None) -> Iterator[Tie]:
-    """`walk` is None for a kernel too complex to follow."""
-    functions = module.reachable(kernel)
+def hazards(unoptimised: Module, optimised: Module, name: str, walk: Walk | None) -> Iterator[Tie]:
+    """`walk` follows the optimised kernel, and is None for one too complex to follow."""
+    kernel = optimised.functions[name]
+    functions = optimised.reachable(kernel)
     steps = [step for function in functions for step in function.instructions()]
-    if sum(step.element.size for step in steps if step.opcode == "alloca") > MAX_PRIVATE_BYTES:
+    items = math.prod(required_local_size(kernel) or (_LARGEST_GROUP,))
+    limit_bytes = _GROUP_PRIVATE_BYTES // max(items, _SMALLEST_GROUP)
+    if sum(step.element.size for step in steps if step.opcode == "alloca") > limit_bytes:
         yield Tie(
             TieKind.PRIVATE_MEMORY,
-            f"has over {MAX_PRIVATE_BYTES} bytes of private arrays, which can overflow a driver's stack",
-            "Make the arrays smaller, or keep them in local memory or a buffer.",
+            f"has over {limit_bytes} bytes of private arrays, which can overflow a driver's stack",
+            "Make the arrays smaller, or fix a small group with reqd_work_group_size.",
         )
-    if any(map(_spins, functions)):
+    if any(may_wait(optimised, function) for function in functions):
         yield Tie(
             TieKind.WAITS,
-            "waits in a loop for other work-items",
+            "waits in a loop for other work-items or for the host",
             "End the kernel where it would wait, and do the rest in a second launch.",
         )
-    if any(map(_is_barrier, steps)) and (walk is None or functions[1:] or _splits_at_barrier(kernel, walk)):
+    # Optimising puts more values in registers, but it also mixes conditions that the source kept apart.
+    if not any(barriers_are_uniform(module, module.functions[name]) for module in (optimised, unoptimised)):
         yield Tie(
             TieKind.BARRIER,
             "has a barrier that some work-items of a group may not reach",
@@ -42,27 +51,6 @@ def hazards(module: Module, kernel: Function, walk: Walk | None) -> Iterator[Tie
             "accesses a vector at an address that is not a multiple of its size",
             "Use vload and vstore, which need only the alignment of one element.",
         )
-
-
-def _is_barrier(step: Instruction) -> bool:
-    return step.opcode == "call" and builtin(step.detail)[0] in ("barrier", "group_copy")
-
-
-def _splits_at_barrier(kernel: Function, walk: Walk) -> bool:
-    table = walk.table
-    items = table.mask(table.variable("item", axis) for axis in range(3))
-
-    def splits(body: Body, outside: int) -> bool:
-        for name, runs in body.runs.items():
-            mask = outside | table.mask((body.stays, runs))
-            if name in body.inner:
-                if splits(body.inner[name], mask):
-                    return True
-            elif mask & items and any(map(_is_barrier, kernel.blocks[name])):
-                return True
-        return False
-
-    return splits(walk.body, 0)
 
 
 def _misaligns(kernel: Function, walk: Walk) -> bool:
@@ -82,35 +70,3 @@ def _misaligns(kernel: Function, walk: Walk) -> bool:
         if site.touch.pointer.text in vectors and site.touch.index is None
         for product in ((), (item,))
     )
-
-
-def _spins(kernel: Function) -> bool:
-    """Whether a loop keeps asking one address the same question, and compares the answer."""
-    polls = [(name, step) for name, block in kernel.blocks.items() for step in block if _polls(step)]
-    compared = {
-        v.text for step in kernel.instructions() if step.opcode in ("icmp", "br") for v in step.operands
-    }
-    polls = [(name, step) for name, step in polls if step.name in compared]
-    if not polls:
-        return False
-    try:
-        flow = Flow(kernel)
-    except TooComplex:
-        return True
-    for name, step in polls:
-        loop = flow.region_of.get(name, flow.top)
-        made_inside = {other.name for block in loop.blocks for other in kernel.blocks[block]}
-        if loop is not flow.top and not any(operand.text in made_inside for operand in step.operands):
-            return True
-    return False
-
-
-def _polls(step: Instruction) -> bool:
-    if step.opcode == "load":
-        return "volatile" in step.detail and step.operands[0].type.space != "private"
-    kind, name = builtin(step.detail) if step.opcode == "call" else ("", "")
-    if kind != "atomic":
-        return False
-    # Taking tickets from a counter always makes progress, unless it adds nothing.
-    counts = any(word in name for word in ("inc", "dec", "add", "sub"))
-    return not counts or any(operand.text == "0" for operand in step.operands[1:2])

@@ -6,6 +6,7 @@ The text is read without being preprocessed, so that branches that only another 
 import codecs
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -18,13 +19,19 @@ _DIRECTIVE = re.compile(r"\s*(?:#|%:)\s*(\w*)(.*)")
 _IDENTIFIER = re.compile(r"(?<![\w.])[A-Za-z_]\w*")
 _HARMLESS = re.compile(r"\s*#\s*(?:error|warning|pragma\s+(?:OPENCL\s+EXTENSION|message)\b|$)")
 
+_QUESTION = re.compile(r"\b(__has_(?:attribute|builtin|extension|feature))\s*\(\s*\w+\s*\)")
+_FALLBACK = re.compile(r"#\s*ifndef\s+(__has_\w+)\s+#\s*define\s+\1\(\s*\w+\s*\)\s*0\s+#\s*endif")
+"""This alone changes no code, and it is in the common header of some libraries."""
+_CALL_ON_NAME = re.compile(r"\b(\w+)\s*\(\s*([A-Za-z_]\w*)\s*\)")
+_WRAPPER = re.compile(r"#\s*define\s+(\w+)\(\s*(\w+)\s*\)[ \t(]*(__has_\w+)\s*\(\s*\2\s*\)")
+
 _SET_BY_DRIVERS = re.compile(
     r"cl(?:es)?_(?:khr|ext|amd|arm|intel|nv|img|qcom|apple|APPLE|pocl|clang|altera|xilinx|viv)_\w+"
     r"|__opencl_c_\w+|__OPENCL_\w+|__(?:IMAGE_SUPPORT|EMBEDDED_PROFILE|ENDIAN_LITTLE|BYTE_ORDER)__"
     r"|FP_FAST_FMAF?|FP_FAST_FMA_HALF|FP_ILOGB(?:0|NAN)|CL_DEVICE_MAX_GLOBAL_VARIABLE_SIZE"
     r"|__(?:DATE|TIME|TIMESTAMP|FILE|FILE_NAME|VERSION)__|__SIZEOF_\w+__|__(?:SIZE|INTPTR|UINTPTR|PTRDIFF)_\w+__"
     r"|__(?:clang|GNUC|llvm|x86|i386|amd64|arm|ARM|aarch64|AVX|SSE|SPIR|NVPTX|NV_|CUDA|AMD|INTEL|riscv)\w*"
-    r"|POCL_(?:DEVICE|VERSION)\w*"
+    r"|POCL_(?:DEVICE|VERSION)\w*|__has_(?:\w*attribute|\w*builtin|extension|feature|include\w*|warning)"
 )
 """These matter wherever they appear."""
 _RESERVED = re.compile(
@@ -69,8 +76,8 @@ def device_macros(texts: Iterable[bytes], option_macros: Iterable[str]) -> froze
         given.add(name)
         scan.bodies.setdefault(name, set()).update(body)
     for text in texts:
-        code = _COMMENT_OR_STRING.sub(" ", _joined(text))
-        _scan(code, scan)
+        code = _code(text)
+        _scan(_QUESTION.sub(r"\1", code), scan)
         if _POINTER_WIDTH_MATTERS.search(code):
             found.add("__SIZEOF_POINTER__")
     tested, used = _expanded(scan.tested, scan.bodies), _expanded(scan.used, scan.bodies)
@@ -79,6 +86,26 @@ def device_macros(texts: Iterable[bytes], option_macros: Iterable[str]) -> froze
     # PoCL, for one, defines built-in functions as macros.
     found.update(name for name in scan.tested if builtin(name)[0] != "unknown")
     return frozenset(name for name in found - given if not _SAME_EVERYWHERE.fullmatch(name))
+
+
+def is_question(macro: str) -> bool:
+    """Whether it asks the compiler about itself, as `__has_builtin` does. Such a macro has no one value."""
+    return macro.startswith(("__has_", "__is_"))
+
+
+def compiler_questions(texts: Iterable[bytes]) -> defaultdict[str, set[str]]:
+    """The names that each such macro is seen to be asked about, directly or through a plain wrapper."""
+    code = "\n".join(map(_code, texts))
+    wrappers = {wrapper: asker for wrapper, _, asker in _WRAPPER.findall(code)}
+    questions = defaultdict(set)
+    for called, name in _CALL_ON_NAME.findall(re.sub(r"#\s*define\s+\w+", "", _WRAPPER.sub("", code))):
+        if is_question(asker := wrappers.get(called, called)):
+            questions[asker].add(name)
+    return questions
+
+
+def _code(text: bytes) -> str:
+    return _FALLBACK.sub("", _COMMENT_OR_STRING.sub(" ", _joined(text)))
 
 
 def included_names(text: bytes) -> Iterator[str]:

@@ -14,7 +14,7 @@ from clmap.analysis.safety.images import image_extensions
 _Pointer = tuple[str, str]
 """A function and a name in it. The empty name stands for what the function returns."""
 
-_UNDEFINED = ("undef", "poison")
+UNDEFINED = ("undef", "poison")
 _GRID_QUERIES = ("get_global_size", "get_num_groups", "get_global_linear_id")
 
 
@@ -40,7 +40,7 @@ def read_only_arguments(module: Module, functions: list[Function]) -> set[int]:
         fresh = set(made_from[pending.pop()]) - written
         written |= fresh
         pending += fresh
-    if any(name in _UNDEFINED for _, name in written):
+    if any(name in UNDEFINED for _, name in written):
         return set()
     kernel = functions[0]
     return {
@@ -76,6 +76,10 @@ def depends_on_groups(module: Module, functions: list[Function]) -> bool:
         name in GROUP_QUERIES or kind in ("barrier", "group_copy", "sub_group", "unknown")
         for kind, name in (builtin(call.detail) for call in outside_calls(module, functions))
     )
+
+
+def required_local_size(kernel: Function) -> tuple[int, ...] | None:
+    return tuple(map(int, kernel.metadata.get("reqd_work_group_size", ()))) or None
 
 
 def reads_grid(module: Module, functions: list[Function]) -> bool:

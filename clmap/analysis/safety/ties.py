@@ -34,7 +34,7 @@ def find_ties(unoptimised: Module, optimised: Module, name: str, walk: Walk | No
         image_ties(written),
         declared_addresses(unoptimised, written),
         exposed_addresses(optimised, optimised.reachable(kernel)),
-        hazards(optimised, kernel, walk),
+        hazards(unoptimised, optimised, name, walk),
     )
     return tuple(dict.fromkeys(found))
 
