@@ -1,4 +1,4 @@
-"""An analysis from nothing: clang, the headers that it read, then each kernel."""
+"""An analysis that is not in the cache: clang, the headers that it read, then each kernel."""
 
 import re
 import time
@@ -53,7 +53,7 @@ def _compile(clang: Clang, source: bytes, options: Options, cwd: Path) -> tuple[
 
 
 def _load_readers() -> None:
-    """Loading llvmlite takes about as long as clang does."""
+    """Called while clang runs, because importing llvmlite takes about as long."""
     import_module("clmap.analysis.ir.llvm")
     import_module("clmap.analysis.kernels")
 

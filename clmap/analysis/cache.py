@@ -1,4 +1,4 @@
-"""Analyses on disk. Whatever goes wrong here, the cost is one more analysis."""
+"""Analyses on disk. An entry that cannot be read or written is never an error: it is worked out again."""
 
 import hashlib
 import json

@@ -1,4 +1,4 @@
-"""The way in: source and options to a `ProgramSummary`. On a cache hit nothing heavy is imported."""
+"""Analyses a program's source, through the cache. On a cache hit nothing heavy is imported."""
 
 import codecs
 import os
@@ -61,7 +61,7 @@ def _source_bytes(source: str | bytes) -> bytes:
 
 
 def _folder(cwd: Path | None) -> Path:
-    """A folder that has been deleted holds no headers, and neither does the root."""
+    """Where clang runs. The root stands in for a folder that has been deleted, as it holds no headers."""
     try:
         folder = Path(cwd or ".").absolute()
     except OSError:

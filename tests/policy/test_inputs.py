@@ -3,7 +3,7 @@ import pytest
 from clmap.analysis.program import analyse
 from clmap.analysis.summary import LaunchShape
 from clmap.policy.models.inputs import INPUTS, launch_inputs, mean_inputs
-from clmap.policy.models.work_features import WORK_FEATURES, steps_of, work_features
+from clmap.policy.models.work_features import WORK_FEATURES, effort_of, work_features
 
 SOURCE = """
 kernel void by_rows(global const float *a, global float *out, int n) {
@@ -65,11 +65,11 @@ def test_the_mean_is_weighted_by_launches():
 
 def test_combined_features_by_hand():
     inputs = {"ops_float": 4e9, "vector_width": 4, "ops_transcendental": 1e9 / 8, "host_us": 1e5}
-    features = work_features(steps_of(inputs | {"group_share": 0.5, "item_share": 1 / 64}))
-    # Serial: 1e9 + 64 / 8 x 1e9 steps, on half of the cores. Lockstep: 2e9, on an eighth of the lanes.
+    features = work_features(effort_of(inputs | {"group_share": 0.5, "item_share": 1 / 64}))
+    # Serial: 1e9 + 64 / 8 x 1e9, on half of the cores. Lockstep: 2e9, on an eighth of the lanes.
     expected = dict.fromkeys(WORK_FEATURES, 0) | {
         "serial_share": 18 / (18 + 16),
-        "kernel_steps": 16e9 / 1e5,
+        "kernel_effort": 16e9 / 1e5,
         "kernel_per_host": 10 * 16,
         "slow_op_share": 8 / 9,
         "serial_idleness": 2,
@@ -79,12 +79,12 @@ def test_combined_features_by_hand():
 
 
 def test_walking_rows_suits_serial_order_and_columns_lockstep():
-    rows, columns = (work_features(steps_of(inputs_for(name, 4096))) for name in ("by_rows", "by_columns"))
+    rows, columns = (work_features(effort_of(inputs_for(name, 4096))) for name in ("by_rows", "by_columns"))
     assert rows["serial_share"] < 0.3 < 0.7 < columns["serial_share"]
 
 
 def test_a_wait_on_one_side_counts_against_it_and_a_shared_one_is_the_hosts():
-    steps = steps_of({"ops_float": 1e9}).after_waiting(on_host_s=0.3, off_host_s=0.1)
-    assert (steps.serial_with_idling, steps.lockstep_with_idling, steps.host) == pytest.approx(
+    effort = effort_of({"ops_float": 1e9}).after_waiting(on_host_s=0.3, off_host_s=0.1)
+    assert (effort.serial_with_idling, effort.lockstep_with_idling, effort.host) == pytest.approx(
         (3e9, 1e9, 1e9)
     )

@@ -137,7 +137,7 @@ def _run(
     hopeless: Callable[[str], bool] = lambda messages: False,
 ) -> tuple[str, str]:
     """Its output, which is empty if it failed, and its messages. It is stopped once those are `hopeless`."""
-    # Not pipes: a broken one can kill the program, and one that a fork inherits never ends.
+    # Files, not pipes: writing to a closed pipe raises SIGPIPE, and a forked child would hold one open.
     with _scratch_file() as stdin, _scratch_file() as stdout, _scratch_file() as stderr:
         stdin.write(source)
         stdin.seek(0)

@@ -44,7 +44,7 @@ def survey_headers(source: bytes, compiled: Compiled, options: Options, cwd: Pat
 
 
 def edited_since(watched: dict[str, str | None], started_ns: int) -> bool:
-    """clang may then have read something other than what was fingerprinted."""
+    """Whether a header changed while clang ran, which may then have read other contents than were hashed."""
     try:
         return any(known and os.stat(path).st_ctime_ns > started_ns for path, known in watched.items())
     except OSError:

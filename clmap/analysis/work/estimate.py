@@ -35,7 +35,7 @@ def estimate_work(kernel: KernelSummary, shape: LaunchShape) -> Work:
 
 
 def _formulas(nodes: list[list[Any]]) -> Formulas:
-    # An entry keeps its nodes alive, so that no others can take their id.
+    # An id is a safe key here: the entry refers to its nodes, so Python cannot reuse their address.
     formulas = _prepared.get(id(nodes))
     if formulas is None:
         if len(_prepared) >= _MAX_PREPARED:
@@ -54,7 +54,7 @@ def _default_group(global_size: Sequence[int]) -> list[int]:
 
 
 def _claims(body: Mapping[str, Any]) -> int:
-    """The largest claim on the points that any nest of loops inside makes."""
+    """The largest sum of `share` over any nest of loops inside: what the sample points must leave for it."""
     return max((share(loop["axis"]) + _claims(loop) for loop in body["loops"]), default=0)
 
 
@@ -123,7 +123,7 @@ class _Estimate:
         if value is None:
             self._missing |= self._formulas.masks[number]
             self._uncertain |= position in self._steering
-            # As a bound, this lets every work-item through.
+            # The number of work-items stands in, so that all of them pass a guard such as `i < n`.
             value = math.prod(self._global)
         return np.int64(value) if abs(value) < 2**62 and value == int(value) else np.float64(value)
 
@@ -141,7 +141,7 @@ class _Estimate:
         return scope
 
     def _allot(self, axes: list[tuple[Mapping[str, Any], int]]) -> list[float]:
-        """Short axes are served first, and leave what they don't need to the others."""
+        """Sample points for each axis. Short axes go first, so that long ones get what they leave unused."""
         allotted = [1.0] * len(axes)
         points, claims = (
             float(self._points),

@@ -24,7 +24,7 @@ _ROW_ITEMS = 32
 
 _Level = tuple[float | None, float]
 """Bytes between repeats (None: irregular), and how many repeats."""
-_Walk = tuple[_Level, _Level, _Level, _Level]
+_Nest = tuple[_Level, _Level, _Level, _Level]
 """Innermost first."""
 
 
@@ -76,50 +76,50 @@ class Locality:
         self.streams = _streams(work)
         self._drift = _drift(work, self.streams)
         self._shares = _own_shares(work, self.streams)
-        self._serial_walks = _serial_walks(work, self.streams)
+        self._serial_nests = _serial_nests(work, self.streams)
 
     def serial(self, layout: Layout) -> list[Reuse]:
         """In a CPU's order: one work-item's loop after another's."""
-        return self._reuses(self._serial_walks, layout, 1.0)
+        return self._reuses(self._serial_nests, layout, 1.0)
 
     def lockstep(self, layout: Layout, in_flight: float) -> list[Reuse]:
         """In a GPU's order: a group takes each turn of a loop together, unless its work-items drift apart.
 
         Then each of the `in_flight` work-items walks through blocks of its own.
         """
-        walks = [(across, down, loop, groups) for loop, across, down, groups in self._serial_walks]
-        together = self._reuses(walks, layout, 1 - self._drift)
+        nests = [(across, down, loop, groups) for loop, across, down, groups in self._serial_nests]
+        together = self._reuses(nests, layout, 1 - self._drift)
         if not self._drift:
             return together
         alone = replace(layout, sharers=in_flight, conflicting_sharers=1)
-        return together + self._reuses(self._serial_walks, alone, self._drift)
+        return together + self._reuses(self._serial_nests, alone, self._drift)
 
-    def _reuses(self, walks: Sequence[_Walk], layout: Layout, weight: float) -> list[Reuse]:
+    def _reuses(self, nests: Sequence[_Nest], layout: Layout, weight: float) -> list[Reuse]:
         block_bytes, all_bytes = layout.block_bytes, 0.0
         # For each loop (known by its trips) and level, the bytes of cache that one repeat takes up.
         rooms: dict[float, list[float]] = {}
         found = []
-        for stream, walk, share in zip(self.streams, walks, self._shares, strict=True):
+        for stream, nest, share in zip(self.streams, nests, self._shares, strict=True):
             footprint = _footprint_blocks(stream.access, block_bytes)
-            room = rooms.setdefault(stream.access.loop_trips, [0.0] * len(walk))
+            room = rooms.setdefault(stream.access.loop_trips, [0.0] * len(nest))
             found.append(
-                (stream, walk, share, footprint, room, _follow(stream, walk, footprint, layout, room))
+                (stream, nest, share, footprint, room, _follow(stream, nest, footprint, layout, room))
             )
             all_bytes += stream.copies * footprint * share * block_bytes
         reuses = []
-        for stream, walk, share, footprint, room, (returns, fresh) in found:
+        for stream, nest, share, footprint, room, (returns, fresh) in found:
             first, own_bytes = min(fresh, footprint), footprint * block_bytes
             # Each part: its distance, how it returns, its uses, and the share that this stream fetches.
             parts = [(room[depth], Return.SWEEP, uses, 1.0) for depth, uses in returns]
             parts.append((all_bytes, Return.LAUNCH, first, share))
             # What is left returns to the blocks of another group.
-            if fresh > first and any(stride is None for stride, repeats in walk if repeats > 1):
+            if fresh > first and any(stride is None for stride, repeats in nest if repeats > 1):
                 parts.append((own_bytes, Return.RANDOM, fresh - first, 1.0))
             elif fresh > first:
                 # A small array that every group uses stays near, while large ones stream past it.
                 parts.append((min(all_bytes, 2 * own_bytes), Return.SWEEP, fresh - first, 1.0))
             times = weight * stream.copies
-            streamed, scattered = (times * stream.read, 0.0) if _in_order(walk, block_bytes) else (0.0, times)
+            streamed, scattered = (times * stream.read, 0.0) if _in_order(nest, block_bytes) else (0.0, times)
             written = times * stream.written
             reuses += [
                 Reuse(
@@ -156,19 +156,19 @@ def _drift(work: Work, streams: Sequence[Stream]) -> float:
     return min(1.0, work.imbalance - 1) if nested else 0.0
 
 
-def _serial_walks(work: Work, streams: Sequence[Stream]) -> list[_Walk]:
+def _serial_nests(work: Work, streams: Sequence[Stream]) -> list[_Nest]:
     """A launch of several dimensions is taken to be square."""
     active = max(1.0, work.active_items)
     group = min(work.group_items or GROUP_ITEMS, active)
     has_rows = any(any(stream.access.item_strides[1:]) for stream in streams)
     width, row_items = (min(group, _ROW_ITEMS), math.sqrt(active)) if has_rows else (group, active)
-    walks = []
+    nests = []
     for stream in streams:
         across, down, _ = stream.access.item_strides
         loop = (stream.access.loop_stride, max(1.0, stream.access.loop_trips))
         groups = (None if across is None else across * width, max(1.0, row_items / width))
-        walks.append((loop, (across, width), (down, group / width), groups))
-    return walks
+        nests.append((loop, (across, width), (down, group / width), groups))
+    return nests
 
 
 def _own_shares(work: Work, streams: Sequence[Stream]) -> list[float]:
@@ -191,7 +191,7 @@ def _own_shares(work: Work, streams: Sequence[Stream]) -> list[float]:
 
 
 def _follow(
-    stream: Stream, walk: _Walk, footprint: float, layout: Layout, room: list[float]
+    stream: Stream, nest: _Nest, footprint: float, layout: Layout, room: list[float]
 ) -> tuple[list[tuple[int, float]], float]:
     """How many uses return to a block at each level, and how many are left that move on at every one.
 
@@ -203,7 +203,7 @@ def _follow(
     blocks, conflicts, spacing = max(1.0, access.width_bytes / block_bytes), 0.0, layout.conflict_bytes
     taken = stream.copies * min(blocks * layout.sharers, footprint) * block_bytes
     returns, fresh = [], access.count
-    for depth, (stride, repeats) in enumerate(walk):
+    for depth, (stride, repeats) in enumerate(nest):
         room[depth] += taken
         if repeats <= 1:
             continue
@@ -231,8 +231,8 @@ def _footprint_blocks(access: Access, block_bytes: float) -> float:
     return max(1.0, access.footprint_bytes * sparseness / block_bytes)
 
 
-def _in_order(walk: _Walk, block_bytes: float) -> bool:
-    for stride, repeats in walk:
+def _in_order(nest: _Nest, block_bytes: float) -> bool:
+    for stride, repeats in nest:
         if repeats > 1 and stride != 0:
             return stride is not None and abs(stride) <= block_bytes
     return True

@@ -40,7 +40,7 @@ def _after(step: Instruction, held: _Held, found: set[Instruction]) -> _Held:
     touch = touches(step)[0]
     place = (touch.pointer.text, touch.width_bytes)
     if step.opcode == "store":
-        # Any two buffers may be the same one.
+        # Any two buffers may overlap, so a store makes every other held value stale.
         return frozenset([place])
     if place in held:
         found.add(step)

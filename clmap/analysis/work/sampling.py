@@ -15,7 +15,7 @@ _COPRIME_TO_30 = np.array([1, 7, 11, 13, 17, 19, 23, 29], np.int64)
 
 
 def share(axis: Mapping[str, Any]) -> int:
-    """An axis's claim on the points, as an exponent."""
+    """An axis's weight in sharing out the sample points: with weights w and v, it gets points^(w/(w+v))."""
     return _SHARES[axis["shape"]]
 
 

@@ -212,7 +212,7 @@ class Semantics:
         if kind == "query":
             return self._query(name, table.number(inputs[0]) if inputs else 0)
         if kind == "atomic":
-            # Every work-item gets another answer.
+            # An atomic returns a different value to each work-item, so its result depends on every id.
             return table.unknown(*inputs, *(table.variable("item", axis) for axis in range(3)))
         if name in _FUNCTIONS:
             return table.node(_FUNCTIONS[name], *inputs[: 1 if name == "abs" else 2])

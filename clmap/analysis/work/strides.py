@@ -93,7 +93,7 @@ def _probe(
         item, group = (formulas.variables.get((kind, axis)) for kind in ("item", "group"))
         if item is not None or group is not None:
             ids = places(axis, global_size[axis])
-            # The step stays within the group, as all but one in each group do.
+            # The neighbour is taken from the same group, as it is for all but the last work-item of each.
             first = ids[:1] // group_size[axis] if group_size[axis] > 1 else ids * (global_size[axis] > 1)
             pairs = ((group, first), (item, ids - first * group_size[axis]))
             values.update({variable: value for variable, value in pairs if variable is not None})

@@ -112,14 +112,14 @@ def _fits(own: Topology, source: Source, topology: Topology, simulated: bool) ->
         return False
     if source is Source.SIMULATED and not simulated:
         return mismatch(own, topology) is None
-    # A platform file names its devices as it likes, while a driver names the very chip.
+    # Device names count only on a real machine, where the driver gives them. A file's are free text.
     return identity(own, device_names=not simulated) == identity(topology, device_names=not simulated)
 
 
 def _check_frontend(model: Model) -> None:
     from clmap.analysis.program import frontend_name
 
-    # Without a clang there are no features to disagree about, and the analysis says so itself.
+    # A missing clang is reported by the analysis, so it needs no warning here.
     with suppress(ClmapError):
         if (found := frontend_name()) != model.frontend:
             warn_once(

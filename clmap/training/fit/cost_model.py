@@ -13,7 +13,7 @@ from clmap.training.dataset import Dataset
 from clmap.training.fit.correction import fit_correction
 from clmap.training.fit.rates import Form, fit_rates, linear, product
 
-_TRUST = 0.003
+_TRUST = 0.001
 _CLEAN_ERROR = 0.2
 _TUNING_FOLDS = 4
 _UNLIKELY = 0.003
@@ -118,7 +118,8 @@ def _kernel_rates(
     noise = np.nanmean(np.abs(np.log(typical / form(common)[0])))
     trust = max(_TRUST, noise**2 / 3)
     if noise > _CLEAN_ERROR and len(folds) > 1:
-        # Much of a difference between configurations may be chance. Programs left out tell how much.
+        # In a noisy table, differences between configurations may be chance: cross-validate how far to
+        # hold each one's rates towards the common ones.
         trusts = (trust, 10 * trust, 100 * trust)
         trust = min(trusts, key=lambda trust: _ratio_error(form, kernel_s, guesses, trust, folds))
     return fit_rates(form, kernel_s, guesses, trust)

@@ -70,7 +70,7 @@ def fit_rates(form: Form, costs: np.ndarray, guess: np.ndarray, trust: float) ->
             tried[at] += np.clip(np.linalg.solve(curvature, gradient), -2.0, 2.0)
         then = loss(tried)
         better = then < now
-        # The first steps are damped, so their being small says nothing.
+        # The first steps are heavily damped, so a small gain there does not mean that the fit has settled.
         if step >= 5:
             unsettled &= np.abs(now - then) > 2e-4 * now + 1e-9
         logs[better], now[better] = tried[better], then[better]
