@@ -1,13 +1,15 @@
 """Puts together all that is known about each kernel of a module."""
 
 import re
+from dataclasses import replace
 
 from clmap.analysis.cache import digest
 from clmap.analysis.features.counts import static_counts
 from clmap.analysis.ir.module import Function, Module
 from clmap.analysis.ir.parser import source_name
-from clmap.analysis.safety import proofs
+from clmap.analysis.safety import pixels, proofs
 from clmap.analysis.safety.images import image_parameters
+from clmap.analysis.safety.overwrites import overwritten_bytes_per_item
 from clmap.analysis.safety.ties import find_ties
 from clmap.analysis.summary import Argument, KernelSummary
 from clmap.analysis.work.planner import plan_kernel
@@ -49,7 +51,17 @@ def _summarise(unoptimised: Module, optimised: Module, name: str) -> KernelSumma
     kernel = optimised.functions[name]
     written = unoptimised.reachable(unoptimised.functions[name])
     read_only = proofs.read_only_arguments(unoptimised, written)
-    arguments = tuple(_argument(kernel, at, at in read_only) for at in range(len(kernel.parameters)))
+    at_own_id = pixels.images_at_own_id(kernel)
+    plain_samplers = pixels.needs_plain_samplers(optimised.reachable(kernel))
+    arguments = tuple(
+        replace(
+            argument := _argument(kernel, at, at in read_only),
+            overwritten_bytes_per_item=overwritten_bytes_per_item(written[0], written[0].parameters[at]),
+            must_cover_launch=parameter.text in at_own_id,
+            must_be_plain=plain_samplers and argument.kind == "sampler",
+        )
+        for at, parameter in enumerate(kernel.parameters)
+    )
     planned = plan_kernel(optimised, kernel)
     return KernelSummary(
         name=source_name(name),

@@ -23,6 +23,15 @@ class Argument:
     """The OpenCL C name of the scalar type that is passed or pointed to; empty if there is no single one."""
     read_only: bool
     """True for a `read_only` image, and where the IR proves that nothing is written through this pointer."""
+    overwritten_bytes_per_item: int = 0
+    """`n`, if work-item `i` always writes exactly bytes `i * n` up to `(i + 1) * n`, and none reads here.
+
+    It holds for a 1-D launch with no offset that writes under 2 GiB.
+    """
+    must_cover_launch: bool = False
+    """An image that is accessed at each work-item's id, unchecked, so a larger launch is undefined."""
+    must_be_plain: bool = False
+    """A sampler whose reads are defined only if it is nearest, is not normalised and does not repeat."""
 
 
 class TieKind(StrEnum):

@@ -9,6 +9,7 @@ from clmap.analysis.ir.parser import source_name
 from clmap.analysis.safety.addresses import declared_addresses, exposed_addresses
 from clmap.analysis.safety.hazards import hazards
 from clmap.analysis.safety.images import image_ties
+from clmap.analysis.safety.pixels import pixel_ties
 from clmap.analysis.safety.proofs import outside_calls, variables_used
 from clmap.analysis.summary import Tie, TieKind
 from clmap.analysis.work.symbolic import Walk
@@ -32,6 +33,7 @@ def find_ties(unoptimised: Module, optimised: Module, name: str, walk: Walk | No
         _call_ties(unoptimised, written),
         _memory_ties(unoptimised, written),
         image_ties(written),
+        pixel_ties(optimised.reachable(kernel)),
         declared_addresses(unoptimised, written),
         exposed_addresses(optimised, optimised.reachable(kernel)),
         hazards(unoptimised, optimised, name, walk),
