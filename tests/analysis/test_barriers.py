@@ -42,6 +42,8 @@ UNSAFE = [
     "for (int k = 0; k < n; k++) { if (a[i] == k) continue; SYNC; }",
     "if (sign_of(a[i]) > 0) SYNC;",
     "if (lane) sync_times(2);",
+    "if (lane < 3) { SYNC; } else { SYNC; a[i] = 1; }",
+    "if (lane < 3) { a[i] = 1; SYNC; return; } SYNC;",
     "switch (a[i]) { case 1: a[0] = 1; case 2: SYNC; }",
     "int own[4] = {0}; own[lane & 3] = 1; if (own[n]) SYNC;",
     "set(&s.n, lane); sync_times(s.n);",

@@ -17,8 +17,30 @@ _Name = tuple[str, str]
 _Place = tuple[Function, str, Instruction]
 
 
-def barriers_are_uniform(module: Module, kernel: Function) -> bool:
-    functions = module.reachable(kernel)
+def barriers_are_uniform(unoptimised: Module, optimised: Module, kernel: str) -> bool:
+    """Optimised IR has more values in registers, but is no proof once a barrier has gone from it.
+
+    clang 14 makes one barrier of those in `if (id) barrier(); else barrier();`, which drivers need not do.
+    """
+    if _proves(unoptimised, kernel):
+        return True
+    return _count(optimised, kernel, {}) == _count(unoptimised, kernel, {}) and _proves(optimised, kernel)
+
+
+def _count(module: Module, name: str, counted: dict[str, int]) -> int:
+    """The barriers that a function would have with its helpers inlined."""
+    if name not in counted:
+        counted[name] = 0  # This ends a recursion.
+        counted[name] = sum(
+            _count(module, step.detail, counted) if step.detail in module.functions else _is_barrier(step)
+            for step in module.functions[name].instructions()
+            if step.opcode == "call"
+        )
+    return counted[name]
+
+
+def _proves(module: Module, kernel: str) -> bool:
+    functions = module.reachable(module.functions[kernel])
     if not any(_is_barrier(step) for function in functions for step in function.instructions()):
         return True
     if sum(len(function.blocks) for function in functions) > MAX_BLOCKS:

@@ -38,8 +38,7 @@ def hazards(unoptimised: Module, optimised: Module, name: str, walk: Walk | None
             "waits in a loop for other work-items or for the host",
             "End the kernel where it would wait, and do the rest in a second launch.",
         )
-    # Optimising puts more values in registers, but it also mixes conditions that the source kept apart.
-    if not any(barriers_are_uniform(module, module.functions[name]) for module in (optimised, unoptimised)):
+    if not barriers_are_uniform(unoptimised, optimised, name):
         yield Tie(
             TieKind.BARRIER,
             "has a barrier that some work-items of a group may not reach",
