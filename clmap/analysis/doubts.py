@@ -84,7 +84,7 @@ def _ties(askers: list[str], options: Options, headers: Headers) -> Iterator[Tie
 def _variants(build: Build, headers: Headers, askers: list[str], macros: frozenset[str]) -> list[Build]:
     """Every way in which a driver might read the source; none if they cannot all be tried."""
     questions = compiler_questions([build.source, *headers.texts])
-    places = _search_orders(build) if headers.ambiguous else [build]
+    places = [build, *_search_orders(build)] if headers.ambiguous else [build]
     builds = len(places) * math.prod(2 ** len(questions[asker]) + 1 for asker in askers)
     if builds > MAX_BUILDS or not set(askers) <= set(_YES_OR_NO):
         return []
