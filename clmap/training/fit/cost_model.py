@@ -13,7 +13,8 @@ from clmap.training.dataset import Dataset
 from clmap.training.fit.correction import fit_correction
 from clmap.training.fit.rates import Form, fit_rates, linear, product
 
-_TRUST = 0.001
+_TRUST, _ENERGY_TRUST = 0.003, 0.001
+"""How firmly rates are held towards their first guesses. Those for energy are the rougher guesses."""
 _CLEAN_ERROR = 0.2
 _TUNING_FOLDS = 4
 _UNLIKELY = 0.003
@@ -140,7 +141,7 @@ def _energy_rates(data: Dataset, counts: np.ndarray, seconds: np.ndarray, rates_
     assert data.energy_j is not None
     watts = np.exp(np.nan_to_num(_mean(np.log(data.energy_j / data.time_s), axis=0)))
     guess = np.hstack([rates_s, np.full((len(watts), 2), 0.5)]) * watts[:, None]
-    return fit_rates(linear(counts, own=seconds), data.energy_j.T, guess, _TRUST)
+    return fit_rates(linear(counts, own=seconds), data.energy_j.T, guess, _ENERGY_TRUST)
 
 
 def _mean(values: np.ndarray, axis: int) -> np.ndarray:
