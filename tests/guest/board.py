@@ -3,10 +3,13 @@
 import grp
 import itertools
 import os
+import pwd
 import subprocess
 import sys
 import threading
 import time
+import traceback
+import warnings
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -60,8 +63,11 @@ def reset():
     for policy in (LITTLE, BIG):
         put(policy, scaling_max_freq=read(policy / "cpuinfo_max_freq"), scaling_min_freq=400000)
     put(GPU, min_freq=0, max_freq=0)
-    if Path("/sys/module/cpufreq_userspace").exists():
-        subprocess.run(["rmmod", "cpufreq_userspace"], check=True)
+
+
+def load_userspace_governor(wanted):
+    if Path("/sys/module/cpufreq_userspace").exists() != wanted:
+        subprocess.run(["modprobe" if wanted else "rmmod", "cpufreq_userspace"], check=True)
 
 
 def cap(state):
@@ -102,6 +108,55 @@ def as_user(user):
     environment = os.environ | {"HOME": f"/tmp/{user}", "PYOPENCL_CTX": "0"}
     groups = [group.gr_gid for group in grp.getgrall() if user in group.gr_mem]
     return {"user": user, "group": user, "extra_groups": groups, "env": environment, "cwd": "/clmap"}
+
+
+def started(command, user):
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    return subprocess.Popen(command, text=True, **pipes, **as_user(user))
+
+
+class Forked:
+    """As `started`, for a function. A new Python would spend most of each run on its imports."""
+
+    def __init__(self, function, user):
+        login, self._status = as_user(user), None
+        (far_in, near_in), (near_out, far_out), (near_err, far_err) = os.pipe(), os.pipe(), os.pipe()
+        self.pid = os.fork()
+        if self.pid == 0:
+            try:
+                os.close(near_in)
+                for number, descriptor in enumerate((far_in, far_out, far_err)):
+                    os.dup2(descriptor, number)
+                os.environ.update(login["env"])
+                os.setgroups(login["extra_groups"])
+                os.setgid(grp.getgrnam(user).gr_gid)
+                os.setuid(pwd.getpwnam(user).pw_uid)
+                warnings.showwarning = lambda message, *_: os.write(2, f"{message}\n".encode())
+                function()
+                os._exit(0)
+            finally:
+                os.write(2, traceback.format_exc().encode())
+                os._exit(1)
+        for descriptor in (far_in, far_out, far_err):
+            os.close(descriptor)
+        self.stdin, self.stdout, self.stderr = (
+            os.fdopen(near_in, "w"),
+            os.fdopen(near_out),
+            os.fdopen(near_err),
+        )
+
+    def wait(self):
+        if self._status is None:
+            self._status = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
+        return self._status
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for stream in (self.stdin, self.stdout, self.stderr):
+            stream.close()
+        self.wait()
 
 
 def clmap(*arguments, user="root"):

@@ -33,3 +33,10 @@ def _as_booted():
 
     yield
     board.reset()
+    board.load_userspace_governor(False)
+
+
+def pytest_runtest_logreport(report):
+    """Shows a failure at once, since the summary may be half an hour away."""
+    if report.failed:
+        print(f"\n{report.longreprtext}", flush=True)

@@ -3,33 +3,22 @@
 import itertools
 import os
 import signal
-import subprocess
-import sys
+import time
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import pytest
 
+from clmap.hardware.linux import host, pinning  # noqa: F401  # Imported once, for every fork.
+from clmap.hardware.linux.devices import FoundDevice
+from clmap.hardware.platforms import open_platform
 from tests.guest import board
 from tests.guest.board import BIG, CPU, GPU, LITTLE, put, read
 
 REPEATS = 20
 ENDINGS = {"exit": None, "SIGTERM": signal.SIGTERM, "SIGKILL": signal.SIGKILL}
 
-# What a run does to the clocks, without the half minute that emulating OpenCL takes.
-HOLDER = """
-import sys, time
-from clmap.hardware.linux.devices import FoundDevice
-from clmap.hardware.platforms import open_platform
-platform = open_platform("host", devices={"gpu": FoundDevice("gpu", "Mali", "arm")})
-for mhz, gpu_mhz in [(2000, 800), (400, 200), (None, None), (1400, 600)]:
-    platform.apply("big", mhz, "gpu", gpu_mhz)
-    time.sleep(0.03)
-platform.release()
-platform.apply("big", 800, "gpu", 400)
-print("ready", flush=True)
-sys.stdin.read()
-"""
 PROGRAM = """
 import sys, pyopencl as cl
 queue = cl.CommandQueue(cl.create_some_context(interactive=False))
@@ -38,6 +27,19 @@ kernel(queue, (64,), None, cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, 256
 print("ready", flush=True)
 sys.stdin.read()
 """
+
+
+def hold_clocks():
+    """What a run does to the clocks, without the minute that emulating OpenCL takes."""
+    platform = open_platform("host", devices={"gpu": FoundDevice("gpu", "Mali", "arm")})
+    for mhz, gpu_mhz in [(2000, 800), (400, 200), (None, None), (1400, 600)]:
+        platform.apply("big", mhz, "gpu", gpu_mhz)
+        time.sleep(0.03)
+    platform.release()
+    platform.apply("big", 800, "gpu", 400)
+    os.write(1, b"ready\n")
+    os.read(0, 1)
+    platform.close()
 
 
 def tuned():
@@ -56,6 +58,10 @@ def high_floor():
     put(GPU, min_freq=600_000_000)
 
 
+def no_tunables():
+    put(BIG, scaling_governor="performance", scaling_max_freq=1600000)
+
+
 def own_speed():
     put(BIG, scaling_governor="userspace", scaling_setspeed=1800000)
 
@@ -69,12 +75,11 @@ OWNERS = [
 ]
 
 
-def disturbed_run(command, owner, trouble, ending):
+def disturbed_run(start, owner, trouble, ending):
     """Checks one run, and returns whether it held the big cluster's clock and the GPU's."""
     set_up, user, has_userspace = owner
     board.reset()
-    if has_userspace:
-        subprocess.run(["modprobe", "cpufreq_userspace"], check=True)
+    board.load_userspace_governor(has_userspace)
     set_up()
     if trouble == "offline" and (governor := read(BIG / "scaling_governor")) != "userspace":
         put(LITTLE, scaling_governor=governor)  # The kernel itself resets tunables that nothing online uses.
@@ -84,8 +89,7 @@ def disturbed_run(command, owner, trouble, ending):
             board.cap(4)
         elif trouble == "stepping":
             stack.enter_context(board.stepping_cap())
-        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        process = stack.enter_context(subprocess.Popen(command, text=True, **pipes, **board.as_user(user)))
+        process = stack.enter_context(start(user))
         assert process.stdout.readline() == "ready\n", process.stderr.read()
         asked = read(BIG / "scaling_max_freq"), read(BIG / "scaling_setspeed")
         held = "800000" in asked, read(GPU / "min_freq") == read(GPU / "max_freq") == "400000000"
@@ -95,7 +99,8 @@ def disturbed_run(command, owner, trouble, ending):
             stack.enter_context(board.stepping_cap())
         if ending:
             os.kill(process.pid, ending)
-        process.stdin.close() if not ending else process.wait()
+            process.wait()
+        process.stdin.close()
         warnings = process.stderr.read()
         assert process.wait() == -(ending or 0), warnings
         if trouble == "offline":
@@ -116,7 +121,7 @@ def is_restored():
 
 
 @pytest.mark.parametrize("ending", ENDINGS)
-@pytest.mark.parametrize("trouble", ["none", "steady", "stepping", "late", "offline"])
+@pytest.mark.parametrize("trouble", ["stepping", "steady", "offline", "late", "none"])
 def test_the_platform(rule, trouble, ending, capsys):
     """`late` is a cap that starts stepping once the clocks are held."""
     # The runs with no cap divide the owners among the three endings.
@@ -126,7 +131,7 @@ def test_the_platform(rule, trouble, ending, capsys):
         if capped
         else OWNERS[[*ENDINGS].index(ending) :: 3]
     )
-    held = [disturbed_run([sys.executable, "-c", HOLDER], x, trouble, ENDINGS[ending]) for x in owners]
+    held = [disturbed_run(partial(board.Forked, hold_clocks), x, trouble, ENDINGS[ending]) for x in owners]
     with capsys.disabled():
         print(f"{len(held)} runs restored, {sum(held)} had held the clock ", end="")
     assert any(held)
@@ -138,5 +143,7 @@ def test_clmap_run(rule, trouble, ending):
     Path("/tmp/app.py").write_text(PROGRAM)
     Path("/tmp/board.toml").write_text(board.PLATFORM_FILE)
     flags = ["--platform", "host:/tmp/board.toml", "--policy", "fixed:big@800:cpu@400"]
-    owner = (high_floor, "owner", True) if ending == "SIGTERM" else (low_ceiling, "root", True)
-    assert disturbed_run(["clmap", "run", *flags, "/tmp/app.py"], owner, trouble, ENDINGS[ending])
+    owner = (no_tunables, "owner", True) if ending == "SIGTERM" else (low_ceiling, "root", True)
+    assert disturbed_run(
+        partial(board.started, ["clmap", "run", *flags, "/tmp/app.py"]), owner, trouble, ENDINGS[ending]
+    )
