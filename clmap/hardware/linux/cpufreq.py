@@ -1,9 +1,9 @@
 """Sets the clock of one cpufreq policy, and reads it back."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
+from clmap.core.errors import warn_once
 from clmap.hardware.linux import sysfs
 from clmap.hardware.linux.custody import Loan
 from clmap.hardware.linux.limits import HiddenError, LimitFiles, Limits
@@ -70,9 +70,15 @@ class PolicyClock:
             self._limits.hold(khz)
             return
         if self._limits.files.are_writable():
-            # A limit that cannot be read stays where it is, and the clock is logged as clamped.
-            with suppress(HiddenError):
+            try:
                 self._limits.make_room(khz)
+            except HiddenError:
+                # A clock above the cap could not be had anyway, and is logged as clamped.
+                if khz < self._limits.files.read()[0]:
+                    warn_once(
+                        f"{self._limits.files.floor} keeps the clock above the one chosen. It is left alone "
+                        "while a thermal cap may be hiding it."
+                    )
         self.loan.write(self._speed, khz)
 
     def reached_mhz(self, asked_mhz: int) -> int | None:

@@ -42,7 +42,8 @@ def test_a_steady_cap_never_costs_the_owner_a_setting(root, host, monkeypatch, u
     if cap_khz is None:
         assert (reached, said) == ([2000, 400, None, 800], "")
     elif userspace and "speed" not in owner:
-        assert said == ""
+        floor_in_the_way = FLOOR in OWNERS[owner] and cap_khz > 400000
+        assert "left alone" in said if floor_in_the_way else said == ""
         assert all(0 < mhz <= cap_khz // 1000 for mhz in (reached[0], reached[-1]))
     else:
         assert (reached, kernel.writes) == ([None] * 4, [])
