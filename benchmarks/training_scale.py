@@ -48,15 +48,16 @@ def family_bytes(pid):
 
 
 def measure(table, folder):
-    """Wall seconds, and the peak of memory with the worker processes counted."""
-    started_s, peak_bytes = time.perf_counter(), 0
+    """Wall seconds, CPU seconds and the peak of memory, with the worker processes counted."""
+    before, peak_bytes = os.times(), 0
     command = [sys.executable, "-m", "clmap", "train", table, "--out", folder / "model.npz"]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as child:
         while child.poll() is None:
             peak_bytes = max(peak_bytes, family_bytes(child.pid))
             time.sleep(0.02)
     assert child.returncode == 0, f"{command} failed"
-    return time.perf_counter() - started_s, peak_bytes
+    spent = np.subtract(os.times(), before)
+    return spent[4], spent[2] + spent[3], peak_bytes
 
 
 def main():
@@ -65,8 +66,11 @@ def main():
         folder = Path(name)
         write_larger(source, folder / "larger.csv")
         results = [measure(table, folder) for table in (source, folder / "larger.csv")]
-    for times, (wall_s, peak_bytes) in zip((1, TIMES), results, strict=True):
-        print(f"{times:2}x rows: {wall_s:5.1f} s, {wall_s / results[0][0]:4.1f}x; {peak_bytes / 1e6:4.0f} MB")
+    for times, (wall_s, cpu_s, peak_bytes) in zip((1, TIMES), results, strict=True):
+        print(
+            f"{times:2}x the rows: wall {wall_s:5.1f} s ({wall_s / results[0][0]:.1f}x), "
+            f"CPU {cpu_s:5.1f} s ({cpu_s / results[0][1]:.1f}x), {peak_bytes / 1e6:.0f} MB"
+        )
 
 
 if __name__ == "__main__":
