@@ -1,0 +1,94 @@
+"""Compiles the layer and the stand-in. The package's build runs this, and so can a contributor:
+
+python -m clmap.layer.build [--target aarch64|armv7] [--into FOLDER]
+"""
+
+import argparse
+import os
+import platform
+import re
+import shlex
+import struct
+import subprocess
+import sys
+import tempfile
+from collections import defaultdict
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+
+from clmap.layer.header import header_text
+
+SOURCES = Path(__file__).absolute().parent
+LAYER_NAME = "libclmap_layer.so"
+STAND_IN_NAMES = ("stand_in/libOpenCL.so.1", "stand_in/libOpenCL.so")
+
+# glibc 2.28 is Debian 10's, so a wheel runs on any board that has a recent enough Python.
+TARGETS = {
+    "x86_64": ("-target", "x86_64-linux-gnu.2.28"),
+    "aarch64": ("-target", "aarch64-linux-gnu.2.28"),
+    "armv7": ("-target", "arm-linux-gnueabihf.2.28", "-mcpu=generic+v7a+vfp3d16+thumb2"),
+}
+FLAGS = ("-std=gnu11", "-D_GNU_SOURCE", "-fPIC", "-fvisibility=hidden", "-pthread", "-Wall", "-Wextra")
+_OPTIMISED = ("-O2", "-s")
+
+
+def layer_sources() -> list[Path]:
+    return sorted(set(SOURCES.glob("*.c")) - {SOURCES / "stand_in.c"})
+
+
+def compiler(target: str | None = None) -> list[str]:
+    """zig's clang where its wheel is installed, which needs no system compiler; else `CC` or `cc`."""
+    zig = find_spec("ziglang")
+    is_native = target is None
+    if is_native and struct.calcsize("P") == 8 and platform.libc_ver()[0] == "glibc":
+        target = platform.machine()
+    if zig is not None and zig.origin is not None and target in TARGETS:
+        return [str(Path(zig.origin).with_name("zig")), "cc", *TARGETS[target]]
+    if not is_native:
+        raise SystemExit(f"Building for {target} needs the ziglang package.")
+    return shlex.split(os.environ.get("CC") or "cc")
+
+
+def build(into: Path, command: Sequence[str] | None = None, flags: Sequence[str] = _OPTIMISED) -> None:
+    command = [*(command or compiler()), *FLAGS, *flags, "-shared", "-Wl,-z,nodelete"]
+    (into / STAND_IN_NAMES[0]).parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=into) as name:
+        scratch = Path(name).absolute()
+        (scratch / "messages.h").write_text(header_text())
+        (scratch / "versions.map").write_text(_symbol_versions())
+        # As one unit, so that a launch's path through several files is optimised as a whole.
+        lto = ["-flto"] if flags is _OPTIMISED else []
+        _run([*command, *lto, "-I", scratch, *layer_sources(), "-ldl", "-o", scratch / "layer.so"])
+        versions = f"-Wl,--version-script={scratch / 'versions.map'}"
+        stand_in = [SOURCES / "stand_in.c", versions, "-Wl,-soname,libOpenCL.so.1", "-ldl"]
+        _run([*command, *stand_in, "-o", scratch / "stand_in.so"])
+        # Replaced, not written over: a running program may have the old ones mapped.
+        (scratch / "layer.so").replace(into / LAYER_NAME)
+        for library in STAND_IN_NAMES:
+            # A wheel cannot hold a link.
+            (scratch / "copy").write_bytes((scratch / "stand_in.so").read_bytes())
+            (scratch / "copy").replace(into / library)
+
+
+def _run(command: Sequence[str | Path]) -> None:
+    try:
+        subprocess.run(command, check=True)
+    except (OSError, subprocess.CalledProcessError) as error:
+        raise SystemExit(f"clmap's layer could not be compiled: {error}. It needs ziglang or gcc.") from None
+
+
+def _symbol_versions() -> str:
+    """A program that was linked against a loader asks for each function at the loader's version of it."""
+    names = defaultdict(list)
+    for name, version in re.findall(r"^\w+\((cl\w+), (\d_\d)", (SOURCES / "functions.h").read_text(), re.M):
+        names[version.replace("_", ".")].append(name)
+    return "".join(f"OPENCL_{v} {{ global: {'; '.join(names[v])}; }};\n" for v in sorted(names))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description="Compile clmap's layer.")
+    parser.add_argument("--target", choices=TARGETS)
+    parser.add_argument("--into", type=Path, default=SOURCES / "lib")
+    arguments = parser.parse_args(sys.argv[1:])
+    build(arguments.into, compiler(arguments.target))

@@ -1,0 +1,27 @@
+// The program's user events, and the events that it is given for launches that run elsewhere.
+//
+// The second kind is a *proxy*: a user event in the program's own context, which answers every query as a
+// kernel's event would. It is completed only once something at home depends on it.
+#pragma once
+#include "steps.h"
+
+// Before a command of the program's is enqueued with this wait list. Called without the lock.
+void events_note_waits(cl_uint count, const cl_event *waits);
+
+// The rest need the lock.
+// Whether everything that has been enqueued will end without the host's help.
+bool may_wait(void);
+// Why a launch with this wait list must be left to the program's own driver, if it must.
+enum hindrance events_hindrance(const struct queue *queue, cl_uint count, const cl_event *waits);
+void events_as_steps(const struct queue *queue, cl_uint count, const cl_event *waits, struct steps *steps);
+// 0 for an event that is no proxy.
+uint64_t proxy_id(cl_event event);
+
+// The one reference goes to the program, unless the proxy is cancelled. NULL on failure.
+cl_event proxy_new(struct queue *queue, cl_uint command_type);
+void proxy_cancel(cl_event event);
+// Says which step the proxy stands for, or with an error, that its launch has failed.
+void proxy_start(cl_event event, struct step *launch, struct step *end, cl_int error);
+// Keeps any event alive for a launch that is held.
+void event_keep(cl_event event);
+void event_drop(cl_event event);

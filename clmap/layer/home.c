@@ -1,0 +1,83 @@
+#include "home.h"
+
+#include "events.h"
+
+cl_int home_wait_for_moved(struct queue *queue) {
+    if (!queue || !PEEK(queue->has_moved_launches))
+        return CL_SUCCESS;
+    struct steps moved = {0};
+    lock();
+    steps_add_all(&moved, &queue->moved);
+    unlock();
+    return steps_wait(&moved);
+}
+
+// A step that an earlier command of the queue was made to follow needs no second barrier.
+static cl_int follow(struct queue *queue, struct steps *waits) {
+    uint64_t id = PEEK(queue->record.id);
+    struct steps fresh = {0};
+    for (size_t at = 0; at < waits->count; at++)
+        if (waits->items[at]->followed_by != id)
+            steps_add(&fresh, waits->items[at]);
+    cl_int error = CL_SUCCESS;
+    if (steps_pending(&fresh)) {
+        error = fence(PEEK(queue->record.handle), queue->context->site.context, NULL, &fresh);
+        atomic_store(&queue->activity, QUEUE_BUSY);
+    }
+    for (size_t at = 0; !error && at < fresh.count; at++)
+        fresh.items[at]->followed_by = id;
+    steps_clear(&fresh);
+    return error;
+}
+
+static cl_int prepare(struct command *command) {
+    struct queue *queue = command->queue;
+    // This is sooner than by a callback, and Intel's driver puts the waiting thread to work.
+    if (command->blocking && queue && queue->in_order)
+        home_wait_for_moved(queue);
+    struct visit visit = {.timing = command->timing};
+    cl_int error = CL_SUCCESS;
+    lock();
+    for (size_t at = 0; at < command->use_count && !error; at++)
+        error = coherence_at_home(command->uses[at].root, command->uses[at].writes, &visit);
+    if (queue && !error) {
+        steps_add_all(&visit.waits, &queue->moved);
+        error = follow(queue, &visit.waits);
+        steps_clear(&queue->moved);
+        steps_clear(&queue->before_batch);
+        POKE(queue->has_moved_launches, false);
+    }
+    if (queue || error)
+        steps_clear(&visit.waits);
+    unlock();
+    command->copied_bytes = visit.copied_bytes;
+    return error ? CL_OUT_OF_RESOURCES : steps_wait(&visit.waits);
+}
+
+cl_int home_enter(struct command *command) {
+    struct queue *queue = command->queue;
+    if (command->wait_count)
+        events_note_waits(command->wait_count, command->waits);
+    bool is_ready = !queue || !atomic_load_explicit(&queue->has_moved_launches, memory_order_acquire);
+    for (size_t at = 0; at < command->use_count; at++)
+        is_ready &= coherence_enter(command->uses[at].root, command->uses[at].writes);
+    cl_int error = is_ready ? CL_SUCCESS : prepare(command);
+    // If nothing else has touched the queue when the call returns, the queue is empty.
+    if (command->blocking == BLOCKS_TO_THE_END && queue && !error) {
+        command->token = (uint32_t)new_id() | 1U << 31;
+        atomic_store(&queue->activity, command->token);
+    }
+    return error;
+}
+
+void home_leave(const struct command *command, cl_int error) {
+    struct queue *queue = command->queue;
+    uint32_t token = command->token;
+    if (queue && (error || !token || !atomic_compare_exchange_strong(&queue->activity, &token, QUEUE_IDLE)))
+        atomic_store_explicit(&queue->activity, QUEUE_BUSY, memory_order_release);
+    // A queue that was made behind the layer's back cannot be followed.
+    if (!queue && !error && command->use_count)
+        lose_sight();
+    for (size_t at = 0; at < command->use_count; at++)
+        coherence_leave(command->uses[at].root);
+}

@@ -1,0 +1,162 @@
+#include "orders.h"
+
+#include <string.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "batch.h"
+#include "channel.h"
+#include "coherence.h"
+#include "errands.h"
+#include "events.h"
+#include "grants.h"
+#include "move.h"
+#include "sites.h"
+
+struct question {
+    struct launch **launches;
+    bool *is_run;
+    size_t count;
+    cl_int result;
+};
+
+static _Thread_local int64_t answered_at_cpu_ns;
+
+static int64_t thread_cpu_ns(void) {
+    struct timespec time = {0};
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+    return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
+}
+
+void host_time_forget(void) { answered_at_cpu_ns = 0; }
+
+static void describe_argument(struct frame *frame, const struct argument *argument) {
+    struct binding_message message = {MESSAGE_BINDING, .kind = argument->kind, .size = (int64_t)argument->size};
+    const struct memory *memory = argument_memory(argument);
+    uint64_t shape[4];
+    if (argument->kind == ARGUMENT_KIND_VALUE)
+        message.value = (struct bytes){argument_value(argument), argument->size};
+    if (memory) {
+        message.root = (int64_t)PEEK(memory->root->record.id);
+        message.root_size = (int64_t)memory->root->size;
+        message.offset = (int64_t)memory->offset;
+        message.valid = PEEK(memory->root->has_contents) ? coherence_valid(memory->root) : 0;
+        message.flags = (int64_t)memory->root->flags;
+    }
+    if (memory && memory->image) {
+        for (int axis = 0; axis < 3; axis++)
+            shape[axis] = memory->image->region[axis];
+        shape[3] = memory->image->pixel_bytes;
+        message.value = (struct bytes){shape, sizeof shape};
+        message.format = memory->image->format.image_channel_data_type;
+    }
+    frame_add(frame, &message);
+}
+
+static void describe_launch(struct frame *frame, const struct launch *launch) {
+    const struct routine *routine = launch->kernel->routine;
+    size_t group_items = 0;
+    driver.clGetKernelWorkGroupInfo(launch->kernel_handle, device_handle(launch->queue->device),
+                                    CL_KERNEL_WORK_GROUP_SIZE, sizeof group_items, &group_items, NULL);
+    // Only within a batch does the mapper have to know which launch follows which.
+    uint64_t waits[launch->proxy ? launch->wait_count + 1 : 1];
+    for (cl_uint at = 0; launch->proxy && at < launch->wait_count; at++)
+        waits[at] = proxy_id(launch->waits[at]);
+    frame_add(frame, &(struct enqueue_message){
+                         .message = MESSAGE_ENQUEUE,
+                         .build = (int64_t)routine->build->id,
+                         .name = text_bytes(routine->name),
+                         .scope = launch->scope,
+                         .device = launch->queue->device,
+                         .context_devices = (int64_t)launch->queue->context->site.devices,
+                         .measures = {launch->measures, sizeof launch->measures},
+                         .group_items = (int64_t)group_items,
+                         .hindrance = move_hindrance(launch),
+                         .has_exec_info = launch->kernel->has_exec_info,
+                         .event = (int64_t)proxy_id(launch->proxy),
+                         .wait_list = {waits, launch->proxy ? launch->wait_count * sizeof *waits : 0},
+                     });
+    for (cl_uint at = 0; at < launch->kernel->argument_count; at++)
+        describe_argument(frame, &launch->arguments[at]);
+}
+
+static struct launch *launch_at(const struct question *question, int64_t position) {
+    return position >= 0 && (uint64_t)position < question->count ? question->launches[position] : NULL;
+}
+
+static bool follow_grant(struct question *question, const struct grant_message *message) {
+    struct launch *launch = launch_at(question, message->launch);
+    struct terms terms;
+    if (!launch || question->is_run[message->launch] || (launch->proxy && message->launches) ||
+        !grants_accept(launch, message, &terms))
+        return false;
+    question->is_run[message->launch] = true;
+    if (launch->proxy)
+        batch_run(launch, &terms);
+    else
+        question->result = launch_run(launch, &terms);
+    return true;
+}
+
+static bool obey(const union order *order, struct frame *reply, void *data) {
+    struct question *question = data;
+    struct launch *launch;
+    switch (order->message) {
+    case MESSAGE_GRANT:
+        return follow_grant(question, &order->grant);
+    case MESSAGE_PREPARE:
+        return (launch = launch_at(question, order->prepare.launch)) && errand_prepare(launch, &order->prepare, reply);
+    case MESSAGE_TRIAL:
+        return (launch = launch_at(question, order->trial.launch)) && errand_trial(launch, &order->trial, reply);
+    case MESSAGE_FETCH:
+        return (launch = launch_at(question, order->fetch.launch)) && errand_fetch(launch, &order->fetch, reply);
+    case MESSAGE_DRAIN:
+        errand_drain(&order->drain, reply);
+        return true;
+    case MESSAGE_SHED:
+        lock();
+        coherence_shed();
+        unlock();
+        return true;
+    default:
+        return false;
+    }
+}
+
+static void ask(struct question *question) {
+    int64_t started_ns = now_ns(), host_ns = answered_at_cpu_ns ? thread_cpu_ns() - answered_at_cpu_ns : -1;
+    lock();
+    struct frame frame = channel_take_news();
+    devices_describe(&frame, false);
+    frame_add(&frame, &(struct caller_message){MESSAGE_CALLER, syscall(SYS_gettid), question->launches[0]->proxy != NULL,
+                                               may_wait(), host_ns, (int64_t)grants_count_launches() + 1});
+    for (size_t at = 0; at < question->count; at++)
+        describe_launch(&frame, question->launches[at]);
+    unlock();
+    channel_converse(&frame, obey, question);
+    ring_count_wait(now_ns() - started_ns);
+    answered_at_cpu_ns = thread_cpu_ns();
+}
+
+bool orders_ask(struct launch *launch, cl_int *result) {
+    if (!channel_greet())
+        return false;
+    if (!(launch->scope & SCOPE_BATCH))
+        batch_flush();
+    bool is_run = false;
+    struct question question = {&launch, &is_run, 1, CL_SUCCESS};
+    ask(&question);
+    *result = question.result;
+    return is_run;
+}
+
+void orders_ask_for_batch(struct launch **launches, size_t count) {
+    bool is_run[count];
+    memset(is_run, 0, sizeof is_run);
+    if (channel_greet())
+        ask(&(struct question){launches, is_run, count, CL_SUCCESS});
+    for (size_t at = 0; at < count; at++)
+        if (!is_run[at])
+            batch_run(launches[at], &(struct terms){0});
+}
