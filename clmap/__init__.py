@@ -1,18 +1,22 @@
 """pyopencl, with each launch mapped to a cluster, a clock and a device.
 
-`import clmap as cl` gives all of pyopencl's names and patches pyopencl in place. clmap's own public
-names are `configure`, `goal`, `paused`, `batch`, `decisions`, its exceptions and `clmap.agon`.
+`import clmap as cl` gives all of pyopencl's names, and maps every OpenCL launch of the process. clmap's own
+public names are `configure`, `goal`, `paused`, `batch`, `decisions`, its exceptions and `clmap.agon`.
 """
 
 from typing import TYPE_CHECKING
 
-from clmap import _dropin
-from clmap._api import batch, configure, decisions, goal, paused
-from clmap.core.errors import ClmapError, ClmapWarning, InputError
+from clmap.core.errors import ClmapError as ClmapError
+from clmap.core.errors import ClmapWarning as ClmapWarning
+from clmap.core.errors import InputError as InputError
+from clmap.dropin import names as _names
+from clmap.dropin.api import batch as batch
+from clmap.dropin.api import configure as configure
+from clmap.dropin.api import decisions as decisions
+from clmap.dropin.api import goal as goal
+from clmap.dropin.api import paused as paused
 
 if TYPE_CHECKING:
     from pyopencl import *  # noqa: F403
 
-__all__ = ["ClmapError", "ClmapWarning", "InputError", "batch", "configure", "decisions", "goal", "paused"]
-
-_dropin.stand_in(globals())
+_names.stand_in(globals())

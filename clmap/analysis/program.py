@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from clmap.analysis import cache
-from clmap.analysis.compile.toolchain import find_clang
+from clmap.analysis.compile.toolchain import Clang, find_clang
 from clmap.analysis.summary import AnalysisError, ProgramSummary
 
 MAX_SOURCE_BYTES = 8 * 2**20
@@ -22,6 +22,15 @@ def analyse(source: str | bytes, options: Sequence[str] = (), cwd: Path | None =
         raise AnalysisError(f"the analysis failed: {type(error).__name__}: {error}") from error
 
 
+def cached_analysis(source: bytes, options: Sequence[str], cwd: Path) -> ProgramSummary | None:
+    """What `analyse` would return, if that takes no clang."""
+    try:
+        entry = cache.load(_key(find_clang(), _source_bytes(source), tuple(options), _folder(cwd)))
+    except AnalysisError:
+        return None
+    return None if entry is None or "error" in entry else cache.program_from_json(entry)
+
+
 def frontend_name() -> str:
     """The clang that `analyse` uses, such as `clang 18.1.6`."""
     clang = find_clang()
@@ -35,12 +44,16 @@ def frontend_name() -> str:
     return str(name)
 
 
-def _analyse(source: bytes, options: tuple[str, ...], cwd: Path) -> ProgramSummary:
-    clang = find_clang()
+def _key(clang: Clang, source: bytes, options: tuple[str, ...], cwd: Path) -> str:
     includes = b"include" in source.translate(None, b"\\\r\n") or any(
         "include" in word and word[0] == "-" and word[1] != "I" for word in options
     )
-    key = cache.digest(clang.identity, source, str(cwd) if includes else "", *options)
+    return cache.digest(clang.identity, source, str(cwd) if includes else "", *options)
+
+
+def _analyse(source: bytes, options: tuple[str, ...], cwd: Path) -> ProgramSummary:
+    clang = find_clang()
+    key = _key(clang, source, options, cwd)
     entry = cache.load(key)
     if entry is None:
         from clmap.analysis.build import build

@@ -3,17 +3,17 @@
 import os
 import subprocess
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from clmap.cli.outputs import check_output
-from clmap.cli.program import hooked_environment, python_command
+from clmap.cli.program import find_command, observed
 from clmap.cli.progress import progress
 from clmap.core.errors import ClmapError, InputError
-from clmap.core.settings import Settings, variable
+from clmap.core.settings import Settings
 
 if TYPE_CHECKING:
     from clmap.hardware.protocol import RealPlatform
@@ -112,7 +112,7 @@ def _check(request: _Request) -> None:
         if label is not None and not (label.strip() and label.isprintable()):
             raise InputError(f"{flag} is {label!r}; expected a name on one line.")
     if request.program:
-        python_command(request.program, is_module=request.is_module)
+        find_command(request.program, is_module=request.is_module)
     elif request.is_module:
         raise InputError("-m needs the name of a module.")
     inputs = (*request.program, request.settings.platform.removeprefix("host:"))
@@ -193,16 +193,10 @@ def _capture(request: _Request, folder: Path) -> Sequence["Job"]:
     name = request.program[0] if request.is_module else Path(request.program[0]).stem
     if not captured.is_complete(folder):
         captured.begin(folder)
-        # The program runs as under plain pyopencl, whatever the variables ask for.
-        environment = {
-            **hooked_environment(),
-            **{variable(setting.name): "" for setting in fields(Settings)},
-            "CLMAP_DISABLE": "",
-            "CLMAP_POLICY": "home",
-            "CLMAP_RUN_CAPTURE": str(folder),
-        }
-        python = python_command(request.program, is_module=request.is_module)
-        if status := subprocess.run(python, env=environment).returncode:
+        command = find_command(request.program, is_module=request.is_module)
+        with observed({"_CLMAP_CAPTURE": str(folder.absolute())}) as environment:
+            status = subprocess.run(command.words, executable=command.path, env=environment).returncode
+        if status:
             _say(f"{request.program[0]} ended with status {status}. Going on with the launches that it made.")
         captured.complete(folder)
     found, skipped = captured.load_jobs(folder, name)

@@ -12,6 +12,7 @@ from clmap.core.errors import ClmapError, ClmapWarning, unknown
 
 _COMMANDS = (
     "run",
+    "check",
     "doctor",
     "collect",
     "train",
@@ -79,6 +80,8 @@ def _clmap() -> None:
 
 def main() -> None:
     warnings.formatwarning = _format_warning
+    # Under a mapped program, this command and its workers would be mapped too.
+    os.environ.pop("_CLMAP_MAPPER", None)
     try:
         _clmap(prog_name="clmap")
     except ClmapError as error:

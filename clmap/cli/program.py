@@ -1,36 +1,104 @@
-"""Starting the user's program in a plain interpreter, with the hook that maps it."""
+"""What PROGRAM means on a command line, and the environment in which it is mapped."""
 
 import os
-import subprocess
 import sys
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
 
 from clmap.core.errors import InputError
+from clmap.core.settings import SETTING_NAMES, variable
+from clmap.layer import loading
 
-_HOOK_FOLDER = str(Path(__file__).absolute().with_name("startup"))
-# These would keep the interpreter from finding the hook.
+_STARTUP = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "dropin", "startup")
+# These would keep the interpreter from finding what is in that folder.
 _HIDING_FLAGS = ("-E", "-I", "-S")
 
 
-def python_command(program: Sequence[str], *, is_module: bool) -> list[str]:
-    """The command line for `program`, a script or module and its arguments, with this interpreter's flags."""
-    if not is_module and program[0] != "-" and not os.path.exists(program[0]):
-        raise InputError(f"{program[0]}: no such file. Give a Python script, or -m and a module.")
-    flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
-    if getattr(sys.stdout, "write_through", False):
-        flags.append("-u")
-    kept = [flag for flag in flags if flag not in _HIDING_FLAGS]
-    return [sys.executable, *kept, "-m" if is_module else "--", *program]
+class Command(NamedTuple):
+    path: str
+    words: list[str]
+    is_python: bool
+    """Whether it runs under clmap's own interpreter."""
 
 
-def hooked_environment() -> dict[str, str]:
-    """This process's variables, plus those that make a Python process and its children map their launches."""
-    environment = dict(os.environ, CLMAP_RUN_PREFIX=sys.prefix)
-    search_path = environment.get("PYTHONPATH")
-    environment["PYTHONPATH"] = _HOOK_FOLDER + (os.pathsep + search_path if search_path else "")
-    for name in ("CLMAP_STATE_DIR", "CLMAP_SYSFS_ROOT"):
-        # A child may start in another directory.
-        if environment.get(name):
-            environment[name] = os.path.abspath(environment[name])
+def find_command(program: Sequence[str], *, is_module: bool) -> Command:
+    """`program` is PROGRAM and its arguments."""
+    name = program[0]
+    if not is_module and name != "-" and not os.path.isfile(name) and os.sep not in name:
+        import shutil
+
+        is_package = os.path.isfile(os.path.join(name, "__main__.py"))
+        if not is_package and (found := shutil.which(name)):
+            return Command(found, list(program), is_python=False)
+    if not is_module and name != "-" and not os.path.exists(name):
+        raise InputError(f"{name}: no such file, and no such program on PATH.")
+    if not is_module and os.path.isfile(name) and _is_executable_kind(name):
+        if not os.access(name, os.X_OK):
+            raise InputError(f"{name}: it is not executable. See `chmod +x`.")
+        return Command(name, list(program), is_python=False)
+    words = [sys.executable, *_interpreter_flags(), "-m" if is_module else "--", *program]
+    return Command(sys.executable, words, is_python=True)
+
+
+def _is_executable_kind(path: str) -> bool:
+    try:
+        with open(path, "rb") as stream:
+            line = stream.readline(256)
+    except PermissionError:
+        return os.access(path, os.X_OK)
+    interpreters = (os.path.basename(word) for word in line[2:].split())
+    is_python = any(word.startswith((b"python", b"pypy")) for word in interpreters)
+    return line.startswith(b"\x7fELF") or (line.startswith(b"#!") and not is_python)
+
+
+def _interpreter_flags() -> list[str]:
+    flags = ["-u"] if getattr(sys.stdout, "write_through", False) else []
+    # Loading subprocess would add a tenth to the time that `clmap run` takes to start.
+    if any(word.startswith("-") for word in sys.orig_argv[1 : -len(sys.argv)]):
+        import subprocess
+
+        flags += subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+    return [flag for flag in flags if flag not in _HIDING_FLAGS]
+
+
+def start_mapper(*, ending: str = "", may_pin: bool = False) -> dict[str, str]:
+    """Starts a mapper under the settings in `os.environ`, and returns the environment for the program.
+
+    `ending` is what the mapper says when the program has ended; see mapper/services.py.
+    """
+    loading.prepare(os.environ, own_mapper=True)
+    os.environ["_CLMAP_ENDING"] = ending
+    loading.library().clmap_start()
+    del os.environ["_CLMAP_ENDING"]
+    environment = own_environment()
+    if may_pin:
+        search_path = environment.get("PYTHONPATH")
+        environment["PYTHONPATH"] = _STARTUP + (os.pathsep + search_path if search_path else "")
     return environment
+
+
+def own_environment() -> dict[str, str]:
+    """Without the locale that Python chooses for itself where none is set, which would change other programs."""
+    with open("/proc/self/environ", "rb") as stream:
+        given = [os.fsdecode(entry).partition("=") for entry in stream.read().split(b"\0")]
+    others = {name: value for name, value in os.environ.items() if name != "LC_CTYPE"}
+    return others | {name: value for name, _, value in given if name == "LC_CTYPE"}
+
+
+@contextmanager
+def observed(variables: Mapping[str, str]) -> Iterator[dict[str, str]]:
+    """The environment for a program that is to run at home, whatever the user's variables ask for.
+
+    `variables` tell the mapper what to gather, and it has written all of that when the block ends.
+    """
+    before = dict(os.environ)
+    for name in (*map(variable, SETTING_NAMES), "CLMAP_DISABLE"):
+        os.environ.pop(name, None)
+    os.environ.update(variables, CLMAP_POLICY="home")
+    try:
+        yield start_mapper()
+        loading.request({}, ask="conclude")
+    finally:
+        os.environ.clear()
+        os.environ.update(before)

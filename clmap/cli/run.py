@@ -1,24 +1,24 @@
-"""`clmap run`: check the settings, then become `python PROGRAM` with the mapping hook in place.
+"""`clmap run`: start a mapper, check the settings, and run the program with the layer in its way.
 
-An exec keeps the pid, and leaves argv, `__main__`, tracebacks and exit to Python itself. It also unloads the
-drivers that the check loaded: a program may set their variables, or fork, before it uses them.
+A Python program takes this process's place, so it keeps the pid, and its argv, `__main__`, tracebacks and exit
+are Python's own. Any other runs as a child: it may be a script, or crash, and the log must still be complete
+when the command ends.
 """
 
 import os
-import signal
 import sys
-import tempfile
-import warnings
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import click
 
-from clmap.cli.program import hooked_environment, python_command
-from clmap.core.errors import ClmapWarning
+from clmap.cli.program import find_command, own_environment, start_mapper
+from clmap.cli.supervisor import become, end_as, supervise
+from clmap.core import log
+from clmap.core.errors import InputError
 from clmap.core.files import refuse_overwrite
 from clmap.core.settings import Settings, disabled, variable
+from clmap.layer import loading
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -37,70 +37,71 @@ from clmap.core.settings import Settings, disabled, variable
 @click.option("--dry-run", is_flag=True, help="Log the decisions and change nothing.")
 @click.option("--pin", metavar="KERNEL=CONFIG", multiple=True, help="Always give these kernels CONFIG.")
 @click.option("--exclude", metavar="KERNEL", multiple=True, help="Never map these kernels; * is a wildcard.")
+@click.option("--meter", metavar="METER", help="A sensor's folder or file, or cmd:COMMAND that prints watts.")
+@click.option("--base-w", metavar="WATTS", help="What the rest of the board draws, for a power model.")
 @click.option("--summary", is_flag=True, help="At exit, print a table by kernel on standard error.")
 @click.option("-m", "is_module", is_flag=True, help="PROGRAM is a module, as with `python -m`.")
 @click.argument("program", nargs=-1, required=True, type=click.UNPROCESSED, metavar="PROGRAM [ARGS]...")
 def command(program: tuple[str, ...], is_module: bool, summary: bool, **flags: Any) -> None:
-    """Run an unmodified pyopencl program with its launches mapped.
+    """Run an unmodified OpenCL program with its launches mapped.
 
-    It behaves like `python PROGRAM ARGS`, and Python child processes are mapped too. Flags after PROGRAM are
-    the program's. A flag beats its CLMAP_* variable, and `clmap.configure` in the program beats both.
+    PROGRAM is a binary, a script, or a Python file or module. Its child processes are mapped too. Flags after
+    PROGRAM are the program's. A flag beats its CLMAP_* variable, and `clmap.configure` in the program beats both.
 
     \b
     Examples:
-      clmap run --platform odroid-xu3 --goal energy --summary app.py input.png
-      clmap run --policy rotate --verify --log run.jsonl -m pytest -x
+      clmap run --platform odroid-xu3 --goal energy --summary ./app input.png
+      clmap run --log run.jsonl app.py
     """
-    python = python_command(program, is_module=is_module)
+    found = find_command(program, is_module=is_module)
     if disabled():
-        _become(python, os.environ)
+        become(found, own_environment())
     given = {name: value for name, value in flags.items() if value not in (None, False, ())}
     settings = Settings.load(given)
     if settings.log is not None:
-        refuse_overwrite(settings.log, _inputs(settings, None if is_module else program[0]))
-    _export(settings, given)
-    _check(temporary_log=summary and settings.log is None)
-    if summary:
-        os.environ["CLMAP_RUN_SUMMARY"] = f"{os.getpid()}:{'kept' if settings.log else 'temporary'}"
-    _become(python, hooked_environment())
+        refuse_overwrite(settings.log, _inputs(settings, None if is_module else found.path, program[0]))
+    # Flags travel as variables, so that children inherit them and the program's code beats them. The checked
+    # paths are absolute, as a child in another directory needs.
+    paths = [name for name in ("platform", "model", "log", "meter") if variable(name) in os.environ]
+    os.environ.update({variable(name): text for name, text in settings.texts([*given, *paths]).items()})
+    if summary and settings.log is None:
+        import tempfile
 
-
-def _inputs(settings: Settings, script: str | None) -> list[Path]:
-    return [Path(name) for name in (script, settings.model, settings.platform.removeprefix("host:")) if name]
-
-
-def _export(settings: Settings, flags: Mapping[str, Any]) -> None:
-    """Flags travel as variables, so that children inherit them and the program's code beats them."""
-    # The checked paths are absolute, as a child in another directory needs.
-    paths = {"platform": settings.platform, "model": settings.model, "log": settings.log}
-    for name, value in {**flags, **paths}.items():
-        if value is None:
-            os.environ.pop(variable(name), None)
-        else:
-            os.environ[variable(name)] = ",".join(value) if isinstance(value, tuple) else str(value)
-
-
-def _check(*, temporary_log: bool) -> None:
-    from clmap.intercept import session
-
-    # The program's process gives the same warnings.
-    warnings.simplefilter("ignore", ClmapWarning)
-    if temporary_log:
         descriptor, os.environ[variable("log")] = tempfile.mkstemp(prefix="clmap-", suffix=".jsonl")
         os.close(descriptor)
+    ending = "plain" if not summary else "kept" if settings.log else "temporary"
+    environment = start_mapper(ending=ending, may_pin=_may_pin(settings))
     try:
-        session.check()
-    except BaseException:
-        if temporary_log:
-            os.unlink(os.environ[variable("log")])
+        _check(settings, environment)
+        if found.is_python:
+            become(found, environment)
+        status = supervise(found, environment)
+    except (InputError, OSError):
+        loading.request({}, ask="conclude", quietly=True)
         raise
+    loading.request({}, ask="conclude")
+    end_as(status)
 
 
-def _become(python: list[str], environment: Mapping[str, str]) -> NoReturn:
-    for number in signal.valid_signals():
-        # PoCL installs its own handlers, which exec would turn into defaults, undoing `nohup`.
-        if signal.getsignal(number) is signal.SIG_IGN:
-            signal.signal(number, signal.SIG_IGN)
+def _inputs(settings: Settings, *programs: str | None) -> list[Path]:
+    return [
+        Path(name) for name in (*programs, settings.model, settings.platform.removeprefix("host:")) if name
+    ]
+
+
+def _may_pin(settings: Settings) -> bool:
+    from clmap.hardware.linux import clusters, sysfs
+
+    return settings.is_real and not settings.dry_run and len(clusters.find_clusters(sysfs.sysfs_root())) > 1
+
+
+def _check(settings: Settings, environment: dict[str, str]) -> None:
+    """Most runs need not wait for the mapper here, so it starts up while the program does."""
+    if settings.depends_on_machine:
+        answer = loading.request({}, ask="check", quietly=True)
+        if answer and "error" in answer:
+            raise InputError(answer["error"])
+    if settings.log is not None:
+        log.begin(settings.log, environment)
     for stream in filter(None, (sys.stdout, sys.stderr)):
         stream.flush()
-    os.execve(python[0], python, environment)

@@ -1,5 +1,6 @@
 """clmap's exceptions and its warning."""
 
+import os
 import warnings
 from collections.abc import Iterable
 
@@ -19,9 +20,12 @@ class ClmapWarning(UserWarning):
 _warned: set[str] = set()
 
 
-def warn_once(message: str) -> None:
-    """Warn, but never raise: a program run with `-W error` must not fail on clmap's account."""
-    if message in _warned:
+def warn_once(message: str, *, is_new: bool = False) -> None:
+    """Warn, but never raise: a program run with `-W error` must not fail on clmap's account.
+
+    `is_new` is for a message from the mapper, which has made sure of that itself.
+    """
+    if message in _warned and not is_new:
         return
     _warned.add(message)
     try:
@@ -30,19 +34,16 @@ def warn_once(message: str) -> None:
         warnings.showwarning(warning, ClmapWarning, __file__, 0)
 
 
-def pass_on_interruption(error: Exception) -> None:
-    """Raise `error` again if the program's own signal handler raised it while clmap was at work."""
-    link = error.__traceback__
-    while link is not None and link.tb_next is not None:
-        # A handler is given the frame that it interrupts.
-        given = list(link.tb_next.tb_frame.f_locals.values())
-        given += [item for value in given if type(value) is tuple for item in value]
-        if any(value is link.tb_frame for value in given):
-            raise error
-        link = link.tb_next
+def forget_warnings() -> None:
+    _warned.clear()
 
 
 def described(error: Exception) -> str:
+    """For an error that is clmap's own fault. A contributor sets `_CLMAP_TRACEBACKS` to see where it arose."""
+    if os.environ.get("_CLMAP_TRACEBACKS"):
+        import traceback
+
+        return "".join(traceback.format_exception(error))
     return f"{type(error).__name__}: {error}"
 
 

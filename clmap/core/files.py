@@ -29,9 +29,7 @@ def cache_dir() -> Path:
 
 def shipped(folder: str) -> Path:
     """`features`, `models` or `platforms`: inside an installed package, or beside it in a checkout."""
-    from importlib import resources
-
-    package = Path(str(resources.files("clmap")))
+    package = Path(__file__).absolute().parents[1]
     installed = package / "_data" / folder
     return installed if installed.is_dir() else package.parent / folder
 

@@ -41,6 +41,25 @@ class Settings:
     def fixed(self) -> Configuration | None:
         return Configuration.parse(self.policy[6:]) if self.policy.startswith("fixed:") else None
 
+    @property
+    def is_real(self) -> bool:
+        return self.platform.partition(":")[0] == "host"
+
+    @property
+    def depends_on_machine(self) -> bool:
+        """Whether they could be wrong for some machine, or name a file that could be."""
+        named = self.fixed or self.pin or self.model or self.meter
+        return bool(self.platform != "host" or self.goal.needs_energy or named)
+
+    def texts(self, names: Iterable[str]) -> dict[str, str]:
+        """These settings as their variables would spell them."""
+        spelled = {
+            "pin": ",".join(f"{name}={config}" for name, config in self.pin),
+            "exclude": ",".join(self.exclude),
+        }
+        values = {name: spelled.get(name, getattr(self, name)) for name in names}
+        return {name: "" if value is None else str(value) for name, value in values.items()}
+
     def updated(self, values: Mapping[str, Any]) -> "Settings":
         """These settings with `values`, given as text or as Python values, checked and laid over them."""
         for name in values:
@@ -49,11 +68,11 @@ class Settings:
         return replace(self, **{name: _PARSERS[name](value) for name, value in values.items()})
 
     @classmethod
-    def load(cls, overrides: Mapping[str, Any]) -> "Settings":
+    def load(cls, overrides: Mapping[str, Any], environment: Mapping[str, str] = os.environ) -> "Settings":
         """The `CLMAP_*` variables under `overrides`. An overridden variable is not even read."""
         settings = cls()
         for name in _PARSERS:
-            if name not in overrides and (text := os.environ.get(variable(name), "").strip()):
+            if name not in overrides and (text := environment.get(variable(name), "").strip()):
                 try:
                     settings = settings.updated({name: text})
                 except InputError as error:
@@ -65,8 +84,8 @@ def variable(setting: str) -> str:
     return f"CLMAP_{setting.upper()}"
 
 
-def disabled() -> bool:
-    return os.environ.get("CLMAP_DISABLE", "").strip().lower() not in _OFF
+def disabled(environment: Mapping[str, str] = os.environ) -> bool:
+    return environment.get("CLMAP_DISABLE", "").strip().lower() not in _OFF
 
 
 _OFF = ("", "0", "false", "no", "off")
@@ -171,3 +190,4 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "meter": _meter,
     "base_w": _base_w,
 }
+SETTING_NAMES = tuple(_PARSERS)

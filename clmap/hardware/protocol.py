@@ -166,9 +166,6 @@ class Pinning(Protocol):
     def occupied(self) -> set[str]:
         """The clusters on which a live thread is held. The others go back to their own governors."""
 
-    def has_new_workers(self) -> bool:
-        """Whether `check` is due at once."""
-
     def check(self) -> None:
         """Catch up with new threads, and with masks that others have set."""
 

@@ -20,14 +20,16 @@ struct held {
 
 _Atomic bool batch_is_open;
 
-// Taken before the layer's lock, and kept while a batch is sent, so that no other thread's command overtakes it.
+// Taken before the layer's lock, and kept while a batch is sent, so that no other thread's command overtakes
+// it.
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static _Thread_local bool is_sending;
 static struct launch *launches[MAX_HELD];
 static size_t launch_count;
 static uint64_t batch_id;
 
-static void for_each_record(const struct launch *launch, void (*act)(struct record *), void (*act_on_event)(cl_event)) {
+static void for_each_record(const struct launch *launch, void (*act)(struct record *),
+                            void (*act_on_event)(cl_event)) {
     for (cl_uint at = 0; at < launch->kernel->argument_count; at++)
         if (argument_object(&launch->arguments[at]))
             act(launch->arguments[at].object);
@@ -134,7 +136,7 @@ enum hindrance batch_hold(const struct launch *launch) {
 }
 
 void batch_run(struct launch *launch, const struct terms *terms) {
-    struct ring_entry entry = launch_entry(terms);
+    struct ring_entry entry = launch_entry(launch, terms);
     if (terms->flags & PERMIT_MOVE && move_launch(launch, terms, batch_id, &entry))
         return;
     struct terms at_home = {.device = launch->queue->device, .read_only = terms->read_only_at_home};
@@ -145,7 +147,8 @@ void batch_run(struct launch *launch, const struct terms *terms) {
         return;
     }
     lock();
-    proxy_start(launch->proxy, NULL, NULL, unreported.second < 0 ? (cl_int)unreported.second : CL_OUT_OF_RESOURCES);
+    proxy_start(launch->proxy, NULL, NULL,
+                unreported.second < 0 ? (cl_int)unreported.second : CL_OUT_OF_RESOURCES);
     unlock();
 }
 

@@ -74,8 +74,10 @@ def build(into: Path, command: Sequence[str] | None = None, flags: Sequence[str]
 def _run(command: Sequence[str | Path]) -> None:
     try:
         subprocess.run(command, check=True)
-    except (OSError, subprocess.CalledProcessError) as error:
-        raise SystemExit(f"clmap's layer could not be compiled: {error}. It needs ziglang or gcc.") from None
+    except OSError as error:
+        raise SystemExit(f"{command[0]}: {error.strerror}. clmap's layer needs ziglang or gcc.") from None
+    except subprocess.CalledProcessError:
+        raise SystemExit(f"{command[0]} could not compile clmap's layer.") from None
 
 
 def _symbol_versions() -> str:

@@ -25,7 +25,8 @@ enum { PATIENCE_S = 4, LONGEST_SILENCE_S = 60, LONGEST_CONVERSATION_S = 1800 };
 static struct address address;
 static char *start_command, *overrides;
 static _Atomic bool closed, greeted;
-static pid_t forked_from, own_pid;
+static pid_t forked_from;
+static _Atomic pid_t own_pid; // From the greeting on.
 static struct frame news;
 static pthread_mutex_t greeting = PTHREAD_MUTEX_INITIALIZER;
 
@@ -55,16 +56,22 @@ static void close_channel(bool warns) {
         return;
 }
 
-void channel_lose(void) { close_channel(true); }
+// Until the process has a context, there is nothing to give up, and the next try may succeed.
+void channel_lose(void) {
+    if (own_pid)
+        close_channel(true);
+}
 
 // Returns errno, or 0.
 static int dial(struct connection *connection) {
     *connection = (struct connection){.socket = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0)};
     if (connection->socket < 0)
         return errno;
-    setsockopt(connection->socket, SOL_SOCKET, SO_SNDTIMEO, &(struct timeval){PATIENCE_S, 0}, sizeof(struct timeval));
+    setsockopt(connection->socket, SOL_SOCKET, SO_SNDTIMEO, &(struct timeval){PATIENCE_S, 0},
+               sizeof(struct timeval));
     int failed;
-    while ((failed = connect(connection->socket, (struct sockaddr *)&address.name, address.size)) && errno == EINTR) {
+    while ((failed = connect(connection->socket, (struct sockaddr *)&address.name, address.size)) &&
+           errno == EINTR) {
     }
     int error = failed ? errno : 0;
     struct ucred peer;
@@ -114,11 +121,13 @@ static bool send_frame(struct connection *connection, struct frame *frame, int d
         struct cmsghdr header;
         char room[CMSG_SPACE(sizeof(int))];
     } control = {0};
-    control.header = (struct cmsghdr){.cmsg_len = CMSG_LEN(sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+    control.header = (struct cmsghdr){
+        .cmsg_len = CMSG_LEN(sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
     memcpy(CMSG_DATA(&control.header), &descriptor, sizeof descriptor);
     bool is_well = frame_seal(frame);
     for (size_t sent = 0; is_well && sent < frame->size;) {
-        struct msghdr message = {.msg_iov = &(struct iovec){frame->data + sent, frame->size - sent}, .msg_iovlen = 1};
+        struct msghdr message = {.msg_iov = &(struct iovec){frame->data + sent, frame->size - sent},
+                                 .msg_iovlen = 1};
         if (descriptor >= 0 && !sent) {
             message.msg_control = &control;
             message.msg_controllen = sizeof control;
@@ -146,7 +155,8 @@ static bool receive(struct connection *connection, void *to, size_t size) {
 
 enum turn { TURN_GOES_ON, TURN_ENDS, TURN_FAILS };
 
-static enum turn carry_out(pid_t mapper, struct bytes rest, struct frame *reply, obey_function obey, void *data) {
+static enum turn carry_out(pid_t mapper, struct bytes rest, struct frame *reply, obey_function obey,
+                           void *data) {
     union order order;
     while (rest.size) {
         if (!order_read(&rest, &order))
@@ -168,9 +178,11 @@ static enum turn carry_out(pid_t mapper, struct bytes rest, struct frame *reply,
     return TURN_GOES_ON;
 }
 
-static enum turn take_turn(struct connection *connection, struct frame *reply, obey_function obey, void *data) {
+static enum turn take_turn(struct connection *connection, struct frame *reply, obey_function obey,
+                           void *data) {
     struct frame_header header;
-    if (!receive(connection, &header, sizeof header) || header.version != VERSION || header.size > MAX_FRAME_BYTES)
+    if (!receive(connection, &header, sizeof header) || header.version != VERSION ||
+        header.size > MAX_FRAME_BYTES)
         return TURN_FAILS;
     void *body = malloc(header.size + 1);
     enum turn turn = TURN_FAILS;
@@ -216,7 +228,8 @@ bool channel_converse(struct frame *frame, obey_function obey, void *data) {
     if (!frame->failed && connect_or_lose(&connection)) {
         int64_t started_ns = now_ns();
         do {
-            turn = send_frame(&connection, frame, -1) ? take_turn(&connection, frame, obey, data) : TURN_FAILS;
+            turn =
+                send_frame(&connection, frame, -1) ? take_turn(&connection, frame, obey, data) : TURN_FAILS;
         } while (turn == TURN_GOES_ON && (now_ns() - started_ns) / 1000000000 < LONGEST_CONVERSATION_S);
         hang_up(&connection, turn == TURN_ENDS);
     }
@@ -231,7 +244,7 @@ void channel_start(void) {
         spawn_mapper(&address, start_command);
 }
 
-void channel_add_settings(struct frame *frame, const char *given) {
+void channel_add_environment(struct frame *frame, const char *given) {
     size_t size = 0;
     for (char **entry = environ; entry && *entry; entry++)
         size += strlen(*entry) + 1;
@@ -239,9 +252,10 @@ void channel_add_settings(struct frame *frame, const char *given) {
     for (char **entry = environ; joined && entry && *entry && end + strlen(*entry) < joined + size; entry++)
         end = stpcpy(end, *entry) + 1;
     lock();
-    frame_add(frame, &(struct environment_message){MESSAGE_ENVIRONMENT, {joined, end - joined},
-                                                text_bytes(getcwd(folder, sizeof folder)),
-                                                text_bytes(given ? given : overrides)});
+    frame_add(frame, &(struct environment_message){MESSAGE_ENVIRONMENT,
+                                                   {joined, end - joined},
+                                                   text_bytes(getcwd(folder, sizeof folder)),
+                                                   text_bytes(given ? given : overrides)});
     unlock();
     free(joined);
 }
@@ -256,7 +270,7 @@ void channel_keep_overrides(const char *given) {
 static void greet(void) {
     channel_start();
     struct frame frame = {0};
-    channel_add_settings(&frame, NULL);
+    channel_add_environment(&frame, NULL);
     devices_describe(&frame, true);
     own_pid = getpid();
     frame_add(&frame, &(struct hello_message){MESSAGE_HELLO, own_pid, forked_from});
@@ -309,5 +323,6 @@ void channel_reset_in_child(void) {
     greeting = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     forked_from = PEEK(greeted) ? own_pid : forked_from;
     POKE(greeted, false);
+    own_pid = 0;
     ring_abandon();
 }

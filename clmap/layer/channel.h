@@ -22,7 +22,7 @@ void channel_tell_later(const void *message);
 struct frame channel_take_news(void);
 
 // Adds the process's environment, folder and overrides. NULL stands for the overrides that it has.
-void channel_add_settings(struct frame *frame, const char *overrides);
+void channel_add_environment(struct frame *frame, const char *overrides);
 void channel_keep_overrides(const char *overrides);
 
 // Gives up on the mapper for good, with one warning.

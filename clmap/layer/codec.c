@@ -5,7 +5,9 @@
 
 static const char *const LAYOUTS[] = {MESSAGE_LAYOUTS};
 
-struct bytes text_bytes(const char *text) { return (struct bytes){text, text ? strlen(text) : 0}; }
+struct bytes text_bytes(const char *text) {
+    return (struct bytes){text, text ? strlen(text) : 0};
+}
 
 static void append(struct frame *frame, const void *data, uint64_t size) {
     if (!frame->size)
@@ -74,7 +76,8 @@ static bool take_number(struct bytes *rest, void *number) {
 
 bool order_read(struct bytes *rest, union order *order) {
     memset(order, 0, sizeof *order);
-    if (!take_number(rest, &order->message) || order->message < FIRST_ORDER || order->message >= MESSAGE_KINDS)
+    if (!take_number(rest, &order->message) || order->message < FIRST_ORDER ||
+        order->message >= MESSAGE_KINDS)
         return false;
     unsigned char *field = (unsigned char *)order + sizeof order->message;
     for (const char *letter = LAYOUTS[order->message]; *letter; letter++) {
@@ -90,4 +93,6 @@ bool order_read(struct bytes *rest, union order *order) {
     return true;
 }
 
-size_t size_from(int64_t number) { return number < 0 ? 0 : (uint64_t)number > SIZE_MAX ? SIZE_MAX : (size_t)number; }
+size_t size_from(int64_t number) {
+    return number < 0 ? 0 : (uint64_t)number > SIZE_MAX ? SIZE_MAX : (size_t)number;
+}

@@ -58,7 +58,8 @@ static void discard(struct memory *root, struct copy *copy) {
 }
 
 // Makes `to` valid from `from`: by a copy, or by starting or ending a loan.
-static cl_int pass(struct memory *root, struct copy *from, struct copy *to, bool is_loan, struct visit *visit) {
+static cl_int pass(struct memory *root, struct copy *from, struct copy *to, bool is_loan,
+                   struct visit *visit) {
     struct steps waits = {0};
     add_uses(&waits, from, is_loan);
     add_uses(&waits, to, true);
@@ -146,7 +147,8 @@ static cl_int fetch_away(struct memory *root, bool may_lend, struct visit *visit
         return NO_ROOM;
     if (!copy->memory && (error = transfer_allocate(root, copy)))
         return error;
-    if (!PEEK(root->has_contents)) {
+    // A trial is compared with home, so even what no command has written must be the same.
+    if (!PEEK(root->has_contents) && !visit->keeps_nothing) {
         copies->valid |= 1U << visit->site->index;
         return CL_SUCCESS;
     }

@@ -24,7 +24,8 @@ static cl_int begin(struct command *command, struct use *uses, size_t count) {
 
 #define READS(memory) handle_use(memory, false)
 #define WRITES(memory) handle_use(memory, true)
-#define NOTHING {0}
+#define NOTHING                                                                                              \
+    { 0 }
 #define TO_THE_END(blocks) ((blocks) ? BLOCKS_TO_THE_END : DOES_NOT_BLOCK)
 #define UNTIL_SENT(blocks) ((blocks) ? BLOCKS : DOES_NOT_BLOCK)
 #define SPREAD(...) __VA_ARGS__
@@ -34,7 +35,8 @@ static cl_int begin(struct command *command, struct use *uses, size_t count) {
     static cl_int enqueue_##Name(cl_command_queue queue, SPREAD parameters cl_uint wait_count,               \
                                  const cl_event *waits, cl_event *event) {                                   \
         struct use uses[] = {__VA_ARGS__};                                                                   \
-        struct command command = {.handle = queue, .wait_count = wait_count, .waits = waits, .blocking = (how)}; \
+        struct command command = {                                                                           \
+            .handle = queue, .wait_count = wait_count, .waits = waits, .blocking = (how)};                   \
         cl_int error = begin(&command, uses, sizeof uses / sizeof *uses);                                    \
         if (!error)                                                                                          \
             error = driver.clEnqueue##Name(queue, SPREAD arguments wait_count, waits, event);                \
@@ -120,13 +122,14 @@ static cl_int migrate(cl_command_queue queue, cl_uint count, const cl_mem *all, 
     return error;
 }
 
-static cl_int run_native(cl_command_queue queue, native_kernel function, void *block, size_t size, cl_uint count,
-                         const cl_mem *all, const void **places, cl_uint wait_count, const cl_event *waits,
-                         cl_event *event) {
+static cl_int run_native(cl_command_queue queue, native_kernel function, void *block, size_t size,
+                         cl_uint count, const cl_mem *all, const void **places, cl_uint wait_count,
+                         const cl_event *waits, cl_event *event) {
     struct command command = {.handle = queue, .wait_count = wait_count, .waits = waits};
     cl_int error = begin_with_list(&command, count, all);
     if (!error)
-        error = driver.clEnqueueNativeKernel(queue, function, block, size, count, all, places, wait_count, waits, event);
+        error = driver.clEnqueueNativeKernel(queue, function, block, size, count, all, places, wait_count,
+                                             waits, event);
     if (!error && command.queue)
         POKE(command.queue->waits_for_host, true);
     home_leave(&command, error);
@@ -145,29 +148,33 @@ static void *end_map(const struct command *command, void *pointer, cl_int error,
 }
 
 static void *map_buffer(cl_command_queue queue, cl_mem memory, cl_bool blocks, cl_bitfield flags, size_t at,
-                        size_t size, cl_uint wait_count, const cl_event *waits, cl_event *event, cl_int *found) {
-    struct command command = {.handle = queue, .wait_count = wait_count, .waits = waits, .blocking = TO_THE_END(blocks)};
+                        size_t size, cl_uint wait_count, const cl_event *waits, cl_event *event,
+                        cl_int *found) {
+    struct command command = {
+        .handle = queue, .wait_count = wait_count, .waits = waits, .blocking = TO_THE_END(blocks)};
     struct use use = handle_use(memory, flags != CL_MAP_READ);
     cl_int error = begin(&command, &use, 1);
-    void *pointer =
-        error ? NULL : driver.clEnqueueMapBuffer(queue, memory, blocks, flags, at, size, wait_count, waits, event, &error);
+    void *pointer = error ? NULL
+                          : driver.clEnqueueMapBuffer(queue, memory, blocks, flags, at, size, wait_count,
+                                                      waits, event, &error);
     return end_map(&command, pointer, error, found);
 }
 
 static void *map_image(cl_command_queue queue, cl_mem memory, cl_bool blocks, cl_bitfield flags, SIZES at,
                        SIZES region, size_t *row, size_t *slice, cl_uint wait_count, const cl_event *waits,
                        cl_event *event, cl_int *found) {
-    struct command command = {.handle = queue, .wait_count = wait_count, .waits = waits, .blocking = TO_THE_END(blocks)};
+    struct command command = {
+        .handle = queue, .wait_count = wait_count, .waits = waits, .blocking = TO_THE_END(blocks)};
     struct use use = handle_use(memory, flags != CL_MAP_READ);
     cl_int error = begin(&command, &use, 1);
     void *pointer = error ? NULL
-                          : driver.clEnqueueMapImage(queue, memory, blocks, flags, at, region, row, slice, wait_count,
-                                                     waits, event, &error);
+                          : driver.clEnqueueMapImage(queue, memory, blocks, flags, at, region, row, slice,
+                                                     wait_count, waits, event, &error);
     return end_map(&command, pointer, error, found);
 }
 
-static cl_int unmap(cl_command_queue queue, cl_mem memory, void *pointer, cl_uint wait_count, const cl_event *waits,
-                    cl_event *event) {
+static cl_int unmap(cl_command_queue queue, cl_mem memory, void *pointer, cl_uint wait_count,
+                    const cl_event *waits, cl_event *event) {
     struct command command = {.handle = queue, .wait_count = wait_count, .waits = waits};
     struct use use = READS(memory);
     cl_int error = begin(&command, &use, 1);
@@ -188,7 +195,9 @@ static cl_int unmap(cl_command_queue queue, cl_mem memory, void *pointer, cl_uin
     home_leave(&command, error);                                                                             \
     return error
 
-static cl_int old_marker(cl_command_queue queue, cl_event *event) { PLAIN_COMMAND(clEnqueueMarker(queue, event)); }
+static cl_int old_marker(cl_command_queue queue, cl_event *event) {
+    PLAIN_COMMAND(clEnqueueMarker(queue, event));
+}
 
 static cl_int old_barrier(cl_command_queue queue) { PLAIN_COMMAND(clEnqueueBarrier(queue)); }
 

@@ -61,7 +61,8 @@ CONTEXT_HOOKS(1)
 CONTEXT_HOOKS(2)
 
 static void hook(unsigned number) {
-    static void (*const hook_loader[MAX_LOADERS])(struct dispatch *) = {hook_loader_0, hook_loader_1, hook_loader_2};
+    static void (*const hook_loader[MAX_LOADERS])(struct dispatch *) = {hook_loader_0, hook_loader_1,
+                                                                        hook_loader_2};
     struct dispatch *table = &tables[number];
     hook_loader[number](table);
     hook_contexts(table);
@@ -105,8 +106,9 @@ EXPORTED cl_int clInitLayer(cl_uint entries, const struct dispatch *target, cl_u
 }
 
 // Khronos' loader silently skips a layer without these two.
-EXPORTED cl_int clInitLayerWithProperties(cl_uint entries, const struct dispatch *target, cl_uint *entries_found,
-                                          const struct dispatch **table, const void *properties) {
+EXPORTED cl_int clInitLayerWithProperties(cl_uint entries, const struct dispatch *target,
+                                          cl_uint *entries_found, const struct dispatch **table,
+                                          const void *properties) {
     (void)properties;
     return clInitLayer(entries, target, entries_found, table);
 }

@@ -18,7 +18,8 @@ static cl_program build_on(cl_context context, cl_device_id device, const struct
     cl_program program = NULL;
     *error = CL_INVALID_VALUE;
     if (size && options && from_binary)
-        program = driver.clCreateProgramWithBinary(context, 1, &device, &size, (const unsigned char **)&text, NULL, error);
+        program = driver.clCreateProgramWithBinary(context, 1, &device, &size, (const unsigned char **)&text,
+                                                   NULL, error);
     else if (size && options)
         program = driver.clCreateProgramWithSource(context, 1, (const char **)&text, &size, error);
     if (program && (*error = driver.clBuildProgram(program, 1, &device, options, NULL, NULL))) {
@@ -39,7 +40,8 @@ static struct bytes binary_of(cl_program program) {
         at++;
     binaries[at] = sizes[at] && sizes[at] < MAX_FRAME_BYTES / 2 ? malloc(sizes[at]) : NULL;
     size_t list_bytes = size_found / sizeof *sizes * sizeof *binaries;
-    bool known = binaries[at] && !driver.clGetProgramInfo(program, CL_PROGRAM_BINARIES, list_bytes, binaries, NULL);
+    bool known =
+        binaries[at] && !driver.clGetProgramInfo(program, CL_PROGRAM_BINARIES, list_bytes, binaries, NULL);
     return (struct bytes){binaries[at], known ? sizes[at] : 0};
 }
 
@@ -67,7 +69,8 @@ static cl_program program_for(struct build *build, const struct prepare_message 
         struct surroundings before;
         surroundings_save(&before);
         if (!(program = build_on(context, device_handle(order->device), order, true, &error)) &&
-            (program = build_on(context, device_handle(order->device), order, false, &error)) && order->wants_binary)
+            (program = build_on(context, device_handle(order->device), order, false, &error)) &&
+            order->wants_binary)
             outcome->contents = binary_of(program);
         surroundings_restore(&before);
         program = twin_keep(&build->twins, order, program, &program_kind);
@@ -86,7 +89,8 @@ bool errand_prepare(const struct launch *launch, const struct prepare_message *o
     cl_program program = kernel ? NULL : program_for(routine->build, order, &outcome);
     cl_int error = (cl_int)outcome.error;
     if (program)
-        kernel = twin_keep(&routine->twins, order, driver.clCreateKernel(program, routine->name, &error), &kernel_kind);
+        kernel = twin_keep(&routine->twins, order, driver.clCreateKernel(program, routine->name, &error),
+                           &kernel_kind);
     size_t group_items = 0;
     cl_ulong local_bytes = 0;
     if (kernel && !(error = driver.clGetKernelWorkGroupInfo(kernel, device, CL_KERNEL_WORK_GROUP_SIZE,
@@ -157,7 +161,8 @@ bool errand_trial(const struct launch *launch, const struct trial_message *order
 }
 
 // Gathers what a read of the root at the site must wait for.
-static enum hindrance gather(const struct launch *launch, struct memory *root, int64_t site, struct steps *waits) {
+static enum hindrance gather(const struct launch *launch, struct memory *root, int64_t site,
+                             struct steps *waits) {
     enum hindrance hindrance = may_wait() ? events_hindrance(launch->queue, launch->wait_count, launch->waits)
                                           : HINDRANCE_WAITS_FOR_HOST;
     if (hindrance)
@@ -182,8 +187,8 @@ bool errand_fetch(const struct launch *launch, const struct fetch_message *order
     batch_flush();
     struct memory *memory = argument_memory(&launch->arguments[order->argument]);
     size_t offset = size_from(order->offset), size = size_from(order->size);
-    if (memory && (!size || size > MAX_FRAME_BYTES / 2 || size > memory->size || offset > memory->size - size ||
-                   (memory->image && size != memory->size)))
+    if (memory && (!size || size > MAX_FRAME_BYTES / 2 || size > memory->size ||
+                   offset > memory->size - size || (memory->image && size != memory->size)))
         return false;
     struct outcome_message outcome = {MESSAGE_OUTCOME, .hindrance = HINDRANCE_RELEASED};
     struct steps waits = {0}, reading = {0};
@@ -200,8 +205,9 @@ bool errand_fetch(const struct launch *launch, const struct fetch_message *order
         lock();
         struct copy home = {.site = &root->context->site, .memory = PEEK(root->record.handle)};
         const struct copy *copy = order->site ? &root->copies->at[order->site] : &home;
-        outcome.error = copy->memory ? transfer_read(root, copy, memory->offset + offset, size, contents, &step)
-                                     : CL_OUT_OF_RESOURCES;
+        outcome.error = copy->memory
+                            ? transfer_read(root, copy, memory->offset + offset, size, contents, &step)
+                            : CL_OUT_OF_RESOURCES;
         steps_add(&reading, step);
         step_drop(step);
         unlock();
@@ -226,6 +232,6 @@ void errand_drain(const struct drain_message *order, struct frame *reply) {
     }
     unlock();
     is_over = wait_for_program(&waits, order->patience_ms) && is_over;
-    frame_add(reply, &(struct outcome_message){MESSAGE_OUTCOME,
-                                               .hindrance = is_over ? HINDRANCE_NONE : HINDRANCE_WAITS_FOR_HOST});
+    frame_add(reply, &(struct outcome_message){
+                         MESSAGE_OUTCOME, .hindrance = is_over ? HINDRANCE_NONE : HINDRANCE_WAITS_FOR_HOST});
 }

@@ -10,7 +10,8 @@ struct event {
     cl_event handle;
     // A user event of the program's.
     bool is_set, is_awaited;
-    // A proxy. `end` is the launch, or a later step if its results have to come home before it counts as over.
+    // A proxy. `end` is the launch, or a later step if its results have to come home before it counts as
+    // over.
     struct queue *queue;
     cl_uint command_type;
     bool is_started, is_passed_on;
@@ -37,7 +38,9 @@ static void event_clear(struct record *record) {
 
 RECORD_KIND(event, cl_event, Event)
 
-static struct event *find(cl_event handle) { return PEEK(event_count) ? record_find(&event_kind, handle) : NULL; }
+static struct event *find(cl_event handle) {
+    return PEEK(event_count) ? record_find(&event_kind, handle) : NULL;
+}
 
 static struct event *find_proxy(cl_event handle) {
     struct event *event = find(handle);
@@ -119,8 +122,10 @@ enum hindrance events_hindrance(const struct queue *queue, cl_uint count, const 
         const struct event *event = find(waits[at]);
         cl_context context = NULL;
         cl_int status = -1;
-        if (!waits[at] || driver.clGetEventInfo(waits[at], CL_EVENT_CONTEXT, sizeof(void *), &context, NULL) ||
-            driver.clGetEventInfo(waits[at], CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof status, &status, NULL) ||
+        if (!waits[at] ||
+            driver.clGetEventInfo(waits[at], CL_EVENT_CONTEXT, sizeof(void *), &context, NULL) ||
+            driver.clGetEventInfo(waits[at], CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof status, &status,
+                                  NULL) ||
             context != queue->context->site.context || status < 0 || (event && event->error))
             return HINDRANCE_BAD_WAIT_LIST;
         if (event && !event->queue && !event->is_set)

@@ -160,9 +160,11 @@ bool grants_accept(const struct launch *launch, const struct grant_message *mess
     memcpy(grant->ranges, message->ranges.data, message->ranges.size);
     bool is_sound = true;
     for (size_t at = 0; at < grant->range_count; at++)
-        is_sound &= grant->ranges[at].measure < MEASURE_ARGUMENTS + 2 * (uint64_t)launch->kernel->argument_count;
+        is_sound &=
+            grant->ranges[at].measure < MEASURE_ARGUMENTS + 2 * (uint64_t)launch->kernel->argument_count;
     use(grant, terms);
-    struct holdings *holdings = is_sound && grant->launches > 0 ? holdings_for((uint32_t)message->epoch) : NULL;
+    struct holdings *holdings =
+        is_sound && grant->launches > 0 ? holdings_for((uint32_t)message->epoch) : NULL;
     if (holdings) {
         grant->next = holdings->buckets[grant->routine % BUCKETS];
         holdings->buckets[grant->routine % BUCKETS] = grant;

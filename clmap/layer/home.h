@@ -1,5 +1,5 @@
-// A command that runs where the program sends it. It goes to the driver as it was given, and what it must wait
-// for is enqueued ahead of it, so an invalid call gets the driver's own error.
+// A command that runs where the program sends it. It goes to the driver as it was given, and what it must
+// wait for is enqueued ahead of it, so an invalid call gets the driver's own error.
 #pragma once
 #include "coherence.h"
 #include "ring.h"

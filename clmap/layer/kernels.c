@@ -23,7 +23,8 @@ static struct kernel *adopt(cl_kernel handle, struct program *program) {
     cl_uint count = 0;
     struct kernel *kernel = NULL;
     if (program && !driver.clGetKernelInfo(handle, CL_KERNEL_FUNCTION_NAME, sizeof name, name, NULL) &&
-        !driver.clGetKernelInfo(handle, CL_KERNEL_NUM_ARGS, sizeof count, &count, NULL) && count <= MAX_ARGUMENTS) {
+        !driver.clGetKernelInfo(handle, CL_KERNEL_NUM_ARGS, sizeof count, &count, NULL) &&
+        count <= MAX_ARGUMENTS) {
         struct argument *arguments = calloc(count + 1, sizeof *arguments);
         lock();
         struct routine *routine = arguments ? routine_of(program, name) : NULL;
@@ -53,7 +54,8 @@ static cl_kernel create(cl_program program, const char *name, cl_int *error) {
 static cl_int create_all(cl_program program, cl_uint room, cl_kernel *handles, cl_uint *count_found) {
     cl_uint count = 0;
     // Some drivers tell a call that asks for nothing from one that asks for the count.
-    cl_int error = driver.clCreateKernelsInProgram(program, room, handles, handles && !count_found ? &count : count_found);
+    cl_int error = driver.clCreateKernelsInProgram(program, room, handles,
+                                                   handles && !count_found ? &count : count_found);
     if (!error && count_found)
         count = *count_found;
     for (cl_uint at = 0; !error && handles && at < count && at < room; at++)
@@ -66,14 +68,17 @@ static bool is_memory(enum argument_kind kind) {
 }
 
 static uint64_t signature_part(cl_uint index, enum argument_kind kind, size_t size) {
-    uint64_t part = (((uint64_t)(is_memory(kind) ? 0 : size) << 16 | index) << 3 | kind) * 0x9E3779B97F4A7C15U;
+    uint64_t part =
+        (((uint64_t)(is_memory(kind) ? 0 : size) << 16 | index) << 3 | kind) * 0x9E3779B97F4A7C15U;
     return kind == ARGUMENT_KIND_UNSET ? 0 : (part ^ part >> 29) * 0xBF58476D1CE4E5B9U;
 }
 
 static void reshape(struct kernel *kernel, cl_uint index, enum argument_kind kind, size_t size) {
     struct argument *argument = &kernel->arguments[index];
-    kernel->signature += signature_part(index, kind, size) - signature_part(index, argument->kind, argument->size);
-    kernel->memory_bytes += (uint64_t)(is_memory(kind) ? size : 0) - (is_memory(argument->kind) ? argument->size : 0);
+    kernel->signature +=
+        signature_part(index, kind, size) - signature_part(index, argument->kind, argument->size);
+    kernel->memory_bytes +=
+        (uint64_t)(is_memory(kind) ? size : 0) - (is_memory(argument->kind) ? argument->size : 0);
     argument->kind = kind;
     argument->size = size;
 }

@@ -9,16 +9,23 @@
 #include "python.h"
 #include "timing.h"
 
-struct ring_entry launch_entry(const struct terms *terms) {
+struct ring_entry launch_entry(const struct launch *launch, const struct terms *terms) {
     struct shared *shared = ring_memory();
     bool is_stamped = shared && (terms->is_timed || PEEK(shared->wants_times));
-    return (struct ring_entry){
-        .ticket = terms->ticket, .timing = terms->is_timed ? timing_new() : 0, .first = is_stamped ? now_ns() : 0};
+    struct ring_entry entry = {.ticket = terms->ticket, .first = is_stamped ? now_ns() : 0};
+    if (terms->is_timed) {
+        entry.timing = timing_new();
+        entry.items = 1;
+        for (cl_uint axis = 0; axis < launch->dimensions; axis++)
+            entry.items *= (float)launch->global[axis];
+    }
+    return entry;
 }
 
 static cl_int enqueue(const struct launch *launch, cl_event *event) {
     if (launch->command_type == CL_COMMAND_TASK)
-        return driver.clEnqueueTask(launch->queue_handle, launch->kernel_handle, launch->wait_count, launch->waits, event);
+        return driver.clEnqueueTask(launch->queue_handle, launch->kernel_handle, launch->wait_count,
+                                    launch->waits, event);
     return driver.clEnqueueNDRangeKernel(launch->queue_handle, launch->kernel_handle, launch->dimensions,
                                          launch->offset, launch->global, launch->local, launch->wait_count,
                                          launch->waits, event);
@@ -67,7 +74,7 @@ cl_int launch_run(struct launch *launch, const struct terms *terms) {
     if (terms->flags & PERMIT_HOLD && !hindrance)
         return CL_SUCCESS;
     batch_flush();
-    struct ring_entry entry = launch_entry(terms);
+    struct ring_entry entry = launch_entry(launch, terms);
     entry.detail = hindrance;
     if (terms->flags & PERMIT_MOVE && move_launch(launch, terms, 0, &entry))
         return CL_SUCCESS;
@@ -106,9 +113,9 @@ static cl_int map_launch(struct launch *launch) {
     return launch_run(launch, &terms);
 }
 
-static cl_int enqueue_range(cl_command_queue queue, cl_kernel kernel, cl_uint dimensions, const size_t *offset,
-                            const size_t *global, const size_t *local, cl_uint wait_count, const cl_event *waits,
-                            cl_event *event) {
+static cl_int enqueue_range(cl_command_queue queue, cl_kernel kernel, cl_uint dimensions,
+                            const size_t *offset, const size_t *global, const size_t *local,
+                            cl_uint wait_count, const cl_event *waits, cl_event *event) {
     return map_launch(&(struct launch){.queue_handle = queue,
                                        .kernel_handle = kernel,
                                        .command_type = CL_COMMAND_NDRANGE_KERNEL,
@@ -121,8 +128,8 @@ static cl_int enqueue_range(cl_command_queue queue, cl_kernel kernel, cl_uint di
                                        .event = event});
 }
 
-static cl_int enqueue_task(cl_command_queue queue, cl_kernel kernel, cl_uint wait_count, const cl_event *waits,
-                           cl_event *event) {
+static cl_int enqueue_task(cl_command_queue queue, cl_kernel kernel, cl_uint wait_count,
+                           const cl_event *waits, cl_event *event) {
     static const size_t one = 1;
     return map_launch(&(struct launch){.queue_handle = queue,
                                        .kernel_handle = kernel,

@@ -38,7 +38,8 @@ static inline size_t launch_uses(const struct launch *launch, uint64_t read_only
     return count;
 }
 
-// Runs the launch as `terms` says, or at home if that cannot be, and reports it. Returns the program's result.
+// Runs the launch as `terms` says, or at home if that cannot be, and reports it. Returns the program's
+// result.
 cl_int launch_run(struct launch *launch, const struct terms *terms);
 // The entry that reports a launch which is about to be enqueued.
-struct ring_entry launch_entry(const struct terms *terms);
+struct ring_entry launch_entry(const struct launch *launch, const struct terms *terms);

@@ -61,18 +61,21 @@ static cl_mem create_buffer_with_properties(cl_context context, const cl_ulong *
     return handle && properties && *properties ? handle : adopt_buffer(handle, context, flags, size);
 }
 
-static cl_mem create_sub_buffer(cl_mem whole, cl_bitfield flags, cl_uint type, const void *info, cl_int *error) {
+static cl_mem create_sub_buffer(cl_mem whole, cl_bitfield flags, cl_uint type, const void *info,
+                                cl_int *error) {
     cl_mem handle = driver.clCreateSubBuffer(whole, flags, type, info, error);
     struct memory *parent = record_find(&memory_kind, whole);
     if (!handle || !parent)
         return handle;
     const cl_buffer_region *region = info;
-    return adopt(handle, parent->context, parent,
-                 (struct memory){.offset = region->origin, .size = region->size, .kind = ARGUMENT_KIND_BUFFER});
+    return adopt(
+        handle, parent->context, parent,
+        (struct memory){.offset = region->origin, .size = region->size, .kind = ARGUMENT_KIND_BUFFER});
 }
 
 // NULL for an image that cannot be copied as one block of pixels.
-static struct image *describe_image(cl_mem handle, const cl_image_format *format, const cl_image_desc *given) {
+static struct image *describe_image(cl_mem handle, const cl_image_format *format,
+                                    const cl_image_desc *given) {
     size_t region[3] = {given->image_width, given->image_height, 1}, pixel_bytes = 0;
     if (given->image_type == CL_MEM_OBJECT_IMAGE1D)
         region[1] = 1;
@@ -99,7 +102,8 @@ static cl_mem adopt_image(cl_mem handle, cl_context context, cl_bitfield flags, 
         return NULL;
     struct image *image = describe_image(handle, format, description);
     struct memory *parent = record_find(&memory_kind, description->buffer);
-    struct memory fields = {.kind = ARGUMENT_KIND_OTHER_MEMORY, .size = parent ? parent->size : 0, .flags = flags};
+    struct memory fields = {
+        .kind = ARGUMENT_KIND_OTHER_MEMORY, .size = parent ? parent->size : 0, .flags = flags};
     if (image) {
         fields.kind = ARGUMENT_KIND_IMAGE;
         fields.image = image;
@@ -124,27 +128,31 @@ static cl_mem create_image_with_properties(cl_context context, const cl_ulong *p
     return adopt_image(handle, context, flags, format, description);
 }
 
-static cl_mem create_image_2d(cl_context context, cl_bitfield flags, const cl_image_format *format, size_t width,
-                              size_t height, size_t row_pitch, void *host, cl_int *error) {
+static cl_mem create_image_2d(cl_context context, cl_bitfield flags, const cl_image_format *format,
+                              size_t width, size_t height, size_t row_pitch, void *host, cl_int *error) {
     cl_mem handle = driver.clCreateImage2D(context, flags, format, width, height, row_pitch, host, error);
-    cl_image_desc description = {.image_type = CL_MEM_OBJECT_IMAGE2D, .image_width = width, .image_height = height};
+    cl_image_desc description = {
+        .image_type = CL_MEM_OBJECT_IMAGE2D, .image_width = width, .image_height = height};
     return adopt_image(handle, context, flags, format, &description);
 }
 
-static cl_mem create_image_3d(cl_context context, cl_bitfield flags, const cl_image_format *format, size_t width,
-                              size_t height, size_t depth, size_t row_pitch, size_t slice_pitch, void *host,
-                              cl_int *error) {
-    cl_mem handle =
-        driver.clCreateImage3D(context, flags, format, width, height, depth, row_pitch, slice_pitch, host, error);
-    cl_image_desc description = {
-        .image_type = CL_MEM_OBJECT_IMAGE3D, .image_width = width, .image_height = height, .image_depth = depth};
+static cl_mem create_image_3d(cl_context context, cl_bitfield flags, const cl_image_format *format,
+                              size_t width, size_t height, size_t depth, size_t row_pitch, size_t slice_pitch,
+                              void *host, cl_int *error) {
+    cl_mem handle = driver.clCreateImage3D(context, flags, format, width, height, depth, row_pitch,
+                                           slice_pitch, host, error);
+    cl_image_desc description = {.image_type = CL_MEM_OBJECT_IMAGE3D,
+                                 .image_width = width,
+                                 .image_height = height,
+                                 .image_depth = depth};
     return adopt_image(handle, context, flags, format, &description);
 }
 
 // A buffer that is lent is mapped, but not by the program.
 static cl_int get_info(cl_mem handle, cl_uint query, size_t size, void *value, size_t *size_found) {
     cl_int error = driver.clGetMemObjectInfo(handle, query, size, value, size_found);
-    struct memory *memory = query == CL_MEM_MAP_COUNT && value && !error ? record_find(&memory_kind, handle) : NULL;
+    struct memory *memory =
+        query == CL_MEM_MAP_COUNT && value && !error ? record_find(&memory_kind, handle) : NULL;
     if (memory && memory->root == memory && !(PEEK(memory->state) & STATE_USERS))
         *(cl_uint *)value = 0;
     return error;
@@ -179,7 +187,8 @@ static cl_sampler create_sampler(cl_context context, cl_bool normalised, cl_uint
     return adopt_sampler(driver.clCreateSampler(context, normalised, addressing, filter, error), context);
 }
 
-static cl_sampler create_sampler_with_properties(cl_context context, const cl_ulong *properties, cl_int *error) {
+static cl_sampler create_sampler_with_properties(cl_context context, const cl_ulong *properties,
+                                                 cl_int *error) {
     return adopt_sampler(driver.clCreateSamplerWithProperties(context, properties, error), context);
 }
 
@@ -190,7 +199,8 @@ cl_sampler sampler_at(struct sampler *sampler, const struct site *site, cl_int *
         return sampler->copies[site->index];
     cl_uint values[3];
     for (int at = 0; at < 3; at++)
-        if ((*error = driver.clGetSamplerInfo(sampler->copies[0], queries[at], sizeof *values, &values[at], NULL)))
+        if ((*error =
+                 driver.clGetSamplerInfo(sampler->copies[0], queries[at], sizeof *values, &values[at], NULL)))
             return NULL;
     return sampler->copies[site->index] =
                driver.clCreateSampler(site->context, values[0], values[1], values[2], error);

@@ -79,7 +79,7 @@ class Scope(IntFlag):
     BATCH = 2
 
 
-class Use(IntFlag):
+class Access(IntFlag):
     WRITES = 1
     FIRST = 2
     """The buffer has no contents yet."""
@@ -100,7 +100,7 @@ class EntryKind(IntEnum):
     LAUNCH = 6
     """`detail` is a `Hindrance`, `first` the time, and `second` the bytes copied or the driver's error."""
     TOUCH = 1
-    """The next launch uses a buffer: `detail` is a `Use`, `first` its id and `second` its size."""
+    """The next launch uses a buffer: `detail` is a `Access`, `first` its id and `second` its size."""
     HOST_TOUCH = 2
     """As `TOUCH`, for any other command."""
     FREED = 3
@@ -159,7 +159,7 @@ class EmbeddedHeader(NamedTuple):
 
 
 class Building(NamedTuple):
-    """The program is about to build, compile or link."""
+    """The program is about to build, compile or link, in the `Environment` that comes before this."""
 
     build: int
     program: int
@@ -171,7 +171,6 @@ class Building(NamedTuple):
     """On the real-time clock, as files' times are."""
     source: bytes
     options: bytes
-    folder: bytes
     inputs: bytes
     """The builds that are linked, 64 bits each."""
 
@@ -352,7 +351,7 @@ FROM_LAYER = (
 )
 FROM_MAPPER = (Grant, Prepare, Drain, Trial, Fetch, Shed, Pinned, Answer, Notice, End)
 RECORDS: tuple[type[tuple], ...] = (*FROM_LAYER, *FROM_MAPPER)
-ENUMS = (ArgumentKind, Hindrance, Measure, Permit, Scope, Use, Origin, EntryKind)
+ENUMS = (ArgumentKind, Hindrance, Measure, Permit, Scope, Access, Origin, EntryKind)
 
 PLATFORM_NAME = 0x0902
 DEVICE_QUERIES = {
@@ -399,6 +398,7 @@ ENTRY_FIELDS = {
     "detail": "H",
     "ticket": "I",
     "timing": "I",  # Ties a launch to the entries that time it; 0 for a launch that is not timed.
+    "items": "f",  # A timed launch's work-items.
     "first": "q",
     "second": "q",
 }

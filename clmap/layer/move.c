@@ -106,7 +106,8 @@ static enum hindrance start(struct move *move, const struct terms *terms, cl_int
 
     queue_mark(launch->queue, &move->visit.waits);
     events_as_steps(launch->queue, launch->wait_count, launch->waits, &move->visit.waits);
-    // Written roots go first: one that is also read must not be lent to a launch whose writes are thrown away.
+    // Written roots go first: one that is also read must not be lent to a launch whose writes are thrown
+    // away.
     for (int writes = 1; writes >= 0; writes--)
         for (size_t at = 0; at < move->use_count; at++)
             if (move->uses[at].writes == writes &&
@@ -195,8 +196,8 @@ bool move_launch(struct launch *launch, const struct terms *terms, uint64_t batc
     return !entry->detail;
 }
 
-bool move_trial(struct launch *launch, const struct terms *terms, struct ring_entry *entry, struct steps *ready,
-                struct steps *launched) {
+bool move_trial(struct launch *launch, const struct terms *terms, struct ring_entry *entry,
+                struct steps *ready, struct steps *launched) {
     struct use uses[launch->kernel->argument_count + 1];
     struct move move = {.launch = launch, .uses = uses, .visit.keeps_nothing = true};
     cl_int error = CL_INVALID_VALUE;

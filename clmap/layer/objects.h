@@ -74,10 +74,10 @@ struct memory {
     struct image *image;
     // The rest is for roots.
     cl_bitfield flags;
-    _Atomic uint32_t state; // See coherence.h.
+    _Atomic uint32_t state;    // See coherence.h.
     _Atomic bool has_contents; // It was made with some, or a command has used it.
-    _Atomic bool tied;      // To home, for good.
-    struct copies *copies;  // NULL if it has only ever been at home.
+    _Atomic bool tied;         // To home, for good.
+    struct copies *copies;     // NULL if it has only ever been at home.
 };
 
 struct sampler {

@@ -32,7 +32,8 @@ static int64_t thread_cpu_ns(void) {
 void host_time_forget(void) { answered_at_cpu_ns = 0; }
 
 static void describe_argument(struct frame *frame, const struct argument *argument) {
-    struct binding_message message = {MESSAGE_BINDING, .kind = argument->kind, .size = (int64_t)argument->size};
+    struct binding_message message = {MESSAGE_BINDING, .kind = argument->kind,
+                                      .size = (int64_t)argument->size};
     const struct memory *memory = argument_memory(argument);
     uint64_t shape[4];
     if (argument->kind == ARGUMENT_KIND_VALUE)
@@ -106,11 +107,14 @@ static bool obey(const union order *order, struct frame *reply, void *data) {
     case MESSAGE_GRANT:
         return follow_grant(question, &order->grant);
     case MESSAGE_PREPARE:
-        return (launch = launch_at(question, order->prepare.launch)) && errand_prepare(launch, &order->prepare, reply);
+        return (launch = launch_at(question, order->prepare.launch)) &&
+               errand_prepare(launch, &order->prepare, reply);
     case MESSAGE_TRIAL:
-        return (launch = launch_at(question, order->trial.launch)) && errand_trial(launch, &order->trial, reply);
+        return (launch = launch_at(question, order->trial.launch)) &&
+               errand_trial(launch, &order->trial, reply);
     case MESSAGE_FETCH:
-        return (launch = launch_at(question, order->fetch.launch)) && errand_fetch(launch, &order->fetch, reply);
+        return (launch = launch_at(question, order->fetch.launch)) &&
+               errand_fetch(launch, &order->fetch, reply);
     case MESSAGE_DRAIN:
         errand_drain(&order->drain, reply);
         return true;
@@ -129,8 +133,9 @@ static void ask(struct question *question) {
     lock();
     struct frame frame = channel_take_news();
     devices_describe(&frame, false);
-    frame_add(&frame, &(struct caller_message){MESSAGE_CALLER, syscall(SYS_gettid), question->launches[0]->proxy != NULL,
-                                               may_wait(), host_ns, (int64_t)grants_count_launches() + 1});
+    frame_add(&frame, &(struct caller_message){MESSAGE_CALLER, syscall(SYS_gettid),
+                                               question->launches[0]->proxy != NULL, may_wait(), host_ns,
+                                               (int64_t)grants_count_launches() + 1});
     for (size_t at = 0; at < question->count; at++)
         describe_launch(&frame, question->launches[at]);
     unlock();

@@ -52,7 +52,8 @@ static void in_child(void) {
     affinity_reset_in_child();
 }
 
-// A driver that the program knows nothing of may crash if it is still at work when its libraries are torn down.
+// A driver that the program knows nothing of may crash if it is still at work when its libraries are torn
+// down.
 static void at_exit(void) {
     batch_flush();
     POKE(exiting, true);
@@ -97,7 +98,8 @@ static struct sigaction division_action;
 void note_division_handler(void) {
     struct sigaction now;
     Dl_info owner;
-    if (!sigaction(SIGFPE, NULL, &now) && dladdr((void *)now.sa_handler, &owner) && strstr(owner.dli_fname, "pocl")) {
+    if (!sigaction(SIGFPE, NULL, &now) && dladdr((void *)now.sa_handler, &owner) &&
+        strstr(owner.dli_fname, "pocl")) {
         lock();
         division_action = now;
         unlock();

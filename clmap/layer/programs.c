@@ -1,9 +1,7 @@
 // Records of the program's programs. The mapper hears of each build before the driver starts on it.
-#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
-#include <unistd.h>
 
 #include "channel.h"
 #include "orders.h"
@@ -166,7 +164,6 @@ static void announce(struct frame *frame, struct program *program, uint64_t devi
                      struct bytes inputs) {
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
-    char folder[PATH_MAX];
     struct building_message message = {
         .message = MESSAGE_BUILDING,
         .build = (int64_t)new_id(),
@@ -174,11 +171,12 @@ static void announce(struct frame *frame, struct program *program, uint64_t devi
         .origin = program->origin,
         .devices = (int64_t)devices,
         .started_ns = now.tv_sec * INT64_C(1000000000) + now.tv_nsec,
-        .source = program->origin == ORIGIN_SOURCE ? source_of(PEEK(program->record.handle)) : (struct bytes){0},
+        .source =
+            program->origin == ORIGIN_SOURCE ? source_of(PEEK(program->record.handle)) : (struct bytes){0},
         .options = text_bytes(options),
-        .folder = text_bytes(getcwd(folder, sizeof folder)),
         .inputs = inputs,
     };
+    channel_add_environment(frame, NULL);
     frame_add(frame, &message);
     free((void *)message.source.data);
     channel_tell(frame);
@@ -223,11 +221,14 @@ static cl_int compile(cl_program handle, cl_uint count, const cl_device_id *devi
     if (program) {
         struct frame frame = {0};
         for (cl_uint at = 0; headers && names && at < header_count; at++) {
-            struct bytes source = record_find(&program_kind, headers[at]) ? source_of(headers[at]) : (struct bytes){0};
-            frame_add(&frame, &(struct embedded_header_message){MESSAGE_EMBEDDED_HEADER, text_bytes(names[at]), source});
+            struct bytes source =
+                record_find(&program_kind, headers[at]) ? source_of(headers[at]) : (struct bytes){0};
+            frame_add(&frame, &(struct embedded_header_message){MESSAGE_EMBEDDED_HEADER,
+                                                                text_bytes(names[at]), source});
             free((void *)source.data);
         }
-        announce(&frame, program, devices_among(program->context, count, devices), options, (struct bytes){0});
+        announce(&frame, program, devices_among(program->context, count, devices), options,
+                 (struct bytes){0});
     }
     return conclude(program, driver.clCompileProgram(handle, count, devices, options, header_count, headers,
                                                      names, notify, data));
@@ -238,7 +239,8 @@ static cl_program link_programs(cl_context context, cl_uint count, const cl_devi
                                 program_callback notify, void *data, cl_int *error) {
     cl_program handle =
         driver.clLinkProgram(context, count, devices, options, input_count, inputs, notify, data, error);
-    struct program *program = adopt(handle, context, input_count <= MAX_LINKED ? ORIGIN_LINKED : ORIGIN_UNKNOWN);
+    struct program *program =
+        adopt(handle, context, input_count <= MAX_LINKED ? ORIGIN_LINKED : ORIGIN_UNKNOWN);
     if (!program || program->origin != ORIGIN_LINKED)
         return handle;
     uint64_t builds[MAX_LINKED];

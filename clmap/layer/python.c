@@ -79,9 +79,8 @@ static bool keep_answer(const union order *order, struct frame *reply, void *dat
 // NULL if there is no mapper to answer.
 EXPORTED char *clmap_request(const char *overrides, const char *text) {
     batch_flush();
-    channel_start();
     struct frame frame = {0};
-    channel_add_settings(&frame, overrides);
+    channel_add_environment(&frame, overrides);
     frame_add(&frame, &(struct request_message){MESSAGE_REQUEST, text_bytes(text)});
     char *answer = NULL;
     if (channel_configure())

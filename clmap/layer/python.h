@@ -1,4 +1,5 @@
-// What clmap's own Python in the program, if there is any, calls through ctypes. The layer links to no Python.
+// What clmap's own Python in the program, if there is any, calls through ctypes. The layer links to no
+// Python.
 #pragma once
 #include "messages.h"
 

@@ -54,12 +54,14 @@ static inline bool reserve(struct shared *shared, uint32_t count, uint32_t *posi
     return has_room(shared, *position + count);
 }
 
-static inline void put(struct shared *shared, uint32_t position, enum entry_kind kind, const struct ring_entry *fields) {
+static inline void put(struct shared *shared, uint32_t position, enum entry_kind kind,
+                       const struct ring_entry *fields) {
     struct ring_entry *entry = &shared->ring[position % RING_ENTRIES];
     entry->kind = kind;
     entry->detail = fields->detail;
     entry->ticket = fields->ticket;
     entry->timing = fields->timing;
+    entry->items = fields->items;
     entry->first = fields->first;
     entry->second = fields->second;
     atomic_store_explicit(&entry->lap, (uint8_t)(position / RING_ENTRIES + 1), memory_order_release);
@@ -74,13 +76,15 @@ static uint32_t wanted_touches(struct shared *shared, size_t count) {
     return !PEEK(shared->wants_touches) ? 0 : count < MAX_TOUCHES ? count : MAX_TOUCHES;
 }
 
-static void put_touches(struct shared *shared, uint32_t position, enum entry_kind kind, const struct use *uses,
-                        uint32_t count) {
+static void put_touches(struct shared *shared, uint32_t position, enum entry_kind kind,
+                        const struct use *uses, uint32_t count) {
     for (uint32_t at = 0; at < count; at++) {
         const struct memory *root = uses[at].root;
         put(shared, position + at, kind,
-            &(struct ring_entry){
-                .detail = (uses[at].writes ? USE_WRITES : 0) | (uses[at].is_first ? USE_FIRST : 0), .first = (int64_t)PEEK(root->record.id), .second = (int64_t)root->size});
+            &(struct ring_entry){.detail = (uses[at].writes ? ACCESS_WRITES : 0) |
+                                           (uses[at].is_first ? ACCESS_FIRST : 0),
+                                 .first = (int64_t)PEEK(root->record.id),
+                                 .second = (int64_t)root->size});
     }
 }
 
@@ -91,8 +95,9 @@ void ring_launch(const struct ring_entry *entry, const struct use *uses, size_t 
     uint32_t touches = wanted_touches(shared, count), position;
     if (reserve(shared, touches + 1, &position)) {
         put_touches(shared, position, ENTRY_KIND_TOUCH, uses, touches);
-        put(shared, position + touches, 
-            entry->detail || entry->timing || entry->second ? ENTRY_KIND_LAUNCH : ENTRY_KIND_PLAIN_LAUNCH, entry);
+        put(shared, position + touches,
+            entry->detail || entry->timing || entry->second ? ENTRY_KIND_LAUNCH : ENTRY_KIND_PLAIN_LAUNCH,
+            entry);
     }
 }
 
@@ -107,7 +112,8 @@ void ring_freed(const struct memory *root) {
     struct shared *shared = ring_memory();
     uint32_t position;
     if (shared && wanted_touches(shared, 1) && reserve(shared, 1, &position))
-        put(shared, position, ENTRY_KIND_FREED, &(struct ring_entry){.first = (int64_t)PEEK(root->record.id)});
+        put(shared, position, ENTRY_KIND_FREED,
+            &(struct ring_entry){.first = (int64_t)PEEK(root->record.id)});
 }
 
 void ring_time(enum entry_kind kind, uint32_t timing, int64_t first, int64_t second) {

@@ -19,7 +19,9 @@ void ring_abandon(void);
 
 extern _Atomic(struct shared *) ring_shared;
 
-static inline struct shared *ring_memory(void) { return atomic_load_explicit(&ring_shared, memory_order_acquire); }
+static inline struct shared *ring_memory(void) {
+    return atomic_load_explicit(&ring_shared, memory_order_acquire);
+}
 
 // `entry` has the detail, ticket, timing and second; the uses are reported if the mapper wants them.
 void ring_launch(const struct ring_entry *entry, const struct use *uses, size_t count);

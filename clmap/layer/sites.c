@@ -101,10 +101,12 @@ cl_int site_open(unsigned index, uint64_t mask, bool is_cpu) {
         return is_open ? CL_SUCCESS : CL_INVALID_VALUE;
 
     intptr_t properties[] = {CL_CONTEXT_PLATFORM, 0, 0};
-    cl_int error = driver.clGetDeviceInfo(handles[0], CL_DEVICE_PLATFORM, sizeof(void *), &properties[1], NULL);
+    cl_int error =
+        driver.clGetDeviceInfo(handles[0], CL_DEVICE_PLATFORM, sizeof(void *), &properties[1], NULL);
     struct surroundings before;
     surroundings_save(&before);
-    cl_context context = error ? NULL : loader->clCreateContext(properties, count, handles, NULL, NULL, &error);
+    cl_context context =
+        error ? NULL : loader->clCreateContext(properties, count, handles, NULL, NULL, &error);
     surroundings_restore(&before);
     if (!context)
         return error ? error : CL_OUT_OF_RESOURCES;

@@ -29,7 +29,8 @@ bool address_from_name(const char *name, struct address *address) {
 // These two share the program's memory, with all signals blocked, so they only make system calls.
 __attribute__((no_sanitize("address", "thread"))) static int become_mapper(void *data) {
     struct job *job = data;
-    // Its own group, so that Ctrl-C reaches the program alone. Whoever calls `listen` is the peer of all callers.
+    // Its own group, so that Ctrl-C reaches the program alone. Whoever calls `listen` is the peer of all
+    // callers.
     if (setpgid(0, 0) || listen(job->socket, BACKLOG) || dup2(job->socket, LISTENER) < 0 ||
         fcntl(LISTENER, F_SETFD, 0))
         return 1;

@@ -12,6 +12,6 @@ struct address {
 
 bool address_from_name(const char *name, struct address *address);
 
-// Does nothing if the address is taken. `command` has a word on each line, and gets the socket as descriptor 3.
-// When this returns, connections queue up for the mapper, however long it takes to start.
+// Does nothing if the address is taken. `command` has a word on each line, and gets the socket as
+// descriptor 3. When this returns, connections queue up for the mapper, however long it takes to start.
 void spawn_mapper(const struct address *address, const char *command);

@@ -30,7 +30,8 @@ static void load(void) {
     // If the real library loads the layer after all, a call must not pass through it twice.
     cl_uint before = loaders(), count;
     real.clGetPlatformIDs(0, NULL, &count);
-    cl_int (*init)(cl_uint, const struct dispatch *, cl_uint *, const struct dispatch **) = dlsym(layer, "clInitLayer");
+    cl_int (*init)(cl_uint, const struct dispatch *, cl_uint *, const struct dispatch **) =
+        dlsym(layer, "clInitLayer");
     if (loaders() == before)
         init(DISPATCH_ENTRIES, &real, &count, &table);
 }
@@ -46,8 +47,8 @@ static const struct dispatch *loaded(void) {
     return table;
 }
 
-// Every OpenCL function takes only integers and pointers, which fill at most 16 words, and returns one word. So
-// one signature passes on the calls of all, on x86 and Arm alike.
+// Every OpenCL function takes only integers and pointers, which fill at most 16 words, and returns one word.
+// So one signature passes on the calls of all, on x86 and Arm alike.
 typedef intptr_t word;
 #define WORDS                                                                                                \
     word a, word b, word c, word d, word e, word f, word g, word h, word i, word j, word k, word l, word m,  \

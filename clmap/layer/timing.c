@@ -47,7 +47,8 @@ static void arrive(struct stopwatch *watch) {
     int64_t start_ns = watch->start_ns, end_ns = watch->end_ns, took_ns = watch->took_ns;
     if (took_ns < 0 && start_ns && end_ns > start_ns)
         took_ns = end_ns - start_ns;
-    ring_time(watch->kind, watch->timing, watch->kind == ENTRY_KIND_COPIED ? (int64_t)watch->size : end_ns, took_ns);
+    ring_time(watch->kind, watch->timing, watch->kind == ENTRY_KIND_COPIED ? (int64_t)watch->size : end_ns,
+              took_ns);
     free(watch);
 }
 
@@ -67,7 +68,8 @@ static void on_end(cl_event event, cl_int status, void *data) {
     arrive(watch);
 }
 
-struct stopwatch *stopwatch_start(struct queue *queue, uint32_t timing, cl_uint wait_count, const cl_event *waits) {
+struct stopwatch *stopwatch_start(struct queue *queue, uint32_t timing, cl_uint wait_count,
+                                  const cl_event *waits) {
     struct stopwatch *watch = stopwatch_new(ENTRY_KIND_TIMED, timing, queue->profiles);
     if (!watch)
         return NULL;

@@ -15,7 +15,8 @@ struct block {
 static cl_mem create_like(const struct memory *root, cl_context context, size_t size, cl_int *error) {
     const struct image *image = root->image;
     if (image)
-        return driver.clCreateImage(context, CL_MEM_READ_WRITE, &image->format, &image->description, NULL, error);
+        return driver.clCreateImage(context, CL_MEM_READ_WRITE, &image->format, &image->description, NULL,
+                                    error);
     return driver.clCreateBuffer(context, CL_MEM_READ_WRITE, size, NULL, error);
 }
 
@@ -52,11 +53,12 @@ static cl_int map(const struct stream *stream, const struct memory *root, cl_mem
     cl_event event = NULL;
     *block = (struct block){.size = root->size};
     if (root->image)
-        block->pointer = driver.clEnqueueMapImage(stream->queue, memory, CL_FALSE, flags, ORIGIN, root->image->region,
-                                                  &block->row_pitch, &block->slice_pitch, 0, NULL, &event, &error);
-    else
         block->pointer =
-            driver.clEnqueueMapBuffer(stream->queue, memory, CL_FALSE, flags, 0, root->size, 0, NULL, &event, &error);
+            driver.clEnqueueMapImage(stream->queue, memory, CL_FALSE, flags, ORIGIN, root->image->region,
+                                     &block->row_pitch, &block->slice_pitch, 0, NULL, &event, &error);
+    else
+        block->pointer = driver.clEnqueueMapBuffer(stream->queue, memory, CL_FALSE, flags, 0, root->size, 0,
+                                                   NULL, &event, &error);
     return conclude(stream, error, event, step);
 }
 
@@ -69,16 +71,17 @@ static cl_int unmap(const struct stream *stream, cl_mem memory, void *pointer, s
 static cl_int read_or_write(cl_command_queue queue, const struct memory *root, cl_mem memory, bool reads,
                             const struct block *block, cl_event *event) {
     if (!root->image && reads)
-        return driver.clEnqueueReadBuffer(queue, memory, CL_FALSE, block->offset, block->size, block->pointer, 0,
-                                          NULL, event);
+        return driver.clEnqueueReadBuffer(queue, memory, CL_FALSE, block->offset, block->size, block->pointer,
+                                          0, NULL, event);
     if (!root->image)
-        return driver.clEnqueueWriteBuffer(queue, memory, CL_FALSE, block->offset, block->size, block->pointer, 0,
-                                           NULL, event);
+        return driver.clEnqueueWriteBuffer(queue, memory, CL_FALSE, block->offset, block->size,
+                                           block->pointer, 0, NULL, event);
     cl_uint type = root->image->description.image_type;
-    size_t slice_pitch = type == CL_MEM_OBJECT_IMAGE1D || type == CL_MEM_OBJECT_IMAGE2D ? 0 : block->slice_pitch;
+    size_t slice_pitch =
+        type == CL_MEM_OBJECT_IMAGE1D || type == CL_MEM_OBJECT_IMAGE2D ? 0 : block->slice_pitch;
     if (reads)
-        return driver.clEnqueueReadImage(queue, memory, CL_FALSE, ORIGIN, root->image->region, block->row_pitch,
-                                         slice_pitch, block->pointer, 0, NULL, event);
+        return driver.clEnqueueReadImage(queue, memory, CL_FALSE, ORIGIN, root->image->region,
+                                         block->row_pitch, slice_pitch, block->pointer, 0, NULL, event);
     return driver.clEnqueueWriteImage(queue, memory, CL_FALSE, ORIGIN, root->image->region, block->row_pitch,
                                       slice_pitch, block->pointer, 0, NULL, event);
 }
@@ -86,7 +89,8 @@ static cl_int read_or_write(cl_command_queue queue, const struct memory *root, c
 static cl_int copy_within(cl_command_queue queue, const struct memory *root, cl_mem from, cl_mem to,
                           cl_event *event) {
     if (root->image)
-        return driver.clEnqueueCopyImage(queue, from, to, ORIGIN, ORIGIN, root->image->region, 0, NULL, event);
+        return driver.clEnqueueCopyImage(queue, from, to, ORIGIN, ORIGIN, root->image->region, 0, NULL,
+                                         event);
     return driver.clEnqueueCopyBuffer(queue, from, to, 0, 0, root->size, 0, NULL, event);
 }
 
@@ -95,8 +99,8 @@ static bool is_closed_to_host(const struct memory *root, bool reads) {
 }
 
 // What the program has closed to the host goes by way of an open object in its context.
-static cl_int exchange(const struct stream *stream, const struct memory *root, const struct copy *copy, bool reads,
-                       const struct block *block, struct step **step) {
+static cl_int exchange(const struct stream *stream, const struct memory *root, const struct copy *copy,
+                       bool reads, const struct block *block, struct step **step) {
     cl_command_queue queue = stream->queue;
     cl_event event = NULL;
     cl_int error = CL_SUCCESS;
@@ -120,16 +124,18 @@ cl_int transfer_copy(const struct memory *root, const struct copy *from, const s
                      struct steps *waits, uint32_t timing, struct passed *passed) {
     bool reads = from->site->index == 0;
     const struct copy *mapped = reads ? to : from, *other = reads ? from : to;
-    struct step **mapping = reads ? &passed->to : &passed->from, **copying = reads ? &passed->from : &passed->to;
+    struct step **mapping = reads ? &passed->to : &passed->from,
+                **copying = reads ? &passed->from : &passed->to;
     struct stream *maps = site_transfers(mapped->site), *copies = site_transfers(other->site);
     if (!maps || !copies)
         return CL_OUT_OF_RESOURCES;
     struct block block;
     cl_int error = stream_follow(maps, waits);
-    if (error || (error = map(maps, root, mapped->memory, reads ? CL_MAP_WRITE_INVALIDATE_REGION : CL_MAP_READ,
-                              &block, mapping)))
+    if (error || (error = map(maps, root, mapped->memory,
+                              reads ? CL_MAP_WRITE_INVALIDATE_REGION : CL_MAP_READ, &block, mapping)))
         return error;
-    if (!(error = follow(copies, *mapping)) && !(error = exchange(copies, root, other, reads, &block, copying))) {
+    if (!(error = follow(copies, *mapping)) &&
+        !(error = exchange(copies, root, other, reads, &block, copying))) {
         ring_count_copy(root->size);
         timing_of_copy(*copying, timing, root->size);
         error = follow(maps, *copying);
@@ -144,8 +150,8 @@ bool transfer_can_lend(const struct memory *root) {
 
 // A driver may keep a copy of memory that it is given to use. Mapping brings the two into step, so a loan is
 // right on any driver, and free on one that works in place.
-static cl_int synchronise(const struct stream *stream, const struct memory *root, cl_mem memory, cl_bitfield flags,
-                          struct step **step) {
+static cl_int synchronise(const struct stream *stream, const struct memory *root, cl_mem memory,
+                          cl_bitfield flags, struct step **step) {
     struct block block;
     cl_int error = map(stream, root, memory, flags, &block, step);
     return error ? error : unmap(stream, memory, block.pointer, step);
@@ -163,8 +169,8 @@ cl_int transfer_lend(const struct memory *root, const struct copy *home, struct 
     if (to->memory && to->borrowed != block.pointer)
         transfer_free(root, to);
     if (!to->memory)
-        to->memory = driver.clCreateBuffer(to->site->context, CL_MEM_READ_WRITE | CL_MEM_USE_HOST_PTR, root->size,
-                                           block.pointer, &error);
+        to->memory = driver.clCreateBuffer(to->site->context, CL_MEM_READ_WRITE | CL_MEM_USE_HOST_PTR,
+                                           root->size, block.pointer, &error);
     to->borrowed = to->memory ? block.pointer : NULL;
     if (error || (error = follow(there, passed->from)) ||
         (error = synchronise(there, root, to->memory, CL_MAP_WRITE_INVALIDATE_REGION, &passed->to))) {

@@ -1,14 +1,18 @@
-"""The host's cluster and clock: what is in force, and whether a change would repay itself."""
+"""The host's cluster and the clocks: what is in force, and whether a change would repay itself."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 
 from clmap.core.config import Configuration
 from clmap.core.errors import warn_once
 from clmap.hardware.protocol import Platform
-from clmap.policy.route import ANY, Choice, Circumstances, Route
+from clmap.policy.actions import Choice
+from clmap.policy.prediction import ANY
+from clmap.policy.route import Route, Situation
 
+CANNOT_WAIT = "a user event or a kernel waits for the program, so the cluster and clock stay"
+
+_RETRY_AFTER = 16
 _REPAY_FACTOR = 2.0
 _ASSUMED_GAIN = 0.2
 """The share of a launch that a switch is taken to save where no estimate says more."""
@@ -16,31 +20,35 @@ _ASSUMED_RELEASE_S = 1e-3
 
 
 class Switcher:
-    def __init__(self, platform: Platform, controls_clock: Callable[[str], bool]) -> None:
-        self.controls_clock = controls_clock
+    def __init__(self, platform: Platform) -> None:
         self._platform = platform
         clusters = platform.topology.clusters
         self._free = Configuration(clusters[0].name if len(clusters) == 1 else ANY, None, "")
         if platform.simulated:
             self._free = platform.topology.default()
         self._requested = self._free
+        self._device_mhz: dict[str, int | None] = {self._free.device: self._free.device_mhz}
         self._switches = 0
         self._wait_s = 0.0
 
     def baseline(self, device: str) -> Configuration:
         """How the program would run on `device` without clmap."""
-        return replace(self._free, device=device)
+        is_default = device == self._free.device
+        return replace(self._free, device=device, device_mhz=self._free.device_mhz if is_default else None)
 
     def kept(self, device: str) -> Configuration:
         """`device`, under the host setting that was last asked for, as far as it could be set."""
         if self._platform.simulated:
-            return replace(self._requested, device=device)
+            return replace(self._requested, device=device, device_mhz=self._device_mhz.get(device))
         state = self._platform.in_force()
-        return Configuration(state.cluster or ANY, state.mhz and self._requested.mhz, device)
+        device_mhz = self._platform.device_mhz(device) and self._device_mhz.get(device)
+        return Configuration(state.cluster or ANY, state.mhz and self._requested.mhz, device, device_mhz)
 
     def reachable(self, config: Configuration) -> Configuration:
         """`config`, without a clock that this process may not set."""
-        if config.mhz is None or self.controls_clock(config.cluster):
+        if config.device_mhz is not None and not self._platform.controls_device_clock(config.device):
+            config = replace(config, device_mhz=None)
+        if config.mhz is None or self._platform.controls_clock(config.cluster):
             return config
         warn_once(
             "this process may not set clocks, so it chooses only clusters and devices. See `clmap doctor`."
@@ -52,7 +60,7 @@ class Switcher:
         if self._platform.simulated:
             return self.kept(device)
         state = self._platform.in_force()
-        return Configuration(state.cluster or ANY, state.mhz, device)
+        return Configuration(state.cluster or ANY, state.mhz, device, self._platform.device_mhz(device))
 
     def slowness(self, config: Configuration) -> float:
         """A rough factor on the host's work, against the fastest cluster at its top clock."""
@@ -68,30 +76,31 @@ class Switcher:
     def cost_s(self, config: Configuration) -> float:
         if config.cluster == ANY:
             return 0.0 if self._platform.in_force().cluster is None else _ASSUMED_RELEASE_S
-        return self._platform.switch_s(config.cluster, config.mhz)
+        return self._platform.switch_s(config.cluster, config.mhz, config.device or None, config.device_mhz)
 
     def apply(self, config: Configuration, waited_s: float = 0.0) -> None:
         if self.cost_s(config):
             self._switches += 1
             self._wait_s += (waited_s - self._wait_s) / 4
         if config.cluster != ANY:
-            self._platform.apply(config.cluster, config.mhz)
+            self._platform.apply(config.cluster, config.mhz, config.device or None, config.device_mhz)
         elif self._platform.in_force().cluster is not None:
             self._platform.release()
-        self._requested = config
+            self._device_mhz.clear()
+        self._requested, self._device_mhz[config.device] = config, config.device_mhz
 
-    def guard(self, choice: Choice, route: Route, launch: Circumstances, must_repay: bool) -> Choice:
+    def guard(self, choice: Choice, route: Route, situation: Situation, must_repay: bool) -> Choice:
         """`choice`, marked as a switch, or with the host left as it is."""
         cost_s = self.cost_s(choice.config)
         if not cost_s:
             return choice
-        if not self._platform.simulated and not launch.may_wait():
-            return self._refuse(choice, "a user event is pending, so the cluster and clock stay", 0)
+        if not self._platform.simulated and not situation.may_wait:
+            return self.refuse(choice, CANNOT_WAIT, _RETRY_AFTER if must_repay else 0)
         if must_repay and (missing := self._launches_to_repay(choice, route, cost_s)) > 0:
-            return self._refuse(choice, "too short to repay a switch of cluster or clock", missing)
+            return self.refuse(choice, "too short to repay a switch of cluster or clock", missing)
         return replace(choice, switch=True)
 
-    def _refuse(self, choice: Choice, guard: str, holds: int) -> Choice:
+    def refuse(self, choice: Choice, guard: str, holds: int) -> Choice:
         return replace(
             choice,
             config=self.kept(choice.config.device),
@@ -99,6 +108,7 @@ class Switcher:
             reason=choice.reason if choice.guard else guard,
             guard=choice.guard or guard,
             holds=min(choice.holds, holds),
+            switch=False,
         )
 
     def _launches_to_repay(self, choice: Choice, route: Route, cost_s: float) -> int:

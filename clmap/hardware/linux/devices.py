@@ -1,14 +1,14 @@
 """Finds the OpenCL devices, and gives each an id that does not depend on the order of enumeration."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from clmap.hardware.linux.clusters import ranked_names
-from clmap.hardware.linux.threads import watching_driver_threads
 
+_CPU, _GPU = 2, 4
 _DRIVERS = {
     "oclgrind": "oclgrind",
     "portable computing language": "pocl",
@@ -44,7 +44,7 @@ def find_devices() -> dict[str, FoundDevice]:
     except ImportError:
         return {}
     found = []
-    with watching_driver_threads(), suppress(pyopencl.Error):
+    with suppress(pyopencl.Error):
         for driver in pyopencl.get_platforms():
             # One broken driver must not hide the others.
             with suppress(pyopencl.Error):
@@ -53,23 +53,23 @@ def find_devices() -> dict[str, FoundDevice]:
 
 
 def describe_device(device: Any) -> FoundDevice:
-    import pyopencl
+    """From a pyopencl device."""
+    names = device.name.strip(" \0"), device.driver_version.strip(" \0")
+    found = found_device(
+        device.platform.name, device.type, *names, device.max_compute_units, _address(device)
+    )
+    return replace(found, handle=device)
 
-    platform_name = device.platform.name.lower()
+
+def found_device(
+    platform_name: str, type_bits: int, name: str, version: str, compute_units: int, address: str
+) -> FoundDevice:
+    platform_name = platform_name.lower()
     known = (short for text, short in _DRIVERS.items() if re.search(rf"\b{text}\b", platform_name))
     driver = next(known, None) or next(iter(_words(platform_name)), "driver")
-    types = pyopencl.device_type
-    kind = "cpu" if device.type & types.CPU else "gpu" if device.type & types.GPU else "accelerator"
-    return FoundDevice(
-        kind,
-        device.name.strip(" \0"),
-        driver,
-        device.driver_version.strip(" \0"),
-        device.max_compute_units,
-        _address(device),
-        emulated=driver == "oclgrind" or "emulation" in platform_name,
-        handle=device,
-    )
+    kind = "cpu" if type_bits & _CPU else "gpu" if type_bits & _GPU else "accelerator"
+    emulated = driver == "oclgrind" or "emulation" in platform_name
+    return FoundDevice(kind, name, driver, version, compute_units, address, emulated)
 
 
 def _address(device: Any) -> str:
@@ -109,7 +109,7 @@ def assign_ids(devices: Sequence[FoundDevice]) -> dict[str, FoundDevice]:
     return by_id
 
 
-def free_id(wanted: str, taken: dict[str, FoundDevice]) -> str:
+def free_id(wanted: str, taken: Collection[str]) -> str:
     numbered = (f"{wanted}-{number}" for number in range(2, len(taken) + 3))
     return next(name for name in (wanted, *numbered) if name not in taken)
 

@@ -161,7 +161,7 @@ class HostPlatform:
             self._clocks.warn_of_permission()
         if device_mhz is not None and device in self._nodes and not self.controls_device_clock(device):
             self._device_clocks.warn_of_permission()
-        if time.perf_counter() >= self._check_at or self._pinner.has_new_workers():
+        if time.perf_counter() >= self._check_at:
             self.check()
         if any(changes := self._changes(cluster, mhz, device, device_mhz)):
             with self._lock:

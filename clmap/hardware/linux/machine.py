@@ -13,7 +13,7 @@ from clmap.hardware.linux import sysfs
 from clmap.hardware.linux.clusters import HostCluster, find_clusters
 from clmap.hardware.linux.devfreq import Node, find_nodes, match_nodes
 from clmap.hardware.linux.devices import FoundDevice, find_devices
-from clmap.hardware.linux.inheritance import own_mask
+from clmap.hardware.linux.pinning import get_mask
 from clmap.hardware.protocol import Mask
 
 if TYPE_CHECKING:
@@ -85,7 +85,7 @@ def find_machine(
 
 
 def _allowed_cpus() -> Mask:
-    masks = (own_mask(thread) for thread in (os.getpid(), threading.get_native_id()))
+    masks = (get_mask(thread) for thread in (os.getpid(), threading.get_native_id()))
     return Mask().union(*filter(None, masks)) or Mask(range(os.cpu_count() or 1))
 
 

@@ -1,132 +1,184 @@
-"""Pins launching threads, and the drivers' workers, to a cluster."""
+"""Pins a program's launching threads, and its drivers' workers, to a cluster."""
 
+import os
 import threading
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from clmap.hardware.linux import inheritance, threads
-from clmap.hardware.linux.inheritance import Mask
+from clmap.hardware.linux import threads
+from clmap.hardware.protocol import Mask
+
+
+class Thread(NamedTuple):
+    pid: int
+    id: int
+    """0 for one that cannot be reached from here."""
+
+
+class Narrowing(NamedTuple):
+    own: Mask
+    """The mask that the thread would have without clmap."""
+    pinned: Mask
+
+
+def calling_thread() -> Thread:
+    return Thread(os.getpid(), threading.get_native_id())
+
+
+def get_mask(thread: int) -> Mask | None:
+    try:
+        return frozenset(os.sched_getaffinity(thread))
+    except OSError:
+        return None
+
+
+def _set_mask(thread: int, mask: Mask) -> bool:
+    """False if the thread has ended, or the kernel refuses."""
+    try:
+        os.sched_setaffinity(thread, mask)
+    except OSError:
+        return False
+    return True
 
 
 @dataclass(slots=True)
 class _Seat:
-    thread: threading.Thread
-    asked: str | None = None
-    cluster: str | None = None
+    asked: str
+    cluster: str | None
     """Differs from `asked` where the program's own mask forbids that cluster."""
+    mask: Mask | None
+
+
+@dataclass(slots=True)
+class _Threads:
+    """Those of one process."""
+
+    seats: dict[int, _Seat] = field(default_factory=dict)
+    """Of those that launch."""
+    workers: set[int] = field(default_factory=set)
+    workers_cluster: str | None = None
+    narrowed: dict[int, Narrowing] = field(default_factory=dict)
+    own_by_pinned: dict[Mask, Mask] = field(default_factory=dict)
+    known: set[int] = field(default_factory=set)
+    strangers: set[int] = field(default_factory=set)
+    """Those of which it is not yet known whether they are a driver's."""
+
+    def own_mask(self, thread: int) -> Mask | None:
+        """A mask other than the one that clmap gave was set by the program, or from outside, and now rules."""
+        current, narrowing = get_mask(thread), self.narrowed.get(thread)
+        return narrowing.own if narrowing and narrowing.pinned == current else current
+
+    def narrow(self, thread: int, own: Mask, mask: Mask) -> bool:
+        if not _set_mask(thread, mask):
+            return False
+        # The kernel may have dropped CPUs that went offline or left the cpuset.
+        self.narrowed[thread] = Narrowing(own, get_mask(thread) or mask)
+        return True
+
+    def widen(self, thread: int) -> None:
+        narrowing = self.narrowed.pop(thread, None)
+        if narrowing and get_mask(thread) == narrowing.pinned:
+            _set_mask(thread, narrowing.own)
+
+    def review(self, pid: int) -> None:
+        """A thread that a pinned one starts is born with the pinned mask, and is given the program's."""
+        alive = threads.all_threads(pid)
+        # The kernel reuses thread ids, even for other processes, whose masks must never be touched.
+        for ended in self.known - alive:
+            self.seats.pop(ended, None)
+            self.narrowed.pop(ended, None)
+        self.workers &= alive
+        for thread in alive - self.known:
+            if own := self.own_by_pinned.get(get_mask(thread) or Mask()):
+                _set_mask(thread, own)
+        self.strangers = ((self.strangers & alive) | (alive - self.known)) - self.seats.keys() - {pid}
+        self.known = alive
+        if self.strangers:
+            verdicts = threads.recognise(pid, self.strangers)
+            self.workers.update(thread for thread, is_worker in verdicts.items() if is_worker)
+            self.strangers -= verdicts.keys()
 
 
 class Pinner:
-    """Not thread-safe: the caller holds a lock around everything but `cluster` and `is_set`."""
+    """A `Pinning`. `caller` names the launching thread that each call is about."""
 
-    def __init__(self, cpus: Mapping[str, Mask]) -> None:
+    def __init__(self, cpus: Mapping[str, Mask], caller: Callable[[], Thread] = calling_thread) -> None:
+        self.changes = 0
+        """How often the program has taken a pinned thread elsewhere."""
         self._cpus = cpus
-        self._local = threading.local()
-        self._seats: dict[int, _Seat] = {}
-        self._workers_mask: Mask | None = None
-        self._workers_cluster: str | None = None
-        self._workers_seen = 0
-        self._own_by_pinned: dict[Mask, Mask] = {}
-        self._known: set[int] = set()
-        self._strangers: set[int] = set()
+        self._caller = caller
+        self._processes: dict[int, _Threads] = {}
 
     def cluster(self) -> str | None:
-        seat = getattr(self._local, "seat", None)
+        seat = self._seat()
         return seat.cluster if seat else None
 
     def is_set(self, cluster: str) -> bool:
-        """Whether `pin` would change nothing."""
-        seat = getattr(self._local, "seat", None)
-        return seat is not None and seat.asked == cluster and self._workers_cluster == seat.cluster
+        seat = self._seat()
+        return seat is not None and seat.asked == cluster and self._own().workers_cluster == seat.cluster
 
-    def has_new_workers(self) -> bool:
-        return self._workers_mask is not None and len(threads.driver_threads) != self._workers_seen
+    def narrowing(self) -> Narrowing | None:
+        return self._own().narrowed.get(self._caller().id)
 
     def occupied(self) -> set[str]:
-        return {seat.cluster for seat in self._seats.values() if seat.cluster and seat.thread.is_alive()}
+        return {
+            seat.cluster
+            for pid, process in self._processes.items()
+            for thread, seat in process.seats.items()
+            if seat.cluster and os.path.exists(f"/proc/{pid}/task/{thread}")
+        }
 
     def pin(self, cluster: str) -> None:
-        inheritance.placement_listeners.add(self._forget)
-        self._review_new_threads()
-        thread = threading.get_native_id()
-        seat = self._local.seat = self._seats[thread] = _Seat(threading.current_thread(), cluster)
-        own = inheritance.own_mask(thread) or Mask()
-        mask = own & self._cpus[cluster]
-        if mask and self._narrow(thread, own, mask):
-            seat.cluster = cluster
+        pid, thread = self._caller()
+        process = self._processes.setdefault(pid, _Threads())
+        process.review(pid)
+        process.workers.discard(thread)
+        own = (process.own_mask(thread) if thread in process.known else None) or Mask()
+        mask, reached = own & self._cpus[cluster], None
+        if mask and process.narrow(thread, own, mask):
+            reached = cluster
+            if mask < own:
+                process.own_by_pinned[mask] = own
         else:
-            inheritance.widen(thread)
-            seat.cluster = next((name for name, cpus in self._cpus.items() if own and own <= cpus), None)
-        self._workers_cluster = seat.cluster
-        self._workers_mask = self._cpus[seat.cluster] if seat.cluster else None
-        self._pin_workers()
+            process.widen(thread)
+            reached = next((name for name, cpus in self._cpus.items() if own and own <= cpus), None)
+        process.seats[thread] = _Seat(cluster, reached, get_mask(thread))
+        process.workers_cluster = reached
+        self._pin_workers(process)
 
     def check(self) -> None:
-        """Catch up with new threads, and with a mask set by native code or by `taskset`."""
-        if not self._seats:
-            return
-        thread = threading.get_native_id()
-        narrowing = inheritance.narrowed.get(thread)
-        if narrowing and inheritance.get_mask(thread) != narrowing.pinned:
-            self._forget(thread)
-        self._review_new_threads()
-        self._pin_workers()  # Intel's pin themselves as they start, which may be after we have.
+        for pid, process in self._processes.items():
+            process.review(pid)
+            for thread, seat in list(process.seats.items()):
+                if thread and get_mask(thread) != seat.mask:
+                    del process.seats[thread]
+                    self.changes += 1
+            self._pin_workers(process)  # Intel's pin themselves as they start, which may be after clmap has.
 
-    def release(self) -> None:
-        if self._forget not in inheritance.placement_listeners:
-            return
-        self._review_new_threads()
-        for thread in [*self._seats, *threads.driver_threads]:
-            self._forget(thread)
-            inheritance.widen(thread)
-        self.abandon()
+    def release(self, only: int | None = None) -> None:
+        """With `only`, the threads of that process alone."""
+        for pid in [pid for pid in self._processes if only in (None, pid)]:
+            process = self._processes.pop(pid)
+            process.review(pid)
+            for thread in list(process.narrowed):
+                process.widen(thread)
 
     def abandon(self) -> None:
-        """Forget every thread, and change none."""
-        inheritance.placement_listeners.discard(self._forget)
-        self._seats, self._local = {}, threading.local()
-        self._workers_mask = self._workers_cluster = None
+        self._processes.clear()
 
-    def _forget(self, thread: int) -> None:
-        if seat := self._seats.get(thread):
-            seat.asked = seat.cluster = None
+    def _own(self) -> _Threads:
+        return self._processes.get(self._caller().pid) or _Threads()
 
-    def _narrow(self, thread: int, own: Mask, mask: Mask) -> bool:
-        if mask < own:
-            self._own_by_pinned[mask] = own
-        return inheritance.narrow(thread, own, mask)
+    def _seat(self) -> _Seat | None:
+        pid, thread = self._caller()
+        return self._processes[pid].seats.get(thread) if pid in self._processes else None
 
-    def _pin_workers(self) -> None:
-        for worker in threads.driver_threads - inheritance.self_placed:
-            if self._workers_mask is None:
-                inheritance.widen(worker)
-            elif (own := inheritance.own_mask(worker)) and inheritance.get_mask(worker) != self._workers_mask:
+    def _pin_workers(self, process: _Threads) -> None:
+        mask = self._cpus[process.workers_cluster] if process.workers_cluster else None
+        for worker in process.workers:
+            if mask is None:
+                process.widen(worker)
+            elif (own := process.own_mask(worker)) and get_mask(worker) != mask:
                 # Not `own & mask`: a driver may give each worker one CPU, maybe of another cluster.
-                inheritance.narrow(worker, own, self._workers_mask)
-        self._workers_seen = len(threads.driver_threads)
-
-    def _review_new_threads(self) -> None:
-        """Native code starts threads (OpenMP's, a BLAS's, a driver's) that no Python wrapper sees."""
-        alive = threads.all_threads()
-        if alive == self._known and not self._strangers:
-            return
-        self._drop_ended((self._known | self._seats.keys() | threads.driver_threads) - alive)
-        python = threads.python_threads()
-        native = alive - self._known - python
-        for thread in native - inheritance.self_placed - inheritance.narrowed.keys():
-            if own := self._own_by_pinned.get(inheritance.get_mask(thread) or Mask()):
-                inheritance.set_mask(thread, own)
-        self._known = alive
-        self._strangers = ((self._strangers & alive) | native) - threads.driver_threads - python
-        if self._strangers:
-            verdicts = threads.recognise(self._strangers)
-            threads.driver_threads.update(thread for thread, is_driver in verdicts.items() if is_driver)
-            self._strangers -= verdicts.keys()
-
-    def _drop_ended(self, ended: set[int]) -> None:
-        # The kernel reuses thread ids, even for other processes, whose masks we must never touch.
-        threads.driver_threads.difference_update(ended)
-        inheritance.self_placed.difference_update(ended)
-        for thread in ended:
-            inheritance.narrowed.pop(thread, None)
-            self._seats.pop(thread, None)
+                process.narrow(worker, own, mask)

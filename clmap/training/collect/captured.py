@@ -1,14 +1,14 @@
 """The jobs that a captured program left in a folder."""
 
-import shlex
 import shutil
 from collections import Counter, defaultdict
 from pathlib import Path
 
+from clmap.analysis.compile.options import split_options
 from clmap.analysis.program import analyse
 from clmap.analysis.summary import AnalysisError
+from clmap.mapper.saved import SavedLaunch
 from clmap.training.collect.jobs import Job
-from clmap.training.collect.saved import SavedLaunch
 from clmap.workloads.profile import LaunchGroup
 
 _COMPLETE = "complete"
@@ -50,14 +50,14 @@ def load_jobs(folder: Path, program: str) -> tuple[list[Job], list[str]]:
         labels[first.kernel, size] += 1
         if (number := labels[first.kernel, size]) > 1:
             size = f"{size} #{number}"
-        jobs.append(Job(program, program, size, (group,), path))
+        jobs.append(Job(program, program, size, (group,), path, first.stays, tuple(first.home)))
     return jobs, sorted(skipped)
 
 
 def _group(folder: Path, records: list[SavedLaunch]) -> LaunchGroup:
     first = records[0]
     kernels = analyse(
-        (folder / first.source).read_bytes(), shlex.split(first.options), Path(first.cwd)
+        (folder / first.source).read_bytes(), split_options(first.options), Path(first.cwd)
     ).kernels
     if first.kernel not in kernels:
         raise AnalysisError("its source has changed since the program ran")

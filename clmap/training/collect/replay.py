@@ -11,8 +11,8 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from clmap.analysis.summary import KernelSummary
-from clmap.intercept.verify import first_difference
-from clmap.training.collect.saved import SavedLaunch, device_names
+from clmap.mapper.saved import SavedLaunch, device_names
+from clmap.mapper.tolerance import element_of, first_difference
 from clmap.workloads.runner import WrongResult
 
 
@@ -75,7 +75,7 @@ def check_replay(replay: Replay) -> None:
     reference = Replay(cl.CommandQueue(context), replay.path, replay.summary)
     outputs = zip(replay.written.values(), found, reference.outputs(), reference.outputs(), strict=True)
     for argument, here, there, there_again in outputs:
-        element = argument.element or ("float" if replay.summary.uses_floats else "")
+        element = element_of(replay.summary, argument)
         # A buffer that differs between two runs at home, as after racing atomics, has no one right value.
         if not first_difference(there, there_again, element) and (
             fault := first_difference(there, here, element)

@@ -10,12 +10,12 @@ from clmap.analysis.program import frontend_name
 from clmap.core.config import Configuration
 from clmap.core.errors import InputError, warn_once
 from clmap.hardware.protocol import RealPlatform
+from clmap.mapper.saved import device_names
 from clmap.policy.models.identity import identity
 from clmap.training.collect import filling, parts
 from clmap.training.collect.bench import Task
 from clmap.training.collect.checkpoint import Checkpoint
 from clmap.training.collect.jobs import Job
-from clmap.training.collect.saved import device_names
 from clmap.training.collect.worker import Worker
 from clmap.training.table import Table
 from clmap.workloads import registry

@@ -15,7 +15,7 @@ from clmap.training.collect.checkpoint import open_checkpoint
 from clmap.training.collect.filling import Point, choose, fill
 from clmap.training.collect.jobs import Job
 from clmap.training.collect.parts import Reading
-from clmap.training.collect.saved import device_names
+from clmap.mapper.saved import device_names
 from clmap.training.collect.simulated import simulate_table
 from clmap.training.collect.sweep import Sweep, configurations
 from clmap.workloads.profile import LaunchGroup

@@ -1,1 +1,0 @@
-"""Private: the folder that `clmap run` puts on PYTHONPATH. Any other module here could shadow a program's."""

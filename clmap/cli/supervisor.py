@@ -1,0 +1,120 @@
+"""Runs a program as a child, so that the command can outlast it, and otherwise acts as if it were the program."""
+
+import ctypes
+import os
+import resource
+import select
+import signal
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import NoReturn
+
+from clmap.cli.program import Command
+from clmap.core.errors import InputError
+
+_SET_PARENT_DEATH_SIGNAL = 1
+_SIGNALS = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
+_JOB_CONTROL = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
+_WITNESS_LOOKS_S = 0.2
+
+
+def become(command: Command, environment: Mapping[str, str]) -> NoReturn:
+    if not command.is_python:
+        # Python ignores these for itself.
+        for number in (signal.SIGPIPE, signal.SIGXFSZ):
+            signal.signal(number, signal.SIG_DFL)
+    os.execve(command.path, command.words, environment)
+
+
+def supervise(command: Command, environment: Mapping[str, str]) -> int:
+    """Returns the program's wait status. Until `end_as`, this process takes no signal but SIGKILL."""
+    own_mask = signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
+    on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    failures, failure = os.pipe()
+    if (program := _fork()) == 0:
+        try:
+            signal.signal(signal.SIGCHLD, on_child)
+            signal.pthread_sigmask(signal.SIG_SETMASK, own_mask)
+            become(command, environment)
+        except OSError as error:
+            os.write(failure, os.fsencode(error.strerror or ""))
+        finally:
+            os._exit(127)
+    os.close(failure)
+    if problem := os.read(failures, 256):
+        raise InputError(f"{command.words[0]}: {os.fsdecode(problem)}.")
+    # Whoever is at the other end of the program's pipes must see them close when the program closes them.
+    with open(os.devnull, "r+b") as nowhere:
+        for descriptor in (0, 1):
+            os.dup2(nowhere.fileno(), descriptor)
+    os.closerange(3, min(os.sysconf("SC_OPEN_MAX"), 1 << 16))
+    witness = _Witness(program)
+    while True:
+        signalled = signal.sigwaitinfo(_SIGNALS)
+        is_news_of_child = signalled.si_signo == signal.SIGCHLD and signalled.si_code > 0
+        if not is_news_of_child and not witness.has_seen(signalled.si_signo):
+            os.kill(program, signalled.si_signo)
+        pid, status = os.waitpid(program, os.WNOHANG | os.WUNTRACED)
+        if pid and not os.WIFSTOPPED(status):
+            return status
+        if pid and os.WSTOPSIG(status) in _JOB_CONTROL:
+            # The shell is waiting for this process to stop.
+            os.kill(os.getpid(), signal.SIGSTOP)
+
+
+def end_as(status: int) -> NoReturn:
+    if os.WIFSIGNALED(status):
+        # The program's core is the one that is wanted.
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        with suppress(OSError):
+            signal.signal(os.WTERMSIG(status), signal.SIG_DFL)
+        os.kill(os.getpid(), os.WTERMSIG(status))
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [os.WTERMSIG(status)])
+    os._exit(os.WEXITSTATUS(status))
+
+
+def _fork() -> int:
+    """The child dies with this process, which is how SIGKILL reaches it."""
+    parent = os.getpid()
+    if (pid := os.fork()) == 0:
+        ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, ctypes.c_ulong(signal.SIGKILL), 0, 0, 0)
+        if os.getppid() != parent:
+            os._exit(1)
+    return pid
+
+
+class _Witness:
+    """A second child in the same process group, with its signals blocked.
+
+    A signal to the whole group, as from Ctrl-C or `timeout`, has reached the program already and must not be
+    sent again. It differs from one to this process alone only in that the witness has it too.
+    """
+
+    def __init__(self, program: int) -> None:
+        questions, self._questions = os.pipe()
+        self._answers, answers = os.pipe()
+        if _fork() == 0:
+            try:
+                os.close(2)
+                _serve(program, questions, answers)
+            finally:
+                os._exit(0)
+        os.close(answers)
+
+    def has_seen(self, number: int) -> bool:
+        os.write(self._questions, bytes([number]))
+        return bool(select.select([self._answers], [], [], 1.0)[0]) and os.read(self._answers, 1) == b"y"
+
+
+def _serve(program: int, questions: int, answers: int) -> None:
+    while True:
+        if select.select([questions], [], [], _WITNESS_LOOKS_S)[0]:
+            os.write(answers, b"y" if signal.sigtimedwait(os.read(questions, 1), 0) else b"n")
+        elif _is_stopped(os.getppid()) and not _is_stopped(program):
+            # SIGSTOP, like SIGKILL, is not for its receiver to pass on.
+            os.kill(program, signal.SIGSTOP)
+
+
+def _is_stopped(pid: int) -> bool:
+    with open(f"/proc/{pid}/stat", "rb") as stream:
+        return stream.read().rpartition(b")")[2].split()[0] == b"T"

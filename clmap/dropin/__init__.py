@@ -1,0 +1,1 @@
+"""Private: what `import clmap` puts in a Python program."""

@@ -1,0 +1,115 @@
+"""This process's link to the layer, and through it to the mapper."""
+
+import ctypes
+import json
+import os
+import re
+from collections.abc import Mapping
+from contextvars import ContextVar
+from typing import Any
+
+from clmap.core.errors import ClmapError, InputError, warn_once
+from clmap.core.settings import Settings, disabled
+from clmap.layer import loading
+
+scope: ContextVar[int] = ContextVar("clmap", default=0)
+"""As `messages.Scope` has it. The layer reads this at each launch."""
+
+_INTERPRETER = (
+    *("Py_IsInitialized", "PyGILState_GetThisThreadState", "PyGILState_Ensure", "PyGILState_Release"),
+    *("PyContextVar_Get", "PyLong_AsLong", "Py_DecRef", "Py_AddPendingCall", "PyObject_IsTrue"),
+)
+_DRIVERS = rb"/lib(?:pocl|intelocl|igdrcl|RusticlOpenCL|MesaOpenCL|nvidia-opencl|amdocl|oclgrind-rt)"
+
+
+class _Link:
+    def __init__(self) -> None:
+        self.is_attached = False
+        self.overrides: dict[str, Any] = {}
+        """What `configure` has been told."""
+        self._checked_goals: set[str] = set()
+
+    def attach(self) -> None:
+        """Raises `InputError` for a variable that cannot be read."""
+        if disabled():
+            return
+        settings = Settings.load({})
+        try:
+            way_in = loading.prepare(os.environ, own_mapper=False)
+        except ClmapError as error:
+            warn_once(f"{error} No launch will be mapped.")
+            return
+        layer = loading.library()
+        if not layer.clmap_loaders():
+            _warn_if_too_late(way_in)
+            if way_in.needs_stand_in:
+                # The dynamic linker has read its path already, but takes a library that is loaded by its name.
+                ctypes.CDLL(loading.STAND_IN)
+        addresses = [
+            ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value for name in _INTERPRETER
+        ]
+        self._interpreter = (ctypes.c_void_p * (len(addresses) + 2))(*addresses, id(scope), id(self))
+        # The layer may use these while the interpreter is being torn down.
+        for kept in (self._interpreter, scope, self):
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(kept))
+        layer.clmap_attach(self._interpreter)
+        self.is_attached = True
+        self.keep({})
+        if settings.model is not None or settings.platform != "host":
+            self.ask({}, ask="files")
+
+    def start_mapper(self) -> None:
+        if self.is_attached:
+            loading.library().clmap_start()
+
+    def ask(self, overrides: Mapping[str, Any], **question: Any) -> Mapping[str, Any]:
+        """Raises the mapper's `InputError`. The answer is empty if there is no mapper."""
+        self.start_mapper()
+        answer = loading.request(overrides, **question)
+        self._show_notices()
+        if isinstance(answer, dict) and "error" in answer:
+            raise InputError(answer["error"])
+        return answer if isinstance(answer, dict) else {}
+
+    def check_goal(self, goal: str) -> None:
+        """A loop may enter `goal` at each turn, so the mapper is asked once for each set of settings."""
+        if goal not in self._checked_goals:
+            self.ask(self.overrides, ask="check", goal=goal)
+            self._checked_goals.add(goal)
+
+    def keep(self, overrides: dict[str, Any]) -> None:
+        """The layer repeats them to the mapper, also in a forked child."""
+        self.overrides, self._checked_goals = overrides, set()
+        loading.library().clmap_keep_overrides(json.dumps(overrides).encode())
+
+    def __bool__(self) -> bool:
+        """The layer has Python test this, between two bytecodes, when the mapper has something to say."""
+        self._show_notices()
+        return False
+
+    def _show_notices(self) -> None:
+        while isinstance(notice := loading.take_notice(), dict):
+            if "error" in notice:
+                raise InputError(notice["error"])
+            if "warning" in notice:
+                warn_once(str(notice["warning"]).removeprefix("clmap: "), is_new=True)
+            if "pinned" in notice:
+                from clmap.dropin import inheritance
+
+                inheritance.install(loading.LAYER, frozenset(notice["pinned"]))
+
+
+def _warn_if_too_late(way_in: loading.WayIn) -> None:
+    """A loader looks for layers once, when it loads its drivers."""
+    with open("/proc/self/maps", "rb") as stream:
+        libraries = stream.read()
+    has_old_library = (
+        way_in.needs_stand_in and os.fsencode(os.path.realpath(way_in.library or "")) in libraries
+    )
+    if has_old_library or re.search(_DRIVERS, libraries):
+        warn_once(
+            "OpenCL was in use before clmap was imported, so no launch will be mapped. Import clmap first."
+        )
+
+
+link = _Link()

@@ -1,0 +1,1 @@
+"""On `PYTHONPATH` under `clmap run`, where there is more than one cluster to pin threads to."""

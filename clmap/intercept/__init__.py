@@ -1,1 +1,0 @@
-"""Private: the pyopencl patches, and the engine that moves launches."""

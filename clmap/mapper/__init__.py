@@ -1,0 +1,1 @@
+"""Private: the mapper, the process that decides for a program and its children."""

@@ -1,0 +1,151 @@
+"""Settings checked against the platform and the model that they name. Nothing is changed or written."""
+
+import hashlib
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from clmap.core.cost import Goal
+from clmap.core.errors import InputError
+from clmap.core.files import state_dir
+from clmap.core.settings import Settings
+from clmap.core.topology import Topology
+from clmap.hardware.linux.devices import FoundDevice
+from clmap.hardware.linux.pinning import Pinner, Thread
+from clmap.hardware.platforms import open_platform
+from clmap.hardware.protocol import Mask, ModelledPlatform, RealPlatform
+
+if TYPE_CHECKING:
+    from clmap.policy.models.model import Model
+
+
+@dataclass(eq=False)
+class SharedPlatform:
+    """The processes of one program take turns with one real machine."""
+
+    platform: RealPlatform | ModelledPlatform
+    topology: Topology
+    """Without the devices that are targets only when they are asked for."""
+    pinner: Pinner | None
+    users: dict[int, Callable[[], None]] = field(default_factory=dict)
+    """By process: what revokes its grants."""
+
+    def revoke_grants(self) -> None:
+        for revoke in self.users.values():
+            revoke()
+
+    def leave(self, pid: int) -> None:
+        self.users.pop(pid, None)
+        if not self.users:
+            self.platform.close()
+        elif self.pinner is not None:
+            self.pinner.release(pid)
+
+
+class Platforms:
+    def __init__(self) -> None:
+        self.caller = Thread(0, 0)
+        """The launching thread that a platform is now speaking of."""
+        self._real: dict[Any, SharedPlatform] = {}
+
+    def forget(self) -> None:
+        self._real.clear()
+
+    def open(self, settings: Settings, devices: Mapping[str, FoundDevice], allowed: Mask) -> SharedPlatform:
+        key = settings.platform, settings.dry_run, settings.meter, settings.base_w, *devices.items(), allowed
+        if key in self._real and self._real[key].users:
+            return self._real[key]
+        pinners = []
+
+        def make_pinner(cpus: Mapping[str, Mask]) -> Pinner:
+            pinners.append(Pinner(cpus, lambda: self.caller))
+            return pinners[0]
+
+        platform = open_platform(
+            settings.platform,
+            dry_run=settings.dry_run,
+            meter=settings.meter,
+            base_w=settings.base_w,
+            devices=devices,
+            allowed=allowed,
+            pinner=make_pinner,
+        )
+        shared = SharedPlatform(platform, platform.topology, next(iter(pinners), None))
+        if not platform.simulated:
+            self._real = {other: kept for other, kept in self._real.items() if kept.users} | {key: shared}
+        return shared
+
+
+def check_files(settings: Settings) -> None:
+    """What can be checked before the program's code has had its say."""
+    if settings.model is not None:
+        from clmap.policy.models.model import load_model
+
+        load_model(settings.model)
+    if settings.platform != "host":
+        from clmap.hardware.description import load_description
+
+        load_description(settings.platform.removeprefix("host:"))
+
+
+def allowed_cpus(pid: int) -> Mask:
+    try:
+        return Mask(os.sched_getaffinity(pid))
+    except OSError:
+        return Mask(os.sched_getaffinity(0))
+
+
+class Setup:
+    def __init__(self, settings: Settings, shared: SharedPlatform) -> None:
+        self.settings = settings
+        self.shared = shared
+        self.platform = platform = shared.platform
+        self.device_ids = [device.id for device in shared.topology.devices]
+        self.model = self._find_model()
+        for config in filter(None, [settings.fixed, *(config for _, config in settings.pin)]):
+            if not platform.simulated and config.device in platform.all_devices:
+                platform.include(config.device)
+            platform.topology.check(config)
+        self.check_goal(settings.goal)
+
+    @property
+    def chooses(self) -> bool:
+        return self.settings.policy in ("auto", "svm", "cost")
+
+    def check_goal(self, goal: Goal) -> None:
+        if goal.needs_energy and not self.platform.simulated and not self.platform.can_price_energy:
+            raise InputError(
+                f"the {goal} goal needs energy figures, but {self.platform.energy_gap}. See `clmap doctor`."
+            )
+        # Where the model lacks the goal, `auto` can still learn it from history.
+        if self.model and self.chooses and (self.settings.policy != "auto" or self.settings.model):
+            self.model.check_goal(goal)
+
+    def history_path(self) -> Path:
+        """One file for this machine with these drivers."""
+        assert not self.platform.simulated
+        drivers = [self.platform.driver_version(device_id) for device_id in self.device_ids]
+        digest = hashlib.sha256(repr((self.shared.topology, drivers)).encode()).hexdigest()
+        return state_dir() / "history" / f"{digest[:16]}.json"
+
+    def header(self) -> dict[str, Any]:
+        return {
+            "platform": self.shared.topology.to_json(),
+            "simulated": self.platform.simulated,
+            "model": self.model and {"path": str(self.model.path), "source": self.model.source.value},
+            "dry_run": self.settings.dry_run,
+        }
+
+    def _find_model(self) -> "Model | None":
+        settings, topology = self.settings, self.shared.topology
+        if settings.model is None and (settings.policy == "home" or settings.fixed):
+            return None
+        # Shipped models are all for boards with clock steps, and NumPy takes 0.1 s to load.
+        is_board = self.platform.simulated or any(cluster.mhz for cluster in topology.clusters)
+        if settings.model is None and not is_board and not (state_dir() / "models").exists():
+            return None
+        from clmap.policy.models.model import find_model
+
+        return find_model(topology, simulated=self.platform.simulated, path=settings.model)

@@ -1,0 +1,28 @@
+"""The script that the mapper and its workers start as: `python -I -S start.py ROLE ARGUMENT FOLDERS`."""
+
+import json
+import os
+import sys
+import types
+
+
+def main(role: str, argument: str, folders: str) -> None:
+    sys.path += [folder for folder in json.loads(folders) if folder not in sys.path]
+    # This very clmap, without its `__init__`, which would map this process too.
+    package = sys.modules["clmap"] = types.ModuleType("clmap")
+    package.__path__ = [os.path.dirname(os.path.dirname(os.path.abspath(__file__)))]
+    os.environ.pop("_CLMAP_MAPPER", None)
+    # Its threads would spin on cores that the program needs.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    if role == "mapper":
+        from clmap.mapper.server import serve
+
+        serve(int(argument))
+    else:
+        from clmap.mapper.workers import work
+
+        work()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

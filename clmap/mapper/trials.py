@@ -1,0 +1,106 @@
+"""Running a launch on scratch copies: to time a part of it, or to compare its results with home's."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from clmap.layer import messages
+from clmap.layer.messages import ArgumentKind
+from clmap.mapper import wire
+from clmap.mapper.launches import Launch
+from clmap.mapper.talk import Talk, Talking
+from clmap.mapper.targets import Target
+
+PATIENCE_MS = 60_000
+"""For the program's earlier commands, which a trial follows."""
+
+_PARTS = 32
+_MIN_PARTS = 4
+_MIN_GROUPS = 8
+_ASSUMED_GROUP_ITEMS = 256
+_CHUNK_BYTES = 1 << 20
+_MAX_IMAGE_BYTES = messages.MAX_FRAME_BYTES // 2
+_IMAGE_ELEMENTS = {0x10DD: "half", 0x10DE: "float"}
+
+
+class Piece(NamedTuple):
+    """A part of what a launch writes."""
+
+    argument: int
+    offset: int
+    size: int
+
+
+def first_part(launch: Launch) -> tuple[int, ...] | None:
+    """The sizes of the launch's first few work-groups, if they can run alone.
+
+    Work-groups have no order, so that is the start of a legal run, if the kernel cannot see the grid's size.
+    """
+    summary, sizes = launch.kernel.summary, launch.global_size
+    if summary is None or summary.reads_grid:
+        return None
+    local = launch.local_size or (1,) * len(sizes)
+    counts = [whole // part for whole, part in zip(sizes, local, strict=True)]
+    groups = launch.items / (math.prod(local) if launch.local_size else _ASSUMED_GROUP_ITEMS)
+    axis = max((axis for axis, count in enumerate(counts) if count > 1), default=0)
+    parts = min(_PARTS, groups // _MIN_GROUPS, counts[axis])
+    if parts < _MIN_PARTS:
+        return None
+    # A power of two, so that a driver that picks the local size finds a good one.
+    count = 1 << int(counts[axis] // parts).bit_length() - 1
+    return (*sizes[:axis], count * local[axis], *sizes[axis + 1 :])
+
+
+def try_out(
+    talk: Talk, launch: Launch, target: Target, sizes: tuple[int, ...], room_bytes: int, lend_bytes: int
+) -> Talking[messages.Outcome]:
+    where = launch.position, target.device.number, target.site, launch.kernel.read_only
+    return talk.errand(messages.Trial(*where, room_bytes, lend_bytes, wire.packed(sizes), PATIENCE_MS))
+
+
+def scratch_bytes(launch: Launch) -> int:
+    return sum({b.root: b.root_size for at, b in launch.memories.items() if launch.writes(at)}.values())
+
+
+def pieces(launch: Launch, most_bytes: int) -> Iterator[Piece]:
+    """What the launch may write. Of a larger buffer than `most_bytes`, pieces that are spread evenly over it."""
+    for position, binding in launch.memories.items():
+        if not launch.writes(position):
+            continue
+        if binding.kind == ArgumentKind.IMAGE:
+            yield from [Piece(position, 0, binding.size)] if binding.size <= _MAX_IMAGE_BYTES else ()
+            continue
+        stride = _CHUNK_BYTES * math.ceil(binding.size / most_bytes)
+        for offset in range(0, binding.size, stride):
+            yield Piece(position, offset, min(_CHUNK_BYTES, binding.size - offset))
+
+
+def fetch(talk: Talk, launch: Launch, site: int, wanted: list[Piece]) -> Talking[list[bytes] | None]:
+    """None if they cannot be had."""
+    found = []
+    for piece in wanted:
+        outcome = yield from talk.errand(
+            messages.Fetch(launch.position, piece.argument, site, *piece[1:], PATIENCE_MS)
+        )
+        if outcome.hindrance or len(outcome.contents) != piece.size:
+            return None
+        found.append(outcome.contents)
+    return found
+
+
+def difference(
+    launch: Launch, device: str, wanted: list[Piece], ours: list[bytes], theirs: list[bytes]
+) -> str | None:
+    summary = launch.kernel.summary
+    assert summary is not None
+    for piece, at_home, there in zip(wanted, ours, theirs, strict=True):
+        if at_home == there:
+            continue
+        from clmap.mapper.tolerance import element_of, first_difference
+
+        argument, binding = summary.arguments[piece.argument], launch.bindings[piece.argument]
+        is_image = binding.kind == ArgumentKind.IMAGE
+        element = _IMAGE_ELEMENTS.get(binding.format, "") if is_image else element_of(summary, argument)
+        if found := first_difference(at_home, there, element):
+            return f"its argument {argument.name} differs on {device}: at byte {piece.offset + found[0]}, {found[1]}"
+    return None

@@ -1,0 +1,72 @@
+"""Frames of records, as `layer/messages.py` defines them. Nothing that is read is trusted."""
+
+import struct
+from collections.abc import Iterable
+from typing import Any
+
+from clmap.core.errors import ClmapError
+from clmap.layer import messages
+
+HEADER = struct.Struct("=II")
+_NUMBER = struct.Struct("=q")
+
+_KINDS = {record: kind for kind, record in enumerate(messages.RECORDS)}
+_IS_BYTES = [[kind is bytes for kind in record.__annotations__.values()] for record in messages.RECORDS]
+
+
+class ProtocolError(ClmapError):
+    """The other end has sent something that no layer of this version would."""
+
+
+def encode(records: Iterable[tuple[Any, ...]]) -> bytes:
+    parts = []
+    for record in records:
+        parts.append(_NUMBER.pack(_KINDS[type(record)]))
+        for value in record:
+            if isinstance(value, bytes):
+                parts += _NUMBER.pack(len(value)), value
+            else:
+                parts.append((value % 2**64).to_bytes(8, "little"))
+    body = b"".join(parts)
+    return HEADER.pack(messages.VERSION, len(body)) + body
+
+
+def frame_size(start: bytes | bytearray) -> int:
+    """Of the frame that begins with these bytes, with its header."""
+    version, size = HEADER.unpack_from(start)
+    if version != messages.VERSION:
+        raise ProtocolError("the layer is from another version of clmap. Install clmap again")
+    if size > messages.MAX_FRAME_BYTES:
+        raise ProtocolError(f"a frame of {size} bytes")
+    return int(HEADER.size + size)
+
+
+def decode(frame: bytes, kinds: range = range(len(messages.FROM_LAYER))) -> list[Any]:
+    records, at, read = [], HEADER.size, _NUMBER.unpack_from
+    try:
+        while at < len(frame):
+            (kind,), at = read(frame, at), at + 8
+            if kind not in kinds:
+                raise ProtocolError(f"a record of kind {kind}")
+            values = []
+            for is_bytes in _IS_BYTES[kind]:
+                (value,), at = read(frame, at), at + 8
+                if is_bytes:
+                    if not 0 <= value <= len(frame) - at:
+                        raise ProtocolError(f"{value} bytes that are not there")
+                    value, at = frame[at : at + value], at + value
+                values.append(value)
+            records.append(tuple.__new__(messages.RECORDS[kind], values))
+    except struct.error:
+        raise ProtocolError("a record that is cut short") from None
+    return records
+
+
+def numbers(data: bytes) -> tuple[int, ...]:
+    if len(data) % 8:
+        raise ProtocolError("a list of numbers that is cut short")
+    return struct.unpack(f"={len(data) // 8}Q", data)
+
+
+def packed(values: Iterable[int]) -> bytes:
+    return b"".join(value.to_bytes(8, "little") for value in values)

@@ -1,0 +1,1 @@
+"""The `auto` policy: history, exploring, placing chains, and judging the whole program."""
