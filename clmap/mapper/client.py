@@ -14,7 +14,7 @@ from clmap.core.settings import Settings, disabled
 from clmap.hardware.linux.devices import FoundDevice, assign_ids
 from clmap.hardware.linux.pinning import Thread
 from clmap.layer import messages
-from clmap.layer.loading import MAPPER_VARIABLES
+from clmap.layer.loading import ADDRESS, MAPPER_VARIABLES
 from clmap.mapper import devices
 from clmap.mapper.builds import Builds
 from clmap.mapper.decision_log import DecisionLog
@@ -72,6 +72,7 @@ class Client:
                         Path(os.fsdecode(record.folder) or "/"),
                         _json_object(record.overrides or b"{}"),
                     )
+                    environment.pop(ADDRESS, None)
                     self.speaks_python = bool(record.overrides)
                 case messages.DeviceFact():
                     self._devices.note(*record)
@@ -178,7 +179,6 @@ class Client:
         # In another namespace, its threads' ids would name other threads here.
         self._can_pin = hello.pid == self.process.pid
         self._allowed = allowed_cpus(self.process.pid)
-        environment.pop("_CLMAP_MAPPER", None)
         targets = Targets(self.process, self._devices, environment)
         self._program = Program(
             self.process, Ring(talk.descriptors[0]), self._devices, self._builds, targets, environment
@@ -299,6 +299,7 @@ class Client:
                     yield from self._check_apart(settings, environment)
                 elif question.get("ask") == "configure":
                     yield from self._await_timings()
+                    self._program.environment.clear()
                     self._program.environment.update(environment)
                     self._start(self._setup(settings, self._devices.found), environment)
         except InputError as error:
@@ -330,7 +331,6 @@ class Client:
             return
         if not settings.depends_on_machine:
             return
-        environment.pop("_CLMAP_MAPPER", None)
         job = self._listing = self._listing or Worker(environment).submit(
             "clmap.mapper.driver_jobs:list_devices"
         )

@@ -4,6 +4,7 @@ pyopencl would not do: its wheel has a loader of its own, which a C program does
 """
 
 import ctypes
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from ctypes import byref, c_int32, c_size_t, c_uint32, c_uint64, c_void_p
@@ -100,6 +101,9 @@ def devices_by_loader() -> tuple[list[Device], list[Device]]:
     own = (
         sorted(Path(pyopencl.origin).parent.glob(".libs/libOpenCL*")) if pyopencl and pyopencl.origin else []
     )
+    if own:
+        # Its loader also reads the .icd files that lie beside it.
+        os.environ["PYOPENCL_HOME"] = str(own[0].parents[1])
     system = list(_devices("libOpenCL.so.1"))
     return list(_devices(str(own[0]))) if own else system, system
 

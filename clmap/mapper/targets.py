@@ -40,8 +40,11 @@ class Targets:
         self._builds_ahead: dict[Path, Job] = {}
         self._pairs: dict[tuple[int, int], Job] = {}
         self._memory = (-_LOOK_EVERY_S, 0, 0)
-        # The tests' way to lend small buffers, or none.
-        self._lend_bytes = int(environment.get("_CLMAP_LEND_BYTES", LEND_BYTES))
+
+    @property
+    def _lend_bytes(self) -> int:
+        """The variable is the tests' way to lend small buffers, or none."""
+        return int(self._environment.get("_CLMAP_LEND_BYTES", LEND_BYTES))
 
     def target(self, launch: Launch, device: VisibleDevice, *, apart: bool = False) -> Target:
         """A device of the program's own context needs no copies, unless the launch is to run `apart`."""
