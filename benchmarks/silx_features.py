@@ -10,7 +10,7 @@ import pyopencl as cl
 from clmap.analysis.program import analyse
 from clmap.analysis.summary import AnalysisError, LaunchShape
 from clmap.analysis.work.estimate import estimate_work
-from clmap.intercept.switch import paused
+from clmap import paused
 
 
 def kernels_on_pocl(context, source, options):

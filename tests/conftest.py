@@ -1,14 +1,28 @@
+import contextlib
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
 
-from clmap.core import errors
-from clmap.intercept import session
+# Until the first test has its own, nothing must reach this machine's clocks or its user's state.
+_scratch = tempfile.TemporaryDirectory(prefix="clmap-tests-")
+os.environ.update(CLMAP_STATE_DIR=_scratch.name, CLMAP_SYSFS_ROOT=_scratch.name)
+
+import clmap  # noqa: E402
+from clmap.core import errors  # noqa: E402
+from tests.mapping import end_run  # noqa: E402
 
 ROOT = Path(__file__).parent.parent
+
+# Once the loader has the layer, this process is mapped. What the tests start is not, unless they see to it.
+with contextlib.suppress(clmap.Error):
+    clmap.get_platforms()
+for _name in [name for name in os.environ if name.startswith("_CLMAP_") or name == "OPENCL_LAYERS"]:
+    if _name not in ("_CLMAP_LIBRARIES", "_CLMAP_TRACEBACKS"):
+        del os.environ[_name]
 
 
 @pytest.fixture(scope="session")
@@ -50,6 +64,6 @@ def clmap_cli():
 @pytest.fixture(autouse=True)
 def _own_run(state_dir):
     """A run, its warnings and what `configure` was told end with the test."""
-    errors._warned.clear()
+    errors.forget_warnings()
     yield
-    session.reset()
+    end_run()

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests import drivers
-from tests.intercept.rig import read_log
+from tests.engine.rig import read_log
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -7,7 +7,7 @@ import textwrap
 import pytest
 
 from tests import drivers
-from tests.intercept.rig import read_log
+from tests.engine.rig import read_log
 
 LAUNCH = """
 def launch(_=None):

@@ -1,7 +1,7 @@
 import pyopencl as cl
 import pytest
 
-from clmap.intercept.switch import paused
+from clmap import paused
 from tests import drivers
 
 

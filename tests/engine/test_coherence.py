@@ -12,7 +12,7 @@ from hypothesis.stateful import Bundle, RuleBasedStateMachine, consumes, rule, r
 
 import clmap as cl
 from clmap.intercept import buffers
-from tests.intercept.rig import N, create_image, last, spun
+from tests.engine.rig import N, create_image, last, spun
 
 BLOCK = 64
 """In elements: 256 bytes, at which both drivers accept a sub-buffer."""

@@ -12,7 +12,7 @@ from clmap.intercept import move, native, safety, targets
 from clmap.intercept.verify import first_difference
 from clmap.policy import mapper
 from tests import drivers
-from tests.intercept.rig import N, Rig, last
+from tests.engine.rig import N, Rig, last
 
 BASE = np.arange(N, dtype=np.int32)
 

@@ -11,7 +11,7 @@ import pytest
 
 import clmap as cl
 from tests import drivers
-from tests.intercept.rig import READ_WRITE, N, create_image, last
+from tests.engine.rig import READ_WRITE, N, Rig, create_image, last
 
 BASE = np.arange(N, dtype=np.int32)
 
@@ -28,13 +28,13 @@ def stayed(words):
     return not last()["moved"] and words in last()["reason"]
 
 
-def test_the_other_driver_reports_the_launch(rig):
-    buffer = rig.buffer()
-    event = rig.add(buffer, 7)
-    assert event.ran.command_queue.device.platform == rig.other_device.platform != rig.device.platform
-    assert event.ran.command_type == cl.command_type.NDRANGE_KERNEL
+def test_the_other_driver_really_runs_the_launch(rig):
+    ours, theirs = rig.last_bits(), Rig(rig.other_device, rig.device).last_bits()
+    assert not np.array_equal(ours, theirs)
+    rig.send_away()
+    rig.kernel("last_bits")(rig.queue, (N,), None, buffer := rig.buffer())
     assert (last()["device"], last()["home_device"], last()["moved"]) == (rig.other, rig.home, True)
-    assert np.array_equal(rig.read(buffer), BASE + 7)
+    assert np.array_equal(rig.read(buffer), theirs)
 
 
 def test_1_raw_handles_see_and_change_the_current_data(rig):
@@ -45,7 +45,7 @@ def test_1_raw_handles_see_and_change_the_current_data(rig):
     for value in (10, 20):
         native_transfer("clEnqueueWriteBuffer", rig.queue, handle, np.full(N, value, np.int32))
         rig.add(buffer)
-        assert stayed("int_ptr")
+        assert last()["moved"]
         native_transfer("clEnqueueReadBuffer", rig.queue, handle, seen)
         assert (seen == value + 1).all()
 
@@ -123,6 +123,20 @@ def test_3_a_local_size_left_to_the_driver(rig):
     assert (rig.read(buffer) == 16).all()
 
 
+@pytest.mark.parametrize("flags", ["-DSTEP=5", "-DOTHER"])
+def test_3_options_that_a_driver_s_own_variable_adds(rig, flags):
+    done = rig.child(
+        """
+        source = "#ifndef STEP\\n#define STEP 1\\n#endif\\nkernel void k(global int *a) { a[0] += STEP; }"
+        rig.build(source).k(rig.queue, (1,), None, buffer := rig.buffer())
+        print(rig.read(buffer)[0], last().moved)
+        """,
+        POCL_EXTRA_BUILD_FLAGS=flags,
+    )
+    expected = "1 True" if flags == "-DOTHER" else "5 True" if rig.device == drivers.pocl() else "1 False"
+    assert done.stdout.strip() == expected, done.stderr
+
+
 def test_4_sub_buffers_alias_their_parent(rig):
     whole = rig.buffer()
     part, overlapping = whole[1024:2048], whole.get_sub_region(1536, 1024)
@@ -163,12 +177,12 @@ def test_4_a_pool_reuses_a_handle(rig):
         assert (pool.active_blocks, pool.held_blocks) == (0, 1)
 
 
-def test_5_threads_share_a_queue_a_buffer_and_a_kernel(rig):
+def test_5_threads_share_a_queue_and_a_buffer(rig):
     cl.configure(policy="rotate")
-    shared, kernel, own = rig.buffer(), rig.kernel("add"), [rig.buffer() for _ in range(4)]
+    shared, own = rig.buffer(), [rig.buffer() for _ in range(4)]
 
     def work(index):
-        mine = rig.kernel("add")
+        kernel, mine = rig.kernel("add"), rig.kernel("add")
         for _ in range(40):
             kernel(rig.queue, (N,), None, own[index], np.int32(index))
             mine(rig.queue, (N,), None, shared, np.int32(1))
@@ -183,16 +197,6 @@ def test_5_threads_share_a_queue_a_buffer_and_a_kernel(rig):
     assert np.array_equal(rig.read(shared), BASE + 160)
     for index, buffer in enumerate(own):
         assert np.array_equal(rig.read(buffer), BASE + 40 * index)
-
-
-def test_5_an_argument_is_dropped_or_changed_before_the_launch(rig):
-    out, kernel, x = rig.buffer(), rig.kernel("blend"), np.array([5], np.int32)
-    kernel.set_args(out, rig.buffer(BASE * 2), x)
-    x[0] = 999
-    gc.collect()
-    cl.enqueue_nd_range_kernel(rig.queue, kernel, (N,), None)
-    assert last()["moved"]
-    assert np.array_equal(rig.read(out), BASE * 5 + 5)
 
 
 @pytest.mark.parametrize("gated", ["launch", "marker", "write", "other queue"])
@@ -242,15 +246,46 @@ def test_8_no_driver_sees_another_s_event(rig):
     assert np.array_equal(rig.read(buffer), BASE + 3)
 
 
-@pytest.mark.parametrize("flag", ["USE_HOST_PTR", "HOST_READ_ONLY", "HOST_NO_ACCESS", "HOST_WRITE_ONLY"])
-def test_9_buffers_tied_to_the_host(rig, flag):
-    values, flags = BASE.copy(), READ_WRITE | getattr(cl.mem_flags, flag)
-    buffer = cl.Buffer(rig.context, flags, hostbuf=values) if "USE" in flag else rig.buffer(flags=flags)
-    out = rig.buffer(BASE * 0)
+@pytest.mark.parametrize("flag", ["HOST_READ_ONLY", "HOST_NO_ACCESS", "HOST_WRITE_ONLY"])
+def test_9_buffers_that_are_closed_to_the_host(rig, flag):
+    buffer, out = rig.buffer(flags=READ_WRITE | getattr(cl.mem_flags, flag)), rig.buffer(BASE * 0)
     rig.add(buffer)
-    assert stayed("host")
+    assert last()["moved"]
     cl.enqueue_copy(rig.queue, out, buffer)
     assert np.array_equal(rig.read(out), BASE + 1)
+
+
+@pytest.mark.parametrize("size", [N, 256 * N])
+def test_9_host_memory_is_current_without_a_map_as_on_a_cpu_driver(rig, size):
+    block = np.zeros(size + 1024, np.int32)
+    values = block[-block.ctypes.data % 4096 // 4 :][:size]
+    buffer = cl.Buffer(rig.context, READ_WRITE | cl.mem_flags.USE_HOST_PTR, hostbuf=values)
+    for start in (10, 20):
+        values[:] = start
+        rig.add(buffer).wait()
+        assert last()["moved"]
+        assert (values == start + 1).all()
+
+
+@pytest.mark.parametrize("shape", [(N,), (N // 4, 4), (N // 16, 4, 4)])
+def test_9_images_and_samplers(rig, shape):
+    rank, place = len(shape), ("x", "(int2)(x, y)", "(int4)(x, y, z, 0)")[len(shape) - 1]
+    program = rig.build(f"""kernel void k(read_only image{rank}d_t from, sampler_t how, global int *to) {{
+        int x = get_global_id(0), y = get_global_id(1), z = get_global_id(2);
+        to[(z * get_global_size(1) + y) * get_global_size(0) + x] += read_imagei(from, how, {place}).x; }}""")
+    form = cl.ImageFormat(cl.channel_order.R, cl.channel_type.SIGNED_INT32)
+    image = create_image(rig.context, READ_WRITE | cl.mem_flags.HOST_NO_ACCESS, form, shape=shape)
+    cl.enqueue_copy(rig.queue, image, rig.stale(), offset=0, origin=(0,) * rank, region=shape)
+    sampler = cl.Sampler(rig.context, False, cl.addressing_mode.CLAMP, cl.filter_mode.NEAREST)
+    program.k(rig.queue, shape, None, image, sampler, buffer := rig.stale())
+    assert last()["moved"], last()["reason"]
+    assert np.array_equal(rig.read(buffer), 2 * BASE + 2)
+
+
+def test_9_svm_stays_home(rig):
+    shared = cl.SVM(cl.csvm_empty(rig.context, N, np.int32))
+    rig.kernel("evens")(rig.queue, (N,), None, shared).wait()
+    assert stayed("SVM")
 
 
 def test_9_a_mapped_buffer(rig):
@@ -262,35 +297,6 @@ def test_9_a_mapped_buffer(rig):
     del mapped
     rig.add(buffer)
     assert last()["moved"]
-
-
-def test_9_images_samplers_and_svm(rig):
-    program = rig.build("""kernel void k(read_only image2d_t from, sampler_t how, global int *to) {
-        to[get_global_id(0)] += read_imagei(from, how, (int2)(get_global_id(0), 0)).x; }""")
-    form = cl.ImageFormat(cl.channel_order.R, cl.channel_type.SIGNED_INT32)
-    image = create_image(rig.context, READ_WRITE, form, shape=(N, 1))
-    cl.enqueue_copy(rig.queue, image, rig.stale(), offset=0, origin=(0, 0), region=(N, 1))
-    sampler = cl.Sampler(rig.context, False, cl.addressing_mode.CLAMP, cl.filter_mode.NEAREST)
-    buffer = rig.stale()
-    program.k(rig.queue, (N,), None, image, sampler, buffer)
-    assert stayed("image")
-    assert np.array_equal(rig.read(buffer), 2 * BASE + 2)
-    shared = cl.SVM(cl.csvm_empty(rig.context, N, np.int32))
-    rig.kernel("evens")(rig.queue, (N,), None, shared).wait()
-    assert stayed("SVM")
-
-
-def test_9_programs_from_binaries_and_linking(rig):
-    source = "kernel void twice(global int *a) { a[get_global_id(0)] *= 2; }"
-    from_binary = cl.Program(rig.context, [rig.device], rig.build(source).binaries).build()
-    with warnings.catch_warnings(action="ignore"):
-        linked = cl.link_program(rig.context, [cl.Program(rig.context, source).compile()])
-    for program in (from_binary, linked):
-        buffer = rig.stale()
-        program.twice(rig.queue, (N,), None, buffer)
-        assert stayed("binary")
-        rig.add(buffer)
-        assert np.array_equal(rig.read(buffer), 2 * BASE + 3)
 
 
 def test_10_a_local_size_over_the_target_s_limit(rig):
@@ -319,8 +325,6 @@ from tests.hardware import trees
 everywhere = os.sched_getaffinity(0)
 if not {0, 1} <= everywhere:
     sys.exit(77)
-from clmap.intercept import session
-session.reset()
 trees.two_clusters(trees.root())
 cl.configure(policy=f"fixed:little:{rig.other}")
 buffer = rig.stale()

@@ -10,7 +10,7 @@ from clmap.core.files import shipped
 from clmap.intercept import dispatch, session
 from tests import drivers
 from tests.hardware import trees
-from tests.intercept.rig import N, Rig, last, read_log
+from tests.engine.rig import N, Rig, last, read_log
 
 BASE = np.arange(N, dtype=np.int32)
 

@@ -3,7 +3,7 @@ import warnings
 import pytest
 
 from tests import drivers
-from tests.intercept.rig import Rig
+from tests.engine.rig import Rig
 
 
 @pytest.fixture(autouse=True)

@@ -27,6 +27,7 @@ kernel void evens(global int *a) { if (get_global_id(0) % 2 == 0) a[get_global_i
 kernel void sneak(global const int *a) { ((global int *)a)[get_global_id(0)] += 100; }
 kernel void groups(global int *a) { a[get_global_id(0)] = get_local_size(0); }
 kernel void scale(global float *a, float x) { a[get_global_id(0)] *= x; }
+kernel void last_bits(global int *a) { a[get_global_id(0)] = as_int(sin(a[get_global_id(0)] * 0.37f)); }
 kernel void spin(global uint *a, int turns) {
     uint x = a[get_global_id(0)];
     for (int t = 0; t < turns; t++) x = (x ^ x >> 7) * 5 + 1;
@@ -108,6 +109,12 @@ class Rig:
         size = (buffer.size // 4,)
         return self.kernel("add")(queue or self.queue, size, None, buffer, np.int32(x), **options)
 
+    def last_bits(self):
+        """What the home driver itself makes of `arange(N)`. No two drivers' sines agree in every bit."""
+        with cl.paused():
+            self.kernel("last_bits")(self.queue, (N,), None, buffer := self.buffer())
+        return self.read(buffer)
+
     def stale(self):
         """A buffer that holds `arange(N) + 1` on the other driver only."""
         buffer = self.buffer()
@@ -115,13 +122,14 @@ class Rig:
         assert last()["moved"], last()["reason"]
         return buffer
 
-    def child(self, code, **variables):
+    def child(self, code, before="", **variables):
         """Runs `code` in a new process, after a preamble that makes `rig` there."""
         step = 1 if self.device == drivers.pocl() else -1
         preamble = (
             "import numpy as np, clmap as cl\n"
-            "from tests import drivers\n"
-            "from tests.intercept.rig import *\n"
+            + textwrap.dedent(before) +
+            "\nfrom tests import drivers\n"
+            "from tests.engine.rig import *\n"
             f"rig = Rig(*[drivers.pocl(), drivers.intel()][::{step}])\n"
         )
         return subprocess.run(

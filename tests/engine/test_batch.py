@@ -4,7 +4,7 @@ import pytest
 
 import clmap as cl
 from clmap.intercept import session
-from tests.intercept.rig import N, read_log, spun
+from tests.engine.rig import N, read_log, spun
 
 BASE = np.arange(N, dtype=np.int32)
 

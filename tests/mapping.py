@@ -1,0 +1,16 @@
+"""Control over the mapper that serves the tests' own process."""
+
+import os
+
+from clmap.dropin.link import link
+
+
+def end_run():
+    """Completes the log, puts the settings back and forgets what `configure` was told.
+
+    Launches then run unmapped until `configure` is called again.
+    """
+    if link.is_attached:
+        link.keep({})
+        link.ask({}, ask="reset")
+    os.environ.pop("_CLMAP_LOGS_STARTED", None)
