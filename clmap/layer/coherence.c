@@ -147,6 +147,9 @@ static cl_int fetch_away(struct memory *root, bool may_lend, struct visit *visit
         return NO_ROOM;
     if (!copy->memory && (error = transfer_allocate(root, copy)))
         return error;
+    // The copy counts as valid only once the launch has been enqueued.
+    if (visit->overwrites)
+        return CL_SUCCESS;
     // A trial is compared with home, so even what no command has written must be the same.
     if (!PEEK(root->has_contents) && !visit->keeps_nothing) {
         copies->valid |= 1U << visit->site->index;

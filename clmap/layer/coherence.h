@@ -29,6 +29,7 @@ struct visit {
     struct site *site;
     size_t room_bytes, lend_bytes;
     bool keeps_nothing; // What the launch writes is thrown away.
+    bool overwrites;    // The launch fills the root that is being brought, without reading it.
     uint32_t timing;
     int64_t copied_bytes;
     struct steps waits;

@@ -148,6 +148,7 @@ bool grants_accept(const struct launch *launch, const struct grant_message *mess
                   .device = (unsigned)message->device,
                   .site = (unsigned)message->site,
                   .read_only = message->read_only,
+                  .overwritten = message->overwritten,
                   .read_only_at_home = message->read_only_at_home,
                   .room_bytes = size_from(message->room_bytes),
                   .lend_bytes = size_from(message->lend_bytes)},

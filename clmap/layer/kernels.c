@@ -94,6 +94,15 @@ static void keep_large(struct kernel *kernel, cl_uint index, size_t size, const 
     unlock();
 }
 
+// These two let a grant depend on an image's shape and on a sampler's modes.
+static uint64_t image_bits(const struct image *image) {
+    return image ? image->region[0] | (uint64_t)image->region[1] << 24 | (uint64_t)image->region[2] << 48 : 0;
+}
+
+static size_t sampler_traits(const struct sampler *sampler) {
+    return !!sampler->normalised | (sampler->filter & 1) << 1 | (sampler->addressing & 7) << 2;
+}
+
 static void keep(struct kernel *kernel, cl_uint index, size_t size, const void *value) {
     struct argument *argument = &kernel->arguments[index];
     enum argument_kind kind = value ? ARGUMENT_KIND_VALUE : ARGUMENT_KIND_SIZE_ONLY;
@@ -106,8 +115,10 @@ static void keep(struct kernel *kernel, cl_uint index, size_t size, const void *
         if (object && object->kind == &memory_kind) {
             kind = ((struct memory *)object)->kind;
             size = ((struct memory *)object)->size;
+            argument->bits = image_bits(((struct memory *)object)->image);
         } else if (object && object->kind == &sampler_kind) {
             kind = ARGUMENT_KIND_SAMPLER;
+            size = sampler_traits((struct sampler *)object);
         } else {
             object = NULL;
         }

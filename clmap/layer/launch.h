@@ -22,7 +22,7 @@ struct launch {
 struct terms {
     uint32_t ticket, flags;
     unsigned device, site;
-    uint64_t read_only, read_only_at_home;
+    uint64_t read_only, read_only_at_home, overwritten;
     size_t room_bytes, lend_bytes;
     bool is_timed;
 };

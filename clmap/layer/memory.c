@@ -170,11 +170,20 @@ RECORD_KIND(sampler, cl_sampler, Sampler)
 
 static cl_sampler adopt_sampler(cl_sampler handle, cl_context context_handle) {
     struct context *context = record_find(&context_kind, context_handle);
+    static const cl_uint queries[] = {CL_SAMPLER_NORMALIZED_COORDS, CL_SAMPLER_ADDRESSING_MODE,
+                                      CL_SAMPLER_FILTER_MODE};
+    cl_uint values[3] = {0};
+    for (int at = 0; handle && at < 3; at++)
+        if (driver.clGetSamplerInfo(handle, queries[at], sizeof *values, &values[at], NULL))
+            return handle;
     lock();
     struct sampler *sampler = handle && context ? record_new(&sampler_kind) : NULL;
     if (sampler) {
         record_hold(&context->record);
         sampler->context = context;
+        sampler->normalised = values[0];
+        sampler->addressing = values[1];
+        sampler->filter = values[2];
         sampler->copies[0] = handle;
         record_publish(&sampler->record, handle);
     }
@@ -193,17 +202,10 @@ static cl_sampler create_sampler_with_properties(cl_context context, const cl_ul
 }
 
 cl_sampler sampler_at(struct sampler *sampler, const struct site *site, cl_int *error) {
-    static const cl_uint queries[] = {CL_SAMPLER_NORMALIZED_COORDS, CL_SAMPLER_ADDRESSING_MODE,
-                                      CL_SAMPLER_FILTER_MODE};
-    if (sampler->copies[site->index])
-        return sampler->copies[site->index];
-    cl_uint values[3];
-    for (int at = 0; at < 3; at++)
-        if ((*error =
-                 driver.clGetSamplerInfo(sampler->copies[0], queries[at], sizeof *values, &values[at], NULL)))
-            return NULL;
-    return sampler->copies[site->index] =
-               driver.clCreateSampler(site->context, values[0], values[1], values[2], error);
+    if (!sampler->copies[site->index])
+        sampler->copies[site->index] = driver.clCreateSampler(site->context, sampler->normalised,
+                                                              sampler->addressing, sampler->filter, error);
+    return sampler->copies[site->index];
 }
 
 void hook_memory(struct dispatch *table) {

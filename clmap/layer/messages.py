@@ -53,7 +53,10 @@ class Hindrance(IntEnum):
 
 
 class Measure(IntEnum):
-    """What a grant's range can be about. Argument N's bits are `ARGUMENTS + 2N`, and its size the next."""
+    """What a grant's range can be about. Argument N's bits are `ARGUMENTS + 2N`, and its size the next.
+
+    An image's bits are its width, height and depth, at bits 0, 24 and 48.
+    """
 
     GLOBAL = 0
     LOCAL = 3
@@ -212,6 +215,7 @@ class Enqueue(NamedTuple):
 class Binding(NamedTuple):
     kind: int
     size: int
+    """For a sampler: bit 0 if it is normalised, bit 1 if it is linear, and above them its addressing mode."""
     value: bytes
     """For an image, its width, height, depth and bytes in a pixel."""
     root: int
@@ -259,6 +263,8 @@ class Grant(NamedTuple):
     read_only: int
     """A bit for each argument that is not written where the launch is to run."""
     read_only_at_home: int
+    overwritten: int
+    """A bit for each argument that the launch fills without reading it."""
     room_bytes: int
     """What the site's copies may add up to."""
     lend_bytes: int

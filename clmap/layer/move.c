@@ -64,6 +64,22 @@ static cl_int bind(const struct move *move, cl_kernel kernel, cl_uint index, cl_
     return handle ? driver.clSetKernelArg(kernel, index, sizeof handle, &handle) : error;
 }
 
+static bool is_overwritten(const struct launch *launch, uint64_t overwritten, const struct memory *root) {
+    bool is_filled = false;
+    for (cl_uint at = 0; overwritten && at < launch->kernel->argument_count; at++) {
+        const struct memory *memory = argument_memory(&launch->arguments[at]);
+        if (memory && memory->root == root && (at >= 64 || !(overwritten >> at & 1) || memory != root))
+            return false;
+        is_filled |= memory == root;
+    }
+    return is_filled;
+}
+
+static cl_int bring(struct move *move, const struct terms *terms, const struct use *use) {
+    move->visit.overwrites = use->writes && is_overwritten(move->launch, terms->overwritten, use->root);
+    return coherence_bring(use->root, use->writes, &move->visit);
+}
+
 static cl_int enqueue(struct move *move, cl_kernel kernel) {
     const struct launch *launch = move->launch;
     cl_uint count = launch->kernel->argument_count, bound = 0;
@@ -110,8 +126,7 @@ static enum hindrance start(struct move *move, const struct terms *terms, cl_int
     // away.
     for (int writes = 1; writes >= 0; writes--)
         for (size_t at = 0; at < move->use_count; at++)
-            if (move->uses[at].writes == writes &&
-                (*error = coherence_bring(move->uses[at].root, writes, &move->visit)))
+            if (move->uses[at].writes == writes && (*error = bring(move, terms, &move->uses[at])))
                 return *error == NO_ROOM ? HINDRANCE_NO_ROOM : HINDRANCE_FAILED;
     if ((*error = enqueue(move, kernel)))
         return HINDRANCE_FAILED;

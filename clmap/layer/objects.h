@@ -83,6 +83,7 @@ struct memory {
 struct sampler {
     struct record record;
     struct context *context;
+    cl_uint normalised, addressing, filter;
     cl_sampler copies[MAX_SITES];
 };
 
@@ -120,7 +121,7 @@ struct program {
 
 struct argument {
     enum argument_kind kind;
-    size_t size; // Of the value, or of the buffer or image.
+    size_t size; // Of the value, buffer or image. For a sampler, its traits; see messages.py.
     union {
         unsigned char bytes[16];
         uint64_t bits;

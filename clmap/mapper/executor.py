@@ -137,6 +137,7 @@ def grant(
         site=0,
         read_only=launch.kernel.read_only_at_home,
         read_only_at_home=launch.kernel.read_only_at_home,
+        overwritten=0,
         room_bytes=0,
         lend_bytes=0,
         launches=launches,

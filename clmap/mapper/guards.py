@@ -10,6 +10,7 @@ import struct
 from clmap.analysis.summary import Argument, TieKind
 from clmap.layer import messages
 from clmap.layer.messages import ArgumentKind, Hindrance, Measure, Permit
+from clmap.mapper import wire
 from clmap.mapper.devices import VisibleDevice
 from clmap.mapper.launches import SMALL_OFFSET, Launch, Range
 from clmap.policy.route import Obstacle
@@ -30,6 +31,7 @@ _HINDRANCES = {
     Hindrance.UNSEEN_CALLS: "the program uses an extension through which clmap cannot follow its buffers",
 }
 _USE_HOST_PTR = 1 << 3
+_NO_ADDRESSING, _REPEATING = 0, (3, 4)
 _KINDS = {"image": ArgumentKind.IMAGE, "sampler": ArgumentKind.SAMPLER, "local": ArgumentKind.SIZE_ONLY}
 
 
@@ -86,7 +88,8 @@ def kernel_obstacle(launch: Launch, *, exact: bool) -> Obstacle | None:
     elif summary.depends_on_groups and launch.local_size is None:
         reason = "the kernel depends on a local size that the launch leaves to the driver"
     else:
-        return Obstacle(hindered(hindrance), lasting=False) if hindrance else None
+        passing = _image_fault(launch, exact=exact) or (hindered(hindrance) if hindrance else None)
+        return Obstacle(passing, lasting=False) if passing else None
     return Obstacle(reason, lasting=True)
 
 
@@ -145,7 +148,45 @@ def move_ranges(launch: Launch, device: VisibleDevice) -> list[Range]:
             ranges.append((measure, 0, 0))
         elif argument.kind == "constant":
             ranges.append((measure + 1, 0, _constant_bytes(launch, device)))
+        elif argument.must_cover_launch:
+            shape = wire.numbers(launch.bindings[position].value)
+            bits = shape[0] | shape[1] << 24 | shape[2] << 48
+            ranges.append((measure, bits, bits))
+            for axis, (offset, size) in enumerate(zip(launch.offset, shape, strict=False)):
+                ranges += [(Measure.OFFSET + axis, 0, offset), (Measure.GLOBAL + axis, 0, size - offset)]
     return ranges
+
+
+def overwritten(launch: Launch, site: int) -> tuple[int, list[Range]]:
+    """A bit for each buffer whose copy to the site can be spared, and the ranges in which that is so."""
+    assert launch.kernel.summary is not None
+    mask, ranges = 0, []
+    for position, binding in launch.memories.items():
+        filled_bytes = launch.kernel.summary.arguments[position].overwritten_bytes_per_item * launch.items
+        is_needed = position < 64 and binding.valid and not binding.valid >> site & 1
+        if is_needed and launch.offset == (0,) and binding.size <= filled_bytes < 2**30:
+            mask |= 1 << position
+            ranges += [(Measure.ARGUMENTS + 2 * position + 1, 0, filled_bytes), (Measure.OFFSET, 0, 0)]
+            ranges.append((Measure.GLOBAL, launch.items, 2 * launch.items))
+    return mask, ranges
+
+
+def _image_fault(launch: Launch, *, exact: bool) -> str | None:
+    """Reads that OpenCL leaves undefined. One driver gives 0 for them, and another crashes."""
+    assert launch.kernel.summary is not None
+    for argument, binding in zip(launch.kernel.summary.arguments, launch.bindings, strict=True):
+        if argument.kind == "sampler":
+            is_normalised, is_linear, addressing = binding.size & 1, binding.size & 2, binding.size >> 2
+            is_plain = not is_normalised and not is_linear and addressing not in _REPEATING
+            if addressing == _NO_ADDRESSING or (addressing in _REPEATING and not is_normalised):
+                return f"the sampler {argument.name} leaves reads outside the image undefined"
+            if not is_plain and (exact or argument.must_be_plain):
+                return EXACT if exact else f"the sampler {argument.name} does not suit the kernel's reads"
+        elif argument.must_cover_launch:
+            ends = zip(launch.offset, launch.global_size, wire.numbers(binding.value), strict=False)
+            if any(offset + size > limit for offset, size, limit in ends):
+                return f"the launch reaches outside the image {argument.name}"
+    return None
 
 
 def _constant_bytes(launch: Launch, device: VisibleDevice) -> int:

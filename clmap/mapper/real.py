@@ -365,20 +365,16 @@ class RealExecutor:
             order = grant(self._books.program, launch, ticket.number, ranges, min(holds, LONG))
             return order._replace(timed_first=timed_first, timed_every=timed_every)
         device, site = self._target(launch, choice.config.device)
-        order = grant(
-            self._books.program,
-            launch,
-            ticket.number,
-            ranges + guards.move_ranges(launch, device),
-            holds,
-            Permit.MOVE,
-        )
+        overwritten, filling = guards.overwritten(launch, site)
+        ranges = ranges + guards.move_ranges(launch, device) + filling
+        order = grant(self._books.program, launch, ticket.number, ranges, holds, Permit.MOVE)
         # Every moved launch has its figures, unless that would cost the program what `auto` has gained.
         is_sampled = self._is_auto and not self._books.log.is_written
         return order._replace(
             device=device.number,
             site=site,
             read_only=launch.kernel.read_only,
+            overwritten=overwritten,
             room_bytes=self._targets.room_bytes(launch, device, sparing=self._is_auto),
             lend_bytes=self._targets.lend_bytes(launch.home, device),
             timed_first=timed_first if is_sampled else max(timed_first, 1),

@@ -138,5 +138,5 @@ class Rig:
             cwd=Path(__file__).parents[2],
             capture_output=True,
             text=True,
-            timeout=120,
+            timeout=90,
         )

@@ -3,27 +3,26 @@ import numpy as np
 import pytest
 
 import clmap as cl
-from clmap.intercept import session
 from tests.engine.rig import N, read_log, spun
+from tests.mapping import end_run
 
 BASE = np.arange(N, dtype=np.int32)
 
 
 def test_independent_launches_run_side_by_side(rig):
     cl.configure(policy="auto")
-    buffers = [rig.buffer() for _ in range(4)]
+    buffers, kernel = [rig.buffer() for _ in range(4)], rig.kernel("spin")
     with cl.batch():
-        events = [rig.add(buffer, x) for x, buffer in enumerate(buffers)]
-        assert all(event.ran is None for event in events)
+        events = [kernel(rig.queue, (N,), (16,), buffer, np.int32(4096 + x)) for x, buffer in enumerate(buffers)]
     records = cl.decisions()[-4:]
     first = min(record["round"] for record in records)
     assert sorted(record["device"] for record in records if record["round"] == first) == sorted(
         [rig.home, rig.other]
     )
-    assert {event.ran.command_queue.device for event in events} == {rig.device, rig.other_device}
+    cl.wait_for_events(events)
     assert all(record["scheduler"] in record["reason"] for record in records)
     for x, buffer in enumerate(buffers):
-        assert np.array_equal(rig.read(buffer), BASE + x)
+        assert np.array_equal(rig.read(buffer), spun(BASE, 4096 + x))
 
 
 def test_dependent_launches_keep_their_order_and_reads_see_them(rig):
@@ -58,7 +57,7 @@ def test_an_exception_in_the_block_still_runs_what_was_enqueued(rig):
     with pytest.raises(KeyError), cl.batch():
         event = rig.add(buffer)
         raise KeyError
-    assert event.ran is not None
+    event.wait()
     assert np.array_equal(rig.read(buffer), BASE + 1)
 
 
@@ -82,7 +81,7 @@ def test_a_batch_shortens_the_simulated_makespan(board, tmp_path):
             for buffer in buffers:
                 kernel(board.queue, values.shape, None, buffer, np.int32(200))
         assert all(np.array_equal(board.read(buffer), spun(values, 200)) for buffer in buffers)
-        session.reset()
+        end_run()
         records = read_log(log)
         assert {(record["source"], record["moved"]) for record in records} == {("simulated", False)}
         return max(record["t_s"] + record.get("own_time_s", record["time_s"]) for record in records)

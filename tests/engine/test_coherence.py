@@ -11,12 +11,23 @@ from hypothesis import strategies as st
 from hypothesis.stateful import Bundle, RuleBasedStateMachine, consumes, rule, run_state_machine_as_test
 
 import clmap as cl
-from clmap.intercept import buffers
-from tests.engine.rig import N, create_image, last, spun
+from tests.engine.rig import READ_WRITE, N, create_image, last, spun
+from tests.mapping import end_run
 
 BLOCK = 64
 """In elements: 256 bytes, at which both drivers accept a sub-buffer."""
 BASE = np.arange(N, dtype=np.int32)
+
+KINDS = ["plain", "plain", "pooled", "host", "empty"]
+MORE_KERNELS = """
+kernel void ramp(global int *a, int x) { a[get_global_id(0)] = get_global_id(0) * x; }
+kernel void paint(write_only image2d_t to, global const int *from) {
+    write_imagei(to, (int2)(get_global_id(0), 0), from[get_global_id(0)]);
+}
+kernel void look(global int *to, read_only image2d_t from) {
+    to[get_global_id(0)] += read_imagei(from, (int2)(get_global_id(0), 0)).x;
+}
+"""
 
 small = st.integers(-9, 9)
 queue_number = st.integers(0, 1)
@@ -27,6 +38,8 @@ def machine(rig, moves):
     unordered = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
     queues = [rig.queue, cl.CommandQueue(rig.context, properties=unordered)]
     kernels = {name: rig.kernel(name) for name in ("add", "blend", "evens", "sneak")}
+    kernels |= {kernel.function_name: kernel for kernel in rig.build(MORE_KERNELS).all_kernels()}
+    form = cl.ImageFormat(cl.channel_order.R, cl.channel_type.SIGNED_INT32)
     kernels["add"].set_scalar_arg_dtypes([None, np.int32])
 
     class Machine(RuleBasedStateMachine):
@@ -38,7 +51,12 @@ def machine(rig, moves):
             self.known = {}
             self.numbers = itertools.count()
             self.after = []
+            self.host_memory = []
+            self.image = create_image(rig.context, READ_WRITE, form, shape=(BLOCK, 1))
+            self.pixels = np.zeros(BLOCK, np.int32)
+            self.copy(0, self.image, self.pixels.copy(), origin=(0, 0), region=(BLOCK, 1))
             self.scopes = contextlib.ExitStack()
+            end_run()
             rig.send_away()
 
         def keep(self, buffer, model):
@@ -52,11 +70,20 @@ def machine(rig, moves):
         def copy(self, queue, to, source, **options):
             self.after = [cl.enqueue_copy(queues[queue], to, source, wait_for=self.after, **options)]
 
-        @rule(target=pairs, blocks=st.sampled_from([1, 2, 4]), x=small, pooled=st.booleans())
-        def create(self, blocks, x, pooled):
+        @rule(target=pairs, blocks=st.sampled_from([1, 2, 4]), x=small, kind=st.sampled_from(KINDS))
+        def create(self, blocks, x, kind):
             model = np.arange(blocks * BLOCK, dtype=np.int32) * x
-            if not pooled:
+            if kind == "plain":
                 return self.keep(rig.buffer(model), model)
+            if kind == "host":
+                # pyopencl frees a buffer's host memory with it, which commands may still be using.
+                self.host_memory.append(model.copy())
+                flags = READ_WRITE | cl.mem_flags.USE_HOST_PTR
+                return self.keep(cl.Buffer(rig.context, flags, hostbuf=self.host_memory[-1]), model)
+            if kind == "empty":
+                buffer = cl.Buffer(rig.context, READ_WRITE, model.nbytes)
+                self.launch("ramp", 0, model.size, buffer, np.int32(x))
+                return self.keep(buffer, model)
             buffer = pool.allocate(model.nbytes)
             self.copy(0, buffer, model.copy())
             return self.keep(buffer, model)
@@ -143,6 +170,29 @@ def machine(rig, moves):
                 return
             model[start:] = x
 
+        @rule(pair=pairs, queue=queue_number, by_kernel=st.booleans())
+        def paint(self, pair, queue, by_kernel):
+            buffer, model = self.known[pair]
+            if by_kernel:
+                self.launch("paint", queue, BLOCK, self.image, buffer)
+            elif isinstance(buffer, cl.Buffer):
+                self.copy(queue, self.image, buffer, offset=0, origin=(0, 0), region=(BLOCK, 1))
+            else:
+                return
+            self.pixels[:] = model[:BLOCK]
+
+        @rule(pair=pairs, queue=queue_number)
+        def look(self, pair, queue):
+            buffer, model = self.known[pair]
+            self.launch("look", queue, BLOCK, buffer, self.image)
+            model[:BLOCK] += self.pixels
+
+        @rule(queue=queue_number)
+        def read_image(self, queue):
+            found = np.empty_like(self.pixels)
+            self.copy(queue, found, self.image, origin=(0, 0), region=(BLOCK, 1))
+            assert np.array_equal(found, self.pixels)
+
         @rule(pair=pairs, queue=queue_number)
         def read(self, pair, queue):
             buffer, model = self.known[pair]
@@ -154,17 +204,20 @@ def machine(rig, moves):
             self.scopes.close()
             for pair in self.known:
                 self.read(pair, 0)
-            moves.append(bool(buffers.shadowed))
+            self.read_image(0)
+            moves.append(any(d.moved for d in cl.decisions()))
 
     return Machine
 
 
-def test_any_sequence_matches_numpy(rig):
+@pytest.mark.parametrize("lend_bytes", [0, 1], ids=["copying", "sharing"])
+def test_any_sequence_matches_numpy(rig, monkeypatch, lend_bytes):
+    monkeypatch.setenv("_CLMAP_LEND_BYTES", str(lend_bytes))
     moves = []
     run_state_machine_as_test(
         machine(rig, moves),
         settings=settings(
-            max_examples=60,
+            max_examples=40,
             stateful_step_count=50,
             derandomize=True,
             database=None,
@@ -193,6 +246,28 @@ def test_only_stale_buffers_are_copied(rig):
     assert copied() == 1
 
 
+def test_a_large_buffer_is_lent_and_not_copied(rig):
+    buffer = rig.buffer(np.zeros(256 * N, np.int32))
+    for turn in (1, 2):
+        rig.add(buffer)
+        assert (last()["moved"], last()["bytes_moved"], buffer.map_count) == (True, 0, 0)
+        assert (rig.read(buffer) == turn).all()
+
+
+@pytest.mark.parametrize(("items", "copied_bytes"), [(N, 0), (N // 2, 4 * N)])
+def test_what_a_launch_overwrites_whole_is_not_copied(rig, items, copied_bytes):
+    rig.kernel("groups")(rig.queue, (items,), (16,), buffer := rig.buffer())
+    assert (last()["moved"], last()["bytes_moved"]) == (True, copied_bytes)
+    assert np.array_equal(rig.read(buffer), np.where(BASE < items, 16, BASE))
+
+
+def test_a_buffer_with_no_contents_yet_is_not_copied(rig):
+    buffer = cl.Buffer(rig.context, READ_WRITE, 4 * N)
+    rig.kernel("groups")(rig.queue, (N,), (16,), buffer)
+    assert (last()["moved"], last()["bytes_moved"]) == (True, 0)
+    assert (rig.read(buffer) == 16).all()
+
+
 def test_a_rejected_overwrite_loses_nothing(rig):
     buffer = rig.stale()
     with pytest.raises(cl.Error):
@@ -218,23 +293,9 @@ def test_an_image_made_over_a_buffer_sees_it(rig):
     form = cl.ImageFormat(cl.channel_order.R, cl.channel_type.SIGNED_INT32)
     image = create_image(rig.context, cl.mem_flags.READ_WRITE, form, shape=(N,), buffer=buffer)
     rig.add(buffer)
-    assert not last()["moved"]
     seen = np.empty(N, np.int32)
     cl._cl._enqueue_read_image(rig.queue, image, (0,), (N,), seen)
     assert np.array_equal(seen, BASE + 2)
-
-
-@pytest.mark.parametrize("end", ["drop", "release"])
-def test_shadows_go_with_their_buffer(rig, end):
-    before = set(buffers.shadowed)
-    buffer, kernel = rig.buffer(), rig.kernel("add")
-    kernel(rig.queue, (N,), None, buffer, np.int32(1))
-    (root,) = buffers.shadowed - before
-    if end == "release":
-        buffer.release()
-    del buffer
-    assert root not in buffers.shadowed
-    assert not root.shadows
 
 
 def test_devices_of_one_context_need_no_copy(rig):
@@ -247,9 +308,8 @@ def test_devices_of_one_context_need_no_copy(rig):
         buffer = cl.Buffer(context, READ_WRITE | cl.mem_flags.COPY_HOST_PTR, hostbuf=values)
         kernel = cl.Program(context, SOURCE).build().add
         for _ in range(3):
-            event = kernel(queue, (N,), None, buffer, np.int32(2))
+            kernel(queue, (N,), None, buffer, np.int32(2))
             assert last().moved and last().bytes_moved == 0
-            assert event.ran.command_queue.device == context.devices[0]
         cl.enqueue_copy(queue, values, buffer)
         assert (values == np.arange(N) + 6).all()
 

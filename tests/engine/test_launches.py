@@ -1,16 +1,14 @@
 """A moved launch behaves as one at home does: its sizes, its arguments, its event and its errors."""
 
-import signal
 import threading
+import time
 
 import clmap.array
 import numpy as np
 import pytest
 
 import clmap as cl
-from clmap.intercept import move, native, safety, targets
-from clmap.intercept.verify import first_difference
-from clmap.policy import mapper
+from clmap.mapper.tolerance import first_difference
 from tests import drivers
 from tests.engine.rig import N, Rig, last
 
@@ -53,10 +51,11 @@ def test_every_kind_of_argument(rig):
         }""")
     pair, vector = np.dtype([("a", "i4"), ("b", "f4")]), cl.cltypes.make_float4(1, 2, 3, 4)
     out, typed, plain = rig.buffer(np.zeros(7, np.float32)), cl.Kernel(program, "k"), cl.Kernel(program, "k")
+    table = rig.buffer()
     typed.set_scalar_arg_dtypes([None, np.int8, np.uint64, np.float64, vector.dtype, pair, None, None, None])
     for c, kernel in enumerate([typed, typed, plain, plain, typed]):
         scalars = np.int8(-c), np.uint64(15 << 60), np.float64(c / 2), vector, np.array((c, 0.5), pair)
-        kernel(rig.queue, (1,), (1,), out, *scalars, None, rig.buffer(), cl.LocalMemory(4))
+        kernel(rig.queue, (1,), (1,), out, *scalars, None, table, cl.LocalMemory(4))
         assert last()["moved"], last()["reason"]
         assert rig.read(out, np.float32).tolist() == [-c, 15, c / 2, 4, c + 0.5, 1, 3]
 
@@ -108,7 +107,7 @@ def test_the_event_describes_the_launch(rig):
     assert event.command_execution_status == cl.command_execution_status.COMPLETE
     times = event.profile
     assert times.queued <= times.submit <= times.start < times.end
-    assert times.end - times.start == event.ran.profile.end - event.ran.profile.start
+    assert (times.end - times.start) * 1e-9 == pytest.approx(last()["time_s"], rel=0.5)
     assert 0 < times.end - before.profile.end < 120e9
     with pytest.raises(cl.RuntimeError, match="PROFILING_INFO_NOT_AVAILABLE"):
         rig.add(buffer).profile.end  # noqa: B018
@@ -130,15 +129,16 @@ def test_arrays_reductions_and_scans(rig):
     assert np.array_equal(cl.array.cumsum(doubled).get(), np.cumsum(2 * BASE + 1))
 
 
-def test_a_kernel_that_cannot_be_analysed_runs_at_home(rig, monkeypatch):
-    monkeypatch.setenv("CLMAP_CLANG", "/bin/false")
-    buffer = rig.stale()
-    rig.build("kernel void unread(global int *a) { a[get_global_id(0)] *= 2; }").unread(
-        rig.queue, (N,), None, buffer
+def test_a_kernel_that_cannot_be_analysed_runs_at_home(rig):
+    done = rig.child(
+        """
+        rig.add(buffer := rig.buffer())
+        assert not last().moved and "could not be analysed" in last().reason, last()
+        assert rig.read(buffer)[0] == 1
+        """,
+        CLMAP_CLANG="/bin/false",
     )
-    assert not last()["moved"]
-    assert "could not be analysed" in last()["reason"]
-    assert np.array_equal(rig.read(buffer), 2 * BASE + 2)
+    assert done.returncode == 0, done.stderr
 
 
 def test_a_failed_build_elsewhere_keeps_the_launch_home():
@@ -161,6 +161,7 @@ def test_headers_are_those_of_the_first_build(rig, tmp_path, monkeypatch):
     monkeypatch.chdir("/")
     moved.k(rig.queue, (1,), None, buffer)
     assert last()["moved"], last()["reason"]
+    time.sleep(0.02)
     header.write_text("#define STEP 2000\n")
     edited.k(rig.queue, (1,), None, buffer)
     assert "header has changed" in last()["reason"]
@@ -177,54 +178,15 @@ def test_a_program_built_again_with_other_options(rig):
     assert rig.read(buffer)[0] == 21
 
 
-@pytest.mark.parametrize("lack", [{"extensions": frozenset()}, {"memory_bytes": 100}, {"buffer_bytes": 100}])
-def test_a_target_that_lacks_something(rig, monkeypatch, lack):
-    def limits(device):
-        found = targets.limits(device)
-        return found._replace(**lack) if device == rig.other_device else found
-
-    monkeypatch.setattr(safety, "limits", limits)
-    buffer = rig.buffer(np.ones(N))
-    rig.build("kernel void k(global double *a) { a[0] /= 4; }").k(rig.queue, (1,), None, buffer)
-    assert (last()["moved"], last()["bytes_moved"]) == (False, 0)
-    assert rig.other in last()["reason"]
-    assert rig.read(buffer, np.float64)[0] == 0.25
-
-
-@pytest.mark.parametrize(
-    ("owner", "failing"), [(native, "map_buffer"), (move.Move, "bind"), (native, "enqueue_kernel")]
-)
-def test_a_failure_on_the_target_falls_back_on_intact_data(rig, monkeypatch, owner, failing):
-    out, given, original = rig.stale(), rig.buffer(), getattr(owner, failing)
-
-    def fail_once(*arguments):
-        monkeypatch.setattr(owner, failing, original)
-        cl.Buffer(rig.context, cl.mem_flags.READ_WRITE, 0)
-
-    monkeypatch.setattr(owner, failing, fail_once)
-    rig.kernel("blend")(rig.queue, (N,), None, out, given, np.int32(0))
-    assert f"failed on {rig.other}" in last()["reason"]
-    assert not last()["moved"]
-    assert np.array_equal(rig.read(out), 4 * BASE + 3)
-
-
-@pytest.mark.parametrize(
-    ("owner", "name"), [(mapper.Mapper, "decide"), (move.Move, "bind"), (mapper.Mapper, "observe")]
-)
-def test_an_internal_error_turns_mapping_off_for_one_kernel(rig, monkeypatch, owner, name):
-    buffer = rig.stale()
-    kernel = rig.build(f"kernel void {name}_(global int *a) {{ a[get_global_id(0)] += 10; }}").all_kernels()[
-        0
-    ]
-    with monkeypatch.context() as patch, pytest.warns(cl.ClmapWarning) as caught:
-        patch.setattr(owner, name, lambda *arguments, **options: 1 / 0)
-        for _ in range(3):
-            kernel(rig.queue, (N,), None, buffer).wait()
-    assert len(caught) == 1
-    assert all("ZeroDivisionError" in decision["reason"] for decision in cl.decisions()[-3:])
-    rig.add(buffer)
-    assert last()["moved"]
-    assert np.array_equal(rig.read(buffer), BASE + 32)
+def test_a_target_that_lacks_an_extension():
+    """Debian's PoCL has no halves."""
+    rig = Rig(drivers.intel(), drivers.pocl())
+    if "cl_khr_fp16" in rig.other_device.extensions or "cl_khr_fp16" not in rig.device.extensions:
+        pytest.skip("needs halves at home only")
+    source = "#pragma OPENCL EXTENSION cl_khr_fp16 : enable\nkernel void k(global half *a) { a[0] /= a[1]; }"
+    rig.build(source).k(rig.queue, (1,), None, buffer := rig.buffer(np.array([1, 4], np.float16)))
+    assert (last()["moved"], last()["reason"]) == (False, f"{rig.other} lacks cl_khr_fp16")
+    assert rig.read(buffer, np.float16)[0] == 0.25
 
 
 def test_exact_keeps_floats_home(rig):
@@ -248,21 +210,15 @@ def test_verify_passes_a_sound_kernel_once(rig):
     assert np.allclose(rig.read(buffer, np.float32), 3 * np.sin(BASE), atol=1e-4)
 
 
-def test_verify_reports_a_difference_and_keeps_home_s_result(rig, monkeypatch):
-    bind = move.Move.bind
-    monkeypatch.setattr(
-        move.Move, "bind", lambda self, values: bind(self, [values[0], np.int32(9).tobytes()])
-    )
+def test_verify_reports_a_difference_and_keeps_home_s_result(rig):
+    expected = rig.last_bits()
     cl.configure(verify=True)
-    kernel, buffer = (
-        rig.build("kernel void k(global int *a, int x) { a[get_global_id(0)] += x; }").k,
-        rig.buffer(),
-    )
+    buffers = rig.buffer(), rig.buffer()
     with pytest.warns(cl.ClmapWarning, match=f"argument a differs on {rig.other}"):
-        kernel(rig.queue, (N,), None, buffer, np.int32(1))
-    kernel(rig.queue, (N,), None, buffer, np.int32(1))
+        rig.kernel("last_bits")(rig.queue, (N,), None, buffers[0])
+    rig.kernel("last_bits")(rig.queue, (N,), None, buffers[1])
     assert [decision["moved"] for decision in cl.decisions()[-2:]] == [False, False]
-    assert np.array_equal(rig.read(buffer), BASE + 2)
+    assert all(np.array_equal(rig.read(buffer), expected) for buffer in buffers)
 
 
 @pytest.mark.parametrize(
@@ -313,23 +269,6 @@ def test_signals_are_handled_as_before_a_move(rig):
         assert heard == [1]
     """)
     assert done.returncode == 0, done.stderr
-
-
-def test_an_exception_of_the_program_s_signal_handler_reaches_it(rig, monkeypatch):
-    def time_out(*_):
-        raise TimeoutError
-
-    buffer, finish = rig.buffer(), move.Move.finish
-    before = signal.signal(signal.SIGUSR2, time_out)
-    with monkeypatch.context() as patch, pytest.raises(TimeoutError):
-        patch.setattr(
-            move.Move, "finish", lambda *given: (finish(*given), signal.raise_signal(signal.SIGUSR2))
-        )
-        rig.add(buffer)
-    signal.signal(signal.SIGUSR2, before)
-    rig.add(buffer)
-    assert last()["moved"]
-    assert np.array_equal(rig.read(buffer), BASE + 2)
 
 
 def test_a_buffer_whose_address_is_stored_stays_home(rig):

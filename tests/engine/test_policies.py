@@ -1,5 +1,7 @@
 """The policies and settings, through real launches."""
 
+import asyncio
+import contextlib
 import os
 
 import numpy as np
@@ -7,21 +9,22 @@ import pytest
 
 import clmap as cl
 from clmap.core.files import shipped
-from clmap.intercept import dispatch, session
 from tests import drivers
 from tests.hardware import trees
 from tests.engine.rig import N, Rig, last, read_log
+from tests.mapping import end_run
 
 BASE = np.arange(N, dtype=np.int32)
 
 
-def test_rotate_takes_each_device_in_turn(rig):
+def test_rotate_gives_each_kernel_each_device_in_turn(rig):
     cl.configure(policy="rotate")
     buffer = rig.buffer()
     for _ in range(4):
         rig.add(buffer)
-    assert [decision["device"] for decision in cl.decisions()[-4:]] == [rig.other, rig.home] * 2
-    assert np.array_equal(rig.read(buffer), BASE + 4)
+        rig.kernel("sneak")(rig.queue, (N,), None, buffer)
+    assert [decision["device"] for decision in cl.decisions()[-8:]] == ([rig.other] * 2 + [rig.home] * 2) * 2
+    assert np.array_equal(rig.read(buffer), BASE + 404)
 
 
 def test_kernels_are_pinned_and_excluded_by_name(rig):
@@ -43,6 +46,23 @@ def test_paused_launches_are_neither_moved_nor_logged(rig):
     kernel(rig.queue, (N,), None, buffer, np.int32(1))
     assert last()["moved"]
     assert np.array_equal(rig.read(buffer), BASE + 5)
+
+
+def test_each_asyncio_task_has_its_own_goal_and_pause(board):
+    buffer = board.buffer()
+
+    async def launch_in(scope, name):
+        with scope:
+            for _ in range(3):
+                await asyncio.sleep(0)
+                board.kernel(name)(board.queue, (N,), None, buffer)
+
+    async def main():
+        scopes = cl.paused(), cl.goal("energy"), contextlib.nullcontext()
+        await asyncio.gather(*map(launch_in, scopes, ("sneak", "evens", "last_bits")))
+
+    asyncio.run(main())
+    assert [(d.kernel, d.goal) for d in cl.decisions()] == [("evens", "energy"), ("last_bits", "runtime")] * 3
 
 
 def test_a_dry_run_moves_nothing(rig):
@@ -114,22 +134,13 @@ def test_max_slowdown_trades_energy_for_time(board):
     assert times_s[1] < times_s[0]
 
 
-@pytest.mark.parametrize("typed", [False, True])
-@pytest.mark.parametrize("options", [{"policy": "svm"}, {"platform": "host", "policy": "auto"}])
-def test_changing_scalars_stay_on_the_fast_path(board, monkeypatch, options, typed):
-    cl.configure(**options)
-    buffers, add, spin = [board.buffer(), board.buffer()], board.kernel("add"), board.kernel("spin")
-    for kernel in (add, spin) if typed else ():
-        kernel.set_scalar_arg_dtypes([None, np.int32])
-    slow, plain_sizes = [], dispatch.plain_sizes
-    monkeypatch.setattr(dispatch, "plain_sizes", lambda *sizes: slow.append(1) or plain_sizes(*sizes))
-    for turn in range(3000):
-        add(board.queue, (4,), None, buffers[turn % 2], np.int32(turn))
-    for turn in range(3000):
-        spin(board.queue, (1,), None, buffers[0], np.int32(-turn))
-    assert len(slow) < 100
-    assert board.read(buffers[1])[0] == sum(range(1, 3000, 2))
-    assert len(cl.decisions()) == 1000
+def test_a_simulated_run_obeys_the_guards(board):
+    cl.configure(policy="fixed:big@2000:cpu")
+    kernel, buffer = board.kernel("groups"), board.buffer()
+    for local_size in (None, (16,)):
+        kernel(board.queue, (N,), local_size, buffer)
+    assert [d.device for d in cl.decisions()] == ["gpu-big", "cpu"]
+    assert "local size" in cl.decisions()[0].reason
 
 
 def test_a_steering_scalar_changes_the_simulated_cost(board):
@@ -148,7 +159,7 @@ def two_clusters():
     rig = Rig(drivers.pocl(), None)
     cl.configure(platform="host")
     yield rig
-    session.reset()
+    end_run()
     assert (trees.snapshot(trees.root()), os.sched_getaffinity(0)) == before
 
 
@@ -175,7 +186,7 @@ def test_the_log_has_each_launch_and_times_a_sample(rig, tmp_path, profiling):
     for turns in [20_000] * 3 + [1] * 500:
         kernel(queue, (N,), None, buffer, np.int32(turns)).wait()
     queue.finish()
-    session.reset()
+    end_run()
     path = tmp_path / "new" / "run.jsonl"
     launches = read_log(path)
     assert len(launches) == read_log(path, "summary")[0]["launches"] == 503
@@ -188,15 +199,6 @@ def test_the_log_has_each_launch_and_times_a_sample(rig, tmp_path, profiling):
     assert launches[2]["time_s"] > 1e-4
     assert [record["kernel"] for record in read_log(path, "kernel")] == ["spin"]
     assert {record["decision"] for record in launches} == {r["decision"] for r in read_log(path, "decision")}
-
-
-def test_a_driver_that_keeps_no_times_is_timed_by_the_wall_clock(rig, tmp_path):
-    cl.configure(policy="home", log=tmp_path / "log")
-    rig.read(buffer := rig.buffer())
-    rig.queue._clmap.keeps_times = False
-    event = rig.kernel("spin")(rig.queue, (N,), None, buffer, np.int32(20_000))
-    assert event.command_execution_status == cl.command_execution_status.COMPLETE
-    assert last()["time_s"] > 1e-4
 
 
 def test_auto_learns_with_no_model_and_remembers(tmp_path):

@@ -275,17 +275,50 @@ def test_9_images_and_samplers(rig, shape):
         to[(z * get_global_size(1) + y) * get_global_size(0) + x] += read_imagei(from, how, {place}).x; }}""")
     form = cl.ImageFormat(cl.channel_order.R, cl.channel_type.SIGNED_INT32)
     image = create_image(rig.context, READ_WRITE | cl.mem_flags.HOST_NO_ACCESS, form, shape=shape)
-    cl.enqueue_copy(rig.queue, image, rig.stale(), offset=0, origin=(0,) * rank, region=shape)
+    cl._cl._enqueue_copy_buffer_to_image(rig.queue, rig.stale(), image, 0, (0,) * rank, shape)
     sampler = cl.Sampler(rig.context, False, cl.addressing_mode.CLAMP, cl.filter_mode.NEAREST)
     program.k(rig.queue, shape, None, image, sampler, buffer := rig.stale())
     assert last()["moved"], last()["reason"]
     assert np.array_equal(rig.read(buffer), 2 * BASE + 2)
 
 
+def test_9_reads_that_are_undefined_stay_home(rig):
+    program = rig.build("""
+        kernel void sampled(read_only image2d_t from, sampler_t how, global int *to) {
+            to[0] = read_imagei(from, how, (int2)(1, 0)).x; }
+        kernel void unchecked(read_only image2d_t from, global int *to) {
+            to[get_global_id(0)] = read_imagei(from, (int2)(get_global_id(0), get_global_id(1))).x; }""")
+    form = cl.ImageFormat(cl.channel_order.R, cl.channel_type.SIGNED_INT32)
+    images = [create_image(rig.context, READ_WRITE, form, shape=shape) for shape in ((16, 2), (8, 4))]
+    sampled, unchecked, buffer = program.sampled, program.unchecked, rig.buffer()
+    for mode, moves in (("CLAMP", True), ("NONE", False), ("CLAMP", True)):
+        sampler = cl.Sampler(rig.context, False, getattr(cl.addressing_mode, mode), cl.filter_mode.NEAREST)
+        sampled(rig.queue, (1,), None, images[0], sampler, buffer)
+        assert last()["moved"] == moves
+    for image, moves in zip(images, (True, False), strict=True):
+        unchecked(rig.queue, (16, 1), None, image, buffer)
+        assert last()["moved"] == moves
+    rig.queue.finish()
+
+
 def test_9_svm_stays_home(rig):
     shared = cl.SVM(cl.csvm_empty(rig.context, N, np.int32))
     rig.kernel("evens")(rig.queue, (N,), None, shared).wait()
     assert stayed("SVM")
+
+
+def test_9_programs_from_binaries_and_linking(rig):
+    source = "int two(void); kernel void twice(global int *a) { a[get_global_id(0)] *= two(); }"
+    helper = "#define TWO 2\nint two(void) { return TWO; }"
+    from_binary = cl.Program(rig.context, [rig.device], rig.build(helper + source).binaries).build()
+    with warnings.catch_warnings(action="ignore"):
+        linked = cl.link_program(rig.context, [cl.Program(rig.context, s).compile() for s in (source, helper)])
+    for program in (from_binary, linked):
+        buffer = rig.stale()
+        program.twice(rig.queue, (N,), None, buffer)
+        assert last()["moved"], last()["reason"]
+        rig.add(buffer)
+        assert np.array_equal(rig.read(buffer), 2 * BASE + 3)
 
 
 def test_9_a_mapped_buffer(rig):
@@ -325,6 +358,8 @@ from tests.hardware import trees
 everywhere = os.sched_getaffinity(0)
 if not {0, 1} <= everywhere:
     sys.exit(77)
+from tests.mapping import end_run
+end_run()
 trees.two_clusters(trees.root())
 cl.configure(policy=f"fixed:little:{rig.other}")
 buffer = rig.stale()
