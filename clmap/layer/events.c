@@ -91,6 +91,8 @@ static void pass_on(struct event *event) {
     if (event->is_passed_on || !event->is_started)
         return;
     event->is_passed_on = true;
+    if (step_status(event->end) > CL_COMPLETE && runs_in_the_call(PEEK(event->queue->record.handle)))
+        driver.clWaitForEvents(1, &event->end->event);
     if (event->error)
         driver.clSetUserEventStatus(event->handle, event->error);
     else

@@ -1,6 +1,7 @@
 #include "steps.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
 enum { SHORTEST_NAP_NS = 20000, LONGEST_NAP_NS = 1000000 };
@@ -132,6 +133,16 @@ void step_then_complete(struct step *step, cl_event user_event) {
         callback(NULL, driver.clWaitForEvents(1, &step->event), user_event);
 }
 
+// PoCL's single-threaded device runs each command inside the call that enqueues it. If one has to wait for an
+// event instead, PoCL 3.1 deadlocks when that event ends.
+bool runs_in_the_call(cl_command_queue queue) {
+    cl_device_id device = NULL;
+    char name[256] = "";
+    if (!driver.clGetCommandQueueInfo(queue, CL_QUEUE_DEVICE, sizeof(void *), &device, NULL))
+        driver.clGetDeviceInfo(device, CL_DEVICE_NAME, sizeof name, name, NULL);
+    return !strncmp(name, "basic-", strlen("basic-")) || !strncmp(name, "cpu-minimal", strlen("cpu-minimal"));
+}
+
 cl_int fence(cl_command_queue queue, cl_context context, const struct stream *stream, struct steps *steps) {
     cl_event waits[steps->count + 1];
     struct step *bridged[steps->count + 1];
@@ -142,6 +153,9 @@ cl_int fence(cl_command_queue queue, cl_context context, const struct stream *st
         cl_int status = stream && step->stream == stream ? CL_COMPLETE : step_status(step);
         if (status < 0) {
             error = CL_OUT_OF_RESOURCES;
+        } else if (status != CL_COMPLETE && !count && runs_in_the_call(queue)) {
+            error =
+                driver.clWaitForEvents(1, &step->event) && step->stream ? CL_OUT_OF_RESOURCES : CL_SUCCESS;
         } else if (status != CL_COMPLETE) {
             // A driver must never see another context's event: PoCL hangs on one.
             bridged[count] = step->context == context ? NULL : step;

@@ -32,6 +32,8 @@ void steps_clear(struct steps *steps);
 
 // Completes a user event, of any driver, when the step is over.
 void step_then_complete(struct step *step, cl_event user_event);
+// Whether commands of this queue must not be left waiting for an event.
+bool runs_in_the_call(cl_command_queue queue);
 // Makes all later commands of the queue wait for the steps. Fails if one of the layer's own has failed.
 cl_int fence(cl_command_queue queue, cl_context context, const struct stream *stream, struct steps *steps);
 cl_int stream_follow(const struct stream *stream, struct steps *steps);

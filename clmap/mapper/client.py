@@ -135,7 +135,7 @@ class Client:
         self._program = None
         for notice in self.notices:
             if "warning" in notice:
-                self._services.say(notice["warning"])
+                self._services.say(notice["warning"], self.process.pid)
         self.notices.clear()
 
     def stop(self, *, keeps_log: bool = False) -> None:

@@ -42,7 +42,9 @@ def _detach() -> None:
     os.closerange(_LISTENER + 1, min(os.sysconf("SC_OPEN_MAX"), 1 << 16))
     os.set_inheritable(_LISTENER, False)
     os.chdir("/")
-    _silence(0, 1, *(() if sys.stderr else (2,)))
+    # A child that happens to start the mapper may end long before it, and whoever reads that child's errors
+    # waits until all have closed the stream.
+    _silence(0, 1, *(() if sys.stderr and "_CLMAP_ENDING" in os.environ else (2,)))
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTTOU):
         signal.signal(number, signal.SIG_IGN)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -91,7 +93,6 @@ class _Server:
             if root_is_dead:
                 self._services.conclude()
                 self._root = None
-                # Whoever reads the program's errors waits until all have closed the stream.
                 if self._clients:
                     _silence(2)
             if is_due:
@@ -185,4 +186,4 @@ class _Server:
         if client is not None and client.speaks_python:
             client.notices.append({"warning": str(message)})
         else:
-            self._services.say(str(message))
+            self._services.say(str(message), client.process.pid if client else None)

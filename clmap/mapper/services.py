@@ -27,13 +27,17 @@ class Services:
         self.has_context = self.has_launch = False
         # `clmap run` says `plain`, or `kept` or `temporary` for the log that it wants a summary of.
         self._ending = os.environ.get("_CLMAP_ENDING")
+        self._has_stderr = self._ending is not None
         self.summary_log = Path(os.environ["CLMAP_LOG"]) if self._ending in ("kept", "temporary") else None
         self._first_log = self.summary_log
 
-    def say(self, line: str) -> None:
-        with suppress(OSError, ValueError, AttributeError):
-            sys.stderr.write(f"{line}\n")
-            sys.stderr.flush()
+    def say(self, line: str, pid: int | None = None) -> None:
+        """On the standard error of `clmap run`, or where there is none, on that of the process."""
+        with suppress(OSError):
+            path = f"/proc/{pid or self.root_pid}/fd/2"
+            descriptor = os.dup(2) if self._has_stderr else os.open(path, os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK)
+            with open(descriptor, "w", errors="backslashreplace") as stream:
+                stream.write(f"{line}\n")
 
     def conclude(self, *, quietly: bool = False) -> None:
         """The program that `clmap run` started has ended, or with `quietly`, could not be started."""
