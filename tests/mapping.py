@@ -1,6 +1,8 @@
 """Control over the mapper that serves the tests' own process."""
 
 import os
+import socket
+import struct
 
 from clmap.dropin.link import link
 
@@ -14,3 +16,9 @@ def end_run():
         link.keep({})
         link.ask({}, ask="reset")
     os.environ.pop("_CLMAP_LOGS_STARTED", None)
+
+
+def mapper_pid():
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.connect("\0" + os.environ["_CLMAP_MAPPER"])
+        return struct.unpack("3i", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]

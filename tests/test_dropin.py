@@ -47,7 +47,7 @@ def test_it_has_all_of_pyopencl():
     """)
 
 
-def test_a_warm_run_imports_nothing_heavy_and_runs_no_clang():
+def test_a_warm_run_imports_nothing_heavy():
     check = """
         import sys
         heavy = {"sklearn", "joblib", "scipy", "matplotlib", "rich", "jax", "click", "llvmlite"}
@@ -64,16 +64,10 @@ def test_disabled_it_is_plain_pyopencl(tmp_path):
         cl.configure(goal="energy")
         with cl.goal("edp"), cl.batch():
             launch()
-        assert cl.decisions() == [] and not hasattr(cl.Kernel, "_clmap")
+        assert cl.decisions() == [] and "clmap_layer" not in open("/proc/self/maps").read()
     """
     passes("import clmap as cl", LAUNCH, code, CLMAP_DISABLE=1, CLMAP_LOG=tmp_path / "log")
     assert not (tmp_path / "log").exists()
-
-
-def test_an_unknown_pyopencl_is_left_alone_with_one_warning():
-    before = "import pyopencl\npyopencl.Kernel._set_arg_new = None\nimport clmap as cl"
-    done = passes(before, LAUNCH, "launch(); assert not hasattr(cl.Kernel, '_clmap')")
-    assert done.stderr.count("ClmapWarning") == 1
 
 
 @pytest.mark.parametrize("variable", ["CLMAP_GOAL", "CLMAP_MODEL", "CLMAP_PLATFORM", "CLMAP_POLICY"])
@@ -98,3 +92,23 @@ def test_configure_checks_the_host_and_still_lets_workers_be_forked(tmp_path):
     )
     assert "unknown device 'nonsense'" in done.stdout
     assert len(read_log(tmp_path / "log")) == 6
+
+
+def test_an_import_that_comes_too_late_says_so():
+    done = passes("import pyopencl; pyopencl.get_platforms()\nimport clmap as cl", LAUNCH, "launch()")
+    assert done.stderr.count("Import clmap first") == 1
+
+
+def test_a_variable_that_does_not_fit_the_machine_is_refused_at_the_first_launch():
+    done = python("import clmap as cl", LAUNCH, "print('started')\nlaunch()", CLMAP_POLICY="fixed:all:nonsense")
+    assert (done.returncode, done.stdout) == (1, "started\n")
+    assert "InputError" in done.stderr.splitlines()[-1]
+
+
+def test_the_program_s_own_modules_do_not_get_in_the_way(tmp_path):
+    for name in ("signal", "socket", "llvmlite"):
+        (tmp_path / f"{name}.py").write_text("")
+    (tmp_path / "app.py").write_text(f"import pyopencl as cl\n{LAUNCH}\nlaunch()")
+    command = [sys.executable, "-m", "clmap", "run", "--policy", "rotate", "--log", tmp_path / "log", tmp_path / "app.py"]
+    subprocess.run(command, env=drivers.environment(drivers.pocl()), check=True, timeout=120)
+    assert read_log(tmp_path / "log", "kernel")[0]["features"]

@@ -13,6 +13,7 @@ import pytest
 
 from clmap.core.settings import Settings
 from tests import drivers
+from tests.hardware import trees
 
 CLMAP_RUN = [sys.executable, "-m", "clmap", "run"]
 SIMULATED = ["--platform", "odroid-xu3"]
@@ -60,6 +61,14 @@ def outcome(command, **options):
     return done.returncode, done.stdout, done.stderr
 
 
+def without_launches(command, **options):
+    """The outcome, less the line that says that there were none."""
+    status, out, err = outcome(command, **options)
+    own, said, _ = err.rpartition("clmap: no launch was seen")
+    assert said
+    return status, out, own
+
+
 def mapped(*words, **variables):
     status, out, err = outcome([*CLMAP_RUN, *words], env=drivers.environment(drivers.pocl(), **variables))
     assert status == 0, err
@@ -79,7 +88,7 @@ def test_the_program_sees_what_python_gives_it(program):
     words = [*program, "--goal", "nonsense", "--", "-h", "a b", ""]
     expected = outcome([sys.executable, *words])
     assert "typed" in expected[1]
-    assert outcome([*CLMAP_RUN, *words]) == expected
+    assert without_launches([*CLMAP_RUN, *words]) == expected
 
 
 @pytest.mark.parametrize(
@@ -98,7 +107,7 @@ def test_it_ends_as_under_python(source, status):
     write("app.py", source)
     expected = outcome([sys.executable, "app.py"])
     assert expected[0] == status
-    assert outcome([*CLMAP_RUN, *SIMULATED, "app.py"]) == expected
+    assert without_launches([*CLMAP_RUN, *SIMULATED, "app.py"]) == expected
 
 
 def test_it_keeps_the_pid_the_interpreters_flags_and_an_ignored_hangup():
@@ -153,7 +162,8 @@ def test_a_child_without_opencl_loads_nothing_more_and_keeps_its_sitecustomize()
     environment = {**os.environ, "PYTHONPATH": "mine"}
     expected = outcome([sys.executable, "app.py"], env=environment)
     assert expected[1].startswith("mine")
-    assert outcome([*CLMAP_RUN, "app.py"], env=environment) == expected
+    trees.two_clusters(trees.root())
+    assert without_launches([*CLMAP_RUN, "app.py"], env=environment) == expected
 
 
 def test_code_beats_flags_and_flags_beat_variables():

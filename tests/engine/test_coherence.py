@@ -6,7 +6,7 @@ import itertools
 import clmap.tools
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import Bundle, RuleBasedStateMachine, consumes, rule, run_state_machine_as_test
 
@@ -175,7 +175,8 @@ def machine(rig, moves):
             buffer, model = self.known[pair]
             if by_kernel:
                 self.launch("paint", queue, BLOCK, self.image, buffer)
-            elif isinstance(buffer, cl.Buffer):
+            # PoCL 3.1 crashes on a copy from a sub-buffer to an image.
+            elif isinstance(buffer, cl.Buffer) and buffer.associated_memobject is None:
                 self.copy(queue, self.image, buffer, offset=0, origin=(0, 0), region=(BLOCK, 1))
             else:
                 return
@@ -222,6 +223,7 @@ def test_any_sequence_matches_numpy(rig, monkeypatch, lend_bytes):
             derandomize=True,
             database=None,
             deadline=None,
+            phases=[Phase.generate],
             suppress_health_check=list(HealthCheck),
         ),
     )

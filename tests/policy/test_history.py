@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from clmap.core.config import Configuration
 from clmap.core.errors import ClmapWarning
-from clmap.policy.history import History, Record
+from clmap.policy.auto.history import History, Record
 
 A, B = Configuration("all", None, "a"), Configuration("big", 800, "b")
 

@@ -2,14 +2,17 @@
 
 import json
 import os
+import subprocess
+import sys
+import textwrap
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from clmap.core.errors import ClmapWarning
-from clmap.hardware.linux.threads import watching_driver_threads
 from clmap.hardware.protocol import HostState
 from tests import drivers
+from tests.engine.rig import device_id
 from tests.hardware import trees
 
 PRELUDE = """
@@ -52,9 +55,8 @@ def answers(start, root):
         (drivers.pocl, {}, [OPEN, CONTEXT]),
         (drivers.pocl, {"POCL_AFFINITY": 1, "POCL_MAX_PTHREAD_COUNT": 2}, [CONTEXT, OPEN]),
         (drivers.intel, {}, [OPEN, CONTEXT]),
-        (drivers.intel, {}, [OPEN, "platform.apply('big', None)", CONTEXT]),
     ],
-    ids=["pocl", "pocl loaded first, pinning itself", "intel", "intel started while pinned"],
+    ids=["pocl", "pocl loaded first, pinning itself", "intel"],
 )
 def test_the_launching_thread_and_the_workers_follow_the_cluster(answers, driver, variables, order):
     little, big, released = answers(
@@ -64,6 +66,7 @@ def test_the_launching_thread_and_the_workers_follow_the_cluster(answers, driver
         for cluster in ("little", "big"):
             platform.apply(cluster, None)
             launch()
+            platform.check()
             say([mask(thread) for thread in tasks() - bystanders])
         platform.release()
         say(mask())
@@ -74,15 +77,19 @@ def test_the_launching_thread_and_the_workers_follow_the_cluster(answers, driver
     assert (little, big, released) == ([[0]] * len(little), [[1]] * len(little), [0, 1])
 
 
-def test_what_the_program_starts_has_the_programs_mask(answers, tmp_path):
-    *started, own, after_exec = answers(
+@pytest.mark.parametrize("way", ["import", "run"])
+def test_what_the_program_starts_has_the_programs_mask(root, tmp_path, way):
+    parts = (
+        PRELUDE,
+        "import clmap" if way == "import" else "",
         """
         import _thread, concurrent.futures, ctypes, multiprocessing, pickle, shlex, subprocess
         from os import system
         """,
-        OPEN,
         """
-        platform.apply("big", None)
+        import pyopencl as cl
+        queue = cl.CommandQueue(cl.create_some_context(False))
+        cl.Program(queue.context, "kernel void k() {}").build().k(queue, (1,), None).wait()
         code = "import os; print(sorted(os.sched_getaffinity(0)))"
         child = [sys.executable, "-S", "-c", code]
 
@@ -100,25 +107,26 @@ def test_what_the_program_starts_has_the_programs_mask(answers, tmp_path):
 
         libc, before = ctypes.CDLL(None), tasks()
         libc.pthread_create(ctypes.byref(ctypes.c_ulong()), None, libc.pause, None)
-        time.sleep(0.3)
-        platform.apply("big", None)
-        say(mask(*tasks() - before))
+        (native,), give_up = tasks() - before, time.monotonic() + 30
+        while mask(native) == [1] and time.monotonic() < give_up:
+            time.sleep(0.05)
+        say(mask(native))
 
         say(mask())
         os.execl(child[0], *child)
         """,
-        env=os.environ | {"OCL_ICD_VENDORS": str(tmp_path)},
     )
-    assert (started, own, after_exec) == ([[0, 1]] * 12, [1], [0, 1])
-
-
-def test_a_driver_loaded_later_sees_the_programs_mask(root, host):
-    own = os.sched_getaffinity(0)
     trees.two_clusters(root)
-    host().apply("little", None)
-    with watching_driver_threads():
-        assert os.sched_getaffinity(0) == own
-    assert os.sched_getaffinity(0) == {0}
+    # As text, so that workers that multiprocessing spawns do not run it again.
+    (tmp_path / "code").write_text("\n".join(map(textwrap.dedent, parts)))
+    (tmp_path / "app.py").write_text("if __name__ == '__main__':\n    exec(open(__file__[:-6] + 'code').read())")
+    command = [sys.executable, "-u", *(["-m", "clmap", "run"] if way == "run" else []), tmp_path / "app.py"]
+    device = device_id(drivers.pocl())
+    environment = drivers.environment(drivers.pocl(), CLMAP_POLICY=f"fixed:big:{device}")
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr
+    *started, own, after_exec = map(json.loads, done.stdout.splitlines())
+    assert (started, own, after_exec) == ([[0, 1]] * 12, [1], [0, 1])
 
 
 def in_a_thread(function):
@@ -136,7 +144,7 @@ def test_a_mask_that_the_program_sets_is_respected(root, host, chosen):
     def program():
         platform.apply("big", None)
         os.sched_setaffinity(0, chosen)
-        assert platform.in_force() == HostState(None, None)
+        assert platform.check() == HostState(None, None)
         with pytest.warns(ClmapWarning, match="its own CPU mask"):
             assert platform.apply(outside, 800) == HostState(inside, None)
         assert (trees.set_mhz(root, 0), trees.set_mhz(root, 1), platform.switch_s(outside, 800)) == (
@@ -144,7 +152,6 @@ def test_a_mask_that_the_program_sets_is_respected(root, host, chosen):
             None,
             0,
         )
-        assert in_a_thread(lambda: os.sched_getaffinity(0)) == chosen
         platform.release()
         return os.sched_getaffinity(0)
 

@@ -36,7 +36,7 @@ def launch(root, tmp_path, host):
         command = [sys.executable, "-m", "clmap", "run", "--policy", policy, "--log", log, *flags, script]
         environment = drivers.environment(device, OPENBLAS_NUM_THREADS=1)
         started.append(
-            subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
+            subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE, env=environment)
         )
         assert started[-1].stdout.readline() == b"ready\n"
         return started[-1], log
@@ -63,7 +63,9 @@ def test_a_run_is_pinned_and_clocked_until_it_is_terminated(root, launch):
     assert masks(process).count({1}) >= 3  # The program's thread, and PoCL's worker for each CPU.
     assert trees.set_mhz(root, 1) == 800
     process.terminate()
-    assert (process.wait(), trees.snapshot(root)) == (-signal.SIGTERM, before)
+    # Its standard error stays open until the mapper has done.
+    process.communicate()
+    assert (process.returncode, trees.snapshot(root)) == (-signal.SIGTERM, before)
 
 
 def test_a_mismatch_is_logged_and_not_undone(root, launch):
