@@ -1,193 +1,181 @@
-"""What clmap costs, as ratios to plain pyopencl in the same run. Needs PoCL and Intel's CPU runtime.
+"""What clmap costs, as ratios to the same program without it. Needs PoCL, Intel's CPU driver and OpenCL headers.
 
     python -m benchmarks.overhead [CASE...]
 
-A patched process cannot be plain again, so each side of a ratio is a child process. The children take
-turns, and each figure is the median over the turns of the ratio between neighbouring ones.
+The two sides of a ratio are processes that take turns, and each figure is the median over the turns of the
+ratio between neighbouring ones. The mapper is given time to finish its log before the other side's turn.
 """
 
 import json
 import os
-import resource
+import random
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-TURNS = 41
-POCL, INTEL = "Portable", "Intel"
+from benchmarks.machine import CLMAP, INTEL, POCL, isolated
+
+TURNS = 31
 SOURCE = """
 kernel void advance(global float *out, global const float *in, float dt, int n) {
     int i = get_global_id(0);
     if (i < n) out[i] += dt * in[i];
 }
 """
-SVM = {"CLMAP_PLATFORM": "odroid-xu3", "CLMAP_POLICY": "svm"}
-LOG = {"CLMAP_LOG": "log.jsonl"}
+PYTHON = [sys.executable, "-W", "ignore", "-m", "benchmarks.overhead", "--child"]
+MAPPED_PYTHON = ["-m", "benchmarks.overhead", "--child"]
 
 
-def serve(driver: str, form: str) -> None:
-    """In a child: time one burst of launches for each line of input."""
-    import numpy as np
-
-    import clmap as cl
+def _opened(driver: str) -> tuple[Any, Any, Any]:
+    import pyopencl as cl
 
     (device,) = next(found for found in cl.get_platforms() if driver in found.name).get_devices()[:1]
-    context = cl.Context([device])
-    queue, kernel = cl.CommandQueue(context), cl.Program(context, SOURCE).build().advance
-    out, given = (cl.Buffer(context, cl.mem_flags.READ_WRITE, 256) for _ in range(2))
-    for buffer in (out, given):
-        cl.enqueue_copy(queue, buffer, np.zeros(64, np.float32))
-    if form not in ("plain", "plain wait"):
-        kernel.set_scalar_arg_dtypes([None, None, np.float32, np.int32])
-    dt, n, counter = np.float32(0.5), np.int32(64), iter(range(1 << 20, 1 << 21))
-    kernel.set_args(out, given, dt, n)
-    launches: dict[str, Callable[[], Any]] = {
-        "plain": lambda: kernel(queue, (64,), None, out, given, dt, n),
-        "typed": lambda: kernel(queue, (64,), None, out, given, 0.5, 64),
-        "changing": lambda: kernel(queue, (64,), None, out, given, time.monotonic(), next(counter)),
-        "enqueue": lambda: cl.enqueue_nd_range_kernel(queue, kernel, (64,), None),
-        "plain wait": lambda: kernel(queue, (64,), None, out, given, dt, n).wait(),
-        "typed wait": lambda: kernel(queue, (64,), None, out, given, 0.5, 64).wait(),
+    return cl, (context := cl.Context([device])), cl.CommandQueue(context)
+
+
+def bursts(driver: str, form: str) -> None:
+    """In a child: what launches.c does, from pyopencl."""
+    import numpy as np
+
+    cl, context, queue = _opened(driver)
+    kernel = cl.Program(context, SOURCE).build().advance
+    flags, zeros = cl.mem_flags.COPY_HOST_PTR, np.zeros(64 * 256, np.float32)
+    out, given = (cl.Buffer(context, flags, hostbuf=zeros) for _ in range(2))
+    kernel.set_scalar_arg_dtypes([None, None, np.float32, np.int32])
+    sizes = [(64 * (1 + turn * 97 % 256),) for turn in range(256)]
+    launches: dict[str, Callable[[int], Any]] = {
+        "same": lambda turn: kernel(queue, (64,), (64,), out, given, 0.5, 64),
+        "scalars": lambda turn: kernel(queue, (64,), (64,), out, given, turn * 1e-3, 64 + turn % 64),
+        "sizes": lambda turn: kernel(queue, sizes[turn % 256], (64,), out, given, 0.5, 64),
+        "wait": lambda turn: kernel(queue, (64,), (64,), out, given, 0.5, 64).wait(),
     }
-    launch, count = launches[form], 500 if "wait" in form else 5000
-    log = sys.modules.get("clmap.intercept.session")
+    if form == "once":
+        launches["wait"](0)
+        print("done", flush=True)
+    for _ in sys.stdin:
+        launch, count, started_s = launches[form], 1000 if form == "wait" else 10_000, time.perf_counter()
+        for turn in range(count):
+            launch(turn)
+        enqueued_s = time.perf_counter()
+        queue.finish()
+        print((enqueued_s - started_s) / count, (time.perf_counter() - started_s) / count, flush=True)
+
+
+def builds(driver: str) -> None:
+    """In a child: for each line, the time to build some of the workloads, made new to every cache."""
+    cl, context, _ = _opened(driver)
+    paths = sorted(Path(__file__).parents[1].glob("clmap/workloads/kernels/*.cl"))[::13]
     for _ in sys.stdin:
         started_s = time.perf_counter()
-        for _ in range(count):
-            launch()
-        if log and os.environ.get("CLMAP_LOG"):
-            # Writing the records is part of the price, though a thread would otherwise do it later.
-            log.current().journal.writer.flush()
-        each_s = (time.perf_counter() - started_s) / count
-        queue.finish()
-        print(each_s, flush=True)
+        for path in paths:
+            cl.Program(context, f"{path.read_text()}\nconstant int salt = {random.getrandbits(30)};").build()
+        print(*[(time.perf_counter() - started_s) / len(paths)] * 2, flush=True)
 
 
-def child(*arguments: str, **options: Any) -> "subprocess.Popen[str]":
-    command = [sys.executable, "-W", "ignore", __file__, "--child", *arguments]
-    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, **options)
-
-
-def in_turns(form: str, variables: dict[str, str], home: str, plain_on: str) -> str:
-    sides = [
-        child("serve", plain_on, form, env={**os.environ, "CLMAP_DISABLE": "1"}),
-        child("serve", home, form, env={**os.environ, **variables}),
-    ]
-    times_s = []
-    for side in sides * (TURNS + 3):
-        assert side.stdin and side.stdout
-        print(file=side.stdin, flush=True)
-        times_s.append(float(side.stdout.readline()))
-    for side in sides:
-        side.communicate()
-    plain_s, ours_s = times_s[6::2], times_s[7::2]
-    ratio = statistics.median(ours / plain for plain, ours in zip(plain_s, ours_s, strict=True))
-    return f"{ratio:.2f}x  ({statistics.median(plain_s) * 1e6:.1f} us plain)"
-
-
-def home() -> None:
-    for name, variables in [("svm", SVM), ("svm, log on", SVM | LOG), ("auto", {}), ("auto, log on", LOG)]:
-        for form in ("plain", "typed", "changing", "enqueue"):
-            print(f"enqueue at home, {name}, {form}: {in_turns(form, variables, POCL, POCL)}", flush=True)
-
-
-def wait() -> None:
-    for name, variables in [("svm", SVM), ("auto", {})]:
-        for form in ("plain wait", "typed wait"):
-            print(f"tiny launch on PoCL, {name}, {form}: {in_turns(form, variables, POCL, POCL)}", flush=True)
-
-
-def moved() -> None:
-    for home_driver, target, device in [(POCL, INTEL, "cpu-intel"), (INTEL, POCL, "cpu-pocl")]:
-        for form in ("plain wait", "typed wait"):
-            ratio = in_turns(form, {"CLMAP_POLICY": f"fixed:all:{device}"}, home_driver, target)
-            print(f"moved to {device}, {form}: {ratio}", flush=True)
-
-
-def cold_builds(driver: str) -> None:
-    """In a child: seconds to build some of the workloads' programs, made new to every cache."""
-    import clmap as cl
-    from clmap.workloads import registry
-
-    (device,) = next(found for found in cl.get_platforms() if driver in found.name).get_devices()[:1]
-    context, times_s = cl.Context([device]), []
-    for name in registry.names()[::8]:
-        source = f"{registry.get(name).source}\nconstant int salt = {time.time_ns() % 10**9};"
-        started_s = time.perf_counter()
-        cl.Program(context, source).build()
-        times_s.append(time.perf_counter() - started_s)
-    print(json.dumps([times_s[0], sum(times_s[1:])]))
-
-
-def analysis() -> None:
-    """What the first analysis adds to a build, beside which it runs."""
-
-    def builds_s(driver: str, disable: str) -> Any:
-        environment = {**os.environ, "CLMAP_DISABLE": disable}
-        return json.loads(child("cold_builds", driver, env=environment).communicate()[0])
-
-    for driver in (POCL, INTEL):
-        pairs_s = [(builds_s(driver, "1"), builds_s(driver, "0")) for _ in range(5)]
-        first, later = (statistics.median(ours[i] / plain[i] - 1 for plain, ours in pairs_s) for i in (0, 1))
-        print(f"added to a cold build, {driver}: first program {first:.2f}x, later ones {later:.2f}x")
-
-
-def peak_memory(form: str) -> None:
-    """In a child: a short program, or 100,000 launches over 10,000 short-lived buffers."""
+def peaks() -> None:
+    """In a child: its peak memory after 10, 20,000 and 100,000 short-lived buffers."""
     import numpy as np
 
-    cl: Any = __import__("pyopencl" if form == "plain" else "clmap")
-    (device,) = next(found for found in cl.get_platforms() if POCL in found.name).get_devices()[:1]
-    context = cl.Context([device])
-    queue, kernel = cl.CommandQueue(context), cl.Program(context, SOURCE).build().advance
-    peaks_mb = []
-    for number in range(1, 10_001 if form == "long" else 11):
-        size = 1024 + number % 1000
-        values = np.ones(size, np.float32)
-        buffer = cl.Buffer(context, cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR, hostbuf=values)
-        for _ in range(10):
-            kernel(queue, (1024,), (64,), buffer, buffer, np.float32(1), np.int32(size))
+    cl, context, queue = _opened(POCL)
+    kernel, peaks_mb = cl.Program(context, SOURCE).build().advance, []
+    for number in range(1, 100_001):
+        values = np.ones(1024 + number % 1000, np.float32)
+        buffer = cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=values)
+        kernel(queue, (1024,), (64,), buffer, buffer, np.float32(1), np.int32(1024))
         cl.enqueue_copy(queue, values, buffer)
-        assert values[0] == 1024
-        if number in (10, 2000, 10_000):
-            peaks_mb.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+        assert values[0] == 2
+        if number in (10, 20_000, 100_000):
+            # Unlike getrusage's, this peak starts afresh at an exec.
+            peaks_mb.append(int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024)
     print(json.dumps(peaks_mb))
 
 
+def _commands(language: str, flags: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Without clmap and with it."""
+    if language == "pyopencl":
+        return [*PYTHON, "bursts"], [*CLMAP, "run", *flags, *MAPPED_PYTHON, "bursts"]
+    program = Path(os.environ["CLMAP_STATE_DIR"], "launches")
+    if not program.exists():
+        subprocess.run(["cc", "-O2", Path(__file__).with_name("launches.c"), "-lOpenCL", "-o", program], check=True)
+    return [str(program)], [*CLMAP, "run", *flags, str(program)]
+
+
+def _in_turns(plain: list[str], mapped: list[str], turns: int = TURNS, rest_s: float = 0.06) -> str:
+    pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    sides, times_s = [subprocess.Popen(command, text=True, **pipes) for command in (plain, mapped)], []
+    for side in sides * (turns + 3):
+        assert side.stdin and side.stdout
+        print(file=side.stdin, flush=True)
+        times_s.append([float(word) for word in side.stdout.readline().split()])
+        time.sleep(rest_s)
+    for side in sides:
+        side.communicate()
+    pairs = list(zip(times_s[6::2], times_s[7::2], strict=True))
+    call, whole = (statistics.median(ours[at] / theirs[at] for theirs, ours in pairs) for at in (0, 1))
+    plain_us = statistics.median(theirs[0] for theirs, _ in pairs) * 1e6
+    return f"{call:.2f}x in the call, {whole:.2f}x to the end ({plain_us:.1f} us plain)"
+
+
+def repeated() -> None:
+    log = ["--log", os.path.join(os.environ["CLMAP_STATE_DIR"], "log.jsonl")]
+    for language in ("C", "pyopencl"):
+        for form in ("same", "scalars", "sizes"):
+            for flags in ([], log):
+                ratios = _in_turns(*([*command, POCL, form] for command in _commands(language, flags)))
+                print(f"repeated launch, {language}, {form}{', log' * bool(flags)}: {ratios}", flush=True)
+
+
+def moved() -> None:
+    for language in ("C", "pyopencl"):
+        for home, target, device in [(POCL, INTEL, "cpu-intel"), (INTEL, POCL, "cpu-pocl")]:
+            plain, mapped = _commands(language, ["--policy", f"fixed:all:{device}"])
+            ratios = _in_turns([*plain, target, "wait"], [*mapped, home, "wait"])
+            print(f"moved launch and wait, {language}, to {device}: {ratios}", flush=True)
+
+
+def build() -> None:
+    for driver in (POCL, INTEL):
+        ratios = _in_turns([*PYTHON, "builds", driver], [*CLMAP, "run", *MAPPED_PYTHON, "builds", driver], 9, 1.0)
+        print(f"cold build, {driver}: {ratios}", flush=True)
+
+
+def start() -> None:
+    def first_result_s(command: list[str]) -> float:
+        time.sleep(0.2)
+        started_s = time.perf_counter()
+        with subprocess.Popen([*command, POCL, "once"], stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as process:
+            assert process.stdout and process.stdout.readline() == b"done\n"
+            return time.perf_counter() - started_s
+
+    for language in ("C", "pyopencl"):
+        pairs_s = [[first_result_s(command) for command in _commands(language, [])] for _ in range(18)][3:]
+        more_s, plain_s = statistics.median(b - a for a, b in pairs_s), statistics.median(a for a, _ in pairs_s)
+        print(f"first result, {language}: {more_s:.3f} s more ({plain_s:.3f} s plain)", flush=True)
+
+
 def memory() -> None:
-    def peaks_mb(form: str, variables: dict[str, str]) -> Any:
-        return json.loads(child("peak_memory", form, env={**os.environ, **variables}).communicate()[0])
-
-    for name, variables in [("svm, log on", SVM | LOG), ("auto, log on", LOG)]:
-        peaks_mb("short", variables)
-        more_mb = peaks_mb("short", variables)[0] - peaks_mb("plain", {})[0]
-        print(f"more memory with warm caches, {name}: {more_mb:.1f} MB")
-    _, early_mb, late_mb = peaks_mb("long", {"CLMAP_POLICY": "rotate"} | LOG)
-    print(f"growth from launch 20,000 to 100,000 under rotate, log on: {late_mb - early_mb:.1f} MB")
-
-
-def importing() -> None:
-    def import_s(module: str) -> float:
-        code = f"import time; t = time.perf_counter(); import {module}; print(time.perf_counter() - t)"
-        return float(subprocess.check_output([sys.executable, "-c", code]))
-
-    print(f"import: {statistics.median(import_s('clmap') / import_s('pyopencl') for _ in range(15)):.2f}x")
+    log = os.path.join(os.environ["CLMAP_STATE_DIR"], "log.jsonl")
+    plain_mb = json.loads(subprocess.check_output([*PYTHON, "peaks"]))
+    plain_mb = json.loads(subprocess.check_output([*PYTHON, "peaks"]))
+    for policy in ("auto", "fixed:all:cpu-intel"):
+        command = [*CLMAP, "run", "--policy", policy, "--log", log, *MAPPED_PYTHON, "peaks"]
+        first, early, late = json.loads(subprocess.check_output(command))
+        more = f"{first - plain_mb[0]:.1f} MB more at the start, {late - plain_mb[2]:.1f} at the end"
+        print(f"memory, {policy}, log: {more}; {late - early:.1f} MB from buffer 20,000 to 100,000", flush=True)
 
 
-CASES = {case.__name__: case for case in (home, wait, moved, analysis, importing, memory)}
+CASES = {case.__name__: case for case in (repeated, moved, build, start, memory)}
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--child"]:
         globals()[sys.argv[2]](*sys.argv[3:])
     else:
         with tempfile.TemporaryDirectory() as folder:
-            # An empty sysfs, so that no clock of this machine is touched.
-            os.environ.update(CLMAP_STATE_DIR=folder, CLMAP_SYSFS_ROOT=folder)
-            LOG["CLMAP_LOG"] = str(Path(folder, "log.jsonl"))
+            os.environ.update(isolated(folder))
             for name in sys.argv[1:] or CASES:
                 CASES[name]()

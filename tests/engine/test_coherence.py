@@ -97,7 +97,7 @@ def machine(rig, moves):
                 return self.keep(parent, model.base)
             start = first * BLOCK % model.size
             stop = min(model.size, start + count * BLOCK)
-            return self.keep(buffer[4 * start : 4 * stop], model[start:stop])
+            return self.keep(buffer.get_sub_region(4 * start, 4 * (stop - start)), model[start:stop])
 
         @rule(pair=consumes(pairs))
         def drop(self, pair):

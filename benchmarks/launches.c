@@ -1,0 +1,85 @@
+// The C side of benchmarks/overhead.py: `launches DRIVER FORM` times one burst for each line of its input.
+#define CL_TARGET_OPENCL_VERSION 120
+#include <CL/cl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+enum { ITEMS = 64, SIZES = 256, BURST = 20000, WAITS = 1000 };
+
+static const char *SOURCE = "kernel void advance(global float *out, global const float *in, float dt, int n) {"
+                            "    int i = get_global_id(0);"
+                            "    if (i < n) out[i] += dt * in[i];"
+                            "}";
+
+static double now_s(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+static cl_device_id find_device(const char *driver) {
+    cl_platform_id platforms[16];
+    cl_uint count = 0;
+    cl_device_id device = NULL;
+    clGetPlatformIDs(16, platforms, &count);
+    for (cl_uint at = 0; at < count; at++) {
+        char name[256];
+        clGetPlatformInfo(platforms[at], CL_PLATFORM_NAME, sizeof name, name, NULL);
+        if (strstr(name, driver))
+            clGetDeviceIDs(platforms[at], CL_DEVICE_TYPE_ALL, 1, &device, NULL);
+    }
+    return device;
+}
+
+int main(int count, char **words) {
+    cl_device_id device = count == 3 ? find_device(words[1]) : NULL;
+    if (!device)
+        return 2;
+    const char *form = words[2];
+    cl_context context = clCreateContext(NULL, 1, &device, NULL, NULL, NULL);
+    cl_command_queue queue = clCreateCommandQueue(context, device, 0, NULL);
+    cl_program program = clCreateProgramWithSource(context, 1, &SOURCE, NULL, NULL);
+    clBuildProgram(program, 1, &device, "", NULL, NULL);
+    cl_kernel kernel = clCreateKernel(program, "advance", NULL);
+    static float zeros[ITEMS * SIZES];
+    cl_mem out = clCreateBuffer(context, CL_MEM_COPY_HOST_PTR, sizeof zeros, zeros, NULL);
+    cl_mem in = clCreateBuffer(context, CL_MEM_COPY_HOST_PTR, sizeof zeros, zeros, NULL);
+    float dt = 0.5F;
+    int n = ITEMS, changes = !strcmp(form, "scalars"), wanders = !strcmp(form, "sizes"), waits = !strcmp(form, "wait");
+    clSetKernelArg(kernel, 0, sizeof out, &out);
+    clSetKernelArg(kernel, 1, sizeof in, &in);
+    clSetKernelArg(kernel, 2, sizeof dt, &dt);
+    clSetKernelArg(kernel, 3, sizeof n, &n);
+
+    size_t whole = ITEMS, group = ITEMS;
+    cl_int error = CL_SUCCESS;
+    if (!strcmp(form, "once")) {
+        error = clEnqueueNDRangeKernel(queue, kernel, 1, NULL, &whole, &group, 0, NULL, NULL);
+        error |= clEnqueueReadBuffer(queue, out, CL_TRUE, 0, sizeof *zeros, zeros, 0, NULL, NULL);
+        puts("done");
+        fflush(stdout);
+    }
+    for (char line[16]; !error && fgets(line, sizeof line, stdin); fflush(stdout)) {
+        int launches = waits ? WAITS : BURST;
+        double started_s = now_s();
+        for (int turn = 0; turn < launches; turn++) {
+            if (changes) {
+                dt += 1e-3F;
+                n = ITEMS + turn % ITEMS;
+                clSetKernelArg(kernel, 1, sizeof in, &in);
+                clSetKernelArg(kernel, 2, sizeof dt, &dt);
+                clSetKernelArg(kernel, 3, sizeof n, &n);
+            }
+            whole = wanders ? ITEMS * (size_t)(1 + turn * 97 % SIZES) : ITEMS;
+            error |= clEnqueueNDRangeKernel(queue, kernel, 1, NULL, &whole, &group, 0, NULL, NULL);
+            if (waits)
+                error |= clFinish(queue);
+        }
+        double enqueued_s = now_s();
+        error |= clFinish(queue);
+        printf("%g %g\n", (enqueued_s - started_s) / launches, (now_s() - started_s) / launches);
+    }
+    return error != CL_SUCCESS;
+}
