@@ -25,7 +25,15 @@ HOMES = {"pocl": POCL, "intel": INTEL}
 RUN_S = 3.0
 WORKLOADS = (
     *("gemm:large", "mri-q:medium", "spmv:large", "stream:large", "cg:medium", "lu:medium", "floyd:small"),
-    *("bfs:medium", "blur:large", "cipher:large", "fft:large", "histogram:large", "kmeans:medium", "mlp:medium"),
+    *(
+        "bfs:medium",
+        "blur:large",
+        "cipher:large",
+        "fft:large",
+        "histogram:large",
+        "kmeans:medium",
+        "mlp:medium",
+    ),
     *("nbody:medium", "options:large", "scan:large", "sort:medium", "srad:medium", "mandelbrot:medium"),
 )
 
@@ -148,7 +156,11 @@ def command_of(case: str) -> Command:
 def run(words: list[str], home: str, state: str | None = None, *flags: str) -> tuple[float, str]:
     """Its wall time and its output. Without a state folder, it runs without clmap."""
     variables = {"CLMAP_STATE_DIR": state} if state else {"CLMAP_DISABLE": "1"}
-    variables |= {"PYOPENCL_CTX": HOMES[home].lower(), "OPENCV_OPENCL_DEVICE": f"{HOMES[home]}:CPU:", "DEV": "CL"}
+    variables |= {
+        "PYOPENCL_CTX": HOMES[home].lower(),
+        "OPENCV_OPENCL_DEVICE": f"{HOMES[home]}:CPU:",
+        "DEV": "CL",
+    }
     # tinygrad takes the first driver.
     variables["OCL_ICD_PLATFORM_SORT"] = "none"
     variables["OCL_ICD_VENDORS"] = str(vendors_with_first(home))
@@ -177,7 +189,10 @@ def vendors_with_first(home: str) -> Path:
 def against_plain(words: list[str], home: str, runs: int) -> tuple[float, float, float]:
     """The plain time, and the ratios of a first run and of one with history."""
     with tempfile.TemporaryDirectory() as state:
-        pairs_s = [(run(words, home)[0] if turn != 1 else 0.0, run(words, home, state)[0]) for turn in range(runs + 2)]
+        pairs_s = [
+            (run(words, home)[0] if turn != 1 else 0.0, run(words, home, state)[0])
+            for turn in range(runs + 2)
+        ]
     plain_s = statistics.median(plain for plain, _ in pairs_s if plain)
     return plain_s, pairs_s[0][1] / plain_s, statistics.median(ours / plain for plain, ours in pairs_s[2:])
 
@@ -192,7 +207,9 @@ def repeated(case: str, homes: list[str], runs: int) -> None:
         plain_s, first, later = against_plain(command(turns, home), home, runs)
         line = f"{case} from {home}: {plain_s:.1f} s plain, first {first:.2f}x, with history {later:.2f}x"
         if case == "arrays" and home == "pocl":
-            on_intel_s = statistics.median([run(command(turns, "intel"), "intel")[0] for _ in range(runs + 1)][1:])
+            on_intel_s = statistics.median(
+                [run(command(turns, "intel"), "intel")[0] for _ in range(runs + 1)][1:]
+            )
             line += f", which is {later * plain_s / on_intel_s:.2f}x its plain time on Intel"
         print(line, flush=True)
 
@@ -212,14 +229,22 @@ def mixed(homes: list[str], runs: int) -> None:
 def handover(homes: list[str], runs: int) -> None:
     for home in homes:
         flags = "--policy", "home", "--pin", f"there=all:cpu-{'intel' if home == 'pocl' else 'pocl'}"
-        print(f"64 MB from {home}: {run([script(HANDOVER)], home, os.environ['CLMAP_STATE_DIR'], *flags)[1]}", end="")
+        print(
+            f"64 MB from {home}: {run([script(HANDOVER)], home, os.environ['CLMAP_STATE_DIR'], *flags)[1]}",
+            end="",
+        )
 
 
 def peak(homes: list[str], runs: int) -> None:
     for home in homes:
         with tempfile.TemporaryDirectory() as state:
-            plain, first, second = (int(run([script(PEAK)], home, given)[1]) for given in (None, state, state))
-        print(f"768 MB of buffers from {home}: peak {first / plain:.2f}x, and then {second / plain:.2f}x", flush=True)
+            plain, first, second = (
+                int(run([script(PEAK)], home, given)[1]) for given in (None, state, state)
+            )
+        print(
+            f"768 MB of buffers from {home}: peak {first / plain:.2f}x, and then {second / plain:.2f}x",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

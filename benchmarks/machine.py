@@ -15,6 +15,9 @@ def isolated(folder: str) -> dict[str, str]:
     vendors.mkdir(exist_ok=True)
     pyopencl = find_spec("pyopencl")
     assert pyopencl and pyopencl.origin
-    for path in [*Path("/etc/OpenCL/vendors").glob("pocl*.icd"), Path(pyopencl.origin).with_name(".libs") / "intel.icd"]:
+    for path in [
+        *Path("/etc/OpenCL/vendors").glob("pocl*.icd"),
+        Path(pyopencl.origin).with_name(".libs") / "intel.icd",
+    ]:
         shutil.copy(path, vendors)
     return {"CLMAP_STATE_DIR": folder, "CLMAP_SYSFS_ROOT": folder, "OCL_ICD_VENDORS": str(vendors)}

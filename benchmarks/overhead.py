@@ -101,12 +101,18 @@ def _commands(language: str, flags: Sequence[str]) -> tuple[list[str], list[str]
         return [*PYTHON, "bursts"], [*CLMAP, "run", *flags, *MAPPED_PYTHON, "bursts"]
     program = Path(os.environ["CLMAP_STATE_DIR"], "launches")
     if not program.exists():
-        subprocess.run(["cc", "-O2", Path(__file__).with_name("launches.c"), "-lOpenCL", "-o", program], check=True)
+        subprocess.run(
+            ["cc", "-O2", Path(__file__).with_name("launches.c"), "-lOpenCL", "-o", program], check=True
+        )
     return [str(program)], [*CLMAP, "run", *flags, str(program)]
 
 
 def _in_turns(plain: list[str], mapped: list[str], turns: int = TURNS, rest_s: float = 0.06) -> str:
-    pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    pipes: dict[str, Any] = {
+        "stdin": subprocess.PIPE,
+        "stdout": subprocess.PIPE,
+        "stderr": subprocess.DEVNULL,
+    }
     sides, times_s = [subprocess.Popen(command, text=True, **pipes) for command in (plain, mapped)], []
     for side in sides * (turns + 3):
         assert side.stdin and side.stdout
@@ -140,7 +146,9 @@ def moved() -> None:
 
 def build() -> None:
     for driver in (POCL, INTEL):
-        ratios = _in_turns([*PYTHON, "builds", driver], [*CLMAP, "run", *MAPPED_PYTHON, "builds", driver], 9, 1.0)
+        ratios = _in_turns(
+            [*PYTHON, "builds", driver], [*CLMAP, "run", *MAPPED_PYTHON, "builds", driver], 9, 1.0
+        )
         print(f"cold build, {driver}: {ratios}", flush=True)
 
 
@@ -148,13 +156,18 @@ def start() -> None:
     def first_result_s(command: list[str]) -> float:
         time.sleep(0.2)
         started_s = time.perf_counter()
-        with subprocess.Popen([*command, POCL, "once"], stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as process:
+        with subprocess.Popen(
+            [*command, POCL, "once"], stdin=subprocess.DEVNULL, stdout=subprocess.PIPE
+        ) as process:
             assert process.stdout and process.stdout.readline() == b"done\n"
             return time.perf_counter() - started_s
 
     for language in ("C", "pyopencl"):
         pairs_s = [[first_result_s(command) for command in _commands(language, [])] for _ in range(18)][3:]
-        more_s, plain_s = statistics.median(b - a for a, b in pairs_s), statistics.median(a for a, _ in pairs_s)
+        more_s, plain_s = (
+            statistics.median(b - a for a, b in pairs_s),
+            statistics.median(a for a, _ in pairs_s),
+        )
         print(f"first result, {language}: {more_s:.3f} s more ({plain_s:.3f} s plain)", flush=True)
 
 
@@ -166,7 +179,9 @@ def memory() -> None:
         command = [*CLMAP, "run", "--policy", policy, "--log", log, *MAPPED_PYTHON, "peaks"]
         first, early, late = json.loads(subprocess.check_output(command))
         more = f"{first - plain_mb[0]:.1f} MB more at the start, {late - plain_mb[2]:.1f} at the end"
-        print(f"memory, {policy}, log: {more}; {late - early:.1f} MB from buffer 20,000 to 100,000", flush=True)
+        print(
+            f"memory, {policy}, log: {more}; {late - early:.1f} MB from buffer 20,000 to 100,000", flush=True
+        )
 
 
 CASES = {case.__name__: case for case in (repeated, moved, build, start, memory)}

@@ -100,7 +100,9 @@ def test_an_import_that_comes_too_late_says_so():
 
 
 def test_a_variable_that_does_not_fit_the_machine_is_refused_at_the_first_launch():
-    done = python("import clmap as cl", LAUNCH, "print('started')\nlaunch()", CLMAP_POLICY="fixed:all:nonsense")
+    done = python(
+        "import clmap as cl", LAUNCH, "print('started')\nlaunch()", CLMAP_POLICY="fixed:all:nonsense"
+    )
     assert (done.returncode, done.stdout) == (1, "started\n")
     assert "InputError" in done.stderr.splitlines()[-1]
 
@@ -109,6 +111,16 @@ def test_the_program_s_own_modules_do_not_get_in_the_way(tmp_path):
     for name in ("signal", "socket", "llvmlite"):
         (tmp_path / f"{name}.py").write_text("")
     (tmp_path / "app.py").write_text(f"import pyopencl as cl\n{LAUNCH}\nlaunch()")
-    command = [sys.executable, "-m", "clmap", "run", "--policy", "rotate", "--log", tmp_path / "log", tmp_path / "app.py"]
+    command = [
+        sys.executable,
+        "-m",
+        "clmap",
+        "run",
+        "--policy",
+        "rotate",
+        "--log",
+        tmp_path / "log",
+        tmp_path / "app.py",
+    ]
     subprocess.run(command, env=drivers.environment(drivers.pocl()), check=True, timeout=120)
     assert read_log(tmp_path / "log", "kernel")[0]["features"]

@@ -35,7 +35,9 @@ class Services:
         """On the standard error of `clmap run`, or where there is none, on that of the process."""
         with suppress(OSError):
             path = f"/proc/{pid or self.root_pid}/fd/2"
-            descriptor = os.dup(2) if self._has_stderr else os.open(path, os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK)
+            descriptor = (
+                os.dup(2) if self._has_stderr else os.open(path, os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK)
+            )
             with open(descriptor, "w", errors="backslashreplace") as stream:
                 stream.write(f"{line}\n")
 

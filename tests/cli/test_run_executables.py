@@ -27,7 +27,9 @@ while :; do sleep 0.02; done
 @pytest.fixture(scope="session")
 def saxpy(tmp_path_factory):
     program = tmp_path_factory.mktemp("c") / "saxpy"
-    subprocess.run([*build.compiler(), Path(__file__).parents[2] / "examples/saxpy.c", "-ldl", "-o", program], check=True)
+    subprocess.run(
+        [*build.compiler(), Path(__file__).parents[2] / "examples/saxpy.c", "-ldl", "-o", program], check=True
+    )
     return program
 
 
@@ -45,7 +47,9 @@ def script(text, name="script"):
 def to_files(*words, **options):
     """With no pipe, which would make this wait for the mapper as well as for the command."""
     with open("out", "w") as out, open("err", "w") as err:
-        status = subprocess.run([*CLMAP, *map(str, words)], stdout=out, stderr=err, timeout=120, **options).returncode
+        status = subprocess.run(
+            [*CLMAP, *map(str, words)], stdout=out, stderr=err, timeout=120, **options
+        ).returncode
     return status, Path("out").read_text(), Path("err").read_text()
 
 
@@ -82,21 +86,28 @@ def test_it_ends_as_the_program_does_with_the_log_complete(saxpy, ending, status
 
 
 def test_the_summary_s_wall_time_covers_the_whole_process():
-    Path("app.py").write_text("import time; time.sleep(1)\nimport pyopencl\npyopencl.create_some_context(False)")
+    Path("app.py").write_text(
+        "import time; time.sleep(1)\nimport pyopencl\npyopencl.create_some_context(False)"
+    )
     to_files("run", "--log", "log", "app.py", env=drivers.environment(drivers.pocl()))
     assert read_log(Path("log"), "summary")[0]["wall_s"] > 1
 
 
 def test_the_program_has_the_signals_locale_and_descriptors_that_it_was_given():
     program = script('#!/bin/sh\ngrep "^Sig[BI]" /proc/self/status\necho "$LC_CTYPE"\nls /proc/self/fd\n')
-    plain = {"PATH": os.environ["PATH"], **{name: value for name, value in os.environ.items() if "CLMAP" in name}}
+    plain = {
+        "PATH": os.environ["PATH"],
+        **{name: value for name, value in os.environ.items() if "CLMAP" in name},
+    }
     expected = subprocess.run([program], env=plain, capture_output=True, text=True).stdout
     assert to_files("run", program, env=plain)[1] == expected
 
 
 @pytest.fixture
 def counting():
-    with subprocess.Popen([*CLMAP, "run", script(COUNTING)], stdout=subprocess.PIPE, text=True, start_new_session=True) as process:
+    with subprocess.Popen(
+        [*CLMAP, "run", script(COUNTING)], stdout=subprocess.PIPE, text=True, start_new_session=True
+    ) as process:
         yield process, int(process.stdout.readline())
         process.kill()
 
@@ -122,7 +133,8 @@ def test_so_do_those_that_cannot_be_caught(counting):
 
 
 @pytest.mark.parametrize(
-    ("text", "mode", "cause"), [("#!/bin/sh\n", 0o644, "not executable"), ("#!/no/such/shell\n", 0o755, "No such file")]
+    ("text", "mode", "cause"),
+    [("#!/bin/sh\n", 0o644, "not executable"), ("#!/no/such/shell\n", 0o755, "No such file")],
 )
 def test_a_program_that_cannot_be_started_gets_one_message(text, mode, cause):
     os.chmod(program := script(text), mode)
@@ -134,7 +146,9 @@ def test_a_program_that_cannot_be_started_gets_one_message(text, mode, cause):
 def test_collect_captures_a_program_in_c(saxpy):
     drivers.pocl()
     assert to_files("collect", "--platform", "odroid-xu3", "--out", "t.csv", "--", saxpy, "Portable")[0] == 0
-    assert [line.split(",")[:5] for line in Path("t.csv").read_text().splitlines() if line.startswith("saxpy")] == [
+    assert [
+        line.split(",")[:5] for line in Path("t.csv").read_text().splitlines() if line.startswith("saxpy")
+    ] == [
         ["saxpy", "saxpy", "65536", "saxpy", "20"],
         ["saxpy", "saxpy", "64", "sum", "1"],
     ]

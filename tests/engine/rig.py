@@ -126,9 +126,7 @@ class Rig:
         """Runs `code` in a new process, after a preamble that makes `rig` there."""
         step = 1 if self.device == drivers.pocl() else -1
         preamble = (
-            "import numpy as np, clmap as cl\n"
-            + textwrap.dedent(before) +
-            "\nfrom tests import drivers\n"
+            "import numpy as np, clmap as cl\n" + textwrap.dedent(before) + "\nfrom tests import drivers\n"
             "from tests.engine.rig import *\n"
             f"rig = Rig(*[drivers.pocl(), drivers.intel()][::{step}])\n"
         )

@@ -13,7 +13,9 @@ def test_independent_launches_run_side_by_side(rig):
     cl.configure(policy="auto")
     buffers, kernel = [rig.buffer() for _ in range(4)], rig.kernel("spin")
     with cl.batch():
-        events = [kernel(rig.queue, (N,), (16,), buffer, np.int32(4096 + x)) for x, buffer in enumerate(buffers)]
+        events = [
+            kernel(rig.queue, (N,), (16,), buffer, np.int32(4096 + x)) for x, buffer in enumerate(buffers)
+        ]
     records = cl.decisions()[-4:]
     first = min(record["round"] for record in records)
     assert sorted(record["device"] for record in records if record["round"] == first) == sorted(

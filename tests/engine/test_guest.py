@@ -62,7 +62,7 @@ def test_it_has_no_child_descriptor_or_module_of_clmap_s(child, tmp_path):
     done = child(
         """
         import os, sys, tempfile
-        buffer = rig.stale()
+        buffer, kernel = rig.stale(), rig.kernel("add")
         try:
             print(os.waitpid(-1, os.WNOHANG))
         except ChildProcessError:
@@ -73,7 +73,7 @@ def test_it_has_no_child_descriptor_or_module_of_clmap_s(child, tmp_path):
         files = [tempfile.TemporaryFile() for _ in range(8)]
         cl.configure(policy="rotate")
         for _ in range(4):
-            rig.add(buffer)
+            kernel(rig.queue, (N,), None, buffer, np.int32(1))
         assert rig.read(buffer)[0] == 5 and len(cl.decisions()) == 5
         assert not any(os.fstat(file.fileno()).st_size for file in files)
         print(*(name for name in sys.modules if name.startswith(("clmap.analysis", "clmap.policy", "clmap.mapper"))))
@@ -123,7 +123,9 @@ def test_a_move_blocks_neither_the_caller_nor_its_queue_s_earlier_commands(rig):
 
 def test_neither_a_build_nor_a_launch_under_auto_waits_for_a_slow_analysis(child, tmp_path):
     clang = tmp_path / "clang"
-    clang.write_text(f"#!/bin/sh\nuntil [ -e {tmp_path}/done ] || [ ! -e {tmp_path} ]; do sleep 0.1; done\nexit 1\n")
+    clang.write_text(
+        f"#!/bin/sh\nuntil [ -e {tmp_path}/done ] || [ ! -e {tmp_path} ]; do sleep 0.1; done\nexit 1\n"
+    )
     clang.chmod(0o755)
     try:
         child(
@@ -143,12 +145,13 @@ def test_repeated_launches_do_not_reach_the_mapper(child):
     child("""
         import os, random, signal
         from tests.mapping import mapper_pid
+        rig.stale()
         cl.configure(policy="home")
         buffers, kernel = [rig.buffer(np.zeros(N, np.int32)) for _ in range(2)], rig.kernel("add")
         sizes = [random.randint(1, N) for _ in range(1500)]
         def launch_all():
             for turn, size in enumerate(sizes):
-                kernel(rig.queue, (size,), None, buffers[turn % 2], np.int32(turn))
+                kernel(rig.queue, (size,), (1,), buffers[turn % 2], np.int32(turn))
         launch_all()
         os.kill(mapper := mapper_pid(), signal.SIGSTOP)
         launch_all()

@@ -170,7 +170,8 @@ def test_a_switch_waits_for_launches_in_flight_unless_that_could_hang(two_cluste
     rig.add(rig.buffer(), queue=cl.CommandQueue(rig.context))
     assert running.command_execution_status == cl.command_execution_status.COMPLETE
     assert (last()["config"], os.sched_getaffinity(0)) == (f"little@800:{rig.home}", {0})
-    rig.kernel("spin")(rig.queue, (N,), None, buffer, np.int32(1), wait_for=[gate])
+    cl.enqueue_marker(rig.queue, wait_for=[gate])
+    rig.kernel("spin")(rig.queue, (N,), None, buffer, np.int32(1))
     gate.set_status(cl.command_execution_status.COMPLETE)
     assert (last()["config"], last()["wanted"]) == (f"little@800:{rig.home}", f"big@2000:{rig.home}")
 

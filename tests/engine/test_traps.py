@@ -312,7 +312,9 @@ def test_9_programs_from_binaries_and_linking(rig):
     helper = "#define TWO 2\nint two(void) { return TWO; }"
     from_binary = cl.Program(rig.context, [rig.device], rig.build(helper + source).binaries).build()
     with warnings.catch_warnings(action="ignore"):
-        linked = cl.link_program(rig.context, [cl.Program(rig.context, s).compile() for s in (source, helper)])
+        linked = cl.link_program(
+            rig.context, [cl.Program(rig.context, s).compile() for s in (source, helper)]
+        )
     for program in (from_binary, linked):
         buffer = rig.stale()
         program.twice(rig.queue, (N,), None, buffer)

@@ -17,19 +17,32 @@ def launch(letter, bits, items):
     value = bits.to_bytes(8, "little")[: struct.calcsize(letter)]
     measures = wire.packed([items, 0, 0, 0, 0, 0, 0, 0, 0, 1, 0])
     head = messages.Enqueue(1, b"k", 0, 0, 1, measures, 256, 0, 0, 0, b"")
-    made = Launch(0, head, [messages.Binding(ArgumentKind.VALUE, len(value), value, 0, 0, 0, 0, 0, 0)], None, None)
-    summary = KernelSummary("k", "key", (Argument("n", "value", letter, "", False),), {}, (0,), False, frozenset(), False, ())
+    made = Launch(
+        0, head, [messages.Binding(ArgumentKind.VALUE, len(value), value, 0, 0, 0, 0, 0, 0)], None, None
+    )
+    summary = KernelSummary(
+        "k", "key", (Argument("n", "value", letter, "", False),), {}, (0,), False, frozenset(), False, ()
+    )
     made.kernel = Kernel("k", summary, None, "key")
     return made
 
 
 def covers(ranges, other):
-    values = {**dict(enumerate(other.measures)), Measure.ARGUMENTS: int.from_bytes(other.bindings[0].value, "little")}
+    values = {
+        **dict(enumerate(other.measures)),
+        Measure.ARGUMENTS: int.from_bytes(other.bindings[0].value, "little"),
+    }
     return all(least <= values[measure] <= greatest for measure, least, greatest in ranges)
 
 
 @settings(max_examples=2000, derandomize=True, database=None, deadline=None)
-@given(st.sampled_from("bBhHiIqQefd"), st.integers(0, 2**64 - 1), st.integers(0, 63), st.integers(1, 5000), st.data())
+@given(
+    st.sampled_from("bBhHiIqQefd"),
+    st.integers(0, 2**64 - 1),
+    st.integers(0, 63),
+    st.integers(1, 5000),
+    st.data(),
+)
 def test_the_ranges_are_the_route(letter, bits, changed_bit, items, data):
     first = launch(letter, bits, items)
     second = launch(letter, bits ^ 1 << changed_bit, data.draw(st.integers(max(1, items // 2), 2 * items)))
@@ -37,4 +50,6 @@ def test_the_ranges_are_the_route(letter, bits, changed_bit, items, data):
     # A 64-bit integer may round up to the next power of two as a float, and all NaNs share a route.
     if all(x.scalar(0) is not None and float(x.scalar(0)) == x.scalar(0) != 0 for x in (first, second)):
         for exact in (False, True):
-            assert covers(first.ranges(exact=exact), second) == (first.sizes(exact=exact) == second.sizes(exact=exact))
+            assert covers(first.ranges(exact=exact), second) == (
+                first.sizes(exact=exact) == second.sizes(exact=exact)
+            )

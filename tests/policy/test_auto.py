@@ -47,7 +47,10 @@ class Machine:
         self.goal, self.switch_cost_s = goal, switch_cost_s
         self.switches, self.questions, self.timings = 0, 0, Counter()
         self.routes, self.ran, self.grants, self.ready = {}, [], {}, set()
-        self.means, self.switcher = Means(self.watts, lambda size, place: size * COPY_S_PER_BYTE), Switcher(self)
+        self.means, self.switcher = (
+            Means(self.watts, lambda size, place: size * COPY_S_PER_BYTE),
+            Switcher(self),
+        )
         self.knowledge = Knowledge(self, self.switcher, None, History(path), self.means, None)
         self.learner = Learner(self.knowledge, self.switcher, is_real=True)
         self.decider = Decider(Settings(), self.switcher, None, self.learner, simulated=False)
@@ -85,7 +88,9 @@ class Machine:
         while True:
             ready = frozenset(["there"] if kernel.name in self.ready else [])
             touches = [Touch(kernel.writes, True, True)]
-            action = self.decider.decide(route, Situation(touches, ready=ready, quick=frozenset(PLACES), can_probe=True))
+            action = self.decider.decide(
+                route, Situation(touches, ready=ready, quick=frozenset(PLACES), can_probe=True)
+            )
             if isinstance(action, Choice):
                 break
             if isinstance(action, Ready):

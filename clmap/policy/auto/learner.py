@@ -41,6 +41,7 @@ class Learner:
         self._traced = self._planned = self._next_window = 0
         self._news = self._recalls = False
         self._moved: set[Route] = set()
+        self._spell_launches, self._spell_at_home_s = 0, 0.0
 
     def saw(self, route: Route | None, touches: Sequence[Touch]) -> None:
         """A launch, or with None a command of the host's, while `wants_trace` holds."""
@@ -52,12 +53,10 @@ class Learner:
     def counted(self, route: Route, device: str, launches: int) -> None:
         route.launches += launches
         self.launches += launches
-        if (
-            self._is_real
-            and device != route.home
-            and route.time_s
-            and (home_s := self.knowledge.home_s(route))
-        ):
+        home_s = self.knowledge.home_s(route) if self._is_real and self._moved else None
+        self._spell_launches += launches
+        self._spell_at_home_s += (home_s or 0.0) * launches
+        if home_s and device != route.home and route.time_s:
             gain_s = (home_s - route.time_s) * launches
             self._explorer.saved_s += max(gain_s, 0.0)
             self._explorer.lost_s += max(-gain_s, 0.0)
@@ -82,7 +81,8 @@ class Learner:
         ]
         if not on_trial:
             return False
-        verdict, was_home = self._referee.verdict(), self._referee.wants_home
+        verdict = self._referee.verdict(self._spell_at_home_s / max(self._spell_launches, 1))
+        was_home = self._referee.wants_home
         if verdict is None:
             slowest = max((self.knowledge.home_s(r) or 0.0) / (r.time_s or 1.0) for r in on_trial)
             price_s = self._referee.spell_at_home_s() * max(slowest - 1, 0.0) / 2
@@ -105,6 +105,8 @@ class Learner:
         findings = Findings()
         if self._is_real and (action := self._explore(route, situation, findings)):
             self._begin_spell()
+            # If the trial wins, the plan then need not wait for a trace.
+            self.wants_trace |= not self._traced and not isinstance(action, AwaitTiming)
             return action
         options = self._options(route)
         favourite = min(options, key=lambda d: estimates.score(route.goal, options[d][1]), default=route.home)
@@ -115,7 +117,7 @@ class Learner:
         choice = self._choice(route, situation, options, favourite, findings)
         is_settled = not (findings.is_open or findings.to_build or (is_contested and self._traced))
         if self._is_real:
-            holds = route.launches_in(_SETTLED_S if is_settled else _UNSETTLED_S) if route.time_s else 3
+            holds = route.launches_in(_SETTLED_S if is_settled else _UNSETTLED_S) if route.time_s else 1 + route.launches
         else:
             holds = 0 if is_contested and self.wants_trace else LONG
         # What repays a move grows with the length of the run, so the question comes up again.
@@ -153,6 +155,7 @@ class Learner:
         return self._explorer.trial(route, situation, best[1], candidates, findings)
 
     def _begin_spell(self) -> None:
+        self._spell_launches, self._spell_at_home_s = 0, 0.0
         # The first launches after a change copy their buffers, once.
         is_moved = bool(self._moved) and not self._referee.wants_home
         self._referee.begin_spell(self.launches + 2 * max(len(self._moved), 1), is_moved)

@@ -56,9 +56,14 @@ class Referee:
         self._start = launch, at_s
         return True
 
-    def verdict(self) -> bool | None:
-        """Whether the moves win; None if it takes another spell to tell."""
+    def verdict(self, kernels_at_home_s: float) -> bool | None:
+        """Whether the moves win; None if it takes another spell to tell.
+
+        `kernels_at_home_s` is what the kernel of an average launch takes at home. No pace there can be better.
+        """
         at_home, moved = self._paces[False], self._paces[True]
+        if moved and kernels_at_home_s > _CLEAR * _median(moved):
+            return True
         if not at_home or not moved:
             return None
         if min(at_home) > _CLEAR * _median(moved):

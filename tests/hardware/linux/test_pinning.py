@@ -119,7 +119,9 @@ def test_what_the_program_starts_has_the_programs_mask(root, tmp_path, way):
     trees.two_clusters(root)
     # As text, so that workers that multiprocessing spawns do not run it again.
     (tmp_path / "code").write_text("\n".join(map(textwrap.dedent, parts)))
-    (tmp_path / "app.py").write_text("if __name__ == '__main__':\n    exec(open(__file__[:-6] + 'code').read())")
+    (tmp_path / "app.py").write_text(
+        "if __name__ == '__main__':\n    exec(open(__file__[:-6] + 'code').read())"
+    )
     command = [sys.executable, "-u", *(["-m", "clmap", "run"] if way == "run" else []), tmp_path / "app.py"]
     device = device_id(drivers.pocl())
     environment = drivers.environment(drivers.pocl(), CLMAP_POLICY=f"fixed:big:{device}")

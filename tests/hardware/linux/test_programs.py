@@ -36,7 +36,13 @@ def launch(root, tmp_path, host):
         command = [sys.executable, "-m", "clmap", "run", "--policy", policy, "--log", log, *flags, script]
         environment = drivers.environment(device, OPENBLAS_NUM_THREADS=1)
         started.append(
-            subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE, env=environment)
+            subprocess.Popen(
+                command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                env=environment,
+            )
         )
         assert started[-1].stdout.readline() == b"ready\n"
         return started[-1], log
