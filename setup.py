@@ -1,4 +1,4 @@
-"""Compiles the layer, and maps the data folders into the package, where they shadow no module of a program's."""
+"""Compiles the layer, and maps the data folders into the package, where they shadow no program's modules."""
 
 import sys
 import types

@@ -2,8 +2,8 @@
 
     python -m benchmarks.auto [--runs N] [--homes pocl,intel] CASE...
 
-A case is `mixed`, `arrays`, `ffmpeg`, `opencv`, `tinygrad`, a workload's NAME:SIZE, or `workloads` for twenty of
-those; or `handover` or `peak`. Each is repeated to last about 3 s. A first run starts with an empty state
+A case is `mixed`, `arrays`, `ffmpeg`, `opencv`, `tinygrad`, a workload's NAME:SIZE, `workloads` for twenty
+of those, `handover` or `peak`. Each is repeated to last about 3 s. A first run starts with an empty state
 folder: no history, no analysis and no cached build. The drivers' own caches are warm on both sides. "With
 history" is the median of N mapped runs, after two that learn, each against the plain run before it.
 """
@@ -222,7 +222,8 @@ def mixed(homes: list[str], runs: int) -> None:
     ideal_s = least_s("intel", turns, 1, 0) + least_s("pocl", turns, 0, 40) - least_s("pocl", 1, 0, 1)
     for home in homes:
         plain_s, first, later = against_plain([script(MIXED), str(turns), "1", "40"], home, runs)
-        ratios = f"first {first:.2f}x, with history {later:.2f}x, which is {ideal_s / (later * plain_s):.2f} of the ideal"
+        share = ideal_s / (later * plain_s)
+        ratios = f"first {first:.2f}x, with history {later:.2f}x, which is {share:.2f} of the ideal"
         print(f"mixed from {home}: {plain_s:.1f} s plain, {ratios}", flush=True)
 
 

@@ -1,4 +1,4 @@
-"""What clmap costs, as ratios to the same program without it. Needs PoCL, Intel's CPU driver and OpenCL headers.
+"""What clmap costs, against the same program without it. Needs PoCL, Intel's driver and OpenCL's headers.
 
     python -m benchmarks.overhead [CASE...]
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pyopencl as cl
 
+from clmap import paused
 from clmap.analysis.program import analyse
 from clmap.analysis.summary import AnalysisError, LaunchShape
 from clmap.analysis.work.estimate import estimate_work
-from clmap import paused
 
 
 def kernels_on_pocl(context, source, options):

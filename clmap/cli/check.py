@@ -24,8 +24,8 @@ _WORST_FIRST = ("differs", "same", "unchecked")
 def command(program: tuple[str, ...], is_module: bool, as_json: bool) -> None:
     """Check that a program's kernels give the same results on the other devices.
 
-    The program runs on its own device and keeps those results. Exits 1 if a kernel differs, 2 if no launch was
-    seen, and otherwise as the program does.
+    The program runs on its own device and keeps those results. Exits 1 if a kernel differs, 2 if no launch
+    was seen, and otherwise as the program does.
 
     \b
     Example:

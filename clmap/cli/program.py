@@ -79,7 +79,7 @@ def start_mapper(*, ending: str = "", may_pin: bool = False) -> dict[str, str]:
 
 
 def own_environment() -> dict[str, str]:
-    """Without the locale that Python chooses for itself where none is set, which would change other programs."""
+    """Without the locale that Python sets where there is none, which would change other programs."""
     with open("/proc/self/environ", "rb") as stream:
         given = [os.fsdecode(entry).partition("=") for entry in stream.read().split(b"\0")]
     others = {name: value for name, value in os.environ.items() if name != "LC_CTYPE"}

@@ -1,8 +1,8 @@
 """`clmap run`: start a mapper, check the settings, and run the program with the layer in its way.
 
-A Python program takes this process's place, so it keeps the pid, and its argv, `__main__`, tracebacks and exit
-are Python's own. Any other runs as a child: it may be a script, or crash, and the log must still be complete
-when the command ends.
+A Python program takes this process's place, so it keeps the pid, and its argv, `__main__`, tracebacks and
+exit are Python's own. Any other runs as a child: it may be a script, or crash, and the log must still be
+complete when the command ends.
 """
 
 import os
@@ -46,7 +46,8 @@ def command(program: tuple[str, ...], is_module: bool, summary: bool, **flags: A
     """Run an unmodified OpenCL program with its launches mapped.
 
     PROGRAM is a binary, a script, or a Python file or module. Its child processes are mapped too. Flags after
-    PROGRAM are the program's. A flag beats its CLMAP_* variable, and `clmap.configure` in the program beats both.
+    PROGRAM are the program's. A flag beats its CLMAP_* variable, and `clmap.configure` in the program
+    beats both.
 
     \b
     Examples:

@@ -1,4 +1,4 @@
-"""Runs a program as a child, so that the command can outlast it, and otherwise acts as if it were the program."""
+"""Runs a program as a child, so that the command can outlast it, and otherwise acts as the program."""
 
 import ctypes
 import os

@@ -39,7 +39,7 @@ def forget_warnings() -> None:
 
 
 def described(error: Exception) -> str:
-    """For an error that is clmap's own fault. A contributor sets `_CLMAP_TRACEBACKS` to see where it arose."""
+    """For an error that is clmap's own fault. With `_CLMAP_TRACEBACKS` set, it shows where that arose."""
     if os.environ.get("_CLMAP_TRACEBACKS"):
         import traceback
 

@@ -69,7 +69,7 @@ def goal(name: str) -> AbstractContextManager[None]:
 
 
 def paused() -> AbstractContextManager[None]:
-    """Within the block, this thread's or task's launches run where the program sends them, and are not logged."""
+    """Within the block, this thread's or task's launches run where the program sends them, unlogged."""
     return _scoped(_PAUSED)
 
 

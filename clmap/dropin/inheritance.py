@@ -1,7 +1,7 @@
 """Keeps a pinned thread's CPU mask from passing to the threads and processes that Python starts from it.
 
 The layer sees to `fork`, and the mapper to threads that native code starts. This file also runs on its own,
-as any Python starts under `clmap run`, so it imports nothing of clmap's and nothing that is not loaded anyway.
+as any Python starts under `clmap run`, so it imports nothing that is not loaded anyway.
 """
 
 from __future__ import annotations
@@ -47,7 +47,7 @@ class _Starter:
 
 
 def install(layer_path: str, own: frozenset[int]) -> None:
-    """`own` is the program's usual mask. A thread that has it is not pinned, and the layer need not be asked."""
+    """`own` is the program's usual mask. A thread that has it is not pinned, so the layer is not asked."""
     import _posixsubprocess
     import _thread
 

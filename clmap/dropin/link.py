@@ -43,7 +43,7 @@ class _Link:
         if not layer.clmap_loaders():
             _warn_if_too_late(way_in)
             if way_in.needs_stand_in:
-                # The dynamic linker has read its path already, but takes a library that is loaded by its name.
+                # The dynamic linker has read its path already, but prefers a library that is loaded.
                 ctypes.CDLL(loading.STAND_IN)
         addresses = [
             ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value for name in _INTERPRETER

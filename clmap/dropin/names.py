@@ -1,4 +1,4 @@
-"""Makes `clmap` stand in for `pyopencl`, submodules included. pyopencl is imported when it is first needed."""
+"""Makes `clmap` stand in for `pyopencl`, submodules included. pyopencl is imported on first use."""
 
 import importlib
 import os

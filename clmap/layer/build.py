@@ -61,7 +61,7 @@ def build(into: Path, command: Sequence[str] | None = None, flags: Sequence[str]
         lto = ["-flto"] if flags is _OPTIMISED else []
         _run([*command, *lto, "-I", scratch, *layer_sources(), "-ldl", "-o", scratch / "layer.so"])
         versions = f"-Wl,--version-script={scratch / 'versions.map'}"
-        stand_in = [SOURCES / "stand_in.c", versions, "-Wl,-soname,libOpenCL.so.1", "-ldl"]
+        stand_in: list[str | Path] = [SOURCES / "stand_in.c", versions, "-Wl,-soname,libOpenCL.so.1", "-ldl"]
         _run([*command, *stand_in, "-o", scratch / "stand_in.so"])
         # Replaced, not written over: a running program may have the old ones mapped.
         (scratch / "layer.so").replace(into / LAYER_NAME)

@@ -1,4 +1,4 @@
-"""Gets the layer into programs, and calls it in this one. It is on the way to a program's start, so it is light."""
+"""Gets the layer into programs, and calls it in this one. A program's start waits for this file."""
 
 import ctypes
 import json
@@ -94,7 +94,7 @@ def prepare(environment: MutableMapping[str, str], *, own_mapper: bool) -> WayIn
 
 
 def python_command(role: str, argument: str = "") -> list[str]:
-    """For a process of clmap's own. It finds packages where this one does, but never the program's modules."""
+    """For a process of clmap's own. It finds packages where this one does, but not the program's own."""
     paths = sys.path if sys.flags.safe_path else sys.path[1:]
     folders = [os.path.abspath(path) for path in paths if isinstance(path, str) and path]
     start = os.path.join(os.path.dirname(_FOLDER), "mapper", "start.py")

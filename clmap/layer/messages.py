@@ -76,7 +76,7 @@ class Permit(IntFlag):
 
 
 class Scope(IntFlag):
-    """What the caller has asked for in Python. The bits above these hold 1 plus the number of its goal, or 0."""
+    """What the caller has asked for in Python. The higher bits hold 1 plus its goal's number, or 0."""
 
     PAUSED = 1
     BATCH = 2
@@ -118,7 +118,7 @@ class EntryKind(IntEnum):
 
 
 class Hello(NamedTuple):
-    """A process has made its first context. The ring's descriptor comes with it, and `Environment` before it."""
+    """A process has made its first context. This follows an `Environment`, and brings the ring."""
 
     pid: int
     """As the process sees it, which differs in another namespace."""

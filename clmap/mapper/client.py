@@ -271,7 +271,7 @@ class Client:
         folder: Path,
         overrides: Mapping[str, Any],
     ) -> Talking[None]:
-        """The questions are `configure`, `check` with a `goal`, `files`, `decisions`, `reset` and `conclude`."""
+        """It may ask for `configure`, `check`, `files`, `decisions`, `reset` or `conclude`."""
         answer: dict[str, Any] = {}
         self.catch_up()
         try:

@@ -25,7 +25,7 @@ Fields = Mapping[str, Any]
 
 
 class Line:
-    """A launch's record, but for its `t_s`. Launches that are alike share one, so that it is formatted once."""
+    """A launch's record, but for its `t_s`. Launches that are alike share one, which is formatted once."""
 
     __slots__ = ("fields", "template")
 
@@ -131,7 +131,7 @@ class DecisionLog:
     def recent(self) -> dict[str, list[Any]]:
         """The distinct records, and which of them each launch has."""
         positions: dict[int, int] = {}
-        records = []
+        records: list[Fields] = []
         for line in self._recent:
             if id(line) not in positions:
                 if isinstance(line, LateLine):
@@ -152,9 +152,9 @@ class DecisionLog:
             self._pending.popleft()
             parts.append(item if isinstance(item, bytes) else self._formatted(item))
         try:
-            for data in map(memoryview, parts if len(parts) < 8 else [b"".join(parts)]):
-                while data and self._descriptor is not None:
-                    data = data[os.write(self._descriptor, data) :]
+            data = memoryview(b"".join(parts))
+            while data and self._descriptor is not None:
+                data = data[os.write(self._descriptor, data) :]
         except OSError as error:
             self._give_up(error)
 

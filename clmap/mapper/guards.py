@@ -18,7 +18,7 @@ from clmap.policy.route import Obstacle
 EXACT = "exact=True keeps kernels that use floats at home"
 
 _HINDRANCES = {
-    Hindrance.WAITS_FOR_HOST: "a user event or a kernel waits for the program, and a move would wait behind it",
+    Hindrance.WAITS_FOR_HOST: "a user event or a kernel waits for the program, and a move would too",
     Hindrance.IN_USE: "a buffer is mapped, or in use by another thread",
     Hindrance.TIED: "a kernel may have stored a pointer to one of its buffers",
     Hindrance.RELEASED: "a buffer has been released",

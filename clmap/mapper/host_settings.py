@@ -24,7 +24,7 @@ class HostSettings:
         self._is_set = False
 
     def apply(self, talk: Talk, config: Configuration, is_switch: bool) -> Talking[float | None]:
-        """The seconds that it took; None if the launches in flight did not end, so that nothing has changed."""
+        """The seconds that it took; None if the launches in flight did not end, so nothing changed."""
         started_s = time.monotonic()
         if is_switch:
             # This lets the mapper look at the program's threads, before it has to.

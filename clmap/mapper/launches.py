@@ -147,7 +147,7 @@ def _same_length(number: int) -> tuple[int, int]:
 
 
 def _bits_alike(bits: int, letter: str) -> tuple[int, int]:
-    """The bit patterns of the scalars in the same `bucket`, which lie side by side for every type. Not for 0."""
+    """The bits of the scalars in the same `bucket`, which lie side by side for every type. Not for 0."""
     span = 1 << 8 * struct.calcsize(letter)
     sign = bits & span >> 1
     if letter in _MANTISSA_BITS:

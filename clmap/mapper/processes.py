@@ -42,7 +42,7 @@ class Process:
         return None
 
     def _statm(self, field: int) -> int:
-        return int((self._read("statm").split() or [0, 0])[field]) * resource.getpagesize()
+        return int((self._read("statm").split() or [b"0", b"0"])[field]) * resource.getpagesize()
 
     def _birth(self) -> int | None:
         """This tells it from a later process with the same id. None once it has ended."""

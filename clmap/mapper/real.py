@@ -1,6 +1,5 @@
-"""Launches on the real machine: the choice is applied, and the layer is told where to run and what to time."""
+"""Launches on the real machine: the choice is applied, and the layer gets its grant."""
 
-import math
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -10,20 +9,19 @@ from clmap.core.config import HOME, Configuration
 from clmap.hardware.protocol import RealPlatform
 from clmap.layer import messages
 from clmap.layer.messages import Hindrance, Permit
-from clmap.mapper import guards, trials
+from clmap.mapper import guards
 from clmap.mapper.decision_log import Line
 from clmap.mapper.executor import Books, Placed, grant, place_of, use_at
 from clmap.mapper.host_settings import HostSettings
 from clmap.mapper.launches import Launch, Range
 from clmap.mapper.measuring import Extra, Measurer, Wave
 from clmap.mapper.ring import Entry, Stretch
+from clmap.mapper.scouting import Scout
 from clmap.mapper.talk import Talk, Talking, Until
-from clmap.mapper.targets import Target
 from clmap.mapper.tickets import Ticket
 from clmap.mapper.verifying import Comparison, Verifier
 from clmap.policy.actions import LONG, Action, AwaitTiming, Choice, Probe, Ready
-from clmap.policy.auto.explore import HOPELESS
-from clmap.policy.route import Obstacle, Route, Situation, Touch
+from clmap.policy.route import Route, Situation, Touch
 from clmap.policy.switching import CANNOT_WAIT
 
 TIMING_PATIENCE_S = 1.0
@@ -48,9 +46,7 @@ class RealExecutor:
         self._measurer = Measurer(books, platform)
         self._verifier = Verifier(books)
         self._is_auto = self._settings.policy == "auto"
-        self._device_ids = [device.id for device in platform.topology.devices]
-        self._lend_bytes: dict[str, int] = {}
-        self._proven: set[tuple[str, int]] = set()
+        self._scout = Scout(books, self._verifier, [device.id for device in platform.topology.devices])
         self._checks: Counter[Route] = Counter()
         self._unanswered: set[Route] = set()
         if self._settings.log is not None or self._settings.goal.needs_energy:
@@ -61,47 +57,20 @@ class RealExecutor:
         return any(timing.ticket for timing in self._measurer.awaited.values())
 
     def open_route(self, launch: Launch) -> tuple[str, dict[str, str]]:
-        places = {name: place_of(self._target(launch, name).site) for name in self._books.setup.device_ids}
+        places = {
+            name: place_of(self._scout.target(launch, name).site) for name in self._books.setup.device_ids
+        }
         return launch.home.id, places | {launch.home.id: HOME}
 
     def situation(self, launch: Launch, route: Route, caller: messages.Caller) -> Situation:
-        books, hindered, ready, quick, unverified = self._books, {}, set(), set(), set()
-        everywhere = books.obstacle(launch)
-        for device in dict.fromkeys([*route.places, *self._device_ids]):
-            if device == route.home or device in route.barred:
-                continue
-            target, obstacle = self._target(launch, device), everywhere
-            if obstacle is None and (obstacle := self._obstacle(launch, target)) is None:
-                is_verified = not self._wants_verified or self._verifier.verdict(launch, target.device)
-                needed = [target] if is_verified else [target, self._apart(launch, device)]
-                unverified |= set() if is_verified else {device}
-                if self._settings.dry_run or all(self._targets.fit(launch, other) for other in needed):
-                    ready.add(device)
-                elif all(self._targets.is_quick(launch, other) for other in needed):
-                    quick.add(device)
-            if obstacle is not None and obstacle.lasting:
-                route.bar(device, obstacle.reason)
-            elif obstacle is not None:
-                hindered[device] = obstacle.reason
-        touches = books.buffers.touches(launch)
-        for binding in launch.memories.values():
-            sites = (site for site in range(messages.MAX_SITES) if (binding.valid or 1) >> site & 1)
-            books.buffers.get(binding.root, binding.root_size).places = frozenset(map(place_of, sites))
-        return Situation(
-            touches,
-            bool(caller.may_wait),
-            hindered,
-            frozenset(ready),
-            frozenset(quick),
-            frozenset(unverified),
-            can_probe=bool(unverified or ready) and trials.first_part(launch) is not None,
-        )
+        return self._scout.situation(launch, route, caller)
 
     def perform(self, talk: Talk, launch: Launch, route: Route, action: Action) -> Talking[None]:
         if isinstance(action, Ready):
-            yield from self._make_ready(talk, launch, action.device)
+            yield from self._scout.make_ready(talk, launch, action.device)
+            self._host.look_for_workers()
         elif isinstance(action, Probe):
-            yield from self._probe(talk, launch, route, action.config.device)
+            yield from self._scout.probe(talk, launch, route, action.config.device)
         elif isinstance(action, AwaitTiming) and route not in self._unanswered:
             started_s, awaited = time.monotonic(), route.awaited
             # A launch that outlasts the wait may be waiting for the program, and then so will the next.
@@ -122,7 +91,7 @@ class RealExecutor:
             choice = self._at_home(choice, route, f"dry run: {choice.reason}", choice.guard)
         for device in () if self._settings.dry_run else choice.build_ahead:
             books.background_s += _BUILD_AHEAD_S * self._targets.start_ahead(
-                launch, self._apart(launch, device)
+                launch, self._scout.apart(launch, device)
             )
         switch_s = (
             0.0
@@ -134,13 +103,15 @@ class RealExecutor:
         device = choice.config.device
         if (
             device != route.home
-            and self._wants_verified
+            and self._scout.wants_verified
             and not self._verifier.verdict(launch, self._devices[device])
         ):
-            (comparison,) = yield from self._verifier.with_home(talk, launch, [self._apart(launch, device)])
+            (comparison,) = yield from self._verifier.with_home(
+                talk, launch, [self._scout.apart(launch, device)]
+            )
             self._log_verified(launch, route, choice, comparison)
             return
-        if device != route.home and (obstacle := (yield from self._prove(talk, launch, route, device))):
+        if device != route.home and (obstacle := (yield from self._scout.prove(talk, launch, route, device))):
             choice = self._at_home(choice, route, obstacle.reason, obstacle.reason)
         if books.wants_shedding or (choice.recalls and choice.config.device == route.home):
             talk.orders.append(messages.Shed())
@@ -152,23 +123,7 @@ class RealExecutor:
         talk.orders.append(self._grant(launch, route, choice, ticket, ranges, holds))
 
     def survey(self, talk: Talk, launch: Launch, route: Route, caller: messages.Caller) -> Talking[set[str]]:
-        knowledge, able = self._books.learner.knowledge, {route.home}
-        for device in route.places.keys() - {route.home}:
-            situation = self.situation(launch, route, caller)
-            if device not in (*route.barred, *situation.hindered, *situation.ready):
-                yield from self._make_ready(talk, launch, device)
-                situation = self.situation(launch, route, caller)
-            if device not in situation.ready:
-                continue
-            if not knowledge.knows(route, device) and situation.can_probe:
-                yield from self._probe(talk, launch, route, device)
-            if device in situation.unverified and device not in route.barred:
-                yield from self._verify_held(talk, launch, route, device)
-                if not self._verifier.verdict(launch, self._devices[device]):
-                    continue
-            if device not in route.barred and not (yield from self._prove(talk, launch, route, device)):
-                able.add(device)
-        return able
+        return self._scout.survey(talk, launch, route, caller)
 
     def run_together(self, talk: Talk, wave: Sequence[Placed], host: Configuration) -> Talking[None]:
         books, together = self._books, Wave(len(wave))
@@ -191,124 +146,17 @@ class RealExecutor:
         use_at(HOME, [touch])
 
     def transfer_s(self, size_bytes: int, place: str) -> float:
-        is_lent = 0 < self._lend_bytes.get(place, 0) <= size_bytes
+        is_lent = 0 < self._scout.lend_bytes.get(place, 0) <= size_bytes
         return _HANDOVER_S + (0.0 if is_lent else size_bytes * self._measurer.copy_s_per_byte)
 
     def tick(self) -> None:
         self._host.watch()
         self._unanswered = {route for route in self._unanswered if route.awaited}
 
-    @property
-    def _wants_verified(self) -> bool:
-        return (self._is_auto or self._verifier.is_asked_for) and not self._settings.dry_run
-
-    def _target(self, launch: Launch, device: str) -> Target:
-        return self._targets.target(launch, self._devices[device])
-
-    def _apart(self, launch: Launch, device: str) -> Target:
-        """Trials need copies, even on a device of the program's own context."""
-        return self._targets.target(launch, self._devices[device], apart=True)
-
-    def _obstacle(self, launch: Launch, target: Target) -> Obstacle | None:
-        device = target.device
-        if obstacle := guards.device_obstacle(launch, device):
-            return obstacle
-        if (fit := self._targets.fit(launch, target)) and (
-            obstacle := guards.fit_obstacle(launch, device, *fit)
-        ):
-            return obstacle
-        self._lend_bytes[place_of(target.site)] = self._targets.lend_bytes(launch.home, device)
-        # What is known to be wrong there stays home under every policy.
-        verdict = self._verifier.verdict(launch, device) if self._wants_verified else None
-        if verdict is False:
-            return Obstacle(f"verify: the results differ on {device.id}", lasting=True)
-        if (
-            self._is_auto
-            and verdict is None
-            and trials.scratch_bytes(launch) >= self._targets.room_bytes(launch, device, sparing=True)
-        ):
-            return Obstacle(guards.hindered(Hindrance.NO_ROOM), lasting=False)
-        return None
-
-    def _make_ready(self, talk: Talk, launch: Launch, device: str) -> Talking[None]:
-        targets = [self._target(launch, device)]
-        if self._wants_verified and not self._verifier.verdict(launch, self._devices[device]):
-            targets.append(self._apart(launch, device))
-        for target in targets:
-            if self._targets.fit(launch, target) is None and not guards.device_obstacle(
-                launch, target.device
-            ):
-                yield from self._targets.make_ready(talk, launch, target)
-        self._host.look_for_workers()
-
-    def _try_out(
-        self, talk: Talk, launch: Launch, route: Route, device: str, sizes: tuple[int, ...]
-    ) -> Talking[float | Obstacle]:
-        """The seconds that the whole launch would take, from running these sizes of it on copies."""
-        target = self._apart(launch, device)
-        if self._targets.fit(launch, target) is None:
-            yield from self._targets.make_ready(talk, launch, target)
-        room_bytes = self._targets.room_bytes(launch, target.device, sparing=self._is_auto)
-        lend_bytes = self._targets.lend_bytes(launch.home, target.device)
-        outcome = yield from trials.try_out(talk, launch, target, sizes, room_bytes, lend_bytes)
-        if not outcome.hindrance:
-            return max(outcome.first, 1) * 1e-9 * launch.items / math.prod(sizes)
-        obstacle = Obstacle(
-            guards.hindered(outcome.hindrance, device, outcome.error),
-            outcome.hindrance in (Hindrance.FAILED, Hindrance.NO_ROOM),
-        )
-        if obstacle.lasting:
-            route.bar(device, obstacle.reason)
-        return obstacle
-
-    def _probe(self, talk: Talk, launch: Launch, route: Route, device: str) -> Talking[None]:
-        time_s = yield from self._try_out(
-            talk, launch, route, device, trials.first_part(launch) or launch.global_size
-        )
-        if not isinstance(time_s, Obstacle):
-            self._learn(launch, route, device, time_s)
-            self._books.wants_shedding |= time_s > HOPELESS * (route.time_s or time_s)
-
-    def _prove(self, talk: Talk, launch: Launch, route: Route, device: str) -> Talking[Obstacle | None]:
-        """A GPU, unlike a CPU, can fail a launch that it has begun. So its first one runs on copies too."""
-        found = self._devices[device]
-        key = launch.kernel.identity, found.number
-        if (
-            found.found.kind == "cpu"
-            or key in self._proven
-            or self._wants_verified
-            or not self._target(launch, device).site
-        ):
-            return None
-        outcome = yield from self._try_out(talk, launch, route, device, launch.global_size)
-        if isinstance(outcome, Obstacle):
-            return outcome
-        self._proven.add(key)
-        return None
-
-    def _learn(self, launch: Launch, route: Route, device: str, time_s: float) -> None:
-        """From a trial, which may include compiling."""
-        self._books.learner.timed(route, self._books.switcher.kept(device), time_s / launch.items, cold=True)
-
-    def _verify_held(self, talk: Talk, launch: Launch, route: Route, device: str) -> Talking[None]:
-        knowledge, kept = self._books.learner.knowledge, self._books.switcher.kept(device)
-        home_s = knowledge.home_s(route)
-        if home_s and knowledge.expected(route, kept).time_s > 4 * HOPELESS * home_s:
-            return
-        home = self._apart(launch, route.home)
-        if home.site and self._targets.fit(launch, home) is None:
-            yield from self._targets.make_ready(talk, launch, home)
-        found = yield from self._verifier.on_copies(talk, launch, home, self._apart(launch, device))
-        for where, comparison in zip((route.home, device), found, strict=True):
-            if comparison.time_s is not None:
-                self._learn(launch, route, where, comparison.time_s)
-        if found[1].obstacle and found[1].obstacle.lasting:
-            route.bar(device, found[1].obstacle.reason)
-
     def _log_verified(self, launch: Launch, route: Route, choice: Choice, comparison: Comparison) -> None:
         books, device, figures = self._books, choice.config.device, {}
         if comparison.time_s is not None:
-            self._learn(launch, route, device, comparison.time_s)
+            self._scout.learn(launch, route, device, comparison.time_s)
         if comparison.obstacle and comparison.obstacle.lasting:
             route.bar(device, comparison.obstacle.reason)
         if comparison.difference or comparison.obstacle:
@@ -325,16 +173,16 @@ class RealExecutor:
         books.log.add_launches([Line({**ticket.line.fields, **figures})], [time.monotonic_ns()])
 
     def _check(self, talk: Talk, launch: Launch, route: Route, choice: Choice) -> Talking[bool]:
-        """For `clmap check`, compare the launch on every device that can take it. Returns whether it has run."""
+        """For `clmap check`, compare the launch on every other device. Returns whether it has run."""
         if self._checks[route] >= _CHECKS:
             return False
         targets = []
         for device in route.places.keys() - {route.home}:
-            target = self._apart(launch, device)
-            obstacle = self._books.obstacle(launch) or self._obstacle(launch, target)
+            target = self._scout.apart(launch, device)
+            obstacle = self._books.obstacle(launch) or self._scout.obstacle(launch, target)
             if obstacle is None and self._targets.fit(launch, target) is None:
                 yield from self._targets.make_ready(talk, launch, target)
-                obstacle = self._obstacle(launch, target)
+                obstacle = self._scout.obstacle(launch, target)
             if obstacle is None:
                 targets.append(target)
             else:
@@ -364,7 +212,7 @@ class RealExecutor:
         if choice.config.device == route.home:
             order = grant(self._books.program, launch, ticket.number, ranges, min(holds, LONG))
             return order._replace(timed_first=timed_first, timed_every=timed_every)
-        device, site = self._target(launch, choice.config.device)
+        device, site = self._scout.target(launch, choice.config.device)
         overwritten, filling = guards.overwritten(launch, site)
         ranges = ranges + guards.move_ranges(launch, device) + filling
         order = grant(self._books.program, launch, ticket.number, ranges, holds, Permit.MOVE)

@@ -9,7 +9,7 @@ from typing import Any
 from clmap.analysis.summary import TieKind
 from clmap.core.errors import described, warn_once
 from clmap.layer import messages
-from clmap.layer.messages import EntryKind, Permit, Access
+from clmap.layer.messages import Access, EntryKind, Permit
 from clmap.mapper import guards
 from clmap.mapper.decision_log import DecisionLog
 from clmap.mapper.executor import Books, Buffers, Executor, Program, grant

@@ -38,7 +38,7 @@ def serve(root_pid: int) -> None:
 
 
 def _detach() -> None:
-    """Keep nothing of the program's open but its standard error, and outlive the signals that are meant for it."""
+    """Keep none of the program's files open, and outlive the signals that are meant for it."""
     os.closerange(_LISTENER + 1, min(os.sysconf("SC_OPEN_MAX"), 1 << 16))
     os.set_inheritable(_LISTENER, False)
     os.chdir("/")
@@ -112,12 +112,16 @@ class _Server:
         poll = select.poll()
         processes = [self._root, *(client.process for client in self._clients.values())]
         exits = {process.exit for process in processes if process and process.exit is not None}
-        for descriptor in (self._listener, *exits, *(talk.connection for talk in self._talks)):
+        for descriptor in (
+            self._listener.fileno(),
+            *exits,
+            *(talk.connection.fileno() for talk in self._talks),
+        ):
             poll.register(descriptor, select.POLLIN)
         return any(descriptor in exits for descriptor, _ in poll.poll(time_s * 1000))
 
     def _accept(self) -> bool:
-        """Connections are served in the order in which they came, so a build is heard of before its launch."""
+        """Connections are served in the order that they came, so a build is heard of before its launch."""
         count = len(self._talks)
         with suppress(OSError):
             while True:

@@ -10,8 +10,8 @@ from clmap.mapper.setup import Platforms
 from clmap.mapper.workers import Worker
 
 _NO_CONTEXT = (
-    "the program made no OpenCL context that clmap could see. Perhaps it uses no OpenCL, finds no device, has an "
-    "OpenCL library of its own, or clears its environment. `clmap doctor` shows the devices and the way in"
+    "the program made no OpenCL context that clmap could see. Perhaps it uses no OpenCL, finds no device, "
+    "has an OpenCL library of its own, or clears its environment. See `clmap doctor`"
 )
 _NO_LAUNCH = "the program made an OpenCL context, but launched no kernel. Its OpenCL path may be switched off"
 

@@ -101,7 +101,8 @@ class SimulatedExecutor:
         yield from ()
 
     def absorb(self, entry: Entry | Stretch, touches: Sequence[Touch]) -> None:
-        books, lines = self._books, []
+        books = self._books
+        lines: list[Line] = []
         for number in entry.tickets if isinstance(entry, Stretch) else [entry.ticket]:
             if (ticket := books.tickets.by_number.get(number)) is None:
                 continue

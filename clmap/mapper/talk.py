@@ -1,7 +1,7 @@
 """One conversation with a thread of the program.
 
-What answers a question is a generator. It yields where it has to wait, so that other threads and processes are
-served meanwhile, and reads like the straight line that it is.
+What answers a question is a generator. It yields where it has to wait, so that other threads and processes
+are served meanwhile, and reads like the straight line that it is.
 """
 
 import socket

@@ -199,7 +199,7 @@ class Targets:
         if vetting.error is not None:
             return f"the drivers' macros could not be compared: {vetting.error}"
         if launch.name in vetting.result or not target.site:
-            return vetting.result.get(launch.name)  # type: ignore[no-any-return]
+            return vetting.result.get(launch.name)
         ahead = self._builds_ahead.get(_recipe_for(build, device)[2])
         if ahead is not None and ahead.crashed:
             return f"the compiler of {device.id} crashes on the program"

@@ -1,4 +1,4 @@
-"""A ticket stands for a decision in the ring. It has what is needed to count and log the launches made under it."""
+"""A ticket stands for a decision in the ring. With it, launches are counted and logged."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

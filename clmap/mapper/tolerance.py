@@ -17,6 +17,8 @@ def element_of(kernel: KernelSummary, argument: Argument) -> str:
 
 def first_difference(at_home: Any, there: Any, element: str) -> tuple[int, str] | None:
     """The first place where two runs of bytes differ by more than `element`s may."""
+    ours: np.ndarray
+    theirs: np.ndarray
     ours, theirs = (np.frombuffer(data, np.uint8) for data in (at_home, there))
     differs, width = ours != theirs, 1
     if differs.any() and element in _FLOATS and ours.size % np.dtype(_FLOATS[element][0]).itemsize == 0:

@@ -63,7 +63,7 @@ def scratch_bytes(launch: Launch) -> int:
 
 
 def pieces(launch: Launch, most_bytes: int) -> Iterator[Piece]:
-    """What the launch may write. Of a larger buffer than `most_bytes`, pieces that are spread evenly over it."""
+    """What the launch may write. Of a larger buffer than `most_bytes`, pieces spread evenly over it."""
     for position, binding in launch.memories.items():
         if not launch.writes(position):
             continue
@@ -102,5 +102,6 @@ def difference(
         is_image = binding.kind == ArgumentKind.IMAGE
         element = _IMAGE_ELEMENTS.get(binding.format, "") if is_image else element_of(summary, argument)
         if found := first_difference(at_home, there, element):
-            return f"its argument {argument.name} differs on {device}: at byte {piece.offset + found[0]}, {found[1]}"
+            place = f"at byte {piece.offset + found[0]}, {found[1]}"
+            return f"its argument {argument.name} differs on {device}: {place}"
     return None

@@ -1,4 +1,4 @@
-"""Whether a kernel gives home's results on another device: for `verify`, for `auto`, and for `clmap check`."""
+"""Whether a kernel gives home's results on another device: for `verify`, `auto` and `clmap check`."""
 
 import json
 import os
@@ -41,7 +41,7 @@ class Verifier:
         self._told: set[str] = set()
 
     def verdict(self, launch: Launch, device: VisibleDevice) -> bool | None:
-        """None if the kernel has not been compared there. What the user asks for is done afresh in each run."""
+        """None if the kernel has not been compared there. What the user asks for is redone in each run."""
         key = launch.kernel.identity, launch.home.number, device.number
         if key not in self._seen and self._history is not None and not self.is_asked_for:
             if (known := self._history.verified(_stored_key(launch, device))) is None:

@@ -48,14 +48,14 @@ def decode(frame: bytes, kinds: range = range(len(messages.FROM_LAYER))) -> list
             (kind,), at = read(frame, at), at + 8
             if kind not in kinds:
                 raise ProtocolError(f"a record of kind {kind}")
-            values = []
+            values: list[Any] = []
             for is_bytes in _IS_BYTES[kind]:
                 (value,), at = read(frame, at), at + 8
                 if is_bytes:
                     if not 0 <= value <= len(frame) - at:
                         raise ProtocolError(f"{value} bytes that are not there")
-                    value, at = frame[at : at + value], at + value
-                values.append(value)
+                    at += value
+                values.append(frame[at - value : at] if is_bytes else value)
             records.append(tuple.__new__(messages.RECORDS[kind], values))
     except struct.error:
         raise ProtocolError("a record that is cut short") from None

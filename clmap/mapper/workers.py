@@ -78,7 +78,8 @@ class Worker:
                 job.result, job.error = pickle.load(process.stdout)
             except (OSError, EOFError, pickle.PickleError) as error:
                 job.error, job.crashed = f"its process ended ({described(error)})", process is not None
-                process = _stop(process)
+                _stop(process)
+                process = None
             job.call, job.done = ("", ()), True
         _stop(process)
 
@@ -107,6 +108,7 @@ def work() -> None:
             function, arguments = pickle.load(sys.stdin.buffer)
             module, _, name = function.partition(":")
             signal.alarm(_PATIENCE_S)
+            outcome: tuple[Any, str | None]
             try:
                 outcome = getattr(import_module(module), name)(*arguments), None
             except Exception as error:

@@ -260,7 +260,7 @@ def test_a_large_buffer_is_lent_and_not_copied(rig):
 def test_what_a_launch_overwrites_whole_is_not_copied(rig, items, copied_bytes):
     rig.kernel("groups")(rig.queue, (items,), (16,), buffer := rig.buffer())
     assert (last()["moved"], last()["bytes_moved"]) == (True, copied_bytes)
-    assert np.array_equal(rig.read(buffer), np.where(BASE < items, 16, BASE))
+    assert np.array_equal(rig.read(buffer), np.where(items > BASE, 16, BASE))
 
 
 def test_a_buffer_with_no_contents_yet_is_not_copied(rig):

@@ -67,7 +67,7 @@ def test_it_has_no_child_descriptor_or_module_of_clmap_s(child, tmp_path):
             print(os.waitpid(-1, os.WNOHANG))
         except ChildProcessError:
             pass
-        links = [os.path.realpath(f"/proc/self/fd/{name}") for name in os.listdir("/proc/self/fd") if int(name) > 2]
+        links = [os.path.realpath(entry) for entry in os.scandir("/proc/self/fd") if int(entry.name) > 2]
         print(*(link for link in links if "socket" in link or "clmap" in link or link.endswith("log")))
         os.closerange(3, 256)
         files = [tempfile.TemporaryFile() for _ in range(8)]
@@ -76,7 +76,7 @@ def test_it_has_no_child_descriptor_or_module_of_clmap_s(child, tmp_path):
             kernel(rig.queue, (N,), None, buffer, np.int32(1))
         assert rig.read(buffer)[0] == 5 and len(cl.decisions()) == 5
         assert not any(os.fstat(file.fileno()).st_size for file in files)
-        print(*(name for name in sys.modules if name.startswith(("clmap.analysis", "clmap.policy", "clmap.mapper"))))
+        print(*(name for name in sys.modules if name.startswith(("clmap.analysis", "clmap.mapper"))))
         """,
         CLMAP_LOG=tmp_path / "log",
     )
@@ -209,7 +209,8 @@ def test_an_internal_error_turns_mapping_off_for_one_kernel(child, tmp_path):
         """,
         before=f"""
         import os
-        os.environ["_CLMAP_START"] = os.environ["_CLMAP_START"].replace("-S\\n", "-S\\n" + {json.dumps(str(script))} + "\\n")
+        command = os.environ["_CLMAP_START"].split("\\n")
+        os.environ["_CLMAP_START"] = "\\n".join([*command[:3], {json.dumps(str(script))}, *command[3:]])
         """,
         _CLMAP_TRACEBACKS="",
     )

@@ -10,8 +10,8 @@ import pytest
 import clmap as cl
 from clmap.core.files import shipped
 from tests import drivers
-from tests.hardware import trees
 from tests.engine.rig import N, Rig, last, read_log
+from tests.hardware import trees
 from tests.mapping import end_run
 
 BASE = np.arange(N, dtype=np.int32)

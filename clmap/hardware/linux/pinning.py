@@ -65,7 +65,7 @@ class _Threads:
     """Those of which it is not yet known whether they are a driver's."""
 
     def own_mask(self, thread: int) -> Mask | None:
-        """A mask other than the one that clmap gave was set by the program, or from outside, and now rules."""
+        """A mask other than clmap's was set by the program, or from outside, and now rules."""
         current, narrowing = get_mask(thread), self.narrowed.get(thread)
         return narrowing.own if narrowing and narrowing.pinned == current else current
 

@@ -23,8 +23,8 @@ def recognise(pid: int, threads: set[int]) -> dict[int, bool]:
     """Whether each thread was started by a driver. One that is running cannot be told, and is left out.
 
     Workers carry no name, and may be there before clmap is. But the stack of one that waits holds return
-    addresses in the driver's libraries. So does that of a thread of the program's that waits in a driver, which is
-    then held on the cluster too.
+    addresses in the driver's libraries. So does that of a thread of the program's that waits in a
+    driver, which is then held on the cluster too.
     """
     try:
         drivers, python = _code(pid)

@@ -117,7 +117,8 @@ class Learner:
         choice = self._choice(route, situation, options, favourite, findings)
         is_settled = not (findings.is_open or findings.to_build or (is_contested and self._traced))
         if self._is_real:
-            holds = route.launches_in(_SETTLED_S if is_settled else _UNSETTLED_S) if route.time_s else 1 + route.launches
+            span_s = _SETTLED_S if is_settled else _UNSETTLED_S
+            holds = route.launches_in(span_s) if route.time_s else 1 + route.launches
         else:
             holds = 0 if is_contested and self.wants_trace else LONG
         # What repays a move grows with the length of the run, so the question comes up again.

@@ -59,7 +59,7 @@ class Referee:
     def verdict(self, kernels_at_home_s: float) -> bool | None:
         """Whether the moves win; None if it takes another spell to tell.
 
-        `kernels_at_home_s` is what the kernel of an average launch takes at home. No pace there can be better.
+        `kernels_at_home_s` is what the kernel of an average launch takes at home. No pace there is better.
         """
         at_home, moved = self._paces[False], self._paces[True]
         if moved and kernels_at_home_s > _CLEAR * _median(moved):
