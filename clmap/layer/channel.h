@@ -22,8 +22,8 @@ void channel_tell_later(const void *message);
 struct frame channel_take_news(void);
 
 // Adds the process's environment, folder and overrides. NULL stands for the overrides that it has.
-void channel_add_environment(struct frame *frame, const char *overrides);
-void channel_keep_overrides(const char *overrides);
+void channel_add_environment(struct frame *frame, const char *given);
+void channel_keep_overrides(const char *given);
 
 // Gives up on the mapper for good, with one warning.
 void channel_lose(void);

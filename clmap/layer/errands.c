@@ -79,11 +79,21 @@ static cl_program program_for(struct build *build, const struct prepare_message 
     return program;
 }
 
+// A driver may crash on a device that is not its context's.
+static bool is_at_site(struct context *home, const struct prepare_message *order) {
+    lock();
+    const struct site *site = site_find(home, order->site);
+    uint64_t devices = site ? site->devices : (uint64_t)order->site_devices;
+    unlock();
+    return devices >> order->device & 1;
+}
+
 bool errand_prepare(const struct launch *launch, const struct prepare_message *order, struct frame *reply) {
     cl_device_id device = device_handle(order->device);
-    if (!device || (uint64_t)order->site >= MAX_SITES || process_is_fork())
-        return false;
     struct routine *routine = launch->kernel->routine;
+    if (!device || (uint64_t)order->site >= MAX_SITES || process_is_fork() ||
+        !is_at_site(routine->build->program->context, order))
+        return false;
     struct outcome_message outcome = {.message = MESSAGE_OUTCOME};
     cl_kernel kernel = twin_keep(&routine->twins, order, NULL, &kernel_kind);
     cl_program program = kernel ? NULL : program_for(routine->build, order, &outcome);

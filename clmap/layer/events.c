@@ -1,5 +1,7 @@
 #include "events.h"
 
+#include <stdlib.h>
+
 #include "batch.h"
 #include "sites.h"
 
@@ -227,12 +229,48 @@ static cl_int wait_for_events(cl_uint count, const cl_event *events) {
     return driver.clWaitForEvents(count, events);
 }
 
+// Programs often release an event at once, and ask about it in its callback. So the callback holds the proxy.
+struct listener {
+    struct event *proxy;
+    cl_int status;
+    event_callback callback;
+    void *data;
+};
+
+static void listener_free(struct listener *listener) {
+    lock();
+    record_drop(&listener->proxy->record);
+    unlock();
+    free(listener);
+}
+
+static void call_back(cl_event handle, cl_int status, void *data) {
+    lock(); // Not every driver orders memory between the thread that sets a callback and its own.
+    struct listener listener = *(struct listener *)data;
+    unlock();
+    listener.callback(handle, status < 0 ? status : listener.status, listener.data);
+    listener_free(data);
+}
+
 static cl_int set_callback(cl_event handle, cl_int status, event_callback callback, void *data) {
-    if (find_proxy(handle)) {
-        batch_flush();
-        events_note_waits(1, &handle);
-    }
-    return driver.clSetEventCallback(handle, status, callback, data);
+    struct event *proxy = callback ? find_proxy(handle) : NULL;
+    if (!proxy)
+        return driver.clSetEventCallback(handle, status, callback, data);
+    batch_flush();
+    struct listener *listener = malloc(sizeof *listener);
+    if (!listener)
+        return CL_OUT_OF_HOST_MEMORY;
+    lock();
+    *listener = (struct listener){proxy, status, callback, data};
+    record_hold(&proxy->record);
+    pass_on(proxy);
+    unlock();
+    // A user event never runs, and PoCL calls back only for the states that an event does pass through.
+    cl_int error =
+        driver.clSetEventCallback(handle, status == CL_RUNNING ? CL_COMPLETE : status, call_back, listener);
+    if (error)
+        listener_free(listener);
+    return error;
 }
 
 static cl_int status_of(struct event *proxy) {

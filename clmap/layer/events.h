@@ -15,13 +15,13 @@ bool may_wait(void);
 enum hindrance events_hindrance(const struct queue *queue, cl_uint count, const cl_event *waits);
 void events_as_steps(const struct queue *queue, cl_uint count, const cl_event *waits, struct steps *steps);
 // 0 for an event that is no proxy.
-uint64_t proxy_id(cl_event event);
+uint64_t proxy_id(cl_event handle);
 
 // The one reference goes to the program, unless the proxy is cancelled. NULL on failure.
 cl_event proxy_new(struct queue *queue, cl_uint command_type);
-void proxy_cancel(cl_event event);
+void proxy_cancel(cl_event handle);
 // Says which step the proxy stands for, or with an error, that its launch has failed.
-void proxy_start(cl_event event, struct step *launch, struct step *end, cl_int error);
+void proxy_start(cl_event handle, struct step *launch, struct step *end, cl_int error);
 // Keeps any event alive for a launch that is held.
-void event_keep(cl_event event);
-void event_drop(cl_event event);
+void event_keep(cl_event handle);
+void event_drop(cl_event handle);

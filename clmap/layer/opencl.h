@@ -48,6 +48,7 @@ enum {
     CL_FALSE = 0,
     CL_TRUE = 1,
     CL_COMPLETE = 0,
+    CL_RUNNING = 1,
     CL_QUEUED = 3,
 
     CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE = 1 << 0,
@@ -118,6 +119,7 @@ typedef void (*native_kernel)(void *);
 struct dispatch {
 // NOLINTNEXTLINE(bugprone-macro-parentheses): a declaration's parts cannot have them.
 #define USED(name, version, result, parameters) result(*name) parameters;
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define OTHER(name, version) void (*name)(void);
 #include "functions.h"
 #undef USED

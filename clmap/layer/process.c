@@ -1,6 +1,7 @@
 #include "process.h"
 
 #include <dlfcn.h>
+#include <link.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -76,19 +77,40 @@ void process_watch(void) {
 
 void process_watch_exit(void) { (void)atexit(at_exit); }
 
+// Threads whose calls overlap share the first one's view: a later one may already see the driver's handlers.
+static struct surroundings first_view;
+static unsigned viewers;
+
+// Another of the program's threads may set a handler while a driver builds.
+static bool is_the_programs(void (*handler)(int)) {
+    Dl_info owner;
+    struct link_map *library;
+    if (handler == SIG_DFL || handler == SIG_IGN)
+        return true;
+    return dladdr1((void *)handler, &owner, (void **)&library, RTLD_DL_LINKMAP) &&
+           (!*library->l_name || strstr(library->l_name, "libpython"));
+}
+
 void surroundings_save(struct surroundings *surroundings) {
-    memset(surroundings, 0, sizeof *surroundings);
-    for (int number = 1; number < 32; number++)
-        sigaction(number, NULL, &surroundings->actions[number]);
+    lock();
+    for (int number = 1; !viewers && number < 32; number++)
+        sigaction(number, NULL, &first_view.actions[number]);
+    viewers++;
+    *surroundings = first_view;
+    unlock();
     surroundings->was_pinned = unpin();
 }
 
 void surroundings_restore(const struct surroundings *surroundings) {
     for (int number = 1; number < 32; number++) {
         struct sigaction now;
-        if (!sigaction(number, NULL, &now) && now.sa_handler != surroundings->actions[number].sa_handler)
+        if (!sigaction(number, NULL, &now) && now.sa_handler != surroundings->actions[number].sa_handler &&
+            !is_the_programs(now.sa_handler))
             sigaction(number, &surroundings->actions[number], NULL);
     }
+    lock();
+    viewers--;
+    unlock();
     if (surroundings->was_pinned)
         repin();
 }

@@ -60,16 +60,22 @@ void devices_discover(const struct dispatch *loader) {
     surroundings_restore(&before);
 }
 
+static cl_platform_id platform_of(cl_device_id device) {
+    cl_platform_id platform = NULL;
+    driver.clGetDeviceInfo(device, CL_DEVICE_PLATFORM, sizeof(void *), &platform, NULL);
+    return platform;
+}
+
 static void describe(struct frame *frame, unsigned number, cl_uint query) {
     cl_device_id device = devices[number].handle;
-    cl_platform_id platform = NULL;
     char value[16384];
     size_t size = 0;
-    cl_int error;
+    cl_int error = CL_INVALID_VALUE;
     if (query != CL_PLATFORM_NAME)
         error = driver.clGetDeviceInfo(device, query, sizeof value, value, &size);
-    else if (!(error = driver.clGetDeviceInfo(device, CL_DEVICE_PLATFORM, sizeof(void *), &platform, NULL)))
-        error = devices[number].loader->clGetPlatformInfo(platform, query, sizeof value, value, &size);
+    else if (platform_of(device))
+        error =
+            devices[number].loader->clGetPlatformInfo(platform_of(device), query, sizeof value, value, &size);
     if (!error && size <= sizeof value)
         frame_add(frame, &(struct device_fact_message){MESSAGE_DEVICE_FACT, number, query, {value, size}});
 }
@@ -100,13 +106,16 @@ cl_int site_open(unsigned index, uint64_t mask, bool is_cpu) {
     if (is_open || !count)
         return is_open ? CL_SUCCESS : CL_INVALID_VALUE;
 
-    intptr_t properties[] = {CL_CONTEXT_PLATFORM, 0, 0};
-    cl_int error =
-        driver.clGetDeviceInfo(handles[0], CL_DEVICE_PLATFORM, sizeof(void *), &properties[1], NULL);
+    // A driver may crash on another's device.
+    cl_platform_id platform = platform_of(handles[0]);
+    for (cl_uint at = 0; at < count; at++)
+        if (!platform || platform_of(handles[at]) != platform)
+            return CL_INVALID_VALUE;
+    intptr_t properties[] = {CL_CONTEXT_PLATFORM, (intptr_t)platform, 0};
+    cl_int error = CL_SUCCESS;
     struct surroundings before;
     surroundings_save(&before);
-    cl_context context =
-        error ? NULL : loader->clCreateContext(properties, count, handles, NULL, NULL, &error);
+    cl_context context = loader->clCreateContext(properties, count, handles, NULL, NULL, &error);
     surroundings_restore(&before);
     if (!context)
         return error ? error : CL_OUT_OF_RESOURCES;

@@ -1,5 +1,7 @@
 #include "transfer.h"
 
+#include <stdlib.h>
+
 #include "ring.h"
 #include "sites.h"
 #include "timing.h"
@@ -119,6 +121,30 @@ static cl_int exchange(const struct stream *stream, const struct memory *root, c
     return conclude(stream, error, event, step);
 }
 
+static void free_staging(cl_event event, cl_int status, void *staging) {
+    (void)event, (void)status;
+    free(staging);
+}
+
+// Slower than by a mapping, but it gets the only valid copy away from a driver that has refused to map it.
+static cl_int stage(const struct memory *root, const struct copy *from, const struct copy *to,
+                    struct passed *passed) {
+    struct stream *reading = site_transfers(from->site), *writing = site_transfers(to->site);
+    struct block block = {.pointer = malloc(root->size), .size = root->size};
+    if (!block.pointer)
+        return CL_OUT_OF_HOST_MEMORY;
+    cl_int error = exchange(reading, root, from, true, &block, &passed->from);
+    if (!error && !(error = follow(writing, passed->from)) &&
+        !(error = exchange(writing, root, to, false, &block, &passed->to)))
+        ring_count_copy(root->size);
+    const struct step *last = passed->to ? passed->to : passed->from;
+    if (last)
+        driver.clSetEventCallback(last->event, CL_COMPLETE, free_staging, block.pointer);
+    else
+        free(block.pointer);
+    return error; // NOLINT(clang-analyzer-unix.Malloc): the callback frees it.
+}
+
 // One side is mapped, and the other reads or writes the mapping. The mapped one is never the program's.
 cl_int transfer_copy(const struct memory *root, const struct copy *from, const struct copy *to,
                      struct steps *waits, uint32_t timing, struct passed *passed) {
@@ -131,9 +157,11 @@ cl_int transfer_copy(const struct memory *root, const struct copy *from, const s
         return CL_OUT_OF_RESOURCES;
     struct block block;
     cl_int error = stream_follow(maps, waits);
-    if (error || (error = map(maps, root, mapped->memory,
-                              reads ? CL_MAP_WRITE_INVALIDATE_REGION : CL_MAP_READ, &block, mapping)))
+    if (error)
         return error;
+    if ((error = map(maps, root, mapped->memory, reads ? CL_MAP_WRITE_INVALIDATE_REGION : CL_MAP_READ, &block,
+                     mapping)))
+        return reads ? error : stage(root, from, to, passed);
     if (!(error = follow(copies, *mapping)) &&
         !(error = exchange(copies, root, other, reads, &block, copying))) {
         ring_count_copy(root->size);
@@ -184,8 +212,10 @@ cl_int transfer_give_back(const struct memory *root, const struct copy *from, co
                           struct steps *waits, struct passed *passed) {
     struct stream *here = site_transfers(home->site), *there = site_transfers(from->site);
     cl_int error = stream_follow(there, waits);
-    if (error || (error = synchronise(there, root, from->memory, CL_MAP_READ, &passed->from)) ||
-        (error = follow(here, passed->from)))
+    // OpenCL also allows a buffer to be read into the very memory that it uses.
+    if (!error && synchronise(there, root, from->memory, CL_MAP_READ, &passed->from))
+        error = transfer_read(root, from, 0, root->size, from->borrowed, &passed->from);
+    if (error || (error = follow(here, passed->from)))
         return error;
     return unmap(here, home->memory, from->borrowed, &passed->to);
 }
