@@ -1,0 +1,67 @@
+"""Drivers that submit late or fail. below.c makes PoCL and Intel's act so, and says which ran each kernel."""
+
+import pytest
+
+from tests.layer.rig import HOMES, INTEL, LONG, POCL, other
+
+
+@pytest.fixture
+def stress(workshop, tmp_path):
+    """Checks the log against what the drivers really ran, and returns the run and the calls that failed."""
+
+    def run(home, policy, threads, turns, **variables):
+        report = tmp_path / "report"
+        ran = workshop.run(
+            "stress",
+            *(home.name, 5, threads, turns),
+            flags=["--policy", policy],
+            below=True,
+            BELOW_TARGET=other(home).name,
+            BELOW_REPORT=report,
+            **variables,
+        )
+        at_home, on_target, failures = map(int, report.read_text().split())
+        assert (at_home, on_target) == (int(ran.output) - ran.moved, ran.moved)
+        assert sum(launch["device"] == other(home).device for launch in ran.launches) == on_target
+        return ran, failures
+
+    return run
+
+
+@HOMES
+def test_moves_do_not_hang_where_nothing_starts_before_a_flush(stress, home):
+    # One thread, since another's flush could stand in for one that the layer has left out.
+    lend_bytes = 1024 if home == POCL else 0
+    ran, _ = stress(home, "rotate", 1, 600, BELOW_LAZY=1, _CLMAP_LEND_BYTES=lend_bytes)
+    assert ran.moved > 100
+
+
+# A function, which of its calls fail, and the size from which buffers are lent. A later call fails when data is away.
+FAULTS = [
+    ("clBuildProgram", 1, 0),
+    ("clCreateBuffer", 7, 0),
+    ("clEnqueueMapBuffer", 5, 0),
+    ("clEnqueueMapBuffer", 5, 1024),
+    ("clEnqueueNDRangeKernel", 9, 1024),
+]
+if LONG:
+    FAULTS += [(name, 1, 0) for name in ("clCreateContext", "clCreateCommandQueue", "clCreateKernel")]
+    FAULTS += [(name, 1, 0) for name in ("clCreateImage", "clCreateSampler", "clCreateSubBuffer")]
+    FAULTS += [("clCreateBuffer", 7, 1024), ("clEnqueueMapImage", 2, 0), ("clSetKernelArg", 31, 0)]
+    FAULTS += [("clEnqueueMapBuffer", every, lend) for every in (1, 2, 3, 4, 6) for lend in (0, 1024)]
+
+
+@pytest.mark.parametrize(("function", "every", "lend_bytes"), FAULTS)
+def test_a_failure_on_the_target_leaves_the_launch_at_home_with_its_data(stress, function, every, lend_bytes):
+    ran, failures = stress(
+        POCL,
+        f"fixed:all:{INTEL.device}",
+        *(2, 100),
+        BELOW_FAIL=function,
+        BELOW_EVERY=every,
+        _CLMAP_LEND_BYTES=lend_bytes,
+    )
+    assert failures > 0
+    assert ran.moved > 0 or every == 1
+    if "Map" not in function:
+        assert any("OpenCL error" in launch["reason"] for launch in ran.launches if not launch["moved"])

@@ -1,0 +1,60 @@
+"""Eight threads on shared objects, under the sanitizers. stress.c checks the results itself."""
+
+import pytest
+
+from tests.layer.rig import HOMES, INTEL, LONG, POCL, finish, other
+
+THREADS, TURNS = 8, 1000 if LONG else 150
+FLAGS = {
+    "rotate": lambda home: ["--policy", "rotate"],
+    "fixed": lambda home: ["--policy", f"fixed:all:{other(home).device}"],
+    "verify": lambda home: ["--policy", "rotate", "--verify"],
+    "auto": lambda home: [],
+    "simulated": lambda home: ["--platform", "odroid-xu3"],
+}
+COPY, LEND = 0, 1024
+# The long run has every combination.
+CASES = [
+    ("address", "rotate", POCL, COPY),
+    ("address", "fixed", INTEL, LEND),
+    ("address", "verify", POCL, LEND),
+    ("address", "auto", INTEL, COPY),
+    ("address", "simulated", POCL, COPY),
+    ("thread", "rotate", INTEL, LEND),
+    ("thread", "fixed", POCL, COPY),
+    ("thread", "verify", INTEL, COPY),
+    ("thread", "auto", POCL, LEND),
+]
+if LONG:
+    CASES = [
+        (sanitizer, policy, home, lend_bytes)
+        for sanitizer in ("address", "thread")
+        for policy in FLAGS
+        for home in (POCL, INTEL)
+        for lend_bytes in (COPY, LEND)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("sanitizer", "policy", "home", "lend_bytes"), CASES, ids=lambda value: getattr(value, "device", None)
+)
+def test_threads_on_shared_objects_get_right_results(workshop, sanitizer, policy, home, lend_bytes):
+    seed = CASES.index((sanitizer, policy, home, lend_bytes))
+    ran = workshop.run(
+        "stress",
+        *(home.name, seed, THREADS, TURNS),
+        flags=FLAGS[policy](home),
+        sanitizer=sanitizer,
+        _CLMAP_LEND_BYTES=lend_bytes,
+    )
+    assert ran.errors == ""
+    assert len(ran.launches) == int(ran.output)
+    if policy in ("rotate", "fixed", "verify"):
+        assert ran.moved > len(ran.launches) / 20
+
+
+@HOMES
+def test_the_stress_passes_without_clmap(workshop, home):
+    """So that a failure above is clmap's, and not the driver's or the model's."""
+    done = finish([workshop.program("stress", "none"), home.name, 0, THREADS, TURNS], workshop.environment())
+    assert int(done.stdout) > THREADS * TURNS / 2
