@@ -3,13 +3,17 @@
 
 # clmap's dependencies as Debian 12 packages them, for machines that PyPI has no wheels for.
 DEBIAN_PACKAGES=(
-    clang-14 python3-click python3-joblib python3-llvmlite python3-mako python3-matplotlib python3-numpy
-    python3-platformdirs python3-pyopencl python3-rich python3-scipy python3-setuptools python3-sklearn
-    python3-charset-normalizer python3-markupsafe python3-tomlkit python3-venv python3-wheel
+    clang-14 gcc libc6-dev python3-click python3-joblib python3-llvmlite python3-mako python3-matplotlib
+    python3-numpy python3-platformdirs python3-pyopencl python3-rich python3-scipy python3-setuptools
+    python3-sklearn python3-charset-normalizer python3-markupsafe python3-tomlkit python3-venv python3-wheel
 )
 DEBIAN_TEST_PACKAGES=(python3-hypothesis python3-munkres python3-pytest)
-# PoCL links each kernel with ld.
-POCL_PACKAGES=(binutils pocl-opencl-icd)
+# PoCL links each kernel with ld. pyopencl's wheel has a loader of its own, and other programs need the system's.
+POCL_PACKAGES=(binutils ocl-icd-libopencl1 pocl-opencl-icd)
+# For tests/layer: the sanitizers and libFuzzer, Khronos' headers, and the compiler that 32-bit boards use.
+LAYER_TEST_PACKAGES=(clang-14 gcc libc6-dev libclang-rt-14-dev llvm-14 ocl-icd-opencl-dev opencl-c-headers)
+# Programs that tests/compat runs under clmap.
+COMPAT_PACKAGES=(clblast-tests clpeak ffmpeg)
 
 VENV=.venv
 export PIP_DISABLE_PIP_VERSION_CHECK=1
@@ -110,6 +114,10 @@ install_for_tests() {
         say "Tests that need PoCL may skip. As root, run: apt-get install ${POCL_PACKAGES[*]}"
     # A library that takes raw handles, for one test.
     apt_install libclblast1 || true
+    if is_x86; then
+        apt_install "${LAYER_TEST_PACKAGES[@]}" "${COMPAT_PACKAGES[@]}" ||
+            say "Some tests will skip. As root, run: apt-get install ${LAYER_TEST_PACKAGES[*]} ${COMPAT_PACKAGES[*]}"
+    fi
 }
 
 run_pytest() {
@@ -117,11 +125,30 @@ run_pytest() {
     exec env --default-signal=INT "$VENV/bin/python" -m pytest "$@"
 }
 
+# run_example SOURCE PROGRAM: an example also passes where nothing is mapped, so this looks at its summary.
 run_example() {
-    say "Running examples/edges.py on the simulated Odroid-XU3, for least energy"
+    say "Running $1 on the simulated Odroid-XU3, for least energy"
     local output status=0
-    output=$("$VENV/bin/clmap" run --platform odroid-xu3 --goal energy --summary examples/edges.py 2>&1) || status=$?
+    output=$("$VENV/bin/clmap" run --platform odroid-xu3 --goal energy --summary "$2" 2>&1) || status=$?
     echo "$output"
-    # The example also passes where nothing is mapped.
-    [[ $status == 0 && $output == *big@2000:gpu-big* ]] || die "the example was not mapped. See $VENV/bin/clmap doctor"
+    [[ $status == 0 && $output =~ (big|little)@[0-9]+: ]] || die "$1 was not mapped. See $VENV/bin/clmap doctor"
 }
+
+# Where only wheels could be installed, a C program finds no loader or no driver. This lends it pyopencl's.
+borrow_loader() {
+    local libraries
+    libraries=$(echo "$(realpath "$VENV")"/lib/python*/site-packages/pyopencl/.libs)
+    mkdir -p "$VENV/loader"
+    ln -sf "$libraries"/libOpenCL*.so* "$VENV/loader/libOpenCL.so.1"
+    LD_LIBRARY_PATH=$(realpath "$VENV/loader"):$libraries${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+    export LD_LIBRARY_PATH
+    compgen -G "$libraries/*.icd" >/dev/null && export OCL_ICD_VENDORS=$libraries
+    say "C programs find no driver by themselves, so the example gets pyopencl's loader, from $VENV/loader"
+}
+
+run_examples() (
+    run_example examples/edges.py examples/edges.py
+    "$VENV/bin/python" -m clmap.layer.build --program examples/saxpy.c --into "$VENV/examples"
+    "$VENV/examples/saxpy" >/dev/null 2>&1 || borrow_loader
+    run_example examples/saxpy.c "$VENV/examples/saxpy"
+)

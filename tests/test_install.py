@@ -1,15 +1,18 @@
 """The package as users install it: in an environment of its own, used from outside the checkout."""
 
+import json
 import os
 import shutil
 import subprocess
 import sys
 import sysconfig
 import venv
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
+from clmap.layer import build
 from tests import drivers
 
 ROOT = Path(__file__).parent.parent
@@ -27,12 +30,22 @@ def files_under(folder):
     return {path.relative_to(folder) for path in paths}
 
 
+def without_clmap(environment):
+    """This process has imported the checkout's clmap, which would map its children too."""
+    return {k: v for k, v in environment.items() if not k.startswith(("_CLMAP_", "OPENCL_LAYERS"))}
+
+
+@pytest.fixture(scope="module")
+def saxpy(tmp_path_factory):
+    return build.build_program(ROOT / "examples/saxpy.c", tmp_path_factory.mktemp("example"))
+
+
 @pytest.fixture(scope="module")
 def checkout(tmp_path_factory):
     """A copy, since building leaves files behind."""
     copy = tmp_path_factory.mktemp("source") / "clmap"
     shutil.copytree(
-        ROOT, copy, ignore=shutil.ignore_patterns(".*", "build", "dist", "*.egg-info", "__pycache__")
+        ROOT, copy, ignore=shutil.ignore_patterns(".*", "build", "dist", "lib", "*.egg-info", "__pycache__")
     )
     return copy
 
@@ -75,7 +88,7 @@ def git_url(checkout):
 
 
 @pytest.mark.parametrize("kind", ["wheel", "sdist", "git_url"])
-def test_an_install_is_whole_and_runs_the_example(kind, request, checkout, tmp_path):
+def test_an_install_is_whole_and_runs_the_examples(kind, request, checkout, saxpy, tmp_path):
     prefix = tmp_path / "environment"
     venv.create(prefix, symlinks=True)
     packages = Path(sysconfig.get_path("purelib", "venv", {"base": prefix}))
@@ -83,20 +96,49 @@ def test_an_install_is_whole_and_runs_the_example(kind, request, checkout, tmp_p
     borrowed = [entry for entry in sys.path if entry.endswith("-packages")]
     (packages / "dependencies.pth").write_text("\n".join(borrowed))
     flags = ["--no-deps", "--no-index", "--no-build-isolation", "--ignore-installed", "--no-compile"]
-    run(prefix / "bin/python", "-m", "pip", "install", *flags, request.getfixturevalue(kind), cwd=tmp_path)
+    # Where there is zig, no system compiler may be needed.
+    compiler = {"CC": "/bin/false"} if find_spec("ziglang") else {}
+    words = [prefix / "bin/python", "-m", "pip", "install", *flags, request.getfixturevalue(kind)]
+    run(*words, cwd=tmp_path, env=os.environ | compiler)
 
     assert {path.name for path in packages.iterdir() if not path.suffix} == {"clmap"}
     data = {Path("_data", name, path) for name in DATA_FOLDERS for path in files_under(checkout / name)}
-    assert files_under(packages / "clmap") == files_under(checkout / "clmap") | data
+    libraries = {Path("layer/lib", name) for name in (build.LAYER_NAME, *build.STAND_IN_NAMES)}
+    assert files_under(packages / "clmap") == files_under(checkout / "clmap") | data | libraries
 
     shutil.copy(ROOT / "examples/edges.py", tmp_path / "edges_app.py")
     (tmp_path / "models.py").write_text("raise SystemExit('the program has a module of this name')")
     program = "import edges_app; edges_app.main(); import clmap; print(clmap.__file__)"
     (tmp_path / "app.py").write_text(program)
     flags = ["--platform", "odroid-xu3", "--goal", "energy", "--policy", "svm", "--summary"]
-    done = run(
-        prefix / "bin/clmap", "run", *flags, "app.py", cwd=tmp_path, env=drivers.environment(drivers.pocl())
-    )
+    environment = without_clmap(drivers.environment(drivers.pocl()))
+    done = run(prefix / "bin/clmap", "run", *flags, "app.py", cwd=tmp_path, env=environment)
     assert "matches NumPy" in done.stdout
     assert str(packages / "clmap") in done.stdout
     assert "denoise" in done.stderr
+
+    log = tmp_path / "saxpy.jsonl"
+    done = run(prefix / "bin/clmap", "run", *flags, "--log", log, saxpy, cwd=tmp_path, env=environment)
+    assert "is right" in done.stdout
+    records = [json.loads(line) for line in log.read_text().splitlines()]
+    assert {record["chooser"] for record in records if record["type"] == "decision"} == {"svm"}
+    assert sum(record["type"] == "launch" for record in records) == 21
+
+
+@pytest.mark.parametrize(("target", "machine"), [("aarch64", 183), ("armv7", 40)])
+def test_the_layer_cross_compiles_without_a_warning(target, machine, tmp_path):
+    pytest.importorskip("ziglang")
+    build.build(tmp_path, [*build.compiler(target), "-Werror"])
+    for name in (build.LAYER_NAME, *build.STAND_IN_NAMES):
+        assert (tmp_path / name).read_bytes()[18] == machine
+
+
+def test_gcc_builds_a_layer_that_works_without_a_warning(saxpy, clmap_cli, tmp_path):
+    if shutil.which("gcc") is None:
+        pytest.skip("gcc is not installed")
+    drivers.pocl()
+    build.build(tmp_path, ["gcc", "-Werror"])
+    environment = without_clmap(os.environ) | {"_CLMAP_LIBRARIES": str(tmp_path)}
+    done = clmap_cli("run", "--platform", "odroid-xu3", "--summary", saxpy, env=environment)
+    assert "is right" in done.stdout
+    assert "21 launches" in done.stderr

@@ -1,6 +1,8 @@
 """Compiles the layer and the stand-in. The package's build runs this, and so can a contributor:
 
 python -m clmap.layer.build [--target aarch64|armv7] [--into FOLDER]
+
+With `--program FILE.c` it compiles that instead, so that the C example needs no system compiler either.
 """
 
 import argparse
@@ -30,7 +32,6 @@ TARGETS = {
     "armv7": ("-target", "arm-linux-gnueabihf.2.28", "-mcpu=generic+v7a+vfp3d16+thumb2"),
 }
 FLAGS = ("-std=gnu11", "-D_GNU_SOURCE", "-fPIC", "-fvisibility=hidden", "-pthread", "-Wall", "-Wextra")
-_OPTIMISED = ("-O2", "-s")
 
 
 def layer_sources() -> list[Path]:
@@ -50,19 +51,20 @@ def compiler(target: str | None = None) -> list[str]:
     return shlex.split(os.environ.get("CC") or "cc")
 
 
-def build(into: Path, command: Sequence[str] | None = None, flags: Sequence[str] = _OPTIMISED) -> None:
-    command = [*(command or compiler()), *FLAGS, *flags, "-shared", "-Wl,-z,nodelete"]
+def build(into: Path, command: Sequence[str] | None = None) -> None:
+    command = [*(command or compiler()), *FLAGS, "-O2", "-s", "-shared", "-Wl,-z,nodelete"]
     (into / STAND_IN_NAMES[0]).parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=into) as name:
         scratch = Path(name).absolute()
         (scratch / "messages.h").write_text(header_text())
         (scratch / "versions.map").write_text(_symbol_versions())
         # As one unit, so that a launch's path through several files is optimised as a whole.
-        lto = ["-flto"] if flags is _OPTIMISED else []
-        _run([*command, *lto, "-I", scratch, *layer_sources(), "-ldl", "-o", scratch / "layer.so"])
+        _run(
+            [*command, "-flto", "-I", scratch, *layer_sources(), "-ldl", "-o", scratch / "layer.so"], scratch
+        )
         versions = f"-Wl,--version-script={scratch / 'versions.map'}"
         stand_in: list[str | Path] = [SOURCES / "stand_in.c", versions, "-Wl,-soname,libOpenCL.so.1", "-ldl"]
-        _run([*command, *stand_in, "-o", scratch / "stand_in.so"])
+        _run([*command, *stand_in, "-o", scratch / "stand_in.so"], scratch)
         # Replaced, not written over: a running program may have the old ones mapped.
         (scratch / "layer.so").replace(into / LAYER_NAME)
         for library in STAND_IN_NAMES:
@@ -71,13 +73,23 @@ def build(into: Path, command: Sequence[str] | None = None, flags: Sequence[str]
             (scratch / "copy").replace(into / library)
 
 
-def _run(command: Sequence[str | Path]) -> None:
+def build_program(source: Path, into: Path, command: Sequence[str] | None = None) -> Path:
+    into.mkdir(parents=True, exist_ok=True)
+    _run([*(command or compiler()), "-O1", source, "-ldl", "-o", into / source.stem], into)
+    return into / source.stem
+
+
+def _run(command: Sequence[str | Path], scratch: Path) -> None:
+    environment = dict(os.environ)
+    # zig fails without a cache, and containers and packagers often build with no home to keep one in.
+    if not os.access(environment.get("XDG_CACHE_HOME") or environment.get("HOME", ""), os.W_OK):
+        environment.setdefault("ZIG_GLOBAL_CACHE_DIR", str(scratch.absolute() / "zig-cache"))
     try:
-        subprocess.run(command, check=True)
+        subprocess.run(command, check=True, env=environment)
     except OSError as error:
         raise SystemExit(f"{command[0]}: {error.strerror}. clmap's layer needs ziglang or gcc.") from None
     except subprocess.CalledProcessError:
-        raise SystemExit(f"{command[0]} could not compile clmap's layer.") from None
+        raise SystemExit(f"{command[0]} could not compile {Path(command[-1]).name}.") from None
 
 
 def _symbol_versions() -> str:
@@ -92,5 +104,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="Compile clmap's layer.")
     parser.add_argument("--target", choices=TARGETS)
     parser.add_argument("--into", type=Path, default=SOURCES / "lib")
+    parser.add_argument("--program", type=Path)
     arguments = parser.parse_args(sys.argv[1:])
-    build(arguments.into, compiler(arguments.target))
+    if arguments.program:
+        build_program(arguments.program, arguments.into, compiler(arguments.target))
+    else:
+        build(arguments.into, compiler(arguments.target))

@@ -1,4 +1,4 @@
-"""`fake_mapper.py FAULT PID`: stands in for the mapper, on the socket that the layer gives it as descriptor 3.
+"""`fake_mapper.py FAULT PID`: stands in for the mapper, on the socket that it gets as descriptor 3.
 
 It answers until the first launch, and then goes wrong. Nothing here imports clmap's `__init__`.
 """

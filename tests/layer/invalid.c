@@ -1,5 +1,5 @@
 // invalid DRIVER: makes calls that are wrong, each after a launch that clmap may have moved, and prints what
-// the driver says. Under clmap the output must be the same.
+// the driver says. Under clmap the output must be the same. Calls that crash a driver itself are left out.
 #include <stdint.h>
 
 #include "program.h"
@@ -54,20 +54,24 @@ int main(int count, char **words) {
     cl_ulong answer;
 
     TRY(RANGE(NULL, add, 1, NULL, &items, NULL, 0, NULL));
-    TRY(RANGE(queue, NULL, 1, NULL, &items, NULL, 0, NULL));
     TRY(RANGE(foreign_queue, add, 1, NULL, &items, NULL, 0, NULL));
     TRY(RANGE(queue, unset, 1, NULL, &items, NULL, 0, NULL));
     TRY(RANGE(queue, add, 0, NULL, &items, NULL, 0, NULL));
     TRY(RANGE(queue, add, 4, NULL, ((size_t[]){1, 1, 1, 1}), NULL, 0, NULL));
     TRY(RANGE(queue, add, 1, NULL, &items, &(size_t){7}, 0, NULL));
     TRY(RANGE(queue, add, 1, NULL, &huge, &huge, 0, NULL));
-    TRY(RANGE(queue, add, 1, NULL, &items, NULL, 1, NULL));
-    TRY(RANGE(queue, add, 1, NULL, &items, NULL, 0, &last));
-    TRY(RANGE(queue, add, 1, NULL, &items, NULL, 1, &no_event));
-    TRY(RANGE(queue, add, 1, NULL, &items, NULL, 1, &foreign_event));
+    // PoCL 3.1 does not check these.
+    if (strstr(words[1], "Intel")) {
+        TRY(RANGE(queue, NULL, 1, NULL, &items, NULL, 0, NULL));
+        TRY(RANGE(queue, add, 1, NULL, &items, NULL, 1, NULL));
+        TRY(RANGE(queue, add, 1, NULL, &items, NULL, 0, &last));
+        TRY(RANGE(queue, add, 1, NULL, &items, NULL, 1, &no_event));
+        TRY(RANGE(queue, add, 1, NULL, &items, NULL, 1, &foreign_event));
+        TRY_TO_MAKE(clCreateProgramWithSource(context, 1, NULL, NULL, &error));
+        TRY(clCompileProgram(broken, 0, NULL, "", 1, NULL, NULL, NULL, NULL));
+    }
     TRY(RANGE(queue, grouped, 1, NULL, &items, &(size_t){16}, 0, NULL));
     TRY(clEnqueueTask(queue, grouped, 0, NULL, NULL));
-    TRY(clEnqueueTask(queue, NULL, 0, NULL, NULL));
 
     TRY(clSetKernelArg(NULL, 0, sizeof buffer, &buffer));
     TRY(clSetKernelArg(add, 2, sizeof buffer, &buffer));
@@ -113,13 +117,11 @@ int main(int count, char **words) {
     TRY_TO_MAKE(clCreateUserEvent(NULL, &error));
     TRY(clGetMemObjectInfo(buffer, CL_MEM_MAP_COUNT, 1, &answer, NULL));
 
-    TRY_TO_MAKE(clCreateProgramWithSource(context, 1, NULL, NULL, &error));
     TRY_TO_MAKE(clCreateProgramWithBinary(context, 1, &device, NULL, NULL, NULL, &error));
     TRY_TO_MAKE(clLinkProgram(context, 0, NULL, "", 1, NULL, NULL, NULL, &error));
     TRY(clBuildProgram(NULL, 0, NULL, "", NULL, NULL));
     TRY(clBuildProgram(program, 0, NULL, "-DAGAIN", NULL, NULL));
     TRY(clBuildProgram(broken, 1, NULL, "", NULL, NULL));
-    TRY(clCompileProgram(broken, 0, NULL, "", 1, NULL, NULL, NULL, NULL));
     TRY(clGetProgramInfo(program, CL_PROGRAM_BINARIES, 1, &answer, NULL));
 
     TRY(clWaitForEvents(0, NULL));

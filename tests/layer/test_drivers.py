@@ -36,7 +36,7 @@ def test_moves_do_not_hang_where_nothing_starts_before_a_flush(stress, home):
     assert ran.moved > 100
 
 
-# A function, which of its calls fail, and the size from which buffers are lent. A later call fails when data is away.
+# A function, how often it fails, and the size from which buffers are lent.
 FAULTS = [
     ("clBuildProgram", 1, 0),
     ("clCreateBuffer", 7, 0),
