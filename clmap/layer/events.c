@@ -274,7 +274,12 @@ static cl_int set_callback(cl_event handle, cl_int status, event_callback callba
 }
 
 static cl_int status_of(struct event *proxy) {
-    batch_flush();
+    // A callback may ask, and a driver's thread must not wait for a batch that does not concern it.
+    lock();
+    bool is_held = !proxy->is_started;
+    unlock();
+    if (is_held)
+        batch_flush();
     lock();
     cl_int status = proxy->error ? proxy->error : proxy->is_started ? step_status(proxy->end) : CL_QUEUED;
     unlock();

@@ -1,5 +1,6 @@
 // stress DRIVER SEED THREADS TURNS: threads work at random on shared objects, and check what they read
-// against a model in plain C. Prints how many kernels were launched.
+// against a model in plain C. Prints how many kernels were launched. With STRESS_BATCHES set, most are in
+// batches.
 //
 // A *cell* is a buffer, sub-buffer or image with its model. A thread holds a cell only while it enqueues, and
 // orders its command after the cell's last one, so commands of many threads and queues are in flight at once.
@@ -10,6 +11,7 @@
 #include <stdint.h>
 
 #include "program.h"
+#include "scopes.h"
 
 enum { WORDS = 1024, BYTES = 4 * WORDS, SIDE = 16, GROUP = 32, TABLE = 16, MAX_THREADS = 64 };
 enum { WORLDS = 2, QUEUES = 3, OUT_OF_ORDER = 2, PARTS = 4, BUFFERS = 12, CELLS = BUFFERS + 2 };
@@ -339,6 +341,7 @@ static void *work(void *data) {
         turn.queue = has_own_queue
                          ? MADE(clCreateCommandQueue, world->context, device, CL_QUEUE_PROFILING_ENABLE)
                          : world->queues[pick(&turn, QUEUES)];
+        scope = pick(&turn, 4) ? SCOPE_BATCH : 0;
         take_turn(&turn, builds ? build_anew : choose(&turn));
         if (has_own_queue)
             OK(clReleaseCommandQueue(turn.queue));
@@ -415,6 +418,8 @@ int main(int count, char **words) {
     CHECK(threads <= MAX_THREADS);
     turns = atoi(words[4]);
     device = device_of(words[1]);
+    if (getenv("STRESS_BATCHES"))
+        act_as_python(getenv("OPENCL_LAYERS"));
     keeps_events = strstr(words[1], "Intel");
     for (int at = 0; at < TABLE; at++)
         table[at] = 7919 * at;

@@ -10,6 +10,7 @@ FLAGS = {
     "fixed": lambda home: ["--policy", f"fixed:all:{other(home).device}"],
     "verify": lambda home: ["--policy", "rotate", "--verify"],
     "auto": lambda home: [],
+    "batches": lambda home: [],
     "simulated": lambda home: ["--platform", "odroid-xu3"],
 }
 COPY, LEND = 0, 1024
@@ -24,6 +25,8 @@ CASES = [
     ("thread", "fixed", POCL, COPY),
     ("thread", "verify", INTEL, COPY),
     ("thread", "auto", POCL, LEND),
+    ("address", "batches", INTEL, COPY),
+    ("thread", "batches", POCL, COPY),
 ]
 if LONG:
     CASES = [
@@ -46,11 +49,14 @@ def test_threads_on_shared_objects_get_right_results(workshop, sanitizer, policy
         flags=FLAGS[policy](home),
         sanitizer=sanitizer,
         _CLMAP_LEND_BYTES=lend_bytes,
+        **({"STRESS_BATCHES": 1} if policy == "batches" else {}),
     )
     assert ran.errors == ""
     assert len(ran.launches) == int(ran.output)
     if policy in ("rotate", "fixed", "verify"):
         assert ran.moved > len(ran.launches) / 20
+    if policy == "batches":
+        assert sum("scheduler" in launch for launch in ran.launches) > len(ran.launches) / 20
 
 
 @HOMES
