@@ -100,7 +100,7 @@ static uint64_t image_bits(const struct image *image) {
 }
 
 static size_t sampler_traits(const struct sampler *sampler) {
-    return !!sampler->normalised | (sampler->filter & 1) << 1 | (sampler->addressing & 7) << 2;
+    return (sampler->normalised ? 1 : 0) | (sampler->filter & 1) << 1 | (sampler->addressing & 7) << 2;
 }
 
 static void keep(struct kernel *kernel, cl_uint index, size_t size, const void *value) {

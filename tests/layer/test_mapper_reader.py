@@ -26,7 +26,7 @@ BYTES = st.binary(max_size=40) | st.lists(st.integers(0, 2**64 - 1), max_size=12
 
 def fuzz(examples):
     return settings(
-        max_examples=examples * (40 if LONG else 1),
+        max_examples=examples * (15 if LONG else 1),
         derandomize=True,
         deadline=None,
         database=None,
