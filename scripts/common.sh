@@ -8,8 +8,10 @@ DEBIAN_PACKAGES=(
     python3-sklearn python3-charset-normalizer python3-markupsafe python3-tomlkit python3-venv python3-wheel
 )
 DEBIAN_TEST_PACKAGES=(python3-hypothesis python3-munkres python3-pytest)
-# PoCL links each kernel with ld. pyopencl's wheel has a loader of its own, and other programs need the system's.
-POCL_PACKAGES=(binutils ocl-icd-libopencl1 pocl-opencl-icd)
+# PoCL links each kernel with ld.
+POCL_PACKAGES=(binutils pocl-opencl-icd)
+# PoCL's package brings no loader, which all but pyopencl's wheel need. A vendor's library must not be replaced.
+grep -qsa 'libOpenCL\.so\.1' /etc/ld.so.cache || POCL_PACKAGES+=(ocl-icd-libopencl1)
 # For tests/layer: the sanitizers and libFuzzer, Khronos' headers, and the compiler that 32-bit boards use.
 LAYER_TEST_PACKAGES=(clang-14 gcc libc6-dev libclang-rt-14-dev llvm-14 ocl-icd-opencl-dev opencl-c-headers)
 # Programs that tests/compat runs under clmap.
