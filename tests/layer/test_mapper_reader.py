@@ -152,7 +152,7 @@ def nonsense(draw):
 class Mapper:
     """A real one, with this process for its program."""
 
-    def __init__(self, errors, **variables):
+    def __init__(self, **variables):
         self.address = f"\0clmap-test-{os.urandom(8).hex()}"
         entries = (os.fsencode(f"{name}={value}") for name, value in (os.environ | variables).items())
         self.environment = messages.Environment(b"\0".join(entries), b"/", b"")
@@ -160,7 +160,7 @@ class Mapper:
             listener.bind(self.address)
             listener.listen()
             words = ["sh", "-c", 'exec "$@" 3<&0', "sh", *loading.python_command("mapper", str(os.getpid()))]
-            self.process = subprocess.Popen(words, stdin=listener, stderr=errors)
+            self.process = subprocess.Popen(words, stdin=listener)
 
     def converse(self, body, descriptors=()):
         """The orders that it gives before it ends the conversation. Every errand is said to have failed."""
@@ -191,7 +191,7 @@ class Mapper:
 
 
 @pytest.mark.parametrize("platform", ["host", "odroid-xu3"])
-def test_a_real_mapper_outlives_nonsense_and_then_serves_a_sound_program(platform, tmp_path):
+def test_a_real_mapper_outlives_nonsense_and_then_serves_a_sound_program(platform, tmp_path, capfd):
     @fuzz(60)
     @given(nonsense(), st.lists(ENTRIES, max_size=6))
     def check(body, entries):
@@ -205,15 +205,13 @@ def test_a_real_mapper_outlives_nonsense_and_then_serves_a_sound_program(platfor
             mapper.converse(body_of([messages.Look()]))
         assert mapper.process.poll() is None
 
-    with open(tmp_path / "errors", "w+") as errors:
-        mapper = Mapper(errors, CLMAP_PLATFORM=platform, CLMAP_LOG=tmp_path / "log.jsonl")
-        try:
-            check()
-        finally:
-            mapper.process.terminate()
-            status = mapper.process.wait(60)
-        errors.seek(0)
-        said = errors.read()
+    mapper = Mapper(CLMAP_PLATFORM=platform, CLMAP_LOG=tmp_path / "log.jsonl")
+    try:
+        check()
+    finally:
+        mapper.process.terminate()
+        status = mapper.process.wait(60)
+    said = capfd.readouterr().err
     assert status == 0
     assert "makes no sense" in said
     assert "Traceback" not in said
