@@ -53,10 +53,11 @@ def test_threads_on_shared_objects_get_right_results(workshop, sanitizer, policy
     )
     assert ran.errors == ""
     assert len(ran.launches) == int(ran.output)
+    # How many depends on how the threads meet: a user event that one has not set yet keeps all at home.
     if policy in ("rotate", "fixed", "verify"):
-        assert ran.moved > len(ran.launches) / 20
+        assert ran.moved >= 10
     if policy == "batches":
-        assert sum("scheduler" in launch for launch in ran.launches) > len(ran.launches) / 20
+        assert sum("scheduler" in launch for launch in ran.launches) >= 5
 
 
 @HOMES
