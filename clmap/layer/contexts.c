@@ -108,15 +108,17 @@ RECORD_KIND(queue, cl_command_queue, CommandQueue)
 // The queue's commands run on, and a later copy of a buffer may have to follow them.
 static cl_int release_queue(cl_command_queue handle) {
     struct queue *queue = record_find(&queue_kind, handle);
-    if (queue) {
-        lock();
-        struct steps unused = {0};
-        if (queue->record.references == 1)
-            queue_mark(queue, &unused);
-        steps_clear(&unused);
-        unlock();
-    }
-    return queue_release(handle);
+    if (!queue)
+        return queue_release(handle);
+    // In one step, or two threads that release it at once would each leave the marker to the other.
+    lock();
+    struct steps unused = {0};
+    if (queue->record.references == 1)
+        queue_mark(queue, &unused);
+    steps_clear(&unused);
+    bool tells_driver = record_release(&queue_kind, handle);
+    unlock();
+    return tells_driver ? driver.clReleaseCommandQueue(handle) : CL_SUCCESS;
 }
 
 static cl_command_queue queue_adopt(cl_command_queue handle, cl_context context_handle, cl_device_id device) {

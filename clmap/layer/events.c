@@ -20,6 +20,7 @@ struct event {
     struct step *launch, *end;
     cl_int error;
     int64_t enqueued_ns;
+    int64_t shift_ns; // From its device's clock to home's; 0 until it is needed. All its times get the same.
 };
 
 static _Atomic unsigned event_count; // While it is 0, the hooks look nothing up.
@@ -323,7 +324,9 @@ static int64_t clock_offset_ns(const struct queue *queue) {
         return offset_ns;
     if (steps_wait_at_most(&waits, CLOCK_PATIENCE_MS) && queued_ns(marker)) {
         lock();
-        offset_ns = stream->clock_offset_ns = (queued_ns(marker) - asked_ns) | 1;
+        if (!stream->clock_offset_ns)
+            stream->clock_offset_ns = (queued_ns(marker) - asked_ns) | 1;
+        offset_ns = stream->clock_offset_ns;
         unlock();
     }
     driver.clReleaseEvent(marker);
@@ -348,7 +351,9 @@ static cl_int get_times(cl_event handle, cl_uint query, size_t size, void *value
     struct stream *stream = (struct stream *)proxy->launch->stream;
     if (!stream->clock_offset_ns)
         stream->clock_offset_ns = (queued_ns(real) - proxy->enqueued_ns) | 1;
-    *(cl_ulong *)value += home_offset_ns - stream->clock_offset_ns;
+    if (!proxy->shift_ns)
+        proxy->shift_ns = (home_offset_ns - stream->clock_offset_ns) | 1;
+    *(cl_ulong *)value += proxy->shift_ns;
     unlock();
     return CL_SUCCESS;
 }

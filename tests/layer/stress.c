@@ -258,6 +258,8 @@ static void read_back(struct turn *turn) {
     }
     if (!blocks)
         OK(clWaitForEvents(1, &turn->event));
+    if (memcmp(found, cell->model, BYTES) != 0)
+        fprintf(stderr, "Cell %td is wrong.\n", cell - turn->world->cells);
     CHECK(!memcmp(found, cell->model, BYTES));
 }
 
