@@ -143,6 +143,24 @@ bool runs_in_the_call(cl_command_queue queue) {
     return !strncmp(name, "basic-", strlen("basic-")) || !strncmp(name, "cpu-minimal", strlen("cpu-minimal"));
 }
 
+// On an out-of-order queue, PoCL 3.1 lets a barrier with a wait list pass the barrier before it, and later
+// commands follow only the newest. A marker does follow the earlier barrier, so the new one waits for that.
+static cl_int enqueue_barrier(cl_command_queue queue, bool is_programs, cl_uint count,
+                              const cl_event *waits) {
+    cl_bitfield properties = 0;
+    if (is_programs)
+        driver.clGetCommandQueueInfo(queue, CL_QUEUE_PROPERTIES, sizeof properties, &properties, NULL);
+    if (!(properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE))
+        return driver.clEnqueueBarrierWithWaitList(queue, count, waits, NULL);
+    cl_event marker;
+    cl_int error = driver.clEnqueueMarkerWithWaitList(queue, count, waits, &marker);
+    if (error)
+        return error;
+    error = driver.clEnqueueBarrierWithWaitList(queue, 1, &marker, NULL);
+    driver.clReleaseEvent(marker);
+    return error;
+}
+
 cl_int fence(cl_command_queue queue, cl_context context, const struct stream *stream, struct steps *steps) {
     cl_event waits[steps->count + 1];
     struct step *bridged[steps->count + 1];
@@ -164,7 +182,7 @@ cl_int fence(cl_command_queue queue, cl_context context, const struct stream *st
         }
     }
     if (count && !error)
-        error = driver.clEnqueueBarrierWithWaitList(queue, count, waits, NULL);
+        error = enqueue_barrier(queue, !stream, count, waits);
     for (cl_uint at = 0; at < count; at++) {
         if (bridged[at]) {
             step_then_complete(bridged[at], waits[at]);
