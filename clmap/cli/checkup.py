@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from clmap.cli.ways_in import Attempt, try_ways_in
 from clmap.core.errors import ClmapError
 from clmap.core.settings import Settings
 from clmap.hardware.constants import Need
@@ -43,6 +44,7 @@ class Checkup:
     """The set that a run would use, and the watts that each reads now."""
     power_model: str | None = None
     base_w: float | None = None
+    ways_in: list[Attempt] = field(default_factory=list)
     clang: str | None = None
     model: dict[str, Any] | None = None
     gaps: list[Gap] = field(default_factory=list)
@@ -87,6 +89,7 @@ class Checkup:
             "temperature_c": thermal.temperature_c(self.machine.root),
             "power_model": self.power_model,
             "base_w": self.base_w,
+            "ways_in": [asdict(attempt) for attempt in self.ways_in],
             "clang": self.clang,
             "model": self.model,
             "gaps": [asdict(gap) for gap in self.gaps],
@@ -110,6 +113,7 @@ def check_up(settings: Settings) -> Checkup:
     for check in (
         _leftovers,
         _drivers,
+        _ways_in,
         _gpu,
         _clusters,
         _clocks,
@@ -141,6 +145,20 @@ def _drivers(checkup: Checkup) -> Iterator[Gap]:
     elif all(device.kind != "cpu" for device in devices):
         yield Gap(
             "driver", "There is no CPU driver, so kernels cannot run on the CPU.", "Install PoCL:", install
+        )
+
+
+def _ways_in(checkup: Checkup) -> Iterator[Gap]:
+    try:
+        checkup.ways_in = try_ways_in()
+    except ClmapError as error:
+        yield Gap("layer", "No launch can be mapped.", str(error))
+    if failed := [attempt for attempt in checkup.ways_in if attempt.problem]:
+        yield Gap(
+            "layer",
+            " ".join(f"No launch through the {x.library} library is mapped: {x.problem}." for x in failed),
+            "Install a loader that takes layers, such as ocl-icd 2.3 or later:",
+            "sudo apt install ocl-icd-libopencl1",
         )
 
 

@@ -22,6 +22,7 @@ _CONTROL = {
     "limits": "set by its limits",
     None: "no permission",
 }
+_WAYS = {"layer": "as a layer of the loader", "stand-in": "as a stand-in for libOpenCL", None: "none"}
 
 
 @click.command()
@@ -87,6 +88,7 @@ def _write_platform(machine: "Machine", path: Path) -> None:
 def _lines(found: dict[str, Any]) -> Iterator[str]:
     yield from _section("Clusters", [_cluster_row(cluster) for cluster in found["clusters"]])
     yield from _section("Devices", [_device_row(device) for device in found["devices"]])
+    yield from _section("Ways in", [_way_row(attempt) for attempt in found["ways_in"]])
     if others := [node for node in found["devfreq"] if not node["devices"]]:
         yield from _section(
             "Other clocks", [(x["name"], x["role"], _steps(x["mhz"]), "left alone") for x in others]
@@ -132,6 +134,11 @@ def _device_row(device: dict[str, Any]) -> tuple[str, ...]:
         note = f"{_steps(device['mhz'])}, {device['devfreq']}, {_CONTROL[device['clock_control']]}"
     driver = f"{device['driver']} {device['driver_version']}"
     return device["id"], device["name"], f"{device['compute_units']} CU", driver, note
+
+
+def _way_row(attempt: dict[str, Any]) -> tuple[str, ...]:
+    programs = "pyopencl" if attempt["library"] == "pyopencl" else "other programs"
+    return programs, _WAYS[attempt["way"]], ", ".join(attempt["drivers"]) or "no driver"
 
 
 def _meter_row(meter: dict[str, Any]) -> tuple[str, ...]:

@@ -13,6 +13,12 @@ class Launches:
     """By kernel."""
     stayed: Counter
     """By reason."""
+    sources: frozenset = frozenset()
+    """Of their times."""
+
+    @property
+    def total(self):
+        return self.moved.total() + self.stayed.total()
 
     @property
     def faults(self):
@@ -21,14 +27,15 @@ class Launches:
 
 
 def count_launches(log):
-    moved, stayed = Counter(), Counter()
+    moved, stayed, sources = Counter(), Counter(), set()
     with log.open() as lines:
         # A process that was killed may have left half a line.
         for record in (json.loads(line) for line in lines if line.endswith("\n")):
             if record["type"] != "launch":
                 continue
+            sources.add(record["source"])
             if record["moved"] and record["device"] != record["home_device"]:
                 moved[record["kernel"]] += 1
             else:
                 stayed[record["reason"]] += 1
-    return Launches(moved, stayed)
+    return Launches(moved, stayed, frozenset(sources))

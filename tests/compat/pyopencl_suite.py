@@ -6,23 +6,19 @@ launches moved for the comparison to mean anything.
 """
 
 import argparse
-import os
 import re
 import subprocess
 import sys
 import tarfile
 import tempfile
 import time
-from collections import Counter
 from importlib.metadata import version
 from pathlib import Path
 
-from tests import drivers
 from tests.compat.launches import count_launches
+from tests.compat.outcomes import HOMES, UNFINISHED, find_problems, own_environment, print_figures, say
 
 WORK = Path(__file__).parents[2] / "build" / "pyopencl-suite"
-HOMES = {"pocl": drivers.POCL, "intel": drivers.INTEL}
-UNFINISHED = "UNFINISHED"
 
 QUICK = [
     "test_wrapper.py",
@@ -124,19 +120,6 @@ def read_outcomes(report):
     return outcomes
 
 
-def find_problems(plain, rotated, launches, least_moved):
-    problems = []
-    for test in {**plain, **rotated}:
-        before, after = plain.get(test, "NOT RUN"), rotated.get(test, "NOT RUN")
-        if before != after or before == UNFINISHED:
-            problems.append(f"{test}: {before} without clmap, {after} under rotate")
-    if "PASSED" not in plain.values():
-        problems.append("no test passed without clmap")
-    if launches.moved.total() < least_moved:
-        problems.append(f"{launches.moved.total():,} launches moved; expected at least {least_moved:,}")
-    return problems + launches.faults
-
-
 def failing_elsewhere(suite, plain, rotated, other):
     """Notes on the new failures that the other driver has by itself: those point to a fault of its own."""
     # Without their parameters, which name the device.
@@ -154,15 +137,6 @@ def failing_elsewhere(suite, plain, rotated, other):
     return [f"{test} also fails on {other} without clmap" for test in sorted(failed)]
 
 
-def print_figures(plain, rotated, launches):
-    for title, outcomes in ("Without clmap", plain), ("Under rotate", rotated):
-        counts = Counter(outcomes.values()).most_common()
-        print(f"{title}: " + ", ".join(f"{count} {outcome.lower()}" for outcome, count in counts))
-    print(f"Moved: {launches.moved.total():,} launches. Stayed home: {launches.stayed.total():,}")
-    for reason, count in launches.stayed.most_common():
-        print(f"{count:>9,}  {reason.splitlines()[0][:150]}")
-
-
 def driver_position(name):
     """In pyopencl's list. Its tests would also take a name, but match it loosely."""
     import pyopencl
@@ -178,25 +152,8 @@ def driver_position(name):
 
 
 def suite_environment(home, state):
-    """Nothing of the user's settings, and an empty sysfs, so that no clock of this machine is touched."""
-    kept = {
-        name: value
-        for name, value in os.environ.items()
-        if not name.startswith(("CLMAP_", "PYTEST_", "PYOPENCL_")) or name == "CLMAP_CLANG"
-    }
-    (state / "sys").mkdir(parents=True, exist_ok=True)
-    position = driver_position(HOMES[home])
-    return {
-        **kept,
-        "PYOPENCL_TEST": str(position),
-        "PYOPENCL_CTX": str(position),
-        "CLMAP_STATE_DIR": str(state),
-        "CLMAP_SYSFS_ROOT": str(state / "sys"),
-    }
-
-
-def say(message):
-    print(f"==> {message}", file=sys.stderr, flush=True)
+    position = str(driver_position(HOMES[home]))
+    return {**own_environment(state), "PYOPENCL_TEST": position, "PYOPENCL_CTX": position}
 
 
 def parse_arguments():

@@ -3,16 +3,14 @@
 import subprocess
 import sys
 from ctypes.util import find_library
-from importlib.util import find_spec
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 from tests import drivers
+from tests.compat import installed
 from tests.compat.launches import count_launches
-
-PROGRAMS = Path(__file__).with_name("programs")
+from tests.compat.runs import PROGRAMS, assert_same
 
 
 @pytest.fixture(params=["pocl", "intel"])
@@ -40,46 +38,30 @@ def compare(request, tmp_path, clmap_cli):
     return run
 
 
-def assert_same(found, expected):
-    """Integers exactly, and floats to a few of their last bits, in which drivers may differ."""
-    assert found.keys() == expected.keys()
-    for name, values in expected.items():
-        assert (found[name].dtype, found[name].shape) == (values.dtype, values.shape), name
-        slack = 8 * np.finfo(values.dtype).eps * abs(values).max() if values.dtype.kind in "fc" else 0
-        np.testing.assert_allclose(found[name], values, rtol=0, atol=slack, equal_nan=False, err_msg=name)
-
-
-def needs(module):
-    # Not imported here: some of these load every driver, and take seconds.
-    reason = f"{module} is not installed; scripts/test installs it where it has wheels"
-    return pytest.mark.skipif(find_spec(module) is None, reason=reason)
-
-
-@needs("loopy")
 def test_loopy(compare):
+    installed.python_with("loopy")
     assert compare("with_loopy.py").moved.keys() == {"diffuse", "product", "count"}
 
 
-@needs("reikna")
 def test_reikna(compare):
+    installed.python_with("reikna")
     # Not the transpose: reikna sizes it for the home device, and Intel's groups are too large for PoCL.
     assert compare("with_reikna.py").moved.keys() >= {"kernel_fft", "kernel_reduce"}
 
 
-@needs("silx")
 def test_silx(compare):
+    installed.python_with("silx")
     assert compare("with_silx.py").moved.keys() >= {"scan_lev1", "scan_final_update", "convol_1D_Y"}
 
 
-@needs("pyclesperanto_prototype")
 def test_pyclesperanto(compare):
+    installed.python_with("pyclesperanto_prototype")
     assert compare("with_pyclesperanto.py").moved.total() >= 3
 
 
-@pytest.mark.skipif(
-    find_library("clblast") is None, reason="CLBlast is not installed (libclblast1 on Debian)"
-)
-def test_a_library_that_takes_raw_handles(compare):
+def test_a_c_library_that_is_given_pyopencls_handles(compare):
+    installed.require(find_library("clblast"), "CLBlast")
     launches = compare("with_clblast.py")
-    assert launches.moved.total() >= 2
-    assert any("int_ptr" in reason for reason in launches.stayed)
+    # Four turns of three kernels of pyopencl's and one of CLBlast's.
+    assert (launches.total, launches.moved.total()) == (16, 8)
+    assert any(kernel.startswith("Xaxpy") for kernel in launches.moved)

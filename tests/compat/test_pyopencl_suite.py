@@ -4,7 +4,8 @@ import os
 from collections import Counter
 
 from tests.compat.launches import Launches
-from tests.compat.pyopencl_suite import find_problems, read_outcomes, run_suite
+from tests.compat.outcomes import find_problems
+from tests.compat.pyopencl_suite import read_outcomes, run_suite
 
 SUITE = """
 import os, pytest

@@ -1,0 +1,50 @@
+"""Unmodified programs that have never heard of pyopencl, under `clmap run`."""
+
+import shlex
+
+import pytest
+
+from tests.compat import runs
+
+LEAST_MOVED = 0.4
+
+
+@pytest.mark.parametrize("platform", ["host", "odroid-xu3"])
+@pytest.mark.parametrize("program", [runs.ffmpeg, runs.opencv, runs.tinygrad, runs.clblast, runs.clpeak])
+def test_every_launch_is_logged_and_the_output_is_the_same(program, platform, plain, new_runner):
+    expected = plain(program())
+    output, launches = new_runner().mapped(program(), "--platform", platform)
+    output.assert_same_as(expected.output)
+    assert launches.total == expected.launches > 0
+    assert launches.sources == {"measured" if platform == "host" else "simulated"}
+
+
+def assert_moves(runner, command, expected):
+    output, launches = runner.mapped(command, "--policy", "rotate")
+    output.assert_same_as(expected.output)
+    assert launches.total == expected.launches > 0
+    assert launches.moved.total() >= LEAST_MOVED * launches.total
+
+
+@pytest.mark.parametrize("program", [runs.ffmpeg, runs.clblast])
+def test_rotate_moves_their_launches(program, plain, new_runner):
+    assert_moves(new_runner(), program(), plain(program()))
+
+
+@pytest.mark.parametrize("program", [runs.opencv, runs.tinygrad])
+def test_rotate_moves_them_again_when_they_run_from_their_caches(program, plain, new_runner):
+    runner, expected = new_runner(), plain(program())
+    assert_moves(runner, program(), expected)
+    assert runner.plain(program()).sources == 0 < expected.sources
+    assert_moves(runner, program(), expected)
+
+
+def test_programs_that_a_shell_script_starts(plain, new_runner):
+    runner, expected = new_runner(), plain(runs.ffmpeg())
+    script, line = runner.folder / "twice.sh", shlex.join(runs.ffmpeg())
+    script.write_text(f"#!/bin/sh\ncd /\n{line} > $OLDPWD/first &\n{line} | cat\nwait\ncat $OLDPWD/first\n")
+    script.chmod(0o755)
+    output, launches = runner.mapped([script], "--policy", "rotate")
+    assert output.text == 2 * expected.output.text
+    assert launches.total == 2 * expected.launches
+    assert launches.moved.total() >= LEAST_MOVED * launches.total
