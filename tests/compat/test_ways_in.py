@@ -1,4 +1,4 @@
-"""Machines whose libOpenCL is a vendor's own library, with no loader, and what `doctor` says of the ways in."""
+"""Machines whose libOpenCL is a vendor's library, with no loader, and what `doctor` says of the ways in."""
 
 import json
 import os
