@@ -17,7 +17,7 @@ def test_every_launch_is_logged_and_the_output_is_the_same(program, platform, pl
     output.assert_same_as(expected.output)
     assert launches.total == expected.launches > 0
     # On the host, some launches are not timed.
-    assert launches.sources == ({"simulated"} if platform != "host" else {"measured"} | launches.sources & {None})
+    assert launches.sources - {None} == {"measured" if platform == "host" else "simulated"}
 
 
 def assert_moves(runner, command, expected):

@@ -18,7 +18,9 @@ from tests.compat import installed, runs
 def no_loader(new_runner, tmp_path):
     for name in ("libOpenCL.so.1", "libOpenCL.so"):
         (tmp_path / name).symlink_to(installed.INTEL_LIBRARY)
-    return new_runner(LD_LIBRARY_PATH=str(tmp_path), OPENCV_OPENCL_DEVICE="Intel:CPU:")
+    # The second folder has the libraries that the driver needs.
+    folders = f"{tmp_path}:{installed.INTEL_LIBRARY.parent}"
+    return new_runner(LD_LIBRARY_PATH=folders, OPENCV_OPENCL_DEVICE="Intel:CPU:")
 
 
 @pytest.fixture
