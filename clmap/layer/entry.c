@@ -1,4 +1,6 @@
 // The way in: a loader, or the stand-in for one, hands over its dispatch table and gets the layer's.
+#include <dlfcn.h>
+#include <link.h>
 #include <string.h>
 
 #include "affinity.h"
@@ -41,7 +43,33 @@ static _Atomic unsigned loader_count;
         table->clGetExtensionFunctionAddressForPlatform = find_platform_extension_##number;                  \
     }
 
+static int is_wheels_loader(struct dl_phdr_info *library, size_t size, void *unused) {
+    (void)size;
+    (void)unused;
+    return strstr(library->dlpi_name, "/libOpenCL-") != NULL;
+}
+
+// A library that is handed pyopencl's objects, such as CLBlast, uses them through the system's loader. That
+// loads its layers only when it is asked for the drivers, which such a library need never do.
+static void wake_systems_loader(void) {
+    static _Atomic bool is_done;
+    if (atomic_exchange(&is_done, true) || !dl_iterate_phdr(is_wheels_loader, NULL))
+        return;
+    void *in_use = dlopen("libOpenCL.so.1", RTLD_LAZY | RTLD_NOLOAD);
+    void *library = in_use ? in_use : dlopen("libOpenCL.so.1", RTLD_LAZY);
+    cl_int (*list)(cl_uint, cl_platform_id *, cl_uint *) =
+        library ? dlsym(library, "clGetPlatformIDs") : NULL;
+    cl_uint count;
+    if (list)
+        list(0, NULL, &count);
+    dlerror();
+    // One that has no driver of its own loads no layer, and still passes calls on.
+    if (in_use && PEEK(loader_count) < 2)
+        lose_sight();
+}
+
 static cl_context made(cl_context context, const struct dispatch *loader, bool was_pinned) {
+    wake_systems_loader();
     if (was_pinned)
         repin();
     return context_adopt(context, loader);

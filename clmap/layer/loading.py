@@ -3,6 +3,7 @@
 import ctypes
 import json
 import os
+import struct
 import sys
 import zlib
 from collections.abc import Mapping, MutableMapping
@@ -22,6 +23,7 @@ MAPPER_VARIABLES = ("CLMAP_STATE_DIR", "CLMAP_SYSFS_ROOT", "CLMAP_CLANG")
 """These hold for a whole mapper, and not for each of its processes."""
 
 _LARGEST_LOADER_BYTES = 4 << 20
+_LINKERS_CACHE = "/etc/ld.so.cache"
 
 
 class WayIn(NamedTuple):
@@ -38,9 +40,7 @@ def find_way_in(environment: Mapping[str, str] = os.environ) -> WayIn:
     folders = [folder or "." for folder in environment.get("LD_LIBRARY_PATH", "").split(":")]
     if folders == ["."]:
         folders = []
-    cached = [
-        os.fsdecode(text) for text in _read("/etc/ld.so.cache").split(b"\0") if b"/libOpenCL.so" in text
-    ]
+    cached = _cached_libraries()
     ours = _machine(LAYER)
     for name in ("libOpenCL.so.1", "libOpenCL.so"):
         paths = [os.path.join(folder, name) for folder in folders]
@@ -50,6 +50,17 @@ def find_way_in(environment: Mapping[str, str] = os.environ) -> WayIn:
                 is_loader = os.path.getsize(path) < _LARGEST_LOADER_BYTES and b"OPENCL_LAYERS" in _read(path)
                 return WayIn(os.path.abspath(path), not is_loader)
     return WayIn(None, False)
+
+
+def _cached_libraries() -> list[str]:
+    """In the linker's order. A board often has its vendor's libOpenCL in a folder ahead of the loader's."""
+    cache = _read(_LINKERS_CACHE)
+    # Up to glibc 2.31, a table in an older format comes first.
+    cache = cache[max(0, cache.find(b"glibc-ld.so.cache1.1")) :]
+    entries = cache[48 : 48 + 24 * int.from_bytes(cache[20:24], sys.byteorder)]
+    starts = (start for (start,) in struct.iter_unpack("=8xI12x", entries[: len(entries) // 24 * 24]))
+    paths = (cache[start : cache.find(b"\0", start)] for start in starts)
+    return [os.fsdecode(path) for path in paths if b"/libOpenCL.so" in path]
 
 
 def _read(path: str, size: int = -1) -> bytes:

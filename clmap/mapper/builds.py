@@ -19,6 +19,7 @@ from clmap.mapper.sources import Recipe
 from clmap.mapper.workers import Job, Worker
 
 NO_SOURCE = "the program came from a binary, IL or linking, and its source has not been seen"
+UNSEEN_BINARY = f"{NO_SOURCE}: if the program keeps a cache of binaries, empty that once"
 UNFINISHED = "the analysis of its source is not finished"
 
 _DRIVER_VARIABLES = {
@@ -115,7 +116,7 @@ class Build:
     def _kernel(self, name: str, argument_count: int, is_built_here: bool) -> Kernel:
         summary = self.summary.kernels.get(name) if self.summary else None
         if self.analysis is None or not is_built_here:
-            problem = NO_SOURCE
+            problem = UNSEEN_BINARY if self.digest and self.recipe is None else NO_SOURCE
         elif self.summary is None:
             problem = f"the source could not be analysed: {(self.analysis.error or '').strip()[:400]}"
         elif summary is None or len(summary.arguments) != argument_count:

@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -48,22 +48,46 @@ def recall(binary: Binary, given: Recipe, environment: dict[str, str]) -> Recipe
         source, options, folder, started_ns = known
         return Recipe(source.encode("latin-1"), options.encode("latin-1"), Path(folder), started_ns)
     # pyopencl builds its cached binaries with their first options, and only if their headers are unchanged.
-    if b"pyopencl" in given.options and (found := _in_pyopencls_cache(binary, environment)):
+    # tinygrad gives no options at either time.
+    find = _in_pyopencls_cache if b"pyopencl" in given.options else _in_tinygrads_cache
+    if found := find(binary, environment):
         remember(binary, recipe := replace(given, source=found))
         return recipe
     return None
 
 
+def _users_caches(environment: dict[str, str]) -> Path:
+    return Path(environment.get("XDG_CACHE_HOME") or Path(environment.get("HOME") or Path.home(), ".cache"))
+
+
 def _in_pyopencls_cache(binary: Binary, environment: dict[str, str]) -> bytes | None:
     """It keeps each source beside its binary, so those from before clmap was installed are known too."""
-    root = environment.get("XDG_CACHE_HOME") or Path(environment.get("HOME") or Path.home(), ".cache")
-    for path in Path(root, "pyopencl").glob("pyopencl-compiler-cache-*/*/binary"):
+    for path in _users_caches(environment).glob("pyopencl/pyopencl-compiler-cache-*/*/binary"):
         with suppress(OSError):
             if (
                 path.stat().st_size == binary.size
                 and hashlib.sha256(path.read_bytes()).hexdigest() == binary.digest
             ):
                 return path.with_name("source.cl").read_bytes()
+    return None
+
+
+def _in_tinygrads_cache(binary: Binary, environment: dict[str, str]) -> bytes | None:
+    """A table for each device, from source to pickled binary. The pickle is trimmed, never loaded."""
+    path = Path(environment.get("CACHEDB") or _users_caches(environment) / "tinygrad" / "cache.db")
+    if not os.path.isfile(path):
+        return None
+    import sqlite3
+
+    address = f"{path.absolute().as_uri()}?mode=ro"
+    with suppress(sqlite3.Error), closing(sqlite3.connect(address, timeout=0.1, uri=True)) as database:
+        tables = "SELECT name FROM sqlite_master WHERE type = 'table' AND name GLOB 'compile_cl_*'"
+        for (table,) in database.execute(tables).fetchall():
+            quoted = table.replace('"', '""')
+            rows = f'SELECT CAST(key AS BLOB), val FROM "{quoted}" WHERE length(val) - ? BETWEEN 2 AND 32'
+            for source, pickled in database.execute(rows, (binary.size,)):
+                if hashlib.sha256(pickled[-2 - binary.size : -2]).hexdigest() == binary.digest:
+                    return bytes(source)
     return None
 
 

@@ -153,7 +153,9 @@ def driver_position(name):
 
 def suite_environment(home, state):
     position = str(driver_position(HOMES[home]))
-    return {**own_environment(state), "PYOPENCL_TEST": position, "PYOPENCL_CTX": position}
+    # Intel's vectoriser miscompiles bessel_y0, with or without clmap, and `rotate` verifies nothing.
+    chosen = {"PYOPENCL_TEST": position, "PYOPENCL_CTX": position, "CL_CONFIG_USE_VECTORIZER": "false"}
+    return own_environment(state) | chosen
 
 
 def parse_arguments():

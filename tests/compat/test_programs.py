@@ -40,6 +40,23 @@ def test_rotate_moves_them_again_when_they_run_from_their_caches(program, plain,
     assert_moves(runner, program(), expected)
 
 
+def test_tinygrads_cache_from_before_clmap_gives_its_sources(new_runner, state_dir):
+    # The other tests' cache has seen these binaries.
+    (state_dir / "cache").unlink()
+    runner = new_runner()
+    assert_moves(runner, runs.tinygrad(), runner.plain(runs.tinygrad()))
+
+
+def test_opencvs_cache_from_before_clmap_keeps_its_kernels_home_and_the_log_says_so(new_runner, state_dir):
+    (state_dir / "cache").unlink()
+    runner = new_runner()
+    expected = runner.plain(runs.opencv())
+    output, launches = runner.mapped(runs.opencv(), "--policy", "rotate")
+    output.assert_same_as(expected.output)
+    ((reason, count),) = launches.stayed.items()
+    assert (count, reason.endswith("a cache of binaries, empty that once")) == (expected.launches, True)
+
+
 def test_programs_that_a_shell_script_starts(plain, new_runner):
     runner, expected = new_runner(), plain(runs.ffmpeg())
     script, line = runner.folder / "twice.sh", shlex.join(runs.ffmpeg())

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -50,6 +51,23 @@ def test_a_program_that_opens_it_under_clmap_run_or_after_importing_clmap(no_loa
         [python, "-c", script, *program], CLMAP_POLICY="rotate", CLMAP_LOG="log.jsonl"
     )
     assert_all_seen(imported, expected)
+
+
+@pytest.mark.parametrize("layout", ["new", "compat"])
+@pytest.mark.parametrize("folders", [("mali", "loader"), ("loader", "mali")])
+def test_of_two_libraries_the_linkers_first_counts(folders, layout, tmp_path, monkeypatch):
+    ldconfig = installed.require(shutil.which("ldconfig", path="/sbin:/usr/sbin"), "ldconfig")
+    for name, mark in ("mali", b""), ("loader", b"OPENCL_LAYERS"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "libOpenCL.so.1").write_bytes(Path(loading.STAND_IN).read_bytes() + mark)
+    # Under a root of its own, ldconfig changes nothing of the machine's.
+    root = tmp_path / "root"
+    for name in folders:
+        shutil.copytree(tmp_path / name, f"{root}{tmp_path / name}")
+    (root / "conf").write_text("".join(f"{tmp_path / name}\n" for name in folders))
+    subprocess.run([ldconfig, "-r", root, "-c", layout, "-f", "/conf", "-C", "/cache"], check=True)
+    monkeypatch.setattr(loading, "_LINKERS_CACHE", root / "cache")
+    assert loading.find_way_in({}) == (str(tmp_path / folders[0] / "libOpenCL.so.1"), folders[0] == "mali")
 
 
 def doctor(runner, *flags, **variables):

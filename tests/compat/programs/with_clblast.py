@@ -9,9 +9,10 @@ import pyopencl as cl
 import pyopencl.array as cla
 
 N = 1000
-clblast = CDLL(find_library("clblast"))
 context = cl.create_some_context(interactive=False)
 queue = cl.CommandQueue(context)
+# It brings the system's loader, and never asks that for the drivers.
+clblast = CDLL(find_library("clblast"))
 
 
 def axpy(alpha, x, y):
