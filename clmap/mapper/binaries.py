@@ -10,11 +10,22 @@ from clmap.core.files import atomic_write, cache_dir
 from clmap.mapper.devices import DeviceName
 
 _MAX_FILES = 512
+_COMPILERS_VARIABLES = ("CL_CONFIG_", "IGC_", "AMD_OCL_", "CLOVER_", "RUSTICL_")
+"""These change what a driver compiles. A user may have set one to get round a fault of its compiler."""
 _CHECK_BYTES = hashlib.sha256().digest_size
 
 
-def path_for(device: DeviceName, source: bytes, options: bytes, headers: Mapping[str, str]) -> Path:
-    digest = hashlib.sha256(repr((tuple(device), options, sorted(headers.items()))).encode() + source)
+def path_for(
+    device: DeviceName,
+    source: bytes,
+    options: bytes,
+    headers: Mapping[str, str],
+    environment: Mapping[str, str],
+) -> Path:
+    steering = sorted(pair for pair in environment.items() if pair[0].startswith(_COMPILERS_VARIABLES))
+    digest = hashlib.sha256(
+        ascii((tuple(device), options, sorted(headers.items()), steering)).encode() + source
+    )
     return cache_dir() / "builds" / f"{digest.hexdigest()[:32]}.v1"
 
 

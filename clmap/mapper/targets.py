@@ -70,7 +70,7 @@ class Targets:
         self._jobs(launch, target, start=True)
         if not target.site or self._is_built(launch.build, target):
             return False
-        source, options, path = _recipe_for(launch.build, target.device)
+        source, options, path = _recipe_for(launch.build, target.device, self._environment)
         if path in self._builds_ahead:
             return False
         self._builds_ahead[path] = self._worker.submit(
@@ -91,7 +91,7 @@ class Targets:
         source = binary = options = b""
         is_new = bool(target.site) and not any(key[1:] == (target.site, device.number) for key in build.twins)
         if is_new:
-            source, options, path = _recipe_for(build, device)
+            source, options, path = _recipe_for(build, device, self._environment)
             binary = binaries.read(path) or b""
         wants_binary = is_new and not binaries.caches_itself(device.name)
         peers, is_cpu = self._devices.at_site(target.site), device.found.kind == "cpu"
@@ -189,7 +189,7 @@ class Targets:
     def _is_built(self, build: Build, target: Target) -> bool:
         if any(key[1:] == (target.site, target.device.number) for key in build.twins):
             return True
-        path = _recipe_for(build, target.device)[2]
+        path = _recipe_for(build, target.device, self._environment)[2]
         job = self._builds_ahead.get(path)
         return job.done if job else path.exists()
 
@@ -200,7 +200,7 @@ class Targets:
             return f"the drivers' macros could not be compared: {vetting.error}"
         if launch.name in vetting.result or not target.site:
             return vetting.result.get(launch.name)
-        ahead = self._builds_ahead.get(_recipe_for(build, device)[2])
+        ahead = self._builds_ahead.get(_recipe_for(build, device, self._environment)[2])
         if ahead is not None and ahead.crashed:
             return f"the compiler of {device.id} crashes on the program"
         if build.has_changed_header() or self._has_rival_header(build):
@@ -218,7 +218,9 @@ class Targets:
         return False
 
 
-def _recipe_for(build: Build, device: VisibleDevice) -> tuple[bytes, bytes, Path]:
+def _recipe_for(
+    build: Build, device: VisibleDevice, environment: dict[str, str]
+) -> tuple[bytes, bytes, Path]:
     """The source and options for a build in any folder, and its place in the cache."""
     recipe, summary = build.recipe, build.summary
     assert recipe is not None and summary is not None
@@ -237,6 +239,6 @@ def _recipe_for(build: Build, device: VisibleDevice) -> tuple[bytes, bytes, Path
         options += b" -w"
         build.recipes[device.number] = (
             options,
-            binaries.path_for(device.name, recipe.source, options, summary.headers),
+            binaries.path_for(device.name, recipe.source, options, summary.headers, environment),
         )
     return recipe.source, *build.recipes[device.number]

@@ -57,6 +57,16 @@ def test_opencvs_cache_from_before_clmap_keeps_its_kernels_home_and_the_log_says
     assert (count, reason.endswith("a cache of binaries, empty that once")) == (expected.launches, True)
 
 
+def test_a_build_is_not_reused_once_the_drivers_compiler_is_set_otherwise(new_runner, state_dir):
+    (state_dir / "cache").unlink()
+    counts = []
+    for vectorise in ("true", "true", "false"):
+        new_runner(CL_CONFIG_USE_VECTORIZER=vectorise).mapped(runs.ffmpeg(), "--policy", "rotate")
+        counts.append(len(list(state_dir.glob("cache/builds/*"))))
+    # Each of the two filters is a program.
+    assert counts == [2, 2, 4]
+
+
 def test_programs_that_a_shell_script_starts(plain, new_runner):
     runner, expected = new_runner(), plain(runs.ffmpeg())
     script, line = runner.folder / "twice.sh", shlex.join(runs.ffmpeg())
