@@ -144,7 +144,7 @@ def test_a_mask_that_the_program_sets_is_respected(root, host, chosen):
     inside, outside = ("little", "big") if chosen == {0} else ("big", "little")
 
     def program():
-        platform.apply("big", None)
+        platform.apply(outside, None)
         os.sched_setaffinity(0, chosen)
         assert platform.check() == HostState(None, None)
         with pytest.warns(ClmapWarning, match="its own CPU mask"):
