@@ -6,6 +6,10 @@
 // between.
 #include <sys/socket.h>
 
+// libFuzzer saves the input of a check that aborts.
+#include <unistd.h>
+#define _exit(status) abort()
+
 #include "check.h"
 #include "codec.h"
 #include "grants.h"
@@ -21,8 +25,9 @@ static int warnings;
 static void look_for_lies(struct bytes rest) {
     union order order;
     while (order_read(&rest, &order)) {
-        has_lied |= order.message == MESSAGE_GRANT &&
-                    (order.grant.read_only | order.grant.read_only_at_home | order.grant.overwritten) & 1;
+        has_lied |=
+            order.message == MESSAGE_GRANT &&
+            ((order.grant.read_only | order.grant.read_only_at_home) & 1 || order.grant.overwritten & 3);
         has_lied |= order.message == MESSAGE_TRIAL && order.trial.read_only & 1;
     }
 }
