@@ -4,8 +4,6 @@ The layer sees to `fork`, and the mapper to threads that native code starts. Thi
 as any Python starts under `clmap run`, so it imports nothing that is not loaded anyway.
 """
 
-from __future__ import annotations
-
 import os
 import sys
 
@@ -20,12 +18,12 @@ class _Starter:
 
     is_clmaps = True
 
-    def __init__(self, function: Callable[..., Any], layer_path: str, own: frozenset[int]) -> None:
+    def __init__(self, function: "Callable[..., Any]", layer_path: str, own: "frozenset[int]") -> None:
         self.__wrapped__, self._layer_path, self._own = function, layer_path, own
         for name in ("__name__", "__qualname__", "__module__", "__doc__"):
             setattr(self, name, getattr(function, name))
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: "Any", **kwargs: "Any") -> "Any":
         layer = None if os.sched_getaffinity(0) == self._own else self._layer()
         if layer is None or not layer.clmap_unpin():
             return self.__wrapped__(*args, **kwargs)
@@ -37,7 +35,7 @@ class _Starter:
     def __reduce__(self) -> str:
         return self.__wrapped__.__name__
 
-    def _layer(self) -> Any:
+    def _layer(self) -> "Any":
         try:
             import ctypes
 
@@ -46,7 +44,7 @@ class _Starter:
             return None
 
 
-def install(layer_path: str, own: frozenset[int]) -> None:
+def install(layer_path: str, own: "frozenset[int]") -> None:
     """`own` is the program's usual mask. A thread that has it is not pinned, so the layer is not asked."""
     import _posixsubprocess
     import _thread

@@ -1,5 +1,6 @@
 """Launches on the real machine: the choice is applied, and the layer gets its grant."""
 
+import math
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -30,6 +31,7 @@ TIMING_PATIENCE_S = 1.0
 _HANDOVER_S = 1e-4
 _BUILD_AHEAD_S = 0.05
 """What a build in the background is taken to cost the program, whose cores it shares."""
+_COPIES_KEPT_S = 1.0
 _CHECKS = 3
 """How many of a route's launches `clmap check` compares."""
 
@@ -49,6 +51,8 @@ class RealExecutor:
         self._scout = Scout(books, self._verifier, [device.id for device in platform.topology.devices])
         self._checks: Counter[Route] = Counter()
         self._unanswered: set[Route] = set()
+        self._left_home_s = math.inf
+        """When a launch or a trial last used another device, unless the copies have been freed since."""
         if self._settings.log is not None or self._settings.goal.needs_energy:
             platform.start_metering()
 
@@ -71,6 +75,7 @@ class RealExecutor:
             self._host.look_for_workers()
         elif isinstance(action, Probe):
             yield from self._scout.probe(talk, launch, route, action.config.device)
+            self._left_home_s = time.monotonic()
         elif isinstance(action, AwaitTiming) and route not in self._unanswered:
             started_s, awaited = time.monotonic(), route.awaited
             # A launch that outlasts the wait may be waiting for the program, and then so will the next.
@@ -113,9 +118,7 @@ class RealExecutor:
             return
         if device != route.home and (obstacle := (yield from self._scout.prove(talk, launch, route, device))):
             choice = self._at_home(choice, route, obstacle.reason, obstacle.reason)
-        if books.wants_shedding or (choice.recalls and choice.config.device == route.home):
-            talk.orders.append(messages.Shed())
-            books.wants_shedding = False
+        self._shed_if_unused(talk, route, choice)
         ticket = books.ticket(launch, route, choice, moved=choice.config.device != route.home)
         if switch_s and choice.timed_first:
             ticket.once = Extra(switch_s)
@@ -152,6 +155,18 @@ class RealExecutor:
     def tick(self) -> None:
         self._host.watch()
         self._unanswered = {route for route in self._unanswered if route.awaited}
+
+    def _shed_if_unused(self, talk: Talk, route: Route, choice: Choice) -> None:
+        """Have the layer free its copies on other devices, once nothing is likely to run there."""
+        books, is_home = self._books, choice.config.device == route.home
+        if not is_home:
+            self._left_home_s = time.monotonic()
+        is_idle = self._is_auto and time.monotonic() - self._left_home_s > _COPIES_KEPT_S
+        if books.wants_shedding or (
+            is_home and (choice.recalls or is_idle) and not books.learner.has_moved_routes
+        ):
+            talk.orders.append(messages.Shed())
+            books.wants_shedding, self._left_home_s = False, math.inf
 
     def _log_verified(self, launch: Launch, route: Route, choice: Choice, comparison: Comparison) -> None:
         books, device, figures = self._books, choice.config.device, {}

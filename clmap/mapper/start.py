@@ -1,5 +1,6 @@
 """The script that the mapper and its workers start as: `python -I -S start.py ROLE ARGUMENT FOLDERS`."""
 
+import gc
 import json
 import os
 import sys
@@ -15,8 +16,12 @@ def main(role: str, argument: str, folders: str) -> None:
     # Its threads would spin on cores that the program needs.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     if role == "mapper":
+        # The program's first launch waits for these imports, which make no garbage.
+        gc.disable()
         from clmap.mapper.server import serve
 
+        gc.freeze()
+        gc.enable()
         serve(int(argument))
     else:
         from clmap.mapper.workers import work

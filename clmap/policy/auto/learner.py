@@ -43,6 +43,10 @@ class Learner:
         self._moved: set[Route] = set()
         self._spell_launches, self._spell_at_home_s = 0, 0.0
 
+    @property
+    def has_moved_routes(self) -> bool:
+        return bool(self._moved)
+
     def saw(self, route: Route | None, touches: Sequence[Touch]) -> None:
         """A launch, or with None a command of the host's, while `wants_trace` holds."""
         if self.wants_trace:
