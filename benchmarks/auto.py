@@ -66,7 +66,7 @@ for _ in range(TURNS):
 
 ARRAYS = """
 import sys, numpy as np, pyopencl as cl, pyopencl.array as cla
-queue = cl.CommandQueue(cl.create_some_context(False))
+queue = cl.CommandQueue(context := cl.create_some_context(False))
 step = cla.to_device(queue, np.linspace(0, 1, 1 << 18, dtype=np.float32))
 total = step.copy()
 for _ in range(int(sys.argv[1])):
@@ -239,8 +239,9 @@ def handover(homes: list[str], runs: int) -> None:
 def peak(homes: list[str], runs: int) -> None:
     for home in homes:
         with tempfile.TemporaryDirectory() as state:
-            plain, first, second = (
-                int(run([script(PEAK)], home, given)[1]) for given in (None, state, state)
+            # The driver's compiler would add to the peak of a first plain run.
+            _, plain, first, second = (
+                int(run([script(PEAK)], home, given)[1]) for given in (None, None, state, state)
             )
         print(
             f"768 MB of buffers from {home}: peak {first / plain:.2f}x, and then {second / plain:.2f}x",

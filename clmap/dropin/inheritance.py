@@ -1,7 +1,7 @@
 """Keeps a pinned thread's CPU mask from passing to the threads and processes that Python starts from it.
 
 The layer sees to `fork`, and the mapper to threads that native code starts. This file also runs on its own,
-as any Python starts under `clmap run`, so it imports nothing that is not loaded anyway.
+as any Python starts under `clmap run`, so it loads no module but the small one that it must patch.
 """
 
 import os
