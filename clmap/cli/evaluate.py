@@ -127,7 +127,7 @@ def _score_model(
     model = load_model(path)
     if source is not None:
         check_platform(model, data.topology, simulated=source is Source.SIMULATED)
-    scores = evaluate_model(model, data, methods, goals)
+    scores = evaluate_model(model, data.without_own_columns(), methods, goals)
     if data.own_names:
         warn_once(f"{path} was not trained on the column {', '.join(data.own_names)}, and cannot use it.")
     learned = model.contents.families

@@ -86,6 +86,10 @@ class Dataset:
         energy_j = None if self.energy_j is None else self.energy_j[rows]
         return replace(self, energy_j=energy_j, **{name: getattr(self, name)[rows] for name in per_row})
 
+    def without_own_columns(self) -> "Dataset":
+        names = tuple(name for name in self.names if name in INPUTS)
+        return replace(self, names=names, inputs=self.columns(names))
+
     def columns(self, names: Sequence[str]) -> np.ndarray:
         return self.inputs[:, [self.names.index(name) for name in names]]
 

@@ -93,3 +93,10 @@ def test_the_pyopencl_example(rule):
     output, launches = mapped_for_energy("examples/edges.py", "owner")
     assert "matches NumPy" in output
     assert [launch["kernel"] for launch in launches] == ["grey", "denoise", "gradient", "row_peaks"]
+
+
+def test_the_c_example(rule):
+    subprocess.run(["cc", "-O2", "examples/saxpy.c", "-ldl", "-o", "/tmp/saxpy"], check=True)
+    output, launches = mapped_for_energy("/tmp/saxpy", "owner")
+    assert "which is right" in output
+    assert {launch["kernel"] for launch in launches} == {"saxpy", "sum"}

@@ -13,6 +13,7 @@ from clmap.core.errors import ClmapWarning, InputError
 from clmap.core.topology import Cluster
 from clmap.policy.models.model import Model, find_model, installed_model_path, load_model
 from clmap.policy.models.model_file import write_contents
+from clmap.policy.models.work_features import WORK_FEATURES
 from clmap.training.dataset import Dataset
 from clmap.training.evaluate.evaluation import evaluate, evaluate_model
 from clmap.training.evaluate.trained import nearest
@@ -178,3 +179,19 @@ def test_what_left_a_devices_clock_alone_serves_a_machine_that_can_set_it(model,
     other = replace(CLOCKED, clusters=(Cluster("all", (0,), ()),))
     with pytest.raises(InputError, match="different platforms"):
         read_tables([tables[0], saved(tmp_path, toy_table(other))])
+
+
+def test_a_users_column_never_stands_in_for_a_feature_of_a_trained_model(model, tmp_path, clmap_cli):
+    table = toy_table()
+    rows = [replace(row, inputs={**row.inputs, **dict.fromkeys(WORK_FEATURES, 1.0)}) for row in table.rows]
+    plain, shadowed = (
+        json.loads(clmap_cli("evaluate", saved(tmp_path, given), "--model", model.path, "--json").stdout)
+        for given in (table, replace(table, rows=rows))
+    )
+    assert shadowed["goals"] == plain["goals"]
+
+
+def test_a_model_of_version_1_is_used_with_a_warning(model, tmp_path):
+    write_contents(tmp_path / "old.npz", replace(model.contents, families=None))
+    with pytest.warns(ClmapWarning, match="counted reuse differently"):
+        assert find_model(BOARD, simulated=True, path=tmp_path / "old.npz")

@@ -83,6 +83,12 @@ def find_model(topology: Topology, *, simulated: bool, path: Path | None = None)
     model = load_model(path)
     check_platform(model, topology, simulated=simulated)
     _check_frontend(model)
+    # Only a model of version 1 lacks its families.
+    if model.contents.families is None:
+        warn_once(
+            f"{path} was trained by a clmap that counted reuse differently. "
+            "Its choices may be worse; `clmap collect` and `clmap train` make a model that matches."
+        )
     return model
 
 
