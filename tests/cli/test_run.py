@@ -157,7 +157,7 @@ def test_children_of_every_kind_join_one_fresh_log():
 
 def test_a_child_without_opencl_loads_only_what_is_patched_and_keeps_its_sitecustomize():
     write("mine/sitecustomize.py", "MARK = 'mine'")
-    child = "import sys, sitecustomize, _posixsubprocess; print(sitecustomize.MARK, sys.path, sorted(sys.modules))"
+    child = "import sys, sitecustomize as s, _posixsubprocess; print(s.MARK, sys.path, sorted(sys.modules))"
     write("app.py", f"import subprocess, sys; subprocess.run([sys.executable, '-c', {child!r}])")
     environment = {**os.environ, "PYTHONPATH": "mine"}
     expected = outcome([sys.executable, "app.py"], env=environment)
