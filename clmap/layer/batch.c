@@ -83,6 +83,35 @@ static struct held *copy_of(const struct launch *launch) {
     return NULL;
 }
 
+// A step that ends when all of the queue's launches in the batch have. NULL if there is none, or on failure.
+static struct step *end_of_batch(struct queue *queue) {
+    if (queue->moved.count < 2)
+        return queue->moved.count ? step_keep(queue->moved.items[0]) : NULL;
+    const struct stream *stream = queue->moved.items[0]->stream;
+    cl_event marker;
+    if (stream_follow(stream, &queue->moved) ||
+        driver.clEnqueueMarkerWithWaitList(stream->queue, 0, NULL, &marker))
+        return NULL;
+    return stream_step(stream, marker);
+}
+
+// On an in-order queue, an event that has ended says that the launches before it have ended too.
+static void order_events(void) {
+    const struct queue *ended = NULL;
+    struct step *end = NULL;
+    for (size_t at = 1; at < launch_count; at++) {
+        struct queue *queue = launches[at]->queue;
+        if (queue->in_order && queue != ended) {
+            step_drop(end);
+            end = end_of_batch(queue);
+            ended = queue;
+        }
+        if (queue->in_order && end)
+            proxy_end_with(launches[at]->proxy, end);
+    }
+    step_drop(end);
+}
+
 // The caller has the mutex.
 static void send(void) {
     if (!launch_count)
@@ -91,6 +120,7 @@ static void send(void) {
     batch_id = new_id();
     orders_ask_for_batch(launches, launch_count);
     lock();
+    order_events();
     for (size_t at = 0; at < launch_count; at++) {
         cl_uint argument_count = launches[at]->kernel->argument_count;
         for_each_record(launches[at], record_drop, event_drop);

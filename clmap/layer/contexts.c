@@ -12,6 +12,7 @@ static void context_clear(struct record *record) {
         link = &(*link)->next_context;
     *link = context->next_context;
     steps_clear(&context->orphans);
+    steps_clear(&context->waiting_for_host);
     site_close(&context->site);
 }
 
@@ -75,6 +76,8 @@ void mark_everything(struct steps *steps) {
 
 bool kernels_wait_for_host(void) {
     for (struct context *context = contexts; context; context = context->next_context) {
+        if (steps_pending(&context->waiting_for_host))
+            return true;
         for (struct queue *queue = context->queues; queue; queue = queue->next_queue) {
             if (PEEK(queue->waits_for_host) && atomic_exchange(&queue->waits_for_host, false)) {
                 step_drop(queue->host_marker);
@@ -96,6 +99,9 @@ static void queue_clear(struct record *record) {
     steps_pending(&queue->context->orphans);
     if (step_status(queue->marker) != CL_COMPLETE)
         steps_add(&queue->context->orphans, queue->marker);
+    steps_pending(&queue->context->waiting_for_host);
+    if (PEEK(queue->waits_for_host) || step_status(queue->host_marker) != CL_COMPLETE)
+        steps_add(&queue->context->waiting_for_host, queue->marker);
     step_drop(queue->marker);
     step_drop(queue->host_marker);
     steps_clear(&queue->moved);

@@ -19,6 +19,7 @@ struct event {
     bool is_started, is_passed_on;
     struct step *launch, *end;
     cl_int error;
+    struct event *next_proxy, **link_to_proxy;
     int64_t enqueued_ns;
     int64_t shift_ns; // From its device's clock to home's; 0 until it is needed. All its times get the same.
 };
@@ -26,11 +27,16 @@ struct event {
 static _Atomic unsigned event_count; // While it is 0, the hooks look nothing up.
 static unsigned awaited_count;       // User events that are not set, and that a command waits for.
 
+static struct event *live_proxies;
+
 static void event_clear(struct record *record) {
     struct event *event = (struct event *)record;
     atomic_fetch_sub(&event_count, 1);
     if (!event->queue)
         return;
+    *event->link_to_proxy = event->next_proxy;
+    if (event->next_proxy)
+        event->next_proxy->link_to_proxy = event->link_to_proxy;
     // Nothing depends on it, but a driver may keep a user event that has never ended.
     if (!event->is_passed_on && !process_is_fork())
         driver.clSetUserEventStatus(event->handle, CL_COMPLETE);
@@ -67,6 +73,10 @@ cl_event proxy_new(struct queue *queue, cl_uint command_type) {
     if (event) {
         record_hold(&queue->record);
         event->command_type = command_type;
+        event->link_to_proxy = &live_proxies;
+        if ((event->next_proxy = live_proxies))
+            live_proxies->link_to_proxy = &event->next_proxy;
+        live_proxies = event;
     } else if (handle) {
         driver.clReleaseEvent(handle);
     }
@@ -89,6 +99,12 @@ void proxy_start(cl_event handle, struct step *launch, struct step *end, cl_int 
     event->enqueued_ns = event->queue->profiles ? now_ns() : 0;
 }
 
+void proxy_end_with(cl_event handle, struct step *end) {
+    struct event *event = find_proxy(handle);
+    if (event && event->is_started)
+        step_replace(&event->end, end);
+}
+
 // From now on the user event itself follows the launch.
 static void pass_on(struct event *event) {
     if (event->is_passed_on || !event->is_started)
@@ -100,6 +116,11 @@ static void pass_on(struct event *event) {
         driver.clSetUserEventStatus(event->handle, event->error);
     else
         step_then_complete(event->end, event->handle);
+}
+
+void proxies_pass_on(void) {
+    for (struct event *event = live_proxies; event; event = event->next_proxy)
+        pass_on(event);
 }
 
 void events_note_waits(cl_uint count, const cl_event *waits) {

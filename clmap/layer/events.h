@@ -22,6 +22,10 @@ cl_event proxy_new(struct queue *queue, cl_uint command_type);
 void proxy_cancel(cl_event handle);
 // Says which step the proxy stands for, or with an error, that its launch has failed.
 void proxy_start(cl_event handle, struct step *launch, struct step *end, cl_int error);
+// Makes a proxy that has started end with a later step.
+void proxy_end_with(cl_event handle, struct step *end);
+// Has every proxy's user event follow its launch, since calls that the layer cannot see may wait for it.
+void proxies_pass_on(void);
 // Keeps any event alive for a launch that is held.
 void event_keep(cl_event handle);
 void event_drop(cl_event handle);

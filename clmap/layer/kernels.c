@@ -83,6 +83,13 @@ static void reshape(struct kernel *kernel, cl_uint index, enum argument_kind kin
     argument->size = size;
 }
 
+// A kernel that sees the host's memory may wait for the host, so another's grant must not cover it.
+static void note_host_memory(struct kernel *kernel, cl_uint index, bool is_host_memory) {
+    struct argument *argument = &kernel->arguments[index];
+    kernel->signature += 2 * ((uint64_t)is_host_memory - argument->is_host_memory);
+    argument->is_host_memory = is_host_memory;
+}
+
 static void keep_large(struct kernel *kernel, cl_uint index, size_t size, const void *value) {
     lock();
     struct argument *argument = &kernel->arguments[index];
@@ -116,6 +123,7 @@ static void keep(struct kernel *kernel, cl_uint index, size_t size, const void *
             kind = ((struct memory *)object)->kind;
             size = ((struct memory *)object)->size;
             argument->bits = image_bits(((struct memory *)object)->image);
+            note_host_memory(kernel, index, ((struct memory *)object)->root->flags & CL_MEM_USE_HOST_PTR);
         } else if (object && object->kind == &sampler_kind) {
             kind = ARGUMENT_KIND_SAMPLER;
             size = sampler_traits((struct sampler *)object);
@@ -182,6 +190,7 @@ static cl_kernel clone_kernel(cl_kernel source, cl_int *error) {
             keep(kernel, at, argument->size, argument_value(argument));
         } else {
             reshape(kernel, at, argument->kind, argument->size);
+            note_host_memory(kernel, at, argument->is_host_memory);
             kernel->arguments[at] = *argument;
             kernel->arguments[at].large = NULL;
         }

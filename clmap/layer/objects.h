@@ -34,7 +34,8 @@ struct context {
     struct record record;
     struct site site;
     struct queue *queues;
-    struct steps orphans; // Markers on queues that the program has released while they were busy.
+    struct steps orphans;          // Markers on queues that the program has released while they were busy.
+    struct steps waiting_for_host; // Those of them that follow a kernel that waits for the host.
     struct context *next_context;
 };
 
@@ -121,6 +122,7 @@ struct program {
 
 struct argument {
     enum argument_kind kind;
+    bool is_host_memory;
     size_t size; // Of the value, buffer or image. For a sampler, its traits; see messages.py.
     union {
         unsigned char bytes[16];

@@ -10,6 +10,7 @@
 #include "batch.h"
 #include "channel.h"
 #include "coherence.h"
+#include "events.h"
 #include "sites.h"
 
 enum { FORK_PATIENCE_MS = 10000, EXIT_PATIENCE_MS = 10000 };
@@ -35,8 +36,13 @@ static void bring_all_home(int64_t patience_ms) {
 }
 
 void lose_sight(void) {
-    if (!atomic_exchange(&blind, true))
-        bring_all_home(FORK_PATIENCE_MS);
+    if (atomic_exchange(&blind, true))
+        return;
+    bring_all_home(FORK_PATIENCE_MS);
+    lock();
+    if (!PEEK(forked))
+        proxies_pass_on();
+    unlock();
 }
 
 // A child can go on with a driver that needs no threads, so it must find the data at home.

@@ -144,6 +144,7 @@ class Client:
         if self._program is not None:
             self._program.ring.revoke_grants()
         if run is not None:
+            run.books.is_over = True
             self._services.runs -= 1
             try:
                 if self._log is not None:
@@ -233,9 +234,14 @@ class Client:
         self._services.has_launch = True
         talk.thread = Thread(self.process.pid, caller.thread if self._can_pin else 0)
         self.attend(talk)
-        if self._run is not None:
-            self._run.catch_up()
-            yield from self._run.answer(talk, caller, launches)
+        if (run := self._run) is not None:
+            run.catch_up()
+            yield from run.answer(talk, caller, launches)
+            if run.books.is_over:
+                # What was decided under the old settings covers this launch alone.
+                talk.orders = [
+                    o._replace(launches=0) if type(o) is messages.Grant else o for o in talk.orders
+                ]
             if self.speaks_python and any(type(order) is messages.Pinned for order in talk.orders):
                 self.notices.append({"pinned": sorted(self._allowed)})
             return

@@ -99,6 +99,8 @@ class Books:
     """The part of the program's waits for the mapper in which it would have waited anyway."""
     wants_shedding: bool = False
     """Whether the layer holds copies that are no longer of use."""
+    is_over: bool = False
+    """The run has ended, as `configure` ends it. Another thread's question may still be open."""
 
     def count(self, ticket: Ticket, launches: int) -> None:
         ticket.route.visited.add(ticket.config.device)

@@ -24,7 +24,7 @@ class HostSettings:
         self._is_set = False
 
     def apply(self, talk: Talk, config: Configuration, is_switch: bool) -> Talking[float | None]:
-        """The seconds that it took; None if the launches in flight did not end, so nothing changed."""
+        """The seconds that it took; None if nothing could change: launches in flight, or the run over."""
         started_s = time.monotonic()
         if is_switch:
             # This lets the mapper look at the program's threads, before it has to.
@@ -32,6 +32,8 @@ class HostSettings:
             # Clocks are not per launch: what is in flight was sent under the old setting.
             if (yield from talk.errand(messages.Drain(DRAIN_PATIENCE_MS))).hindrance:
                 return None
+        if self._books.is_over:
+            return None
         drained_s = time.monotonic()
         before = self._state()
         self._books.switcher.apply(config, drained_s - started_s)

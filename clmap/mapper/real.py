@@ -183,7 +183,7 @@ class RealExecutor:
             choice = self._at_home(choice, route, reason, comparison.difference or reason)
         ticket = books.ticket(launch, route, choice, moved=choice.config.device != route.home)
         if choice.config.device != route.home and comparison.time_s is not None:
-            figures = self._measurer.figures(ticket.config, time.monotonic(), comparison.time_s)
+            figures = self._measurer.figures(ticket.config, comparison.end_s, comparison.time_s)
         books.count(ticket, 1)
         books.log.add_launches([Line({**ticket.line.fields, **figures})], [time.monotonic_ns()])
 

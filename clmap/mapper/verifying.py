@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -27,6 +28,8 @@ class Comparison(NamedTuple):
     difference: str | None = None
     obstacle: Obstacle | None = None
     """Why nothing could be compared."""
+    end_s: float = 0.0
+    """When it ended there."""
 
 
 class Verifier:
@@ -96,9 +99,8 @@ class Verifier:
             is_lasting = outcome.hindrance in (Hindrance.FAILED, Hindrance.NO_ROOM)
             reason = guards.hindered(outcome.hindrance, device.id, outcome.error)
             return Comparison(obstacle=Obstacle(reason, is_lasting)), None
-        return Comparison(max(outcome.first, 1) * 1e-9), (
-            yield from trials.fetch(talk, launch, target.site, pieces)
-        )
+        found = Comparison(max(outcome.first, 1) * 1e-9, end_s=time.monotonic())
+        return found, (yield from trials.fetch(talk, launch, target.site, pieces))
 
     def _judge(
         self,

@@ -111,3 +111,17 @@ def test_each_launch_of_a_batch_keeps_its_own_goal(board):
                     kernel(board.queue, (N,), None, buffer, np.int32(20_000))
         configs.append(cl.decisions()[-1]["config"])
     assert configs[0] == configs[1]
+
+
+@pytest.mark.parametrize("policy", ["auto", "rotate"])
+def test_an_event_that_has_ended_says_that_the_earlier_launches_have(rig, policy):
+    cl.configure(policy=policy)
+    slow, quick, kernel = rig.buffer(), rig.buffer(), rig.kernel("spin")
+    for _ in range(3):
+        with cl.batch():
+            events = [
+                kernel(rig.queue, (16,), (16,), buffer, np.int32(turns))
+                for buffer, turns in [(slow, 2_000_000), (slow, 2_000_000), (quick, 1)]
+            ]
+        events[-1].wait()
+        assert [event.command_execution_status for event in events] == [0, 0, 0]

@@ -215,3 +215,54 @@ def test_an_internal_error_turns_mapping_off_for_one_kernel(child, tmp_path):
         _CLMAP_TRACEBACKS="",
     )
     assert done.stderr.count("ClmapWarning") == 1
+
+
+@pytest.mark.parametrize("case", ["after a plain buffer", "on a released queue"])
+def test_a_kernel_that_waits_on_a_host_pointer_holds_nothing_up(rig, case):
+    done = rig.child(f"""
+        cl.configure(policy="rotate")
+        source = "kernel void wait(global volatile int *stop) {{ while (!atomic_add(stop, 0)); }}"
+        wait, queue, buffer = rig.build(source).wait, cl.CommandQueue(rig.context), rig.buffer()
+        for _ in range(2):
+            rig.add(buffer).wait()
+        import mmap
+        flag = np.frombuffer(mmap.mmap(-1, 256), np.int32)
+        if {case == "after a plain buffer"}:
+            cl.configure(policy="fixed:all:{rig.other}")
+            wait(queue, (1,), (1,), rig.buffer(np.ones(64, np.int32))).wait()
+        wait(queue, (1,), (1,), stop := cl.Buffer(rig.context, cl.mem_flags.USE_HOST_PTR, hostbuf=flag))
+        queue.flush()
+        if {case == "on a released queue"}:
+            del queue
+        for _ in range(4):
+            rig.add(buffer)
+        records = cl.decisions()[-4:]
+        flag[0] = 1
+        assert not any(record["moved"] for record in records), records
+        assert rig.read(buffer)[0] == 6
+    """)
+    assert done.returncode == 0, done.stderr
+
+
+def test_a_moved_launch_s_event_ends_for_calls_that_the_layer_cannot_see(rig):
+    done = rig.child(f"""
+        import ctypes
+        cl.configure(policy="fixed:all:{rig.other}")
+        (event := rig.add(rig.buffer())).wait()
+        assert cl.decisions()[-1]["moved"]
+        # As an extension's function would, this asks the driver itself, through the object's own table.
+        table = ctypes.cast(ctypes.c_void_p.from_address(event.int_ptr), ctypes.POINTER(ctypes.c_void_p))
+        def status():
+            found, word = ctypes.c_int(-1), ctypes.c_size_t
+            get_info = ctypes.CFUNCTYPE(ctypes.c_int, *[word] * 5)(table[42])  # clGetEventInfo
+            assert get_info(event.int_ptr, 0x11D3, 4, ctypes.addressof(found), 0) == 0
+            return found.value
+        assert status() > 0
+        path = next(line.split()[-1] for line in open("/proc/self/maps") if "/libOpenCL" in line)
+        look_up = ctypes.CDLL(path).clGetExtensionFunctionAddressForPlatform
+        look_up.restype, platform = ctypes.c_void_p, ctypes.c_void_p(rig.device.platform.int_ptr)
+        names = [b"clEnqueueMemcpyINTEL", b"clEnqueueCommandBufferKHR"]
+        assert any([look_up(platform, name) for name in names])
+        assert status() == 0
+    """)
+    assert done.returncode == 0, done.stderr
