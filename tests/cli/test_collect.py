@@ -34,7 +34,7 @@ kernel void add(global int *a, global const int *b, local int *unused, int2 pair
     a[get_global_id(0)] += b[get_global_id(0)] + pair.y + STEP;
 }
 kernel void crashes(global int *a) { ELSEWHERE(a[(1L << 44) + a[0]] = 1;) a[1] = 1; }
-kernel void hangs(volatile global int *a) { ELSEWHERE(while (a[0] >= 0);) a[1] = 1; }
+kernel void hangs(volatile global int *a) { ELSEWHERE(for (long i = 1L << 60; i; i--) a[2] = i;) a[1] = 1; }
 kernel void differs(global int *a) { a[1] = 1 ELSEWHERE(+ 1); }
 kernel void rounds(global float *a) { a[1] = 1.0f ELSEWHERE(+ 1e-6f); }
 """
@@ -44,7 +44,7 @@ program = cl.Program(context, SOURCE).build(["-I", "headers"])
 a, b = (cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=np.zeros(4096, np.int32)) for _ in range(2))
 add = cl.Kernel(program, "add")
 for items in (64, 64, 64, 4096):
-    add(queue, (items,), None, a, b, cl.LocalMemory(16), np.array([0, 2], np.int32))
+    add(queue, (items,), (16,), a, b, cl.LocalMemory(16), np.array([0, 2], np.int32))
 for name in sys.argv[1:]:
     cl.Kernel(program, name)(queue, (1,), None, b)
 found = np.empty(4096, np.int32)
@@ -135,6 +135,13 @@ def test_a_program_is_captured_for_the_simulator_and_keeps_its_results(clmap_cli
     ]
     assert Path("runs.txt").read_text() == "12 3\n"
     assert not Path("mine.jsonl").exists()
+
+
+def test_a_captured_kernel_that_cannot_move_is_priced_on_its_own_device_alone(clmap_cli):
+    Path("app.py").write_text(PROGRAM.replace("(16,)", "None"))
+    environment = drivers.environment(drivers.pocl())
+    table = collected(clmap_cli("collect", *SIMULATED, "--out", "table.csv", "--", "app.py", env=environment))
+    assert [{config.device for config in row.samples} for row in table.rows] == [{"gpu-big"}] * 2
 
 
 def test_kernels_that_crash_hang_or_go_wrong_lose_only_that_device(clmap_cli, two_drivers):
