@@ -141,5 +141,6 @@ def finish(words, environment, patience_s=120):
     done = subprocess.run(
         list(map(str, words)), env=environment, capture_output=True, text=True, errors="replace"
     )
-    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-12000:]
+    assert done.returncode != 124, f"it hung for {patience_s} s\n{done.stderr[-12000:]}"
+    assert done.returncode == 0, f"status {done.returncode}\n{done.stdout[-2000:]}{done.stderr[-12000:]}"
     return done
