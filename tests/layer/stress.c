@@ -80,6 +80,8 @@ static cl_device_id device;
 static uint32_t table[TABLE];
 static int turns;
 static bool keeps_events; // Intel's driver refuses a released event, even in its own callback.
+// With or without clmap, Intel's driver may deadlock when two threads wait on an out-of-order queue.
+static bool has_any_order;
 static _Atomic int launches, callbacks_due, workers_left;
 
 static unsigned pick(struct turn *turn, unsigned count) { return (rand_r(&turn->worker->seed) >> 4) % count; }
@@ -358,10 +360,10 @@ static void *work(void *data) {
 
 static void create(struct world *world) {
     cl_context context = world->context = MADE(clCreateContext, NULL, 1, &device, NULL, NULL);
+    cl_command_queue_properties any_order = has_any_order ? CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE : 0;
     for (int at = 0; at < QUEUES; at++)
         world->queues[at] = MADE(clCreateCommandQueue, context, device,
-                                 CL_QUEUE_PROFILING_ENABLE |
-                                     (at == OUT_OF_ORDER ? CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE : 0));
+                                 CL_QUEUE_PROFILING_ENABLE | (at == OUT_OF_ORDER ? any_order : 0));
     world->program = built(context, SOURCE);
     world->sampler = MADE(clCreateSampler, context, CL_FALSE, CL_ADDRESS_CLAMP_TO_EDGE, CL_FILTER_NEAREST);
     world->table =
@@ -423,6 +425,7 @@ int main(int count, char **words) {
     if (getenv("STRESS_BATCHES"))
         act_as_python(getenv("OPENCL_LAYERS"));
     keeps_events = strstr(words[1], "Intel");
+    has_any_order = !strstr(words[1], "Intel");
     for (int at = 0; at < TABLE; at++)
         table[at] = 7919 * at;
     for (int at = 0; at < WORLDS; at++)
