@@ -85,10 +85,7 @@ def find_model(topology: Topology, *, simulated: bool, path: Path | None = None)
     _check_frontend(model)
     # Only a model of version 1 lacks its families.
     if model.contents.families is None:
-        warn_once(
-            f"{path} was trained by a clmap that counted reuse differently. "
-            "Its choices may be worse; `clmap collect` and `clmap train` make a model that matches."
-        )
+        _warn_of_mismatch(model, "by a clmap that counted reuse differently")
     return model
 
 
@@ -128,7 +125,11 @@ def _check_frontend(model: Model) -> None:
     # A missing clang is reported by the analysis, so it needs no warning here.
     with suppress(ClmapError):
         if (found := frontend_name()) != model.frontend:
-            warn_once(
-                f"{model.path} was trained on features from {model.frontend}, and this machine has {found}. "
-                "Its choices may be worse; `clmap collect` and `clmap train` make a model that matches."
-            )
+            _warn_of_mismatch(model, f"on features from {model.frontend}, and this machine has {found}")
+
+
+def _warn_of_mismatch(model: Model, how: str) -> None:
+    warn_once(
+        f"{model.path} was trained {how}. "
+        "Its choices may be worse; `clmap collect` and `clmap train` make a model that matches."
+    )
