@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "spares.h"
 #include "transfer.h"
 
 enum { HOME = 1 }; // Its bit in `valid`.
@@ -122,14 +123,20 @@ bool coherence_claim(struct memory *root) {
     return !(atomic_fetch_or(&root->state, STATE_GUARDS_READ | STATE_GUARDS_WRITE) & STATE_USERS);
 }
 
-static bool has_room(const struct memory *root, const struct visit *visit) {
+static bool fits(const struct memory *root, const struct visit *visit) {
     return root->size <= visit->room_bytes && visit->site->resident_bytes <= visit->room_bytes - root->size;
+}
+
+static bool make_room(const struct memory *root, const struct visit *visit) {
+    if (!fits(root, visit))
+        spares_free(visit->site);
+    return fits(root, visit);
 }
 
 // A temporary that is born at the site usually dies there, and then costs nothing at home.
 static bool is_better_lent(const struct memory *root, const struct visit *visit) {
     return visit->lend_bytes && root->size >= visit->lend_bytes && transfer_can_lend(root) &&
-           (PEEK(root->has_contents) || root->size > MAX_TEMPORARY_BYTES || !has_room(root, visit));
+           (PEEK(root->has_contents) || root->size > MAX_TEMPORARY_BYTES || !make_room(root, visit));
 }
 
 static cl_int fetch_away(struct memory *root, bool may_lend, struct visit *visit) {
@@ -143,7 +150,7 @@ static cl_int fetch_away(struct memory *root, bool may_lend, struct visit *visit
     copy->site = visit->site;
     if (may_lend)
         return pass(root, &copies->at[0], copy, true, visit);
-    if (!copy->memory && !has_room(root, visit))
+    if (!copy->memory && !spares_take(root, copy) && !make_room(root, visit))
         return NO_ROOM;
     if (!copy->memory && (error = transfer_allocate(root, copy)))
         return error;
@@ -193,6 +200,7 @@ void coherence_bring_all_home(struct steps *waits) {
 }
 
 void coherence_shed(void) {
+    spares_free(NULL);
     for (struct copies *copies = all_copies; copies; copies = copies->next) {
         copies->valid = copies->valid & HOME ? HOME : copies->valid;
         for (unsigned site = 1; site < MAX_SITES; site++)
@@ -209,8 +217,11 @@ void coherence_forget(struct memory *root) {
     // The end of the loan keeps the storage alive for the launches that are still using it.
     if (borrower(root) && !process_is_fork())
         fetch_home(root, &(struct visit){0});
-    for (unsigned site = 0; site < MAX_SITES; site++)
+    for (unsigned site = 0; site < MAX_SITES; site++) {
+        if (site)
+            spares_keep(root, &copies->at[site]);
         discard(root, &copies->at[site]);
+    }
     if ((*copies->link = copies->next))
         copies->next->link = copies->link;
     free(copies);

@@ -208,7 +208,6 @@ static cl_int old_wait(cl_command_queue queue, cl_uint count, const cl_event *wa
 static cl_int finish(cl_command_queue queue) {
     batch_flush();
     struct command command = {.queue = record_find(&queue_kind, queue), .blocking = BLOCKS_TO_THE_END};
-    home_wait_for_moved(command.queue);
     cl_int error = home_enter(&command);
     if (!error)
         error = driver.clFinish(queue);

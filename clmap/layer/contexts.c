@@ -105,6 +105,7 @@ static void queue_clear(struct record *record) {
     step_drop(queue->marker);
     step_drop(queue->host_marker);
     steps_clear(&queue->moved);
+    steps_clear(&queue->sent);
     steps_clear(&queue->before_batch);
     record_drop(&queue->context->record);
 }
@@ -142,6 +143,7 @@ static cl_command_queue queue_adopt(cl_command_queue handle, cl_context context_
         queue->device = number;
         queue->in_order = !(properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE);
         queue->profiles = properties & CL_QUEUE_PROFILING_ENABLE;
+        queue->needs_finish = queue->in_order && works_in_finish(device);
         queue->next_queue = context->queues;
         context->queues = queue;
         record_publish(&queue->record, handle);

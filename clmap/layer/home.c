@@ -2,14 +2,19 @@
 
 #include "events.h"
 
-cl_int home_wait_for_moved(struct queue *queue) {
-    if (!queue || !PEEK(queue->has_moved_launches))
-        return CL_SUCCESS;
-    struct steps moved = {0};
+// For a command that will wait for the queue's earlier ones in any case. Waiting for each driver directly is
+// sooner than by callbacks, and gives it this thread if it works with that.
+static void help_drivers(const struct command *command) {
+    struct queue *queue = command->queue;
     lock();
-    steps_add_all(&moved, &queue->moved);
+    struct steps sent = queue->sent;
+    queue->sent = (struct steps){0};
+    POKE(queue->has_sent, false);
+    bool finishes = queue->needs_finish && command->blocking == BLOCKS_TO_THE_END && may_wait();
     unlock();
-    return steps_wait(&moved);
+    if (finishes)
+        driver.clFinish(PEEK(queue->record.handle));
+    steps_wait(&sent);
 }
 
 // A step that an earlier command of the queue was made to follow needs no second barrier.
@@ -32,9 +37,6 @@ static cl_int follow(struct queue *queue, struct steps *waits) {
 
 static cl_int prepare(struct command *command) {
     struct queue *queue = command->queue;
-    // This is sooner than by a callback, and Intel's driver puts the waiting thread to work.
-    if (command->blocking && queue && queue->in_order)
-        home_wait_for_moved(queue);
     struct visit visit = {.timing = command->timing};
     cl_int error = CL_SUCCESS;
     lock();
@@ -58,6 +60,9 @@ cl_int home_enter(struct command *command) {
     struct queue *queue = command->queue;
     if (command->wait_count)
         events_note_waits(command->wait_count, command->waits);
+    if (command->blocking && queue && PEEK(queue->has_sent) &&
+        (queue->in_order || command->blocking == BLOCKS_TO_THE_END))
+        help_drivers(command);
     bool is_ready = !queue || !atomic_load_explicit(&queue->has_moved_launches, memory_order_acquire);
     for (size_t at = 0; at < command->use_count; at++)
         is_ready &= coherence_enter(command->uses[at].root, command->uses[at].writes);

@@ -25,5 +25,3 @@ struct command {
 // `home_leave` must follow, also after an error, in which case the driver is not called.
 cl_int home_enter(struct command *command);
 void home_leave(const struct command *command, cl_int error);
-// Waits for the queue's launches that run elsewhere.
-cl_int home_wait_for_moved(struct queue *queue);

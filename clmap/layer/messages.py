@@ -73,6 +73,8 @@ class Permit(IntFlag):
     TIE = 4
     """The kernel may store its buffers' addresses, so they never leave home again."""
     WAITS_FOR_HOST = 8
+    TELLS_START = 16
+    """The home driver calls back when a kernel really starts, so timing one needs no marker."""
 
 
 class Scope(IntFlag):

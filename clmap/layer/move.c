@@ -175,6 +175,8 @@ static void hand_over(struct move *move, uint64_t batch, cl_event proxy) {
     queue->batch = batch;
     steps_add_latest(&queue->moved, last);
     POKE(queue->has_moved_launches, true);
+    steps_add_latest(&queue->sent, last);
+    POKE(queue->has_sent, true);
     proxy_start(proxy, move->step, last, CL_SUCCESS);
     step_drop(last);
 }

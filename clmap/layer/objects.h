@@ -18,6 +18,7 @@ struct stream {
     cl_command_queue queue;
     struct site *site;
     struct step *last_launch;
+    bool needs_finish;       // See `works_in_finish`.
     int64_t clock_offset_ns; // From the host's clock to the device's; 0 until it is needed.
 };
 
@@ -44,7 +45,7 @@ struct queue {
     struct context *context;
     struct queue *next_queue;
     unsigned device;
-    bool in_order, profiles;
+    bool in_order, profiles, needs_finish;
     // QUEUE_IDLE if `marker` covers every command, QUEUE_BUSY, or a token of a thread that is waiting.
     _Atomic uint32_t activity;
     struct step *marker;
@@ -52,6 +53,9 @@ struct queue {
     _Atomic bool has_moved_launches;
     struct steps moved, before_batch;
     uint64_t batch;
+    // The last launch on each stream since the program last waited for the queue.
+    _Atomic bool has_sent;
+    struct steps sent;
     // A kernel that waits for the host has been enqueued since, or before, `host_marker`.
     _Atomic bool waits_for_host;
     struct step *host_marker;

@@ -146,6 +146,7 @@ static struct stream *stream_at(struct stream **slot, struct site *site, int64_t
     if (!stream)
         return NULL;
     stream->site = site;
+    stream->needs_finish = works_in_finish(devices[device].handle);
     stream->queue =
         driver.clCreateCommandQueue(site->context, devices[device].handle, CL_QUEUE_PROFILING_ENABLE, NULL);
     if (stream->queue)

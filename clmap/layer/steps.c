@@ -143,6 +143,14 @@ bool runs_in_the_call(cl_command_queue queue) {
     return !strncmp(name, "basic-", strlen("basic-")) || !strncmp(name, "cpu-minimal", strlen("cpu-minimal"));
 }
 
+bool works_in_finish(cl_device_id device) {
+    char vendor[64] = "";
+    cl_bitfield type = 0;
+    driver.clGetDeviceInfo(device, CL_DEVICE_VENDOR, sizeof vendor, vendor, NULL);
+    driver.clGetDeviceInfo(device, CL_DEVICE_TYPE, sizeof type, &type, NULL);
+    return type & CL_DEVICE_TYPE_CPU && !strncmp(vendor, "Intel(R)", strlen("Intel(R)"));
+}
+
 // On an out-of-order queue, PoCL 3.1 lets a barrier with a wait list pass the barrier before it, and later
 // commands follow only the newest. A marker does follow the earlier barrier, so the new one waits for that.
 static cl_int enqueue_barrier(cl_command_queue queue, bool is_programs, cl_uint count,
@@ -196,13 +204,24 @@ cl_int stream_follow(const struct stream *stream, struct steps *steps) {
     return fence(stream->queue, stream->site->context, stream, steps);
 }
 
+static cl_int wait_for(const struct step *step) {
+    const struct stream *stream = step->stream;
+    if (stream && stream->needs_finish) {
+        lock();
+        bool is_last = stream->last_launch == step;
+        unlock();
+        if (is_last)
+            driver.clFinish(stream->queue);
+    }
+    return driver.clWaitForEvents(1, &step->event);
+}
+
 cl_int steps_wait(struct steps *steps) {
     if (!steps->items)
         return CL_SUCCESS;
     cl_int error = CL_SUCCESS;
     size_t ended = 0;
-    while (ended < steps->count && !process_is_fork() &&
-           !(error = driver.clWaitForEvents(1, &steps->items[ended]->event)))
+    while (ended < steps->count && !process_is_fork() && !(error = wait_for(steps->items[ended])))
         ended++;
     lock();
     while (ended--)

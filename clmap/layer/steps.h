@@ -34,6 +34,9 @@ void steps_clear(struct steps *steps);
 void step_then_complete(struct step *step, cl_event user_event);
 // Whether commands of this queue must not be left waiting for an event.
 bool runs_in_the_call(cl_command_queue queue);
+// Intel's CPU driver counts on the waiting thread as one of its workers. Once a command has had to wait for a
+// barrier or a marker, only `clFinish` still puts that thread to work.
+bool works_in_finish(cl_device_id device);
 // Makes all later commands of the queue wait for the steps. Fails if one of the layer's own has failed.
 cl_int fence(cl_command_queue queue, cl_context context, const struct stream *stream, struct steps *steps);
 cl_int stream_follow(const struct stream *stream, struct steps *steps);

@@ -4,14 +4,15 @@
 
 #include "ring.h"
 
-// Without the driver's own times, a launch lasts from the end of a marker before it to its own end.
+// Without the driver's own times, a launch lasts from a callback at its start, or at the end of a marker
+// before it, to its own end.
 struct stopwatch {
     _Atomic int pending; // The callbacks that are still to come.
     _Atomic int64_t start_ns, end_ns, took_ns;
     enum entry_kind kind;
     uint32_t timing;
     size_t size;
-    bool profiles;
+    bool profiles, awaits_start;
 };
 
 uint32_t timing_new(void) {
@@ -68,14 +69,16 @@ static void on_end(cl_event event, cl_int status, void *data) {
     arrive(watch);
 }
 
-struct stopwatch *stopwatch_start(struct queue *queue, uint32_t timing, cl_uint wait_count,
+struct stopwatch *stopwatch_start(struct queue *queue, uint32_t timing, bool tells_start, cl_uint wait_count,
                                   const cl_event *waits) {
     struct stopwatch *watch = stopwatch_new(ENTRY_KIND_TIMED, timing, queue->profiles);
     if (!watch)
         return NULL;
     cl_event marker;
-    if (!wait_count && PEEK(queue->activity) == QUEUE_IDLE) {
+    // After a marker, Intel's CPU driver leaves the waiting thread idle, and a kernel takes twice as long.
+    if (tells_start || (!wait_count && PEEK(queue->activity) == QUEUE_IDLE)) {
         watch->start_ns = now_ns();
+        watch->awaits_start = tells_start;
     } else if (!driver.clEnqueueMarkerWithWaitList(PEEK(queue->record.handle), wait_count, waits, &marker)) {
         atomic_fetch_add(&watch->pending, 1);
         if (driver.clSetEventCallback(marker, CL_COMPLETE, on_start, watch))
@@ -89,6 +92,11 @@ void stopwatch_stop(struct stopwatch *watch, cl_event event) {
     cl_int status = CL_QUEUED;
     if (watch && event)
         driver.clGetEventInfo(event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof status, &status, NULL);
+    if (watch && event && watch->awaits_start && status > CL_RUNNING) {
+        atomic_fetch_add(&watch->pending, 1);
+        if (driver.clSetEventCallback(event, CL_RUNNING, on_start, watch))
+            atomic_fetch_sub(&watch->pending, 1);
+    }
     // Oclgrind never calls back for an event that is over already.
     if (watch && status <= CL_COMPLETE)
         on_end(event, status, watch);

@@ -6,7 +6,7 @@
 uint32_t timing_new(void);
 
 // A launch at home: start before it is enqueued, and stop with its event, or with NULL if it was refused.
-struct stopwatch *stopwatch_start(struct queue *queue, uint32_t timing, cl_uint wait_count,
+struct stopwatch *stopwatch_start(struct queue *queue, uint32_t timing, bool tells_start, cl_uint wait_count,
                                   const cl_event *waits);
 void stopwatch_stop(struct stopwatch *watch, cl_event event);
 

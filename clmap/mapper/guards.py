@@ -47,6 +47,9 @@ def permits(launch: Launch) -> Permit:
         binding.kind == ArgumentKind.SVM or binding.flags & _USE_HOST_PTR for binding in launch.bindings
     )
     flags = Permit.TIE if TieKind.ADDRESS in ties else Permit(0)
+    # Other drivers may put off the callback for a kernel's start until its end.
+    if launch.home.found.kind == "cpu" and launch.home.found.driver in ("pocl", "intel"):
+        flags |= Permit.TELLS_START
     return flags | Permit.WAITS_FOR_HOST if TieKind.WAITS in ties and sees_host else flags
 
 

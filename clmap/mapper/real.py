@@ -230,6 +230,9 @@ class RealExecutor:
         device, site = self._scout.target(launch, choice.config.device)
         overwritten, filling = guards.overwritten(launch, site)
         ranges = ranges + guards.move_ranges(launch, device) + filling
+        if route.time_s is None:
+            # Every launch is timed until it is known whether they are too short for that.
+            holds = min(holds, 8 * (route.launches + 1))
         order = grant(self._books.program, launch, ticket.number, ranges, holds, Permit.MOVE)
         # Every moved launch has its figures, unless that would cost the program what `auto` has gained.
         is_sampled = self._is_auto and not self._books.log.is_written

@@ -96,7 +96,7 @@ def test_the_pyopencl_example(rule):
 
 
 def test_the_c_example(rule):
-    subprocess.run(["cc", "-O2", "examples/saxpy.c", "-ldl", "-o", "/tmp/saxpy"], check=True)
+    subprocess.run(["cc", "-O2", "/clmap/examples/saxpy.c", "-ldl", "-o", "/tmp/saxpy"], check=True)
     output, launches = mapped_for_energy("/tmp/saxpy", "owner")
     assert "which is right" in output
     assert {launch["kernel"] for launch in launches} == {"saxpy", "sum"}
