@@ -1,14 +1,12 @@
-"""The `clmap` command. Each subcommand is the `command` of the module with its name, imported on use."""
+"""The `clmap` command's words. Each subcommand is the `command` of the module with its name, imported on use."""
 
 import importlib
-import os
 import sys
-import warnings
 from typing import Any
 
 import click
 
-from clmap.core.errors import ClmapError, ClmapWarning, unknown
+from clmap.core.errors import unknown
 
 _COMMANDS = (
     "run",
@@ -69,37 +67,10 @@ def _show_version(ctx: click.Context, _option: click.Parameter, asked: bool) -> 
     callback=_show_version,
     help="Show the version and exit.",
 )
-def _clmap() -> None:
+def group() -> None:
     """Map OpenCL launches to a CPU cluster, a clock and a device.
 
     \b
     Example:
       clmap run --platform odroid-xu3 --goal energy --summary app.py
     """
-
-
-def main() -> None:
-    warnings.formatwarning = _format_warning
-    # Under a mapped program, this command and its workers would be mapped too.
-    os.environ.pop("_CLMAP_MAPPER", None)
-    try:
-        _clmap(prog_name="clmap")
-    except ClmapError as error:
-        _fail(str(error))
-    except OSError as error:
-        _fail(f"{os.fsdecode(error.filename)}: {error.strerror}." if error.filename else str(error))
-
-
-_format_for_python = warnings.formatwarning
-
-
-def _format_warning(message: Warning | str, category: type[Warning], *where: Any, **more: Any) -> str:
-    """Our own warnings are for the command's user, who needs no source line."""
-    return (
-        f"{message}\n" if category is ClmapWarning else _format_for_python(message, category, *where, **more)
-    )
-
-
-def _fail(message: str) -> None:
-    click.echo(f"clmap: {message}", err=True)
-    sys.exit(2)

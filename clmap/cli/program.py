@@ -7,11 +7,9 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from clmap.core.errors import InputError
-from clmap.core.settings import SETTING_NAMES, variable
 from clmap.layer import loading
 
-_STARTUP = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "dropin", "startup")
-# These would keep the interpreter from finding what is in that folder.
+# These would keep the interpreter from finding dropin/startup.
 _HIDING_FLAGS = ("-E", "-I", "-S")
 
 
@@ -62,7 +60,12 @@ def _interpreter_flags() -> list[str]:
     return [flag for flag in flags if flag not in _HIDING_FLAGS]
 
 
-def start_mapper(*, ending: str = "", may_pin: bool = False) -> dict[str, str]:
+def setting_variables() -> list[str]:
+    """Those that are set, and say how to map."""
+    return [name for name in os.environ if name.startswith("CLMAP_") and name not in loading.MAPPER_VARIABLES]
+
+
+def start_mapper(*, ending: str = "") -> dict[str, str]:
     """Starts a mapper under the settings in `os.environ`, and returns the environment for the program.
 
     `ending` is what the mapper says when the program has ended; see mapper/services.py.
@@ -71,11 +74,7 @@ def start_mapper(*, ending: str = "", may_pin: bool = False) -> dict[str, str]:
     os.environ["_CLMAP_ENDING"] = ending
     loading.library().clmap_start()
     del os.environ["_CLMAP_ENDING"]
-    environment = own_environment()
-    if may_pin:
-        search_path = environment.get("PYTHONPATH")
-        environment["PYTHONPATH"] = _STARTUP + (os.pathsep + search_path if search_path else "")
-    return environment
+    return own_environment()
 
 
 def own_environment() -> dict[str, str]:
@@ -93,8 +92,8 @@ def observed(variables: Mapping[str, str]) -> Iterator[dict[str, str]]:
     `variables` tell the mapper what to gather, and it has written all of that when the block ends.
     """
     before = dict(os.environ)
-    for name in (*map(variable, SETTING_NAMES), "CLMAP_DISABLE"):
-        os.environ.pop(name, None)
+    for name in setting_variables():
+        del os.environ[name]
     os.environ.update(variables, CLMAP_POLICY="home")
     try:
         yield start_mapper()

@@ -1,19 +1,15 @@
-"""`clmap run`: start a mapper, check the settings, and run the program with the layer in its way.
-
-A Python program takes this process's place, so it keeps the pid, and its argv, `__main__`, tracebacks and
-exit are Python's own. Any other runs as a child: it may be a script, or crash, and the log must still be
-complete when the command ends.
-"""
+"""`clmap run`: check the settings, and hand them to the program as variables."""
 
 import os
-import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
-from clmap.cli.program import find_command, own_environment, start_mapper
-from clmap.cli.supervisor import become, end_as, supervise
+from clmap.cli.launcher import launch
+from clmap.cli.program import find_command, own_environment
+from clmap.cli.supervisor import become
 from clmap.core import log
 from clmap.core.errors import InputError
 from clmap.core.files import refuse_overwrite
@@ -71,29 +67,14 @@ def command(program: tuple[str, ...], is_module: bool, summary: bool, **flags: A
         descriptor, os.environ[variable("log")] = tempfile.mkstemp(prefix="clmap-", suffix=".jsonl")
         os.close(descriptor)
     ending = "plain" if not summary else "kept" if settings.log else "temporary"
-    environment = start_mapper(ending=ending, may_pin=_may_pin(settings))
-    try:
-        _check(settings, environment)
-        if found.is_python:
-            become(found, environment)
-        status = supervise(found, environment)
-    except (InputError, OSError):
-        loading.request({}, ask="conclude", quietly=True)
-        raise
-    loading.request({}, ask="conclude")
-    end_as(status)
+    sets_machine = settings.is_real and not settings.dry_run
+    launch(found, ending=ending, sets_machine=sets_machine, check=partial(_check, settings))
 
 
 def _inputs(settings: Settings, *programs: str | None) -> list[Path]:
     return [
         Path(name) for name in (*programs, settings.model, settings.platform.removeprefix("host:")) if name
     ]
-
-
-def _may_pin(settings: Settings) -> bool:
-    from clmap.hardware.linux import clusters, sysfs
-
-    return settings.is_real and not settings.dry_run and len(clusters.find_clusters(sysfs.sysfs_root())) > 1
 
 
 def _check(settings: Settings, environment: dict[str, str]) -> None:
@@ -104,5 +85,3 @@ def _check(settings: Settings, environment: dict[str, str]) -> None:
             raise InputError(answer["error"])
     if settings.log is not None:
         log.begin(settings.log, environment)
-    for stream in filter(None, (sys.stdout, sys.stderr)):
-        stream.flush()

@@ -190,4 +190,3 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "meter": _meter,
     "base_w": _base_w,
 }
-SETTING_NAMES = tuple(_PARSERS)

@@ -9,12 +9,13 @@ from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
-from clmap.dropin.link import link
-
-_OWN = ["ClmapError", "ClmapWarning", "InputError", "batch", "configure", "decisions", "goal", "paused"]
+_FUNCTIONS = ["batch", "configure", "decisions", "goal", "paused"]
+_OWN = ["ClmapError", "ClmapWarning", "InputError", *_FUNCTIONS]
 
 
 def _pyopencl() -> ModuleType:
+    from clmap.dropin.link import link
+
     # The mapper starts up while pyopencl does.
     link.start_mapper()
     return importlib.import_module("pyopencl")
@@ -47,6 +48,8 @@ class _Submodules:
 def _from_pyopencl(names: dict[str, Any], name: str) -> Any:
     if (name.startswith("__") and name not in ("__version__", "__all__")) or _is_own_module(name):
         raise AttributeError(f"module 'clmap' has no attribute {name!r}")
+    if name in _FUNCTIONS:
+        return getattr(importlib.import_module("clmap.dropin.api"), name)
     pyopencl = _pyopencl()
     if "__all__" not in names:
         theirs = getattr(pyopencl, "__all__", None) or [n for n in vars(pyopencl) if not n.startswith("_")]
@@ -65,7 +68,10 @@ def _is_the_command() -> bool:
 
 def stand_in(names: dict[str, Any]) -> None:
     if not _is_the_command():
-        link.attach()
+        from clmap.dropin import api, link
+
+        link.link.attach()
+        names.update({name: getattr(api, name) for name in _FUNCTIONS})
     names["__getattr__"] = partial(_from_pyopencl, names)
     names["__dir__"] = lambda: sorted({*_from_pyopencl(names, "__all__"), *names})
     sys.meta_path.insert(0, _Submodules())

@@ -4,12 +4,12 @@ import shlex
 import click
 import pytest
 
-from clmap.cli.main import _clmap
+from clmap.cli.commands import group as top
 from clmap.training.table import write_table
 from tests.training.test_table import TABLE
 
 
-def commands(group=_clmap, words=("clmap",)):
+def commands(group=top, words=("clmap",)):
     yield words, group
     if isinstance(group, click.Group):
         context = click.Context(group)
