@@ -97,6 +97,7 @@ class Measurer:
         if route.goal.needs_energy:
             # This is how the meters learn a configuration's watts.
             self._platform.energy(ticket.asked, end_s - time_s, end_s)
+        route.last_s = time_s
         if not cold:
             route.time_s = time_s
         if self._books.learner.timed(route, ticket.asked, time_s / max(items, 1.0), cold):

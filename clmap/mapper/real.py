@@ -29,7 +29,7 @@ TIMING_PATIENCE_S = 1.0
 """How long `auto` holds a launch for the time of an earlier one."""
 
 _HANDOVER_S = 1e-4
-_BUILD_AHEAD_S = 0.05
+_BUILD_AHEAD_S = 0.02
 """What a build in the background is taken to cost the program, whose cores it shares."""
 _COPIES_KEPT_S = 1.0
 _CHECKS = 3

@@ -12,7 +12,8 @@ from typing import Any
 
 from clmap.core.errors import ClmapError, described
 
-_NICENESS = 3
+_NICENESS = 10
+"""Where the program wants every core, a worker gets a tenth of one."""
 _IDLE_S = 5.0
 """A worker holds a compiler or all the drivers, so it does not stay for long."""
 _PATIENCE_S = 600

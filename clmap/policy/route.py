@@ -59,6 +59,8 @@ class Route:
     """The host's work before a launch, on the fastest cluster at its top clock."""
     time_s: float | None = None
     """The latest timing that includes no compilation."""
+    last_s: float | None = None
+    """The latest timing of any kind."""
     awaited: int = 0
     """Launches that are being timed and have not been heard of."""
     visited: set[str] = field(default_factory=set)
@@ -73,6 +75,10 @@ class Route:
     options: dict[Configuration, Estimate] | None = None
     device: str = ""
     """Where `auto` has put it."""
+    planned: Configuration | None = None
+    """Its part in the plan that keeps the whole program within `max_slowdown`."""
+    is_unscouted: bool = False
+    """Whether it has yet to be timed on some device."""
     trials: dict[Configuration, int] = field(default_factory=dict)
     host_samples_s: tuple[float, ...] = ()
 

@@ -41,26 +41,30 @@ def with_predictions(
     baseline: Configuration,
     goal: Goal,
 ) -> dict[Configuration, Estimate]:
-    """Adds the model's choices, scaled by how far off it is for a configuration that was timed."""
+    """Adds the model's choices."""
     model = predictions[0]
-    pairs = ((found, model.estimate(config)) for config, found in known.items())
-    timed, expected = next(((a, b) for a, b in pairs if b), (None, None))
-    time_scale = timed.time_s / expected.time_s if timed and expected else 1.0
-    energy_scale = time_scale
-    if timed and expected and timed.energy_j and expected.energy_j:
-        energy_scale = timed.energy_j / expected.energy_j
     guessed: dict[Configuration, Estimate] = {}
     for config in dict.fromkeys([baseline, *(prediction.config for prediction in reversed(predictions))]):
-        if config not in known and (estimate := model.estimate(config)):
-            estimate = Estimate(
-                estimate.time_s * time_scale, estimate.energy_j and estimate.energy_j * energy_scale
-            )
+        if config not in known and model.estimate(config):
+            estimate = scaled(model, config, known)
             if guessed:
                 estimate = _ahead_of(
                     estimate, min(score(goal, e) for e in guessed.values()), goal, model.chooser
                 )
             guessed[config] = estimate
     return {**dict(reversed(guessed.items())), **known}
+
+
+def scaled(model: Prediction, config: Configuration, known: Mapping[Configuration, Estimate]) -> Estimate:
+    """The model's figures, scaled by how far off it is for a configuration that was timed."""
+    estimate = model.estimate(config)
+    assert estimate is not None
+    pairs = ((found, model.estimate(other)) for other, found in known.items() if found.measured)
+    timed, expected = next(((a, b) for a, b in pairs if b), (None, None))
+    time_scale = energy_scale = timed.time_s / expected.time_s if timed and expected else 1.0
+    if timed and expected and timed.energy_j and expected.energy_j:
+        energy_scale = timed.energy_j / expected.energy_j
+    return Estimate(estimate.time_s * time_scale, estimate.energy_j and estimate.energy_j * energy_scale)
 
 
 def _ahead_of(estimate: Estimate, rival: float, goal: Goal, chooser: str) -> Estimate:
@@ -79,17 +83,9 @@ def when_moved(estimate: Estimate) -> Estimate:
 
 
 def best_by_device(
-    options: Mapping[Configuration, Estimate], goal: Goal, max_slowdown: float | None
+    options: Mapping[Configuration, Estimate], goal: Goal
 ) -> dict[str, tuple[Configuration, Estimate]]:
-    """Those within `max_slowdown` come first. A device with none of them gets its fastest, at no gain."""
-    limit_s = (max_slowdown or float("inf")) * min((e.time_s for e in options.values()), default=0.0)
-    worst_j = max((estimate.energy_j or 0.0 for estimate in options.values()), default=0.0)
     best: dict[str, tuple[Configuration, Estimate]] = {}
-    allowed = sorted(
-        (c for c in options if options[c].time_s <= limit_s), key=lambda c: score(goal, options[c])
-    )
-    for config in allowed:
+    for config in sorted(options, key=lambda c: score(goal, options[c])):
         best.setdefault(config.device, (config, options[config]))
-    for config in sorted(options, key=lambda c: options[c].time_s):
-        best.setdefault(config.device, (config, options[config]._replace(energy_j=2 * worst_j)))
     return best

@@ -14,7 +14,8 @@ SETUP_S = 0.05
 """What a kernel's first launch on another device costs, once the program has been built there."""
 
 _NEW_SHARE = 0.08
-"""Of the run so far, for routes that no earlier run has seen."""
+_NEW_RUNS = 3
+"""The share is of the run so far, for routes in their first few runs. One short run cannot try everything."""
 _KNOWN_SHARE = 0.015
 """For the others: of the run so far, or of their own time in earlier runs."""
 _MIN_RUN_S = 2.0
@@ -27,6 +28,7 @@ _MAX_TRIALS = 8
 HOPELESS = 2.5
 """A configuration that is so many times slower than the best is not tried again."""
 _WORSE = 1.3
+_HOPE_SAMPLES = 3
 
 
 @dataclass(slots=True)
@@ -47,6 +49,8 @@ class Findings:
 
     is_open: bool = False
     """Whether one may yet be made in this run."""
+    is_unscouted: bool = False
+    """Whether a device that could take the launch has never been timed."""
     to_build: list[str] = field(default_factory=list)
 
 
@@ -73,6 +77,7 @@ class Explorer:
         findings.is_open = self.is_open(route, best_s, candidates)
         for config in _untried(route, best_s, candidates):
             device = config.device
+            findings.is_unscouted |= not _has_seen(record, device) and device not in situation.hindered
             if route.launches * best_s + record.credit_s < _MIN_SPENT_S or device in situation.hindered:
                 continue
             if not self.affords(record, self._price_s(route, situation, best_s, config)):
@@ -92,12 +97,17 @@ class Explorer:
     def is_open(self, route: Route, best_s: float, candidates: Iterable[Configuration]) -> bool:
         """Whether a trial may yet be made in this run."""
         assert route.record is not None
-        is_funded = route.record.device is None or _KNOWN_SHARE * route.record.credit_s >= SETUP_S
+        is_funded = route.record.runs < _NEW_RUNS or _KNOWN_SHARE * route.record.credit_s >= SETUP_S
         return is_funded and best_s >= MIN_LAUNCH_S and any(_untried(route, best_s, candidates))
+
+    def affords_hope(self, route: Route, time_s: float, home_s: float) -> bool:
+        """Whether the run can bear a few launches that take `time_s`."""
+        assert route.record is not None
+        return self.affords(route.record, _HOPE_SAMPLES * max(time_s - home_s, 0.0))
 
     def affords(self, record: Record, price_s: float) -> bool:
         run_s = max(self._means.run_s, _MIN_RUN_S)
-        generous = record.device is None or _KNOWN_SHARE * record.credit_s >= price_s
+        generous = record.runs < _NEW_RUNS or _KNOWN_SHARE * record.credit_s >= price_s
         budget_s = (_NEW_SHARE if generous else _KNOWN_SHARE) * run_s + _REINVESTED * self.saved_s
         return price_s <= max(0.0, budget_s - self._means.overhead_s - self.lost_s)
 
@@ -129,6 +139,9 @@ def _untried(route: Route, best_s: float, configs: Iterable[Configuration]) -> I
         if config.device not in route.barred
         and route.trials.get(config, 0) < _MAX_TRIALS
         and not is_settled(timings.get(config), best_s, route.items)
+        and (
+            config.device in (route.home, route.device) or hope(timings.get(config), best_s, route.items) == 1
+        )
     )
 
 
@@ -141,6 +154,22 @@ def _would_probe(route: Route, situation: Situation, device: str) -> bool:
     assert route.record is not None
     is_long = (route.time_s or _MIN_SPENT_S) >= _MIN_SPENT_S / 10
     return situation.can_probe and is_long and device != route.home and not _has_seen(route.record, device)
+
+
+def hope(timings: Timings | None, home_s: float, items: int) -> float:
+    """How many times faster than its timings another device may prove, once a route has settled there.
+
+    A lone launch there starts with cold caches and fresh memory, and its driver's threads asleep. So a device
+    that is not hopeless is judged by moving the route's whole chain there for a while.
+    """
+    if timings is None:
+        return 1.0
+    time_s = timings.typical * items
+    is_long = time_s > _MIN_SPENT_S
+    if len(timings.warm) >= (1 if is_long else _HOPE_SAMPLES) and not timings.outdated:
+        return 1.0
+    factor = _WORSE if is_long else HOPELESS
+    return factor if time_s < factor * home_s else 1.0
 
 
 def is_settled(timings: Timings | None, best_s: float, items: int) -> bool:

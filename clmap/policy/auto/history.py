@@ -15,12 +15,13 @@ from clmap.core.files import atomic_write, check_format
 
 FORMAT = "clmap-history"
 VERSION = 2
-"""Version 1 lacks `verified` and each route's `verdict`."""
+"""Version 1 lacks `verified`, `frames`, and each route's `verdict` and `runs`."""
 
 _SAMPLES_KEPT = 7
 _DRIFT_SAMPLES = 3
 _DRIFT_FACTOR = 1.6
 _MAX_RECORDS = 2000
+_MAX_FRAMES = 100
 _MAX_BYTES = 16 << 20
 _LOCK_PATIENCE_S = 2.0
 
@@ -51,6 +52,8 @@ class Record:
     """Time run in earlier runs, less what exploring has been charged against it."""
     verdict: bool | None = None
     """Whether the whole program gained when it was moved; None if that has not been measured."""
+    runs: int = 0
+    """How many earlier runs have seen it."""
     changed: set[Configuration] = field(default_factory=set)
 
     def add(self, config: Configuration, per_item_s: float, cold: bool) -> None:
@@ -83,6 +86,7 @@ def _drifted(before: float, latest: list[float]) -> bool:
 class _Contents(NamedTuple):
     routes: dict[str, Any]
     verified: dict[str, bool]
+    frames: dict[str, Any]
 
 
 class History:
@@ -92,10 +96,11 @@ class History:
         self._path = path
         self._records: dict[str, Record] = {}
         self._verified: dict[str, bool] = {}
+        self._frames: dict[str, Any] = {}
 
     @cached_property
     def _stored(self) -> _Contents:
-        return self._read() or _Contents({}, {})
+        return self._read() or _Contents({}, {}, {})
 
     def verified(self, key: str) -> bool | None:
         """Whether a kernel gave home's results on another device; None if it has not been tried."""
@@ -103,6 +108,13 @@ class History:
 
     def note_verified(self, key: str, is_same: bool) -> None:
         self._verified[key] = is_same
+
+    def frames(self, key: str) -> Any:
+        """What `note_frames` was last given for such frames, as JSON has kept it, or None."""
+        return self._stored.frames.get(key)
+
+    def note_frames(self, key: str, learned: Any) -> None:
+        self._frames[key] = learned
 
     def record(self, key: str) -> Record:
         if key not in self._records:
@@ -113,7 +125,7 @@ class History:
 
     def save(self, records: dict[str, Record]) -> None:
         """Merge `records` into the file, which other processes may have written since it was read."""
-        if not records and not self._verified:
+        if not (records or self._verified or self._frames):
             return
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
@@ -129,6 +141,7 @@ class History:
                     for entries in (stored.routes, stored.verified | self._verified)
                 )
                 data = {"format": FORMAT, "version": VERSION, "routes": routes, "verified": verified}
+                data["frames"] = dict(list((stored.frames | self._frames).items())[-_MAX_FRAMES:])
                 with atomic_write(self._path, durable=False) as stream:
                     stream.write(json.dumps(data).encode())
         except OSError as error:
@@ -144,16 +157,16 @@ class History:
             verified = {
                 key: same for key, same in dict(data.get("verified", {})).items() if type(same) is bool
             }
-            return _Contents(dict(data["routes"]), verified)
+            return _Contents(dict(data["routes"]), verified, dict(data.get("frames", {})))
         except (FileNotFoundError, NotADirectoryError):
-            return _Contents({}, {})
+            return _Contents({}, {}, {})
         except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
             version = data.get("version") if isinstance(data, dict) else None
             if isinstance(error, InputError) and isinstance(version, int) and version > VERSION:
                 warn_once(str(error))
                 return None
             warn_once(f"{self._path} is damaged, so the history starts afresh.")
-            return _Contents({}, {})
+            return _Contents({}, {}, {})
 
 
 def _acquire(descriptor: int) -> None:
@@ -178,6 +191,7 @@ def _merged(stored: Record, ours: Record) -> dict[str, Any]:
         "device": ours.device,
         "credit_s": ours.credit_s,
         "verdict": ours.verdict,
+        "runs": ours.runs,
     }
 
 
@@ -192,7 +206,8 @@ def _parse(data: Any) -> Record:
         usable = {config: found for config, found in timings.items() if found.warm or found.cold}
         verdict = None if data.get("verdict") is None else bool(data["verdict"])
         launches = max(0, int(data["launches"]))
-        return Record(usable, launches, str(data["device"]), float(data["credit_s"]), verdict)
+        runs = int(data.get("runs", 1))
+        return Record(usable, launches, str(data["device"]), float(data["credit_s"]), verdict, runs)
     except (AttributeError, KeyError, OverflowError, TypeError, ValueError):
         return Record()
 

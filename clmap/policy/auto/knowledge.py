@@ -39,7 +39,7 @@ class Knowledge:
         self._platform = platform
         self._switcher = switcher
         self._predict = predict
-        self._max_slowdown = max_slowdown
+        self.max_slowdown = max_slowdown
 
     def record(self, route: Route) -> Record:
         if route.record is None:
@@ -49,13 +49,14 @@ class Knowledge:
         return route.record
 
     def add(self, route: Route, config: Configuration, per_item_s: float, cold: bool) -> bool:
-        """Returns whether that is news: a first timing, or one that changes the picture."""
+        """Returns whether that is news: one of the first timings, or one that changes the picture."""
         record = self.record(route)
         before = record.timings.get(config)
         typical_s = before.typical if before else 0.0
         record.add(config, per_item_s, cold)
         route.options = None
-        return not 0.75 < typical_s / record.timings[config].typical < 1.33
+        timings = record.timings[config]
+        return len(timings.warm) <= 3 or not 0.75 < typical_s / timings.typical < 1.33
 
     def save(self) -> None:
         records = {}
@@ -63,9 +64,9 @@ class Knowledge:
             if route.key and (record := route.record) and (timed := record.timings.values()):
                 spent_s = route.launches * route.items * min(timings.typical for timings in timed)
                 if spent_s >= _WORTH_KEEPING_S or route.device != route.home:
-                    credit_s = record.credit_s + spent_s
+                    credit_s, runs = record.credit_s + spent_s, record.runs + 1
                     records[route.key] = replace(
-                        record, launches=route.launches, device=route.device, credit_s=credit_s
+                        record, launches=route.launches, device=route.device, credit_s=credit_s, runs=runs
                     )
         if self.history is not None:
             self.history.save(records)
@@ -103,13 +104,22 @@ class Knowledge:
             options = {
                 c: e if c.device == route.home else estimates.when_moved(e) for c, e in options.items()
             }
-        found = estimates.best_by_device(options, route.goal, self._max_slowdown)
+        found = estimates.best_by_device(options, route.goal)
         if route.home not in found:
             return {}
         if (at_home := found[route.home][1]).time_s < _FOLLOWER_S + route.host_s:
             for device in sorted(route.places.keys() - route.barred.keys() - found.keys()):
                 found[device] = self._switcher.kept(device), estimates.when_moved(at_home)
         return found
+
+    def table(self, route: Route) -> dict[Configuration, Estimate]:
+        """Every configuration that has been timed, or that the cost model has a figure for."""
+        options, table = self.options(route), {}
+        for prediction in self.predictions(route)[:1]:
+            for config in map(self._switcher.reachable, prediction.configs):
+                if config.device in route.places.keys() - route.barred.keys():
+                    table[config] = estimates.scaled(prediction, config, options)
+        return table | {config: found for config, found in options.items() if found.measured}
 
     def expected(self, route: Route, config: Configuration) -> Estimate:
         """A cost for any configuration. One that nothing is known of is taken to equal the best."""

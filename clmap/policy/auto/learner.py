@@ -6,20 +6,19 @@ from dataclasses import replace
 from clmap.core.config import Configuration
 from clmap.core.cost import Goal
 from clmap.policy.actions import LONG, Action, AwaitTiming, Choice
-from clmap.policy.auto import estimates, placement
-from clmap.policy.auto.explore import SETUP_S, Explorer, Findings
+from clmap.policy.auto import estimates
+from clmap.policy.auto.explore import Explorer, Findings
 from clmap.policy.auto.knowledge import Knowledge, Options
+from clmap.policy.auto.planning import Moves, Planner
 from clmap.policy.auto.referee import Referee
 from clmap.policy.route import Route, Situation, Touch
 from clmap.policy.switching import Switcher
 
-_WINDOW = 48
-"""The launches that are traced for one plan."""
 _UNSETTLED_S = 0.03
-"""How much of a kernel's own time a choice holds for while more is being found out."""
+_UNSETTLED_SHARE = 1 / 8
+"""While more is being found out, a choice holds for so much of the kernel's time, or of its time so far."""
 _SETTLED_S = 1.0
 _DRIFT_MATTERS_S = 1e-3
-_CROSSING_S = 5e-5
 _RETRIAL_S = 100.0
 """A verdict against moving is forgotten once the route has run for so long since."""
 
@@ -32,14 +31,12 @@ class Learner:
         self.knowledge = knowledge
         self.launches = 0
         """Of all routes."""
-        self.wants_trace = False
         self._switcher = switcher
         self._is_real = is_real
         self._explorer = Explorer(knowledge.means)
         self._referee = Referee()
-        self._steps: list[placement.Step] = []
-        self._traced = self._planned = self._next_window = 0
-        self._news = self._recalls = False
+        self._planner = Planner(knowledge, switcher, self._explorer, is_real=is_real)
+        self._recalls = False
         self._moved: set[Route] = set()
         self._spell_launches, self._spell_at_home_s = 0, 0.0
 
@@ -47,12 +44,13 @@ class Learner:
     def has_moved_routes(self) -> bool:
         return bool(self._moved)
 
+    @property
+    def wants_trace(self) -> bool:
+        return self._planner.wants_trace
+
     def saw(self, route: Route | None, touches: Sequence[Touch]) -> None:
         """A launch, or with None a command of the host's, while `wants_trace` holds."""
-        if self.wants_trace:
-            self._steps.append(placement.Step(route, touches))
-            self._traced += route is not None
-            self.wants_trace = self._traced < _WINDOW and len(self._steps) < 8 * _WINDOW
+        self._planner.saw(route, touches)
 
     def counted(self, route: Route, device: str, launches: int) -> None:
         route.launches += launches
@@ -72,7 +70,7 @@ class Learner:
         """
         timings = self.knowledge.record(route).timings
         was_outdated = any(other.outdated for other in timings.values())
-        self._news |= self.knowledge.add(route, config, per_item_s, cold)
+        self._planner.has_news |= self.knowledge.add(route, config, per_item_s, cold)
         is_long = per_item_s * route.items > _DRIFT_MATTERS_S
         return is_long and not was_outdated and any(other.outdated for other in timings.values())
 
@@ -107,21 +105,37 @@ class Learner:
         if record.verdict is False and record.credit_s > _RETRIAL_S:
             record.verdict = None
         findings = Findings()
-        if self._is_real and (action := self._explore(route, situation, findings)):
+        action = self._explore(route, situation, findings) if self._is_real else None
+        self._planner.has_news |= route.is_unscouted and not findings.is_unscouted
+        route.is_unscouted = findings.is_unscouted
+        if action is not None:
             self._begin_spell()
             # If the trial wins, the plan then need not wait for a trace.
-            self.wants_trace |= not self._traced and not isinstance(action, AwaitTiming)
+            if not isinstance(action, AwaitTiming):
+                self._planner.begin_trace()
             return action
-        options = self._options(route)
+        options = self._planner.options(route, hoping=True)
         favourite = min(options, key=lambda d: estimates.score(route.goal, options[d][1]), default=route.home)
         if route.device not in options:
             self._place(route, route.home)
-        is_contested = favourite != route.home or route.device != route.home
-        self._review(route, situation, options, is_contested)
+        is_budgeted = self._planner.is_budgeted(route)
+        is_contested = favourite != route.home or route.device != route.home or is_budgeted
+        if is_contested and not self._referee.wants_home:
+            self._follow(self._planner.review(route, situation.touches, self.launches))
+        if is_budgeted:
+            options, favourite = self._planner.options(route, hoping=False), route.device
+        is_on_trial = route.device != route.home and self._planner.hope(route, route.device) > 1
+        if is_on_trial and route.awaited > 1 and situation.may_wait and not situation.has_waited:
+            return AwaitTiming()
         choice = self._choice(route, situation, options, favourite, findings)
-        is_settled = not (findings.is_open or findings.to_build or (is_contested and self._traced))
+        if is_on_trial and choice.config.device != route.home and not choice.guard:
+            choice = replace(choice, reason="timing its whole chain on another device", timed_first=4)
+        is_settled = not (
+            findings.is_open or findings.to_build or (is_contested and self._planner.is_tracing)
+        )
         if self._is_real:
-            span_s = _SETTLED_S if is_settled else _UNSETTLED_S
+            span_s = max(_UNSETTLED_S, _UNSETTLED_SHARE * route.launches * (route.time_s or 0.0))
+            span_s = _UNSETTLED_S if is_on_trial else _SETTLED_S if is_settled else min(span_s, _SETTLED_S)
             holds = route.launches_in(span_s) if route.time_s else 1 + route.launches
         else:
             holds = 0 if is_contested and self.wants_trace else LONG
@@ -129,12 +143,6 @@ class Learner:
         holds = min(holds, choice.holds, max(2, route.launches) if is_contested else LONG)
         recalls, self._recalls = self._recalls, False
         return replace(choice, holds=holds, recalls=recalls, build_ahead=tuple(findings.to_build))
-
-    def _options(self, route: Route) -> Options:
-        options = self.knowledge.by_device(route)
-        if options and self.knowledge.record(route).verdict is False:
-            return {route.home: options[route.home]}
-        return options
 
     def _explore(self, route: Route, situation: Situation, findings: Findings) -> Action | None:
         if not situation.may_wait or self._referee.wants_home:
@@ -165,50 +173,19 @@ class Learner:
         is_moved = bool(self._moved) and not self._referee.wants_home
         self._referee.begin_spell(self.launches + 2 * max(len(self._moved), 1), is_moved)
 
+    def _follow(self, moves: Moves) -> None:
+        self._recalls |= moves.recalls
+        for route, device in moves.devices.items():
+            if moves.recalls and device != route.device:
+                self.knowledge.record(route).verdict = None
+            self._place(route, device)
+
     def _place(self, route: Route, device: str) -> None:
         if device != route.device:
             route.device = device
             (self._moved.discard if device == route.home else self._moved.add)(route)
             self._referee.begin_contest()
             self._begin_spell()
-
-    def _review(self, route: Route, situation: Situation, options: Options, is_contested: bool) -> None:
-        """Trace launches while a device is in question, and plan whenever enough of them are in."""
-        record = self.knowledge.record(route)
-        if not route.launches and record.launches > 1:
-            # One launch shows nothing of a chain, so the last run's plan stands.
-            self._place(route, record.device if record.device in options else route.home)
-        elif not route.launches and is_contested:
-            self._plan(route, [placement.Step(route, situation.touches)])
-        if not is_contested or self._referee.wants_home:
-            return
-        own_steps = sum(step.route is route for step in self._steps)
-        is_full = bool(self._traced) and not self.wants_trace
-        if (own_steps >= 3 and (self._news or self._traced >= 2 * self._planned)) or (is_full and own_steps):
-            self._plan(route, self._steps)
-            self._planned, self._news = self._traced, False
-        if is_full:
-            self._steps, self._traced, self._planned = [], 0, 0
-            self._next_window = 4 * self.launches if own_steps else 0
-        if not self._traced and (self._news or self.launches >= self._next_window):
-            self.wants_trace = True
-
-    def _plan(self, route: Route, steps: list[placement.Step]) -> None:
-        routes = dict.fromkeys(step.route for step in steps if step.route and step.route.goal is route.goal)
-        free = {r: {d: cost for d, (_, cost) in sorted(self._options(r).items())} for r in routes}
-        free = {r: costs for r, costs in free.items() if r.device in costs}
-        if route not in free:
-            return
-        to_come = max(route.launches + 1, self.knowledge.record(route).launches - route.launches)
-        repeats = max(1.0, to_come / sum(step.route is route for step in steps))
-        crossing_s, setup_s = (_CROSSING_S, SETUP_S) if self._is_real else (0.0, 0.0)
-        transfer_s = self.knowledge.means.transfer_s
-        problem = placement.Problem(steps, free, route.goal, repeats, transfer_s, crossing_s, setup_s)
-        for other, device in placement.assign(problem).items():
-            if device != other.device:
-                self._recalls = True
-                self.knowledge.record(other).verdict = None
-                self._place(other, device)
 
     def _choice(
         self, route: Route, situation: Situation, options: Options, favourite: str, findings: Findings
@@ -244,6 +221,9 @@ class Learner:
             return Choice(self._switcher.kept(route.home), "home", "no model, and not yet timed")
         config, estimate = options[device]
         prediction = next(iter(self.knowledge.predictions(route)), None)
+        if config == route.planned:
+            reason = f"the best for {route.goal} that keeps the whole program within max_slowdown"
+            return Choice(config, "history" if estimate.measured else "cost", reason, prediction)
         if prediction is not None and (config == prediction.config or not estimate.measured):
             return Choice(config, prediction.chooser, prediction.reason, prediction)
         if len(self.knowledge.options(route)) > 1:

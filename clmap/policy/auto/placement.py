@@ -17,12 +17,16 @@ from clmap.policy.route import Buffer, Route, Touch
 _AT_HOME = frozenset([HOME])
 _MIN_GAIN = 0.05
 """Of the cost of the routes that would change. Less than this is within the noise of timing."""
+_MIN_SPLIT_GAIN = 0.15
+"""Over a chain that stays together. Drivers that take turns also take each other's caches and cores."""
 _MAX_SWEEPS = 3
 
 Assignment = dict[Route, str]
 
 
-class Step(NamedTuple):
+class Use(NamedTuple):
+    """A launch, or a command of the host's, with the buffers that it touches."""
+
     route: Route | None
     """None for the host."""
     touches: Sequence[Touch]
@@ -30,7 +34,7 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Problem:
-    steps: Sequence[Step]
+    steps: Sequence[Use]
     options: Mapping[Route, Mapping[str, Estimate]]
     """A launch's cost on each device, for the routes that may change. It includes their present one."""
     goal: Goal
@@ -46,7 +50,7 @@ class Problem:
 
 def assign(problem: Problem) -> Assignment:
     """The best assignment found, or the present one if that is nearly as good."""
-    costing = _Costing(problem)
+    costing = Costing(problem)
     present = {route: route.device for route in problem.options}
     devices = sorted({device for options in problem.options.values() for device in options})
     # A chain gains only by moving whole, which no change of one route at a time would find.
@@ -54,13 +58,18 @@ def assign(problem: Problem) -> Assignment:
         {route: device if device in options else route.device for route, options in problem.options.items()}
         for device in devices
     ]
-    best = costing.improve(min([present, *together], key=costing.score))
+    start = min([present, *together], key=costing.score)
+    best = costing.improve(start)
+    if problem.crossing_s and costing.score(best) > costing.score(start) * (1 - _MIN_SPLIT_GAIN):
+        best = start
     changed = [route for route in best if best[route] != present[route]]
     margin = _MIN_GAIN * costing.share(changed, present)
     return best if costing.score(best) < costing.score(present) * (1 - margin) else present
 
 
-class _Costing:
+class Costing:
+    """What assignments of one problem cost."""
+
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
         self._launches: Counter[Route] = Counter()
@@ -68,7 +77,7 @@ class _Costing:
             if step.route is not None:
                 self._launches[step.route] += 1
         estimates = [estimate for options in problem.options.values() for estimate in options.values()]
-        self._watts = sum(e.energy_j or 0.0 for e in estimates) / sum(e.time_s for e in estimates)
+        self.watts = sum(e.energy_j or 0.0 for e in estimates) / sum(e.time_s for e in estimates)
         self._start = {
             touch.buffer: touch.buffer.places if touch.buffer.alive else _AT_HOME
             for step in problem.steps
@@ -97,15 +106,20 @@ class _Costing:
 
     def _score(self, assignment: Assignment) -> float:
         problem = self._problem
-        other_s = self._moving_s(assignment)
+        other_s = self.other_s(assignment)
         time_s = energy_j = 0.0
         for route, device in assignment.items():
             estimate, launches = problem.options[route][device], self._launches[route] * problem.repeats
             time_s += launches * estimate.time_s
             energy_j += launches * (estimate.energy_j or 0.0)
-            if device != route.home and device not in route.visited:
-                other_s += problem.setup_s
-        return float(problem.goal.score(time_s + other_s, energy_j + other_s * self._watts))
+        return float(problem.goal.score(time_s + other_s, energy_j + other_s * self.watts))
+
+    def other_s(self, assignment: Assignment) -> float:
+        """The time of all but the kernels."""
+        builds = sum(
+            device != route.home and device not in route.visited for route, device in assignment.items()
+        )
+        return self._moving_s(assignment) + builds * self._problem.setup_s
 
     def _moving_s(self, assignment: Assignment) -> float:
         places = dict(self._start)

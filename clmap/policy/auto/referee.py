@@ -11,6 +11,9 @@ _SPELL_LAUNCHES = 8
 _MAX_SPELLS = 3
 _CLEAR = 1.25
 """A ratio of paces that one pair of spells is enough to show."""
+_PLAIN = 2.5
+"""One that needs no spell at home. A kernel that was timed while the host was held up may have taken twice
+as long as it otherwise does."""
 _WORTH_IT = 1.03
 
 
@@ -62,7 +65,7 @@ class Referee:
         `kernels_at_home_s` is what the kernel of an average launch takes at home. No pace there is better.
         """
         at_home, moved = self._paces[False], self._paces[True]
-        if moved and kernels_at_home_s > _CLEAR * _median(moved):
+        if moved and kernels_at_home_s > _PLAIN * _median(moved):
             return True
         if not at_home or not moved:
             return None
