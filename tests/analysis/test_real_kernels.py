@@ -17,7 +17,8 @@ class Recording(cl.Program):
         super().__init__(context, source)
 cl.Program = Recording
 x = array.to_device(cl.CommandQueue(cl.create_some_context(interactive=False)), np.ones(9))
-array.sum(x + x), array.cumsum(x)
+# PoCL crashes if the process exits while it is still compiling a launch.
+array.sum(x + x).get(), array.cumsum(x).get()
 """
 
 

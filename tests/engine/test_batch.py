@@ -11,11 +11,10 @@ BASE = np.arange(N, dtype=np.int32)
 
 def test_independent_launches_run_side_by_side(rig):
     cl.configure(policy="auto")
-    buffers, kernel = [rig.buffer() for _ in range(4)], rig.kernel("spin")
+    buffers, kernel = [rig.buffer(BASE + x) for x in range(4)], rig.kernel("spin")
     with cl.batch():
-        events = [
-            kernel(rig.queue, (N,), (16,), buffer, np.int32(4096 + x)) for x, buffer in enumerate(buffers)
-        ]
+        # No driver can vectorise one work-item, so neither is so much faster that it should have them all.
+        events = [kernel(rig.queue, (1,), (1,), buffer, np.int32(100_000)) for buffer in buffers]
     records = cl.decisions()[-4:]
     first = min(record["round"] for record in records)
     assert sorted(record["device"] for record in records if record["round"] == first) == sorted(
@@ -23,8 +22,7 @@ def test_independent_launches_run_side_by_side(rig):
     )
     cl.wait_for_events(events)
     assert all(record["scheduler"] in record["reason"] for record in records)
-    for x, buffer in enumerate(buffers):
-        assert np.array_equal(rig.read(buffer), spun(BASE, 4096 + x))
+    assert [rig.read(buffer)[0] for buffer in buffers] == list(spun(BASE[:4], 100_000))
 
 
 def test_dependent_launches_keep_their_order_and_reads_see_them(rig):
