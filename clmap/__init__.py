@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from clmap.dropin.api import batch as batch
     from clmap.dropin.api import configure as configure
     from clmap.dropin.api import decisions as decisions
+    from clmap.dropin.api import frame as frame
     from clmap.dropin.api import goal as goal
     from clmap.dropin.api import paused as paused
 

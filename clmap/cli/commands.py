@@ -1,4 +1,4 @@
-"""The `clmap` command's words. Each subcommand is the `command` of the module with its name, imported on use."""
+"""The subcommands of `clmap`. Each is the `command` of the module with its name, imported on use."""
 
 import importlib
 import sys
@@ -10,6 +10,7 @@ from clmap.core.errors import unknown
 
 _COMMANDS = (
     "run",
+    "compare",
     "check",
     "doctor",
     "collect",

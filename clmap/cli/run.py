@@ -1,14 +1,15 @@
 """`clmap run`: check the settings, and hand them to the program as variables."""
 
 import os
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
 import click
 
 from clmap.cli.launcher import launch
-from clmap.cli.program import find_command, own_environment
+from clmap.cli.program import Command, find_command, own_environment
 from clmap.cli.supervisor import become
 from clmap.core import log
 from clmap.core.errors import InputError
@@ -16,28 +17,54 @@ from clmap.core.files import refuse_overwrite
 from clmap.core.settings import Settings, disabled, variable
 from clmap.layer import loading
 
+_OPTIONS = (
+    click.option("--goal", metavar="GOAL", help="runtime (default), energy or edp."),
+    click.option(
+        "--platform",
+        metavar="PLATFORM",
+        help="host (default), host:FILE.toml, or a board to simulate: odroid-xu3 or a TOML file.",
+    ),
+    click.option(
+        "--policy", metavar="POLICY", help="auto (default), svm, cost, home, rotate or fixed:CONFIG."
+    ),
+    click.option(
+        "--model", metavar="FILE", help="A model from `clmap train`, in place of the installed one."
+    ),
+    click.option("--log", metavar="FILE", help="Write every decision and launch here, as JSON Lines."),
+    click.option("--log-limit", metavar="SIZE", help="Keep only the latest of the log, such as 50MB."),
+    click.option(
+        "--max-slowdown", metavar="FACTOR", help="Save energy only this near the best time, as in 1.1."
+    ),
+    click.option(
+        "--deadline", metavar="TIME", help="The longest that a frame may take: 33ms, 0.5s or 30fps."
+    ),
+    click.option("--frame", metavar="KERNEL", help="The kernel that starts each frame; found by default."),
+    click.option("--exact", is_flag=True, help="Keep kernels that use floats on their own device."),
+    click.option(
+        "--verify", is_flag=True, help="Run a kernel's first moved launch on both devices and compare."
+    ),
+    click.option("--dry-run", is_flag=True, help="Log the decisions and change nothing."),
+    click.option("--pin", metavar="KERNEL=CONFIG", multiple=True, help="Always give these kernels CONFIG."),
+    click.option(
+        "--exclude", metavar="KERNEL", multiple=True, help="Never map these kernels; * is a wildcard."
+    ),
+    click.option(
+        "--meter", metavar="METER", help="A sensor's folder or file, or cmd:COMMAND that prints watts."
+    ),
+    click.option("--base-w", metavar="WATTS", help="What the rest of the board draws, for a power model."),
+    click.option("--summary", is_flag=True, help="At exit, print a table by kernel on standard error."),
+    click.option("-m", "is_module", is_flag=True, help="PROGRAM is a module, as with `python -m`."),
+    click.argument("program", nargs=-1, required=True, type=click.UNPROCESSED, metavar="PROGRAM [ARGS]..."),
+)
+
+
+def setting_options(function: Callable[..., None]) -> Callable[..., None]:
+    """The flags and the PROGRAM of `clmap run`."""
+    return reduce(lambda decorated, option: option(decorated), reversed(_OPTIONS), function)
+
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@click.option("--goal", metavar="GOAL", help="runtime (default), energy or edp.")
-@click.option(
-    "--platform",
-    metavar="PLATFORM",
-    help="host (default), host:FILE.toml, or a board to simulate: odroid-xu3 or a TOML file.",
-)
-@click.option("--policy", metavar="POLICY", help="auto (default), svm, cost, home, rotate or fixed:CONFIG.")
-@click.option("--model", metavar="FILE", help="A model from `clmap train`, in place of the installed one.")
-@click.option("--log", metavar="FILE", help="Write every decision and launch here, as JSON Lines.")
-@click.option("--max-slowdown", metavar="FACTOR", help="Save energy only this near the best time, as in 1.1.")
-@click.option("--exact", is_flag=True, help="Keep kernels that use floats on their own device.")
-@click.option("--verify", is_flag=True, help="Run a kernel's first moved launch on both devices and compare.")
-@click.option("--dry-run", is_flag=True, help="Log the decisions and change nothing.")
-@click.option("--pin", metavar="KERNEL=CONFIG", multiple=True, help="Always give these kernels CONFIG.")
-@click.option("--exclude", metavar="KERNEL", multiple=True, help="Never map these kernels; * is a wildcard.")
-@click.option("--meter", metavar="METER", help="A sensor's folder or file, or cmd:COMMAND that prints watts.")
-@click.option("--base-w", metavar="WATTS", help="What the rest of the board draws, for a power model.")
-@click.option("--summary", is_flag=True, help="At exit, print a table by kernel on standard error.")
-@click.option("-m", "is_module", is_flag=True, help="PROGRAM is a module, as with `python -m`.")
-@click.argument("program", nargs=-1, required=True, type=click.UNPROCESSED, metavar="PROGRAM [ARGS]...")
+@setting_options
 def command(program: tuple[str, ...], is_module: bool, summary: bool, **flags: Any) -> None:
     """Run an unmodified OpenCL program with its launches mapped.
 
@@ -53,14 +80,9 @@ def command(program: tuple[str, ...], is_module: bool, summary: bool, **flags: A
     found = find_command(program, is_module=is_module)
     if disabled():
         become(found, own_environment())
-    given = {name: value for name, value in flags.items() if value not in (None, False, ())}
-    settings = Settings.load(given)
-    if settings.log is not None:
-        refuse_overwrite(settings.log, _inputs(settings, None if is_module else found.path, program[0]))
-    # Flags travel as variables, so that children inherit them and the program's code beats them. The checked
-    # paths are absolute, as a child in another directory needs.
-    paths = [name for name in ("platform", "model", "log", "meter") if variable(name) in os.environ]
-    os.environ.update({variable(name): text for name, text in settings.texts([*given, *paths]).items()})
+    settings, variables = checked_settings(flags, program, found, is_module=is_module)
+    # Flags travel as variables, so that children inherit them and the program's code beats them.
+    os.environ.update(variables)
     if summary and settings.log is None:
         import tempfile
 
@@ -69,6 +91,18 @@ def command(program: tuple[str, ...], is_module: bool, summary: bool, **flags: A
     ending = "plain" if not summary else "kept" if settings.log else "temporary"
     sets_machine = settings.is_real and not settings.dry_run
     launch(found, ending=ending, sets_machine=sets_machine, check=partial(_check, settings))
+
+
+def checked_settings(
+    flags: dict[str, Any], program: Sequence[str], found: Command, *, is_module: bool
+) -> tuple[Settings, dict[str, str]]:
+    """With the variables that stand for the flags. Paths are absolute, as a child in another folder needs."""
+    given = {name: value for name, value in flags.items() if value not in (None, False, ())}
+    settings = Settings.load(given)
+    if settings.log is not None:
+        refuse_overwrite(settings.log, _inputs(settings, None if is_module else found.path, program[0]))
+    paths = [name for name in ("platform", "model", "log", "meter") if variable(name) in os.environ]
+    return settings, {variable(name): text for name, text in settings.texts([*given, *paths]).items()}
 
 
 def _inputs(settings: Settings, *programs: str | None) -> list[Path]:

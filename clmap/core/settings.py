@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import shlex
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -14,6 +15,11 @@ from clmap.core.errors import InputError, unknown
 
 POLICIES = ("auto", "svm", "cost", "home", "rotate")
 _MAX_BASE_W = 1000
+_QUANTITY = re.compile(r"([-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]{1,3})?)\s*([a-z]*)")
+_SECONDS = {"": 1.0, "s": 1.0, "ms": 1e-3, "us": 1e-6}
+_SHORTEST_DEADLINE_S, _LONGEST_DEADLINE_S = 1e-6, 86_400
+_BYTES = {"": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9}
+_LEAST_LOG_BYTES = 10**5
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +42,12 @@ class Settings:
     """The absolute path of a sensor's folder or file, or `cmd:COMMAND`."""
     base_w: float | None = None
     """What the rest of the board draws, for a power model."""
+    deadline: float | None = None
+    """The seconds that a frame may take."""
+    frame: str | None = None
+    """The kernel that starts each frame."""
+    log_limit: int | None = None
+    """The bytes that the log and its older half may take together."""
 
     @property
     def fixed(self) -> Configuration | None:
@@ -77,7 +89,9 @@ class Settings:
                     settings = settings.updated({name: text})
                 except InputError as error:
                     raise InputError(f"{variable(name)}: {error}") from None
-        return settings.updated(overrides)
+        settings = settings.updated(overrides)
+        has_goal = "goal" in overrides or environment.get(variable("goal"), "").strip()
+        return replace(settings, goal=Goal.ENERGY) if settings.deadline and not has_goal else settings
 
 
 def variable(setting: str) -> str:
@@ -158,6 +172,32 @@ def _base_w(value: Any) -> float | None:
     return watts
 
 
+def _quantity(value: Any) -> tuple[float, str]:
+    match = _QUANTITY.fullmatch(str(value).strip().lower()[:100])
+    return (float(match[1]), match[2]) if match else (math.nan, "")
+
+
+def _deadline(value: Any) -> float | None:
+    if value is None:
+        return None
+    number, unit = _quantity(value)
+    time_s = 1 / number if unit == "fps" and number else number * _SECONDS.get(unit, math.nan)
+    if not _SHORTEST_DEADLINE_S <= time_s <= _LONGEST_DEADLINE_S:
+        raise InputError(
+            f"deadline is {value!r}; expected a time above zero, up to a day, like 33ms, 0.5s or 30fps."
+        )
+    return time_s
+
+
+def _log_limit(value: Any) -> int | None:
+    if value is None:
+        return None
+    number, unit = _quantity(value)
+    if not _LEAST_LOG_BYTES <= (size := number * _BYTES.get(unit, math.nan)) < 2**62:
+        raise InputError(f"log_limit is {value!r}; expected a size of 100kB or more, such as 50MB or 1GB.")
+    return int(size)
+
+
 def _names(value: str | Iterable[str] | None) -> tuple[str, ...]:
     parts = [value] if isinstance(value, str) else value or ()
     return tuple(name.strip() for part in parts for name in part.split(",") if name.strip())
@@ -189,4 +229,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "exclude": _names,
     "meter": _meter,
     "base_w": _base_w,
+    "deadline": _deadline,
+    "frame": lambda value: str(value or "").strip() or None,
+    "log_limit": _log_limit,
 }

@@ -29,6 +29,9 @@ class _Options(TypedDict, total=False):
     exclude: Iterable[str] | None
     meter: str | os.PathLike[str] | None
     base_w: float | None
+    deadline: str | float | None
+    frame: str | None
+    log_limit: str | int | None
 
 
 class Decision(dict[str, Any]):
@@ -85,6 +88,18 @@ def batch() -> Iterator[None]:
     finally:
         if link.is_attached:
             loading.library().clmap_flush()
+
+
+@contextmanager
+def frame() -> Iterator[None]:
+    """The block is one frame, which the `deadline` setting is about. It should wait for its results."""
+    if link.is_attached:
+        loading.library().clmap_begin_frame()
+    try:
+        yield
+    finally:
+        if link.is_attached:
+            loading.library().clmap_end_frame()
 
 
 def decisions() -> list[dict[str, Any]]:

@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
-_FUNCTIONS = ["batch", "configure", "decisions", "goal", "paused"]
+_FUNCTIONS = ["batch", "configure", "decisions", "frame", "goal", "paused"]
 _OWN = ["ClmapError", "ClmapWarning", "InputError", *_FUNCTIONS]
 
 

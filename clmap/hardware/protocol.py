@@ -92,6 +92,14 @@ class Platform(Protocol):
     def idle_watts(self, config: Configuration) -> float | None:
         """The power model's figure for the board at these clocks with nothing running."""
 
+    def modelled_watts(
+        self, config: Configuration, span_s: tuple[float, float] | None = None
+    ) -> tuple[float, float] | None:
+        """The power model's figures for while a kernel runs, and for idle.
+
+        A clock that is left to a governor counts as those that it used in the span, and else as the top one.
+        """
+
 
 class RealPlatform(Platform, Protocol):
     """A machine whose launches are timed and metered. Times are on the `time.perf_counter` clock."""
@@ -121,6 +129,9 @@ class RealPlatform(Platform, Protocol):
 
     def energy(self, config: Configuration, start_s: float, end_s: float) -> tuple[float, Source] | None:
         """The joules used in that span, during which a kernel ran in `config`."""
+
+    def metered_watts(self, start_s: float, end_s: float, *, under_load: bool) -> float | None:
+        """The meters' mean, if they cover the span. Only one that stands still `under_load` is no meter."""
 
     def temperature_c(self) -> float | None: ...
 

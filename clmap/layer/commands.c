@@ -19,6 +19,8 @@ static cl_int begin(struct command *command, struct use *uses, size_t count) {
         if (uses[at].root)
             uses[command->use_count++] = uses[at];
     ring_host_uses(uses, command->use_count);
+    if (command->use_count && uses[command->use_count - 1].writes)
+        ring_mark(MARK_UPLOADED);
     return home_enter(command);
 }
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "batch.h"
+#include "ring.h"
 #include "sites.h"
 
 enum { CLOCK_PATIENCE_MS = 1000 };
@@ -228,7 +229,7 @@ static cl_int set_status(cl_event handle, cl_int status) {
     return error;
 }
 
-static cl_int wait_for_events(cl_uint count, const cl_event *events) {
+static cl_int wait_for_all(cl_uint count, const cl_event *events) {
     batch_flush();
     struct steps moved = {0};
     cl_uint proxies = 0;
@@ -249,6 +250,13 @@ static cl_int wait_for_events(cl_uint count, const cl_event *events) {
         if (find_proxy(events[at]))
             events_note_waits(1, &events[at]);
     return driver.clWaitForEvents(count, events);
+}
+
+static cl_int wait_for_events(cl_uint count, const cl_event *events) {
+    cl_int error = wait_for_all(count, events);
+    if (!error)
+        ring_mark(MARK_WAITED);
+    return error;
 }
 
 // Programs often release an event at once, and ask about it in its callback. So the callback holds the proxy.

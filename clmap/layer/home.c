@@ -85,4 +85,6 @@ void home_leave(const struct command *command, cl_int error) {
         lose_sight();
     for (size_t at = 0; at < command->use_count; at++)
         coherence_leave(command->uses[at].root);
+    if (command->blocking && !error)
+        ring_mark(MARK_WAITED);
 }

@@ -97,6 +97,16 @@ class Origin(IntEnum):
     LINKED = 3
 
 
+class Mark(IntEnum):
+    """What the program's frames are told by."""
+
+    WAITED = 0
+    UPLOADED = 1
+    """A command other than a launch has written to a buffer."""
+    BEGUN = 2
+    ENDED = 3
+
+
 class EntryKind(IntEnum):
     """The kinds of entry in the ring."""
 
@@ -114,6 +124,8 @@ class EntryKind(IntEnum):
     """The launch with this `timing` ended at `first` and took `second`, or less than 0 if that is unknown."""
     COPIED = 5
     """A copy of `first` bytes took `second`. It was for the launch with this `timing`, if there is one."""
+    MARK = 7
+    """`detail` is a `Mark`, `first` the time, and `second` what `waited_ns` was then."""
 
 
 # The layer's records.
@@ -194,6 +206,12 @@ class Caller(NamedTuple):
     host_ns: int
     """The thread's CPU time since its last question, or less than 0 if a build came between."""
     host_launches: int
+
+
+class Turn(NamedTuple):
+    """A frame that the program has marked is about to start, and `wants_turn` is set."""
+
+    thread: int
 
 
 class Enqueue(NamedTuple):
@@ -355,11 +373,11 @@ class End(NamedTuple):
 
 FROM_LAYER = (
     *(Hello, Environment, Request, DeviceFact, Binary, EmbeddedHeader, Building, Released),
-    *(Caller, Enqueue, Binding, Outcome, Bye, Look),
+    *(Caller, Turn, Enqueue, Binding, Outcome, Bye, Look),
 )
 FROM_MAPPER = (Grant, Prepare, Drain, Trial, Fetch, Shed, Pinned, Answer, Notice, End)
 RECORDS: tuple[type[tuple], ...] = (*FROM_LAYER, *FROM_MAPPER)
-ENUMS = (ArgumentKind, Hindrance, Measure, Permit, Scope, Access, Origin, EntryKind)
+ENUMS = (ArgumentKind, Hindrance, Measure, Permit, Scope, Access, Origin, Mark, EntryKind)
 
 PLATFORM_NAME = 0x0902
 DEVICE_QUERIES = {
@@ -398,6 +416,8 @@ SHARED_WORDS = {
     "epoch": (68, "I"),
     "wants_times": (72, "I"),
     "wants_touches": (76, "I"),
+    "wants_marks": (80, "I"),
+    "wants_turn": (84, "I"),
 }
 RING_OFFSET = 128
 ENTRY_FIELDS = {

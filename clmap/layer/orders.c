@@ -165,3 +165,14 @@ void orders_ask_for_batch(struct launch **launches, size_t count) {
         if (!is_run[at])
             batch_run(launches[at], &(struct terms){0});
 }
+
+void orders_ask_for_turn(void) {
+    struct shared *shared = ring_memory();
+    if (!shared || !PEEK(shared->wants_turn))
+        return;
+    int64_t started_ns = now_ns();
+    struct frame frame = {0};
+    frame_add(&frame, &(struct turn_message){MESSAGE_TURN, syscall(SYS_gettid)});
+    channel_converse(&frame, obey, &(struct question){0});
+    ring_count_wait(now_ns() - started_ns);
+}

@@ -6,10 +6,11 @@
 #include "affinity.h"
 #include "batch.h"
 #include "channel.h"
+#include "orders.h"
 
 enum { MAX_NOTICES = 64 };
 
-// Functions of Python's C interface, and two objects. clmap/dropin/layer.py fills this in, in this order.
+// Functions of Python's C interface, and two objects. clmap/dropin/link.py fills this in, in this order.
 struct interpreter {
     int (*is_initialised)(void);
     void *(*this_thread)(void);
@@ -96,6 +97,13 @@ EXPORTED void clmap_keep_overrides(const char *overrides) { channel_keep_overrid
 EXPORTED void clmap_start(void) { channel_start(); }
 
 EXPORTED void clmap_flush(void) { batch_flush(); }
+
+EXPORTED void clmap_begin_frame(void) {
+    ring_mark(MARK_BEGUN);
+    orders_ask_for_turn();
+}
+
+EXPORTED void clmap_end_frame(void) { ring_mark(MARK_ENDED); }
 
 EXPORTED int clmap_unpin(void) { return unpin(); }
 

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "channel.h"
+#include "steps.h"
 
 enum { MAX_TOUCHES = 256, LOOK_EVERY = RING_ENTRIES / 4, MAX_LOOKS = 1000 };
 
@@ -106,6 +107,14 @@ void ring_host_uses(const struct use *uses, size_t count) {
     uint32_t touches = shared ? wanted_touches(shared, count) : 0, position;
     if (touches && reserve(shared, touches, &position))
         put_touches(shared, position, ENTRY_KIND_HOST_TOUCH, uses, touches);
+}
+
+void ring_mark(enum mark mark) {
+    struct shared *shared = ring_memory();
+    uint32_t position;
+    if (shared && (mark >= MARK_BEGUN || PEEK(shared->wants_marks)) && reserve(shared, 1, &position))
+        put(shared, position, ENTRY_KIND_MARK,
+            &(struct ring_entry){.detail = mark, .first = now_ns(), .second = PEEK(shared->waited_ns)});
 }
 
 void ring_freed(const struct memory *root) {

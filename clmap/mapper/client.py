@@ -92,6 +92,8 @@ class Client:
                 case messages.Caller():
                     yield from self._question(talk, record, records[at + 1 :])
                     break
+                case messages.Turn():
+                    yield from self._turn(talk, record)
                 case messages.Look():
                     self.tick()
                     return
@@ -104,7 +106,7 @@ class Client:
                 case _:
                     raise ProtocolError(f"{type(record).__name__} out of place")
         # Only these wait for an answer.
-        if any(isinstance(record, messages.Caller | messages.Request) for record in records):
+        if any(isinstance(record, messages.Caller | messages.Turn | messages.Request) for record in records):
             talk.orders += self.take_notices()
 
     def attend(self, talk: Talk | None = None) -> None:
@@ -115,6 +117,10 @@ class Client:
         notices, self.notices = self.notices, []
         return [messages.Notice(json.dumps(notice).encode()) for notice in notices]
 
+    @property
+    def deadline_s(self) -> float | None:
+        return self._run.setup.settings.deadline if self._run else None
+
     def catch_up(self) -> None:
         if self._run is not None:
             self._run.catch_up()
@@ -123,6 +129,9 @@ class Client:
         if self._run is not None and self._log is not None:
             self._run.tick()
             self._log.flush()
+            if self._log.turn_over():
+                self._run.books.tickets.describe_afresh()
+                self._run.books.program.ring.revoke_grants()
         elif self._program is not None:
             for _ in self._program.ring.read():
                 pass
@@ -147,6 +156,7 @@ class Client:
             run.books.is_over = True
             self._services.runs -= 1
             try:
+                run.finish()
                 if self._log is not None:
                     self._log.flush(final=True)
             finally:
@@ -219,6 +229,7 @@ class Client:
             self._log = DecisionLog(path, self.process, setup.header(), services.begun_logs)
             self._tickets = Tickets(self._log, self._tickets)
         self._log.restate(setup.header(), recent)
+        self._log.file.limit_bytes = setup.settings.log_limit
         self._is_simulated, self._refusal = setup.platform.simulated, None
         if services.summary_log is not None and self.process.pid == services.root_pid:
             services.summary_log = path or services.summary_log
@@ -242,8 +253,7 @@ class Client:
                 talk.orders = [
                     o._replace(launches=0) if type(o) is messages.Grant else o for o in talk.orders
                 ]
-            if self.speaks_python and any(type(order) is messages.Pinned for order in talk.orders):
-                self.notices.append({"pinned": sorted(self._allowed)})
+            self._tell_of_pinning(talk)
             return
         if self._refusal is not None and self.speaks_python:
             self.notices.append({"error": self._refusal})
@@ -253,6 +263,18 @@ class Client:
         talk.orders += [
             grant(self._program, launch, 0, launches=0 if caller.is_batch else LONG) for launch in launches
         ]
+
+    def _turn(self, talk: Talk, turn: messages.Turn) -> Talking[None]:
+        talk.thread = Thread(self.process.pid, turn.thread if self._can_pin else 0)
+        self.attend(talk)
+        if (run := self._run) is not None:
+            run.catch_up()
+            yield from run.framing.take_turn(talk, None)
+            self._tell_of_pinning(talk)
+
+    def _tell_of_pinning(self, talk: Talk) -> None:
+        if self.speaks_python and any(type(order) is messages.Pinned for order in talk.orders):
+            self.notices.append({"pinned": sorted(self._allowed)})
 
     def _launches(self, records: list[Any]) -> list[Launch]:
         starts = [at for at, record in enumerate(records) if type(record) is not messages.Binding]

@@ -3,16 +3,16 @@
 import json
 import os
 import time
-from collections import deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 from clmap.core import log
-from clmap.core.errors import warn_once
+from clmap.core.cost import Source
+from clmap.mapper.log_file import LogWriter
 from clmap.mapper.processes import Process
 from clmap.mapper.ring import Stretch
 
@@ -20,6 +20,8 @@ RECENT = 1000
 
 _MAX_PENDING = 100_000
 """Launches that may queue up behind one whose figures are still to come."""
+_COVERED = 0.9
+"""The share of a run that a meter must have seen for its energy to count as measured."""
 
 Fields = Mapping[str, Any]
 
@@ -69,19 +71,26 @@ class DecisionLog:
         self._pending: deque[_Lines | LateLine | bytes] = deque()
         self._pending_launches = 0
         self._recent: deque[Line | LateLine] = deque(maxlen=RECENT)
-        self._clock_ns = 0
-        self._descriptor: int | None = None
-        if path is not None:
-            try:
-                self._descriptor = log.open_log(_as_seen_by(process, path), begun)
-            except OSError as error:
-                self._give_up(error)
+        self._clock_ns = self._rested_ns = 0
+        """On a simulated platform: all the time so far, and the part of it between frames."""
+        self.simulated_j = 0.0
+        """Of its launches."""
+        self._spans_s: dict[Source, float] = defaultdict(float)
+        self._joules = 0.0
+        """Of the `power` records."""
+        self._frames: Counter[bool | None] = Counter()
+        self.file = LogWriter(path, process, begun)
         self.restate(header)
         self.flush()
 
     @property
     def is_written(self) -> bool:
-        return self._descriptor is not None
+        return self.file.is_open
+
+    @property
+    def simulated_s(self) -> float:
+        """The time of a simulated platform's launches so far."""
+        return (self._clock_ns - self._rested_ns) * 1e-9
 
     def take_recent(self) -> list[Line | LateLine]:
         recent = list(self._recent)
@@ -93,10 +102,13 @@ class DecisionLog:
         self._recent.extend(recent)
         if header != self._header:
             self._header = header
-            started = time.time() - (time.monotonic() - self._process.started_s)
-            argv = [word[:1000] for word in self._process.argv[:100]]
-            about = {"format": log.FORMAT, "version": log.VERSION, "pid": self._process.pid}
-            self.add("header", **about, started=started, argv=argv, **header)
+            self._pending.append(self._header_line())
+
+    def turn_over(self) -> bool:
+        """Returns whether the log goes on in a new file, which has none of the earlier decisions."""
+        if is_new := self.file.turn_over():
+            self.file.write(self._header_line())
+        return is_new
 
     def add(self, kind: str, /, **fields: Any) -> None:
         if self.is_written:
@@ -104,6 +116,24 @@ class DecisionLog:
 
     def note(self, message: str) -> None:
         self.add("note", message=message[:2000])
+
+    def add_frame(self, start_s: float, fields: Fields) -> None:
+        """`start_s` is on the monotonic clock, or as `simulated_s`."""
+        self._frames[fields["late"]] += 1
+        since_s = -self._rested_ns * 1e-9 if self._header["simulated"] else self._process.started_s
+        self.add("frame", frame=self._frames.total(), t_s=round(start_s - since_s, 9), **fields)
+
+    def add_power(self, start_s: float, span_s: float, watts: float, source: Source) -> None:
+        self._spans_s[source] += span_s
+        self._joules += watts * span_s
+        t_s = round(start_s - self._process.started_s, 6)
+        self.add("power", t_s=t_s, span_s=round(span_s, 9), watts=round(watts, 6), source=source.value)
+
+    def add_simulated_rest(self, time_s: float, watts: float) -> None:
+        """A simulated board idles from the end of a frame to its deadline."""
+        self.add_power(self._process.started_s + self._clock_ns * 1e-9, time_s, watts, Source.SIMULATED)
+        self._clock_ns += int(time_s * 1e9)
+        self._rested_ns += int(time_s * 1e9)
 
     def add_stretch(self, stretch: Stretch, lines: Mapping[int, Line]) -> None:
         """`lines` has one for each ticket that is logged."""
@@ -121,6 +151,7 @@ class DecisionLog:
         """Each follows the last on the simulated clock. One of a batch may begin `ahead_s` before that."""
         steps_ns = (int((line.fields["time_s"] or 0.0) * 1e9) for line in lines)
         *times_ns, self._clock_ns = accumulate(steps_ns, initial=self._clock_ns)
+        self.simulated_j += sum(line.fields["energy_j"] or 0.0 for line in lines)
         shift_ns = self._started_ns - int(ahead_s * 1e9)
         self.add_launches(lines, [max(at_ns + shift_ns, self._started_ns) for at_ns in times_ns])
 
@@ -151,18 +182,38 @@ class DecisionLog:
                 item = _Lines([Line(item.fields)], [item.at_ns])
             self._pending.popleft()
             parts.append(item if isinstance(item, bytes) else self._formatted(item))
-        try:
-            data = memoryview(b"".join(parts))
-            while data and self._descriptor is not None:
-                data = data[os.write(self._descriptor, data) :]
-        except OSError as error:
-            self._give_up(error)
+        self.file.write(b"".join(parts))
 
     def close(self, **summary: Any) -> None:
         wall_s = time.monotonic() - self._process.started_s
-        self.add("summary", launches=self.launches, wall_s=wall_s, **summary)
+        if self._frames:
+            summary |= {
+                "frames": self._frames.total(),
+                "late_frames": None if None in self._frames else self._frames[True],
+            }
+        self.add("summary", launches=self.launches, wall_s=wall_s, **self._energy(wall_s), **summary)
         self.flush(final=True)
-        self._drop()
+        self.file.close()
+
+    def _energy(self, wall_s: float) -> Fields:
+        """Before its first context a process is not metered, and is taken to draw what it did afterwards."""
+        if self._header["simulated"]:
+            joules = self.simulated_j + self._joules
+            return {
+                "energy_j": joules or None,
+                "source": "simulated" if joules else None,
+                "simulated_s": self._clock_ns * 1e-9,
+            }
+        if not self._spans_s:
+            return {"energy_j": None, "source": None}
+        source = Source.MEASURED if self._spans_s[Source.MEASURED] >= _COVERED * wall_s else Source.ESTIMATED
+        return {"energy_j": self._joules / sum(self._spans_s.values()) * wall_s, "source": source.value}
+
+    def _header_line(self) -> bytes:
+        started = time.time() - (time.monotonic() - self._process.started_s)
+        argv = [word[:1000] for word in self._process.argv[:100]]
+        about = {"type": "header", "format": log.FORMAT, "version": log.VERSION, "pid": self._process.pid}
+        return self._encoded({**about, "started": started, "argv": argv, **self._header}) + b"\n"
 
     def _queue(self, item: _Lines | LateLine, launches: int) -> None:
         if self.is_written:
@@ -182,23 +233,3 @@ class DecisionLog:
 
     def _encoded(self, fields: Fields) -> bytes:
         return json.dumps({"run": self._run, **fields}, separators=(",", ":"), default=str).encode()
-
-    def _drop(self) -> None:
-        descriptor, self._descriptor = self._descriptor, None
-        self._pending.clear()
-        if descriptor is not None:
-            with suppress(OSError):
-                os.close(descriptor)
-
-    def _give_up(self, error: OSError) -> None:
-        self._drop()
-        warn_once(f"{self.path}: {error.strerror}. The program carries on without a log.")
-
-
-def _as_seen_by(process: Process, path: Path) -> Path:
-    """`/dev/stdout` and its kin name the program's streams, not the mapper's."""
-    text = {"/dev/stdout": "/dev/fd/1", "/dev/stderr": "/dev/fd/2"}.get(str(path), str(path))
-    for own in ("/dev/fd/", "/proc/self/fd/"):
-        if text.startswith(own):
-            return Path(f"/proc/{process.pid}/fd/{text.removeprefix(own)}")
-    return path

@@ -1,5 +1,6 @@
 """What the real and the simulated executor have in common: what they are given, and what they must do."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
@@ -101,8 +102,12 @@ class Books:
     """Whether the layer holds copies that are no longer of use."""
     is_over: bool = False
     """The run has ended, as `configure` ends it. Another thread's question may still be open."""
+    unpriced: Counter[Ticket] | None = None
+    """Launches that the whole run's energy has yet to count, if it is wanted."""
 
     def count(self, ticket: Ticket, launches: int) -> None:
+        if self.unpriced is not None:
+            self.unpriced[ticket] += launches
         ticket.route.visited.add(ticket.config.device)
         self.learner.counted(ticket.route, ticket.config.device, launches)
 
@@ -174,7 +179,11 @@ class Executor(Protocol):
 
     def run(
         self, talk: Talk, launch: Launch, route: Route, choice: Choice, ranges: list[Range]
-    ) -> Talking[None]: ...
+    ) -> Talking[Ticket | None]:
+        """Gives the launch's ticket if the ring will not report it."""
+
+    def switch(self, talk: Talk, config: Configuration) -> Talking[bool]:
+        """Between launches. Returns whether it could be done."""
 
     def survey(self, talk: Talk, launch: Launch, route: Route, caller: messages.Caller) -> Talking[set[str]]:
         """For a batch: the devices that can take the launch, about each of which something is then known."""
@@ -189,7 +198,7 @@ class Executor(Protocol):
 
     def transfer_s(self, size_bytes: int, place: str) -> float: ...
 
-    def tick(self) -> None: ...
+    def tick(self, *, is_last: bool = False) -> None: ...
 
     @property
     def is_timing(self) -> bool:

@@ -17,6 +17,7 @@ from clmap.mapper.host_settings import HostSettings
 from clmap.mapper.launches import Launch, Range
 from clmap.mapper.measuring import Extra, Measurer, Wave
 from clmap.mapper.ring import Entry, Stretch
+from clmap.mapper.run_energy import RunEnergy
 from clmap.mapper.scouting import Scout
 from clmap.mapper.talk import Talk, Talking, Until
 from clmap.mapper.tickets import Ticket
@@ -55,6 +56,10 @@ class RealExecutor:
         """When a launch or a trial last used another device, unless the copies have been freed since."""
         if self._settings.log is not None or self._settings.goal.needs_energy:
             platform.start_metering()
+        self._energy = None
+        if books.log.is_written and platform.can_price_energy:
+            books.unpriced = Counter()
+            self._energy = RunEnergy(platform, books.switcher, books.log, books.unpriced)
 
     @property
     def is_timing(self) -> bool:
@@ -88,10 +93,10 @@ class RealExecutor:
 
     def run(
         self, talk: Talk, launch: Launch, route: Route, choice: Choice, ranges: list[Range]
-    ) -> Talking[None]:
+    ) -> Talking[Ticket | None]:
         books = self._books
-        if self._verifier.is_checking and (yield from self._check(talk, launch, route, choice)):
-            return
+        if self._verifier.is_checking and (checked := (yield from self._check(talk, launch, route, choice))):
+            return checked
         if self._settings.dry_run:
             choice = self._at_home(choice, route, f"dry run: {choice.reason}", choice.guard)
         for device in () if self._settings.dry_run else choice.build_ahead:
@@ -114,8 +119,7 @@ class RealExecutor:
             (comparison,) = yield from self._verifier.with_home(
                 talk, launch, [self._scout.apart(launch, device)]
             )
-            self._log_verified(launch, route, choice, comparison)
-            return
+            return self._log_verified(launch, route, choice, comparison)
         if device != route.home and (obstacle := (yield from self._scout.prove(talk, launch, route, device))):
             choice = self._at_home(choice, route, obstacle.reason, obstacle.reason)
         self._shed_if_unused(talk, route, choice)
@@ -124,6 +128,11 @@ class RealExecutor:
             ticket.once = Extra(switch_s)
         holds = 0 if self._verifier.is_checking and self._checks[route] < _CHECKS else choice.holds
         talk.orders.append(self._grant(launch, route, choice, ticket, ranges, holds))
+        return None
+
+    def switch(self, talk: Talk, config: Configuration) -> Talking[bool]:
+        is_switch = bool(self._books.switcher.cost_s(config))
+        return self._settings.dry_run or (yield from self._host.apply(talk, config, is_switch)) is not None
 
     def survey(self, talk: Talk, launch: Launch, route: Route, caller: messages.Caller) -> Talking[set[str]]:
         return self._scout.survey(talk, launch, route, caller)
@@ -152,7 +161,9 @@ class RealExecutor:
         is_lent = 0 < self._scout.lend_bytes.get(place, 0) <= size_bytes
         return _HANDOVER_S + (0.0 if is_lent else size_bytes * self._measurer.copy_s_per_byte)
 
-    def tick(self) -> None:
+    def tick(self, *, is_last: bool = False) -> None:
+        if self._energy is not None:
+            self._energy.tick(is_last=is_last)
         self._host.watch()
         self._unanswered = {route for route in self._unanswered if route.awaited}
 
@@ -168,7 +179,7 @@ class RealExecutor:
             talk.orders.append(messages.Shed())
             books.wants_shedding, self._left_home_s = False, math.inf
 
-    def _log_verified(self, launch: Launch, route: Route, choice: Choice, comparison: Comparison) -> None:
+    def _log_verified(self, launch: Launch, route: Route, choice: Choice, comparison: Comparison) -> Ticket:
         books, device, figures = self._books, choice.config.device, {}
         if comparison.time_s is not None:
             self._scout.learn(launch, route, device, comparison.time_s)
@@ -186,11 +197,12 @@ class RealExecutor:
             figures = self._measurer.figures(ticket.config, comparison.end_s, comparison.time_s)
         books.count(ticket, 1)
         books.log.add_launches([Line({**ticket.line.fields, **figures})], [time.monotonic_ns()])
+        return ticket
 
-    def _check(self, talk: Talk, launch: Launch, route: Route, choice: Choice) -> Talking[bool]:
-        """For `clmap check`, compare the launch on every other device. Returns whether it has run."""
+    def _check(self, talk: Talk, launch: Launch, route: Route, choice: Choice) -> Talking[Ticket | None]:
+        """For `clmap check`, compare the launch on every other device. Gives its ticket if it has run."""
         if self._checks[route] >= _CHECKS:
-            return False
+            return None
         targets = []
         for device in route.places.keys() - {route.home}:
             target = self._scout.apart(launch, device)
@@ -208,10 +220,10 @@ class RealExecutor:
                 launch, "", "unchecked", obstacle.reason if obstacle else "there is no other device"
             )
         self._checks[route] += 1 if targets or not launch.head.hindrance else 0
-        if targets:
-            yield from self._verifier.with_home(talk, launch, targets)
-            self._log_verified(launch, route, choice, Comparison())
-        return bool(targets)
+        if not targets:
+            return None
+        yield from self._verifier.with_home(talk, launch, targets)
+        return self._log_verified(launch, route, choice, Comparison())
 
     def _at_home(self, choice: Choice, route: Route, reason: str, guard: str | None) -> Choice:
         config, wanted = self._books.switcher.kept(route.home), choice.wanted or choice.config

@@ -13,6 +13,7 @@ from clmap.layer.messages import Access, EntryKind, Permit
 from clmap.mapper import guards
 from clmap.mapper.decision_log import DecisionLog
 from clmap.mapper.executor import Books, Buffers, Executor, Program, grant
+from clmap.mapper.framing import Framing
 from clmap.mapper.launches import Launch
 from clmap.mapper.ring import Stretch
 from clmap.mapper.setup import Setup
@@ -60,16 +61,18 @@ class Run:
         history = History(setup.history_path()) if learns else None
         knowledge = Knowledge(platform, switcher, predict, history, self._means, settings.max_slowdown)
         self._learner = Learner(knowledge, switcher, is_real=learns)
-        self._decider = Decider(settings, switcher, predict, self._learner, simulated=platform.simulated)
         self.books = Books(program, setup, log, tickets, switcher, self._learner, Buffers())
         self.executor = _executor(self.books)
+        self.framing = Framing(self.books, self.executor, predict)
+        auto = self.framing.pacer or self._learner
+        self._decider = Decider(settings, switcher, predict, auto, simulated=platform.simulated)
         self._capture = None
         if folder := program.environment.get("_CLMAP_CAPTURE"):
             from clmap.mapper.capture import Capture
 
             self._capture = Capture(folder, program.process.pid)
         self._batches: Any = None
-        program.ring["wants_times"] = log.is_written
+        program.ring["wants_times"] = log.is_written or self.framing.is_searching
         self._ask_for_touches()
 
     def answer(self, talk: Talk, caller: messages.Caller, launches: list[Launch]) -> Talking[None]:
@@ -89,6 +92,7 @@ class Run:
             talk.orders.append(grant(self._program, launch, 0, launches=LONG))
             return
         route, is_exact = self._route(launch)
+        yield from self.framing.take_turn(talk, launch.name)
         kernel = launch.name, launch.kernel.identity
         orders = len(talk.orders)
         try:
@@ -116,6 +120,7 @@ class Run:
         executor, buffers = self.executor, self.books.buffers
         for entry in self._program.ring.read(is_last=is_last):
             if isinstance(entry, Stretch) or entry.kind == EntryKind.LAUNCH:
+                self.framing.launched(entry)
                 executor.absorb(entry, self._touches)
                 self._touches = []
             elif entry.kind in (EntryKind.TOUCH, EntryKind.HOST_TOUCH):
@@ -125,8 +130,11 @@ class Run:
                     (self._touches.append if entry.kind == EntryKind.TOUCH else executor.host_touched)(touch)
             elif entry.kind == EntryKind.FREED:
                 buffers.free(entry.first)
+            elif entry.kind == EntryKind.MARK:
+                self.framing.marked(entry)
             else:
                 executor.absorb(entry, ())
+        self.framing.caught_up()
         if not self._is_simulated:
             self._means.overhead_s = (
                 max(0.0, self._program.ring["waited_ns"] * 1e-9 - self.books.unfelt_s)
@@ -141,8 +149,15 @@ class Run:
         if time.monotonic() > self._saved_at_s + _SAVE_EVERY_S:
             self.save()
 
+    def finish(self) -> None:
+        """The last frame and the last of the energy go into the log."""
+        self.framing.finish()
+        self.executor.tick(is_last=True)
+
     def save(self) -> None:
         self._saved_at_s = time.monotonic()
+        if self.framing.pacer is not None:
+            self.framing.pacer.save()
         self._learner.knowledge.save()
         if self._capture is not None:
             self._capture.flush()
@@ -243,7 +258,9 @@ class Run:
             if isinstance(action, Choice):
                 if action.recalls:
                     self._program.ring.revoke_grants()
-                yield from self.executor.run(talk, launch, route, action, ranges)
+                choice = self.framing.limited(action, route)
+                if unreported := (yield from self.executor.run(talk, launch, route, choice, ranges)):
+                    self.framing.ran_unreported(unreported)
                 return
             yield from self.executor.perform(talk, launch, route, action)
             has_waited = True
@@ -255,6 +272,7 @@ class Run:
             not self._decider.is_free(route)
             or settings.dry_run
             or settings.verify
+            or self.framing.pacer
             or self.books.obstacle(launch)
         ):
             return False

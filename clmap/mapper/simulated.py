@@ -61,11 +61,17 @@ class SimulatedExecutor:
 
     def run(
         self, talk: Talk, launch: Launch, route: Route, choice: Choice, ranges: list[Range]
-    ) -> Talking[None]:
+    ) -> Talking[Ticket | None]:
         self._switch_s += self._switch(choice.config)
         ticket = self._books.ticket(launch, route, choice, moved=False)
         talk.orders.append(grant(self._books.program, launch, ticket.number, ranges, choice.holds))
         yield from ()
+        return None
+
+    def switch(self, talk: Talk, config: Configuration) -> Talking[bool]:
+        yield from ()
+        self._switch_s += self._switch(config)
+        return True
 
     def survey(self, talk: Talk, launch: Launch, route: Route, caller: messages.Caller) -> Talking[set[str]]:
         yield from ()
@@ -125,7 +131,7 @@ class SimulatedExecutor:
     def transfer_s(self, size_bytes: int, place: str) -> float:
         return size_bytes * self._platform.copy_s_per_byte
 
-    def tick(self) -> None:
+    def tick(self, *, is_last: bool = False) -> None:
         """Nothing here goes by the clock, so that a run repeats exactly."""
 
     def _switch(self, config: Configuration) -> float:

@@ -49,6 +49,11 @@ class Tickets:
         self._by_choice.clear()
         return True
 
+    def describe_afresh(self) -> None:
+        """The log has gone on in a new file, which needs kernels and decisions of its own."""
+        self._by_choice.clear()
+        self._kernels.clear()
+
     def issue(
         self, route: Route, choice: Choice, config: Configuration, asked: Configuration, **fields: Any
     ) -> Ticket:

@@ -7,7 +7,6 @@ from fnmatch import fnmatchcase
 from clmap.core.config import Configuration
 from clmap.core.settings import Settings
 from clmap.policy.actions import LONG, Action, Choice, Policy, Ready
-from clmap.policy.auto.learner import Learner
 from clmap.policy.policies import ByModel, Fixed, Predict, Rotate, Stay
 from clmap.policy.route import Route, Situation
 from clmap.policy.switching import Switcher
@@ -25,7 +24,7 @@ class Decider:
         settings: Settings,
         switcher: Switcher,
         predict: Predict | None,
-        learner: Learner,
+        auto: Policy,
         *,
         simulated: bool,
     ) -> None:
@@ -35,7 +34,7 @@ class Decider:
         self._is_auto = settings.policy == "auto"
         self._samples = not simulated and (settings.log is not None or self._is_auto or predict is not None)
         policies: dict[str, Callable[[], Policy]] = {
-            "auto": lambda: learner,
+            "auto": lambda: auto,
             "svm": lambda: ByModel(switcher, predict),
             "cost": lambda: ByModel(switcher, predict),
             "home": lambda: Stay(switcher, "the policy is home"),
@@ -88,7 +87,7 @@ class Decider:
         return at_home.config if at_home else self._switcher.kept(route.home)
 
     def _must_repay(self, choice: Choice, route: Route) -> bool:
-        if choice.chooser in ("fixed", "explore") or not (self._samples or self._simulated):
+        if choice.chooser in ("fixed", "explore", "deadline") or not (self._samples or self._simulated):
             return False
         # A simulation shows what the model chooses; only `auto` weighs the switches of repeated launches.
         return not self._simulated or (self._is_auto and route.launches > 0)

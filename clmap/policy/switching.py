@@ -36,6 +36,15 @@ class Switcher:
         is_default = device == self._free.device
         return replace(self._free, device=device, device_mhz=self._free.device_mhz if is_default else None)
 
+    def fastest(self, device: str) -> Configuration:
+        """`device` and the fastest cluster, at the top clocks that this process may set."""
+        topology = self._platform.topology
+        steps = next((found.mhz for found in topology.devices if found.id == device), ())
+        cluster = topology.clusters[-1]
+        return self.reachable(
+            Configuration(cluster.name, max(cluster.mhz, default=None), device, max(steps, default=None))
+        )
+
     def kept(self, device: str) -> Configuration:
         """`device`, under the host setting that was last asked for, as far as it could be set."""
         if self._platform.simulated:

@@ -3,6 +3,7 @@
 from clmap.report import units
 from clmap.report.summary import OTHER_KERNELS, KernelRow, Report, Section
 from clmap.report.tally import Change, Figure
+from clmap.report.whole_run import WholeRun
 
 NO_LAUNCHES = "No launches were logged."
 WANTED_TITLE = "Wanted, but not in force"
@@ -21,6 +22,22 @@ def settings(section: Section) -> str:
         if values:
             parts.append(f"{name} {'/'.join(values)}")
     return ", ".join(parts)
+
+
+def whole_run(whole: WholeRun) -> list[str]:
+    lines = []
+    if (energy_j := whole.energy_j) is not None:
+        figures = f"{units.quantity(energy_j, 'J')} in {units.quantity(whole.time_s, 's')}"
+        lines.append(f"Whole run, idle included: {figures} ({' and '.join(sorted(whole.energy_sources))}).")
+    if whole.frames:
+        lines.append(f"{units.count(whole.frames, 'frame')}, {frames_detail(whole)}.")
+    return lines
+
+
+def frames_detail(whole: WholeRun) -> str:
+    mean = f"taking {units.quantity(whole.mean_latency_s, 's')} on average"
+    deadline = units.quantity(whole.deadline_s, "s")
+    return f"{mean}; {whole.late_frames:,} missed the deadline of {deadline}" if whole.deadline_s else mean
 
 
 def reasons_title(section: Section) -> str:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -13,6 +13,7 @@ from clmap.report.markup import element
 from clmap.report.summary import KernelRow
 from clmap.report.tally import Change
 from clmap.report.timeline import Span, Track
+from clmap.report.whole_run import Series
 
 COLOURS = 8
 OTHER_COLOUR = "c-other"
@@ -94,15 +95,7 @@ def clock_chart(title: str, track: Track, axis: Axis, colours: Mapping[str, str]
     steps = sorted({int(mhz) for _, _, mhz in track.spans if mhz.isdigit()})
     if not steps:
         return None
-    top_mhz = 500 * math.ceil(steps[-1] / 500)
-
-    def y(mhz: float) -> float:
-        return _CLOCK_HEIGHT - (_CLOCK_HEIGHT - _CLOCK_TOP) * mhz / top_mhz
-
-    parts = list(axis.marks(_CLOCK_HEIGHT))
-    for tick in _ticks(0, top_mhz, 5):
-        parts.append(element("line", x1=_LEFT, x2=_WIDTH - _RIGHT, y1=y(tick), y2=y(tick), class_="grid"))
-        parts.append(element("text", f"{tick:.0f} MHz", x=_LEFT - 10, y=y(tick) + 4, text_anchor="end"))
+    parts, y = _scale(500 * math.ceil(steps[-1] / 500), "MHz", axis)
     for (cluster, mhz), periods in _periods(track).items():
         boxes = [
             (axis.x(start_s), max(axis.x(end_s) - axis.x(start_s), _THINNEST)) for start_s, end_s in periods
@@ -116,6 +109,60 @@ def clock_chart(title: str, track: Track, axis: Axis, colours: Mapping[str, str]
             element("g", element("title", f"{cluster} at {mhz} MHz"), shapes, class_=colours[cluster])
         )
     return _svg(title, _CLOCK_HEIGHT, *parts)
+
+
+def latency_chart(latencies_s: Series, deadline_s: float | None, axis: Axis) -> Markup:
+    """A dot for each frame, or the slowest of those in a slot. One far too late sits at the top."""
+    slots = latencies_s.slots.values()
+    most_s = max(slot.most for slot in slots)
+    top_s = max(min(most_s, 3 * deadline_s), deadline_s) if deadline_s else most_s
+    parts, y = _scale(1.1 * top_s or 1.0, "s", axis)
+    if deadline_s:
+        parts.append(
+            element(
+                "line", x1=_LEFT, x2=_WIDTH - _RIGHT, y1=y(deadline_s), y2=y(deadline_s), class_="deadline"
+            )
+        )
+        parts.append(element("text", "deadline", x=_WIDTH - _RIGHT, y=y(deadline_s) - 5, text_anchor="end"))
+    for slot in slots:
+        tip, tone = (
+            element("title", units.quantity(slot.most, "s")),
+            "bad" if slot.most > (deadline_s or math.inf) else "c0",
+        )
+        parts.append(
+            element(
+                "circle", tip, cx=axis.x(slot.start_s), cy=y(min(slot.most, 1.1 * top_s)), r=2.2, class_=tone
+            )
+        )
+    return _svg("Frame latency over time", _CLOCK_HEIGHT, *parts)
+
+
+def power_chart(watts: Series, axis: Axis) -> Markup:
+    slots = sorted(watts.slots.values(), key=lambda slot: slot.start_s)
+    parts, y = _scale(1.1 * max(slot.mean for slot in slots) or 1.0, "W", axis)
+    boxes = [(axis.x(slot.start_s), axis.x(slot.end_s), y(slot.mean)) for slot in slots]
+    area = "".join(
+        f"M{left:.1f} {top:.1f}H{right:.1f}V{_CLOCK_HEIGHT}H{left:.1f}z" for left, right, top in boxes
+    )
+    line = "".join(
+        f"M{left:.1f} {top - 1:.1f}H{max(right, left + 1):.1f}v2H{left:.1f}z" for left, right, top in boxes
+    )
+    parts.append(element("g", element("path", d=area, class_="wash"), element("path", d=line), class_="c1"))
+    return _svg("Power over time", _CLOCK_HEIGHT, *parts)
+
+
+def _scale(top: float, unit: str, axis: Axis) -> tuple[list[Markup], Callable[[float], float]]:
+    """The grid of a chart from 0 to `top`, and where a value lies in it."""
+
+    def y(value: float) -> float:
+        return _CLOCK_HEIGHT - (_CLOCK_HEIGHT - _CLOCK_TOP) * value / top
+
+    parts = list(axis.marks(_CLOCK_HEIGHT))
+    for tick in _ticks(0, top, 5):
+        label = f"{tick:.0f} MHz" if unit == "MHz" else units.quantity(tick, unit)
+        parts.append(element("line", x1=_LEFT, x2=_WIDTH - _RIGHT, y1=y(tick), y2=y(tick), class_="grid"))
+        parts.append(element("text", label, x=_LEFT - 10, y=y(tick) + 4, text_anchor="end"))
+    return parts, y
 
 
 def _periods(track: Track) -> dict[tuple[str, int], list[tuple[float, float]]]:

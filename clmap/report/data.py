@@ -5,6 +5,7 @@ from typing import Any
 
 from clmap.report import captions
 from clmap.report.summary import Report
+from clmap.report.whole_run import WholeRun
 
 
 def report_json(report: Report) -> dict[str, Any]:
@@ -18,6 +19,24 @@ def report_json(report: Report) -> dict[str, Any]:
         "wall_s": facts.wall_s,
         "overhead_s": facts.overhead_s,
         "baseline_wall_s": report.baseline_wall_s,
-        "sections": [{**asdict(section), "total": asdict(section.total)} for section in report.sections],
+        "sections": [
+            {
+                "whole_run": _whole_run(facts.whole_runs[section.simulated]),
+                **asdict(section),
+                "total": asdict(section.total),
+            }
+            for section in report.sections
+        ],
         "notes": captions.warnings(report),
+    }
+
+
+def _whole_run(whole: WholeRun) -> dict[str, Any]:
+    return {
+        "energy_j": whole.energy_j,
+        "time_s": whole.time_s or None,
+        "sources": sorted(whole.energy_sources),
+        "frames": whole.frames,
+        "late_frames": whole.late_frames if whole.deadline_s else None,
+        "mean_latency_s": whole.mean_latency_s,
     }

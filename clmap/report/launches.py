@@ -2,7 +2,7 @@
 
 import json
 import shlex
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +12,7 @@ from clmap.core.cost import Source
 from clmap.core.errors import InputError
 from clmap.report.lines import LogFile, Record
 from clmap.report.tally import Counts
+from clmap.report.whole_run import WholeRun
 
 UNLABELLED = "source not logged"
 _SOURCES = (None, *(source.value for source in Source))
@@ -75,6 +76,8 @@ class Facts:
     models: Counts = field(default_factory=lambda: Counts(5))
     notes: Counts = field(default_factory=lambda: Counts(20))
     damage: list[str] = field(default_factory=list)
+    whole_runs: defaultdict[bool, WholeRun] = field(default_factory=lambda: defaultdict(WholeRun))
+    """By whether they are simulated."""
 
 
 class Launches:
@@ -92,13 +95,20 @@ class Launches:
             for line, record in file:
                 try:
                     if record["type"] == "launch":
-                        yield parse_launch(record, self._run(record))
+                        yield self._launch(record)
                     else:
                         self._note(record)
                 except FieldError as error:
                     raise error.at(file.path, line) from None
             if file.damage:
                 self.facts.damage.append(file.damage)
+
+    def _launch(self, record: Record) -> LoggedLaunch:
+        launch = parse_launch(record, self._run(record))
+        if launch.simulated and launch.time_s and launch.energy_j:
+            watts = launch.energy_j / launch.time_s
+            self.facts.whole_runs[True].add_power(launch.start_s, launch.time_s, watts, "simulated")
+        return launch
 
     def _run(self, record: Record, *, new: bool = False) -> LoggedRun:
         key = run_id(record)
@@ -115,6 +125,8 @@ class Launches:
             self._note_header(record)
         elif record["type"] == "summary":
             self._note_summary(record)
+        elif record["type"] in ("frame", "power"):
+            self._note_span(record)
         elif record["type"] == "note":
             self.facts.notes.add(text(record, "message", 1000))
         elif record["type"] == "kernel" and record.get("error"):
@@ -140,6 +152,19 @@ class Launches:
         if model := part(record, "model"):
             self.facts.models.add(describe_model(model))
 
+    def _note_span(self, record: Record) -> None:
+        run = self._run(record)
+        whole, start_s = (
+            self.facts.whole_runs[run.simulated],
+            run.started_s + (number(record, "t_s", -_LARGEST) or 0.0),
+        )
+        if (latency_s := number(record, "latency_s")) is not None:
+            whole.add_frame(start_s, latency_s, number(record, "deadline_s"))
+        elif (watts := number(record, "watts")) is not None:
+            whole.add_power(
+                start_s, number(record, "span_s") or 0.0, watts, text(record, "source", 20) or UNLABELLED
+            )
+
     def _note_summary(self, record: Record) -> None:
         facts = self.facts
         facts.finished_runs += 1
@@ -147,6 +172,12 @@ class Launches:
             facts.wall_s = (facts.wall_s or 0.0) + wall_s
         if (overhead_s := number(record, "overhead_s")) is not None:
             facts.overhead_s = (facts.overhead_s or 0.0) + overhead_s
+        if energy_j := number(record, "energy_j"):
+            source = text(record, "source", 20) or UNLABELLED
+            is_simulated = source == "simulated"
+            start_s = None if is_simulated else self._run(record).started_s
+            time_s = number(record, "simulated_s") if is_simulated else wall_s
+            facts.whole_runs[is_simulated].add_run(start_s, time_s or 0.0, energy_j, source)
 
 
 def describe_model(model: Record) -> str:

@@ -10,6 +10,7 @@ from clmap.report.style import STYLE
 from clmap.report.summary import OTHER_KERNELS, KernelRow, Report, Section
 from clmap.report.tally import OTHERS, Change, Figure
 from clmap.report.timeline import Timeline, Timelines, Track
+from clmap.report.whole_run import WholeRun
 
 MAX_ROWS = 200
 _MAX_SAVINGS_ROWS = 30
@@ -48,7 +49,7 @@ def _section(report: Report, section: Section, timeline: Timeline) -> Markup:
         element("p", captions.settings(section), class_="lead"),
         element("div", _tiles(report, section), class_="tiles"),
         _card("Kernels", sources, _kernel_table(section, rows, colours), _list(captions.footnotes(section))),
-        _time_cards(section, timeline, colours),
+        _time_cards(section, timeline, report.facts.whole_runs[section.simulated], colours),
         _savings_card(section),
         _details(captions.reasons_title(section), "Reason", [(row.kernel, row.stayed_home) for row in rows]),
         _details(captions.WANTED_TITLE, "Configuration", [(row.kernel, row.wanted) for row in rows]),
@@ -57,6 +58,15 @@ def _section(report: Report, section: Section, timeline: Timeline) -> Markup:
 
 def _tiles(report: Report, section: Section) -> Iterator[Markup]:
     total, facts = section.total, report.facts
+    whole = facts.whole_runs[section.simulated]
+    if whole.energy_j is not None:
+        sources, span = (
+            [_label(" and ".join(sorted(whole.energy_sources)))],
+            units.quantity(whole.time_s, "s"),
+        )
+        yield _tile("Whole run", sources, units.quantity(whole.energy_j, "J"), f"in {span}, idle included")
+    if whole.frames:
+        yield _tile("Frames", [], f"{whole.frames:,}", captions.frames_detail(whole))
     for title, figure, change, unit in (
         ("Time", total.time_s, total.time_change, "s"),
         ("Energy", total.energy_j, total.energy_change, "J"),
@@ -114,8 +124,12 @@ def _configs(row: KernelRow) -> Iterator[Markup]:
         yield element("div", element("code", config), [share] * (len(row.configs) > 1))
 
 
-def _time_cards(section: Section, timeline: Timeline, colours: Mapping[str, str]) -> Iterator[Markup]:
-    axis, times = charts.Axis(*timeline.extent_s), section.total.time_s
+def _time_cards(
+    section: Section, timeline: Timeline, whole: WholeRun, colours: Mapping[str, str]
+) -> Iterator[Markup]:
+    start_s, end_s = timeline.extent_s
+    ends_s = (slot.end_s for series in (whole.latencies_s, whole.watts) for slot in series.slots.values())
+    axis, times = charts.Axis(start_s, max([end_s, *ends_s])), section.total.time_s
     if axis.end_s - axis.start_s < 1e-12:
         yield _card("Timeline by device", [], _remark("The log has no times to draw."))
         return
@@ -128,6 +142,21 @@ def _time_cards(section: Section, timeline: Timeline, colours: Mapping[str, str]
     ]
     legend = _legend([*colours, *[OTHER_KERNELS] * (len(section.kernels) > len(colours))], colours)
     chart = _scrolling(charts.device_chart(timeline.devices, axis, colours))
+    if whole.frames:
+        tag, dots = (
+            _label("simulated" if section.simulated else "measured"),
+            charts.latency_chart(whole.latencies_s, whole.deadline_s, axis),
+        )
+        shared = "Where frames are too many to draw, a dot is the slowest of its neighbours."
+        yield _card(
+            "Frame latency",
+            [tag],
+            _scrolling(dots),
+            _remark(shared * (whole.frames > len(whole.latencies_s.slots))),
+        )
+    if whole.watts.slots:
+        tag = _label(" and ".join(sorted(whole.power_sources)))
+        yield _card("Power over time", [tag], _scrolling(charts.power_chart(whole.watts, axis)))
     yield _card("Timeline by device", [*tags, legend], chart, _remark(" ".join(filter(None, remarks))))
     tag = _label("simulated" if section.simulated else "as set by clmap")
     yield _clock_card("Host clock over time", timeline.clocks, axis, tag)

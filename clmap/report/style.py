@@ -55,6 +55,7 @@ svg { display: block; width: 100%; min-width: 720px; fill: currentColor; }
 svg text { font-size: 12px; fill: var(--soft); }
 svg .name { font-size: 13px; fill: var(--ink); }
 .grid { stroke: var(--rule); } .zero { stroke: var(--soft); } .lane { fill: var(--lane); }
+.deadline { stroke: var(--bad); stroke-dasharray: 6 4; }
 .bar { shape-rendering: crispEdges; } .wash { opacity: .16; }
 .bar, path { fill: currentColor; }
 .good { color: var(--good); } .bad { color: var(--bad); } .unknown { color: var(--soft); }

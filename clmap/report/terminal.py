@@ -10,6 +10,7 @@ from typing import TextIO
 from clmap.core.errors import InputError
 from clmap.report import captions, units
 from clmap.report.summary import KernelRow, Report, Section, summarise
+from clmap.report.whole_run import WholeRun
 
 MAX_ROWS = 200
 _MAX_DETAILS = 3
@@ -34,7 +35,7 @@ def print_lines(lines: Iterable[str], file: TextIO | None = None) -> None:
 
 def report_lines(report: Report) -> Iterator[str]:
     for section in report.sections:
-        yield from _section_lines(section)
+        yield from _section_lines(section, report.facts.whole_runs[section.simulated])
         yield ""
     yield from captions.about_run(report) if report.sections else [captions.NO_LAUNCHES]
     yield from (f"Note: {warning}" for warning in captions.warnings(report))
@@ -56,9 +57,10 @@ def _width(text: str) -> int:
     return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
 
 
-def _section_lines(section: Section) -> Iterator[str]:
+def _section_lines(section: Section, whole: WholeRun) -> Iterator[str]:
     rows = section.top(MAX_ROWS)
     yield f"{captions.heading(section)}: {captions.settings(section)}"
+    yield from captions.whole_run(whole)
     yield ""
     yield from _table(section, rows)
     yield ""

@@ -3,7 +3,12 @@
 from clmap.report.tally import OTHERS, Change, Figure
 
 UNKNOWN = "unknown"
-_PREFIXES = {"s": ("n", "u", "m", ""), "J": ("n", "u", "m", "", "k", "M"), "B": ("", "k", "M", "G", "T")}
+_PREFIXES = {
+    "s": ("n", "u", "m", ""),
+    "J": ("n", "u", "m", "", "k", "M"),
+    "W": ("m", "", "k"),
+    "B": ("", "k", "M", "G", "T"),
+}
 
 
 def quantity(value: float | None, unit: str) -> str:

@@ -10,7 +10,7 @@ import pytest
 import clmap as cl
 from clmap.mapper.tolerance import first_difference
 from tests import drivers
-from tests.engine.rig import N, Rig, last
+from tests.engine.rig import READ_WRITE, N, Rig, last, spun
 
 BASE = np.arange(N, dtype=np.int32)
 
@@ -312,3 +312,25 @@ def test_a_refused_scalar_of_a_repeated_call_is_not_used(rig):
     kernel(rig.queue, (N,), None, buffer, 10)
     assert last()["moved"]
     assert np.array_equal(rig.read(buffer), BASE + 15)
+
+
+def test_a_dead_buffers_copy_is_reused_only_after_the_launches_that_still_use_it(rig):
+    size = 64 * N
+    values = np.arange(size, dtype=np.int32)
+    totals, spin, blend = [rig.buffer(0 * values) for _ in range(6)], rig.kernel("spin"), rig.kernel("blend")
+    for turn, total in enumerate(totals):
+        temporary = cl.Buffer(rig.context, READ_WRITE, values.nbytes)
+        cl.enqueue_fill_buffer(rig.queue, temporary, np.int32(turn), 0, values.nbytes)
+        spin(rig.queue, (N,), None, temporary, np.int32(2000))
+        blend(rig.queue, (size,), None, total, temporary, np.int32(0))
+        temporary.release()
+    for turn, total in enumerate(totals):
+        assert np.array_equal(rig.read(total), [*spun(np.full(1, turn), 2000)] * N + [turn] * (size - N))
+
+
+def test_short_moved_launches_are_only_sampled(rig):
+    buffer = rig.buffer()
+    for _ in range(2000):
+        rig.kernel("add")(rig.queue, (1,), None, buffer, np.int32(1)).wait()
+    timed = [record["time_s"] for record in cl.decisions()[-1000:] if record["time_s"] is not None]
+    assert len(timed) < 1000 or min(timed) > 5e-5

@@ -3,13 +3,15 @@
 import asyncio
 import contextlib
 import os
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import clmap as cl
 from clmap.core.files import shipped
-from tests import drivers
+from tests import drivers, paced
 from tests.engine.rig import N, Rig, last, read_log
 from tests.hardware import trees
 from tests.mapping import end_run
@@ -228,3 +230,25 @@ def test_an_excluded_kernel_does_not_inherit_a_slow_setting(two_clusters):
     rig.add(buffer)
     rig.kernel("evens")(rig.queue, (N,), None, buffer)
     assert [d["config"] for d in cl.decisions()[-2:]] == [f"little@200:{rig.home}", f"any:{rig.home}"]
+
+
+def test_a_question_that_outlasts_configure_does_not_keep_the_old_settings(two_clusters):
+    """A switch waits for the launch in flight, and another thread changes the settings meanwhile."""
+    rig = two_clusters
+    cl.configure(policy=f"fixed:big@2000:{rig.home}", pin={"add": f"little@800:{rig.home}"})
+    slow, buffer = rig.buffer(), rig.buffer()
+    with ThreadPoolExecutor(1) as worker:
+        worker.submit(rig.kernel("spin"), rig.queue, (1,), None, slow, np.int32(400_000_000)).result()
+        asking = worker.submit(rig.add, buffer)
+        time.sleep(0.1)
+        cl.configure(policy="home", pin={})
+        asking.result()
+        worker.submit(rig.add, buffer).result()
+    assert (last()["policy"], trees.set_mhz(trees.root(), 0)) == ("home", None)
+
+
+def test_a_verified_launch_is_priced_over_its_own_time(rig):
+    paced.add_meter(trees.root())
+    cl.configure(verify=True, goal="energy")
+    rig.kernel("spin")(rig.queue, (1,), None, rig.buffer(), np.int32(30_000_000)).wait()
+    assert last()["moved"] and last()["energy_j"] == pytest.approx(paced.IDLE_W * last()["time_s"])

@@ -33,6 +33,8 @@ class Kernel:
     refusal: str | None = None
     hidden_s: float = 0.0
     """What a moved launch costs the program beyond the kernel's own time."""
+    after_home_s: float = 0.0
+    """What it takes longer elsewhere, where the launch before it ran at home."""
 
 
 class Machine:
@@ -97,7 +99,9 @@ class Machine:
                 self.ready.add(kernel.name)
             if isinstance(action, Probe):
                 self.means.run_s += kernel.times_s["there"] / 32
-                self.learner.timed(route, action.config, kernel.times_s["there"], cold=True)
+                self.learner.timed(
+                    route, action.config, kernel.times_s["there"] + kernel.after_home_s, cold=True
+                )
         if action.recalls or action.switch:
             self.grants.clear()
         self.switcher.apply(action.config)
@@ -112,6 +116,8 @@ class Machine:
         device, cold = choice.config.device, choice.config.device not in route.visited
         self.use(route, kernel.writes, PLACES[device])
         time_s = kernel.times_s[device] * (2 if self.state.cluster == "little" else 1)
+        if device != "here" and self.ran[-1:] and self.ran[-1][1].config.device == "here":
+            time_s += kernel.after_home_s
         self.means.run_s += time_s + kernel.hidden_s * (device != "here")
         route.visited.add(device)
         self.learner.counted(route, device, 1)
@@ -233,3 +239,11 @@ def test_moves_that_speed_it_up_a_little_are_kept(machine):
     modest.hidden_s = 0.0015
     assert run.loop([modest], 2000) == {"a": "there"}
     assert run.routes["a"].record.verdict is True
+
+
+def test_a_chain_whose_lone_launches_look_slower_there_is_tried_whole(machine):
+    run, shared = machine(), Buffer(1_000_000)
+    links = [kernel("a", 0.004, 0.002, shared), kernel("b", 0.004, 0.002, shared)]
+    for link in links:
+        link.after_home_s = 0.004
+    assert set(run.loop(links, 1000).values()) == {"there"}

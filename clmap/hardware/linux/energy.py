@@ -13,6 +13,7 @@ from clmap.hardware.linux.machine import Machine
 from clmap.hardware.linux.metering import Metering
 from clmap.hardware.linux.power_model import find_description, nearest_described
 from clmap.hardware.linux.residency import Residency, cluster_totals, device_totals
+from clmap.hardware.linux.sampler import MeanPower
 
 if TYPE_CHECKING:
     from clmap.hardware.description import Description
@@ -21,6 +22,11 @@ _PERIODS_TO_MEASURE = 4
 _COVERAGE_TO_MEASURE = 0.95
 _MEMORY_S = 10.0
 """How much metered time a configuration's mean power stands on."""
+
+
+def is_measurement(reading: MeanPower, time_s: float, period_s: float) -> bool:
+    """Whether a span is long enough for meters of that period, and they have seen nearly all of it."""
+    return reading.coverage >= _COVERAGE_TO_MEASURE and time_s >= _PERIODS_TO_MEASURE * period_s
 
 
 class Pricing:
@@ -43,7 +49,7 @@ class Pricing:
             for device, node in machine.device_nodes.items()
         }
         self._metered: dict[Configuration, tuple[float, float]] = {}
-        self._modelled: dict[Configuration, float | None] = {}
+        self._modelled: dict[Configuration, tuple[float, float] | None] = {}
 
     @cached_property
     def description(self) -> "Description | None":
@@ -71,7 +77,7 @@ class Pricing:
         if not time_s > 0:
             return None
         reading = self.metering.between(start_s, end_s)
-        if reading and reading.coverage >= _COVERAGE_TO_MEASURE and time_s >= self.shortest_measurable_s:
+        if reading and is_measurement(reading, time_s, self.metering.period_s):
             self._learn(config, reading.watts, time_s)
             return reading.watts * time_s, Source.MEASURED
         # Just after a switch the sensors still show the configuration before it.
@@ -79,15 +85,43 @@ class Pricing:
         if reading and not any(since_s < at_s < end_s for at_s in tuple(self.switch_times_s)):
             self._learn(config, reading.watts, time_s)
             return reading.watts * time_s, Source.ESTIMATED
-        watts = (
-            self._governed_watts(config, start_s, end_s)
-            or self.watts(config)
-            or (reading.watts if reading else None)
-        )
+        modelled = None if self._is_metered(config) else self.modelled_watts(config, (start_s, end_s))
+        watts = modelled[0] if modelled else self.watts(config) or (reading.watts if reading else None)
         return (watts * time_s, Source.ESTIMATED) if watts else None
 
     def watts(self, config: Configuration) -> float | None:
-        return self._metered[config][0] if self._is_metered(config) else self._modelled_watts(config)
+        found = self._metered[config] if self._is_metered(config) else self._model_at(config)
+        return found[0] if found else None
+
+    def metered_watts(self, start_s: float, end_s: float, *, under_load: bool) -> float | None:
+        reading = self.metering.between(start_s, end_s, under_load=under_load)
+        return reading.watts if reading and reading.coverage >= _COVERAGE_TO_MEASURE else None
+
+    def modelled_watts(
+        self, config: Configuration, span_s: tuple[float, float] | None
+    ) -> tuple[float, float] | None:
+        """The mean over the clocks that governors chose. The top ones would flatter any saving."""
+        if span_s is None or self._model_at(config) is None:
+            return self._model_at(config)
+
+        def shares(mhz: int | None, residency: Residency | None) -> Mapping[Any, float]:
+            return (residency.shares(*span_s) if residency and mhz is None else None) or {mhz: 1.0}
+
+        # The model prices a thread that is not pinned on the fastest cluster.
+        cluster = self.topology.clusters[-1].name if config.cluster == "any" else config.cluster
+        hosts = shares(config.mhz, self._cluster_residency.get(cluster))
+        devices = shares(config.device_mhz, self._device_residency.get(config.device))
+        parts = [
+            (
+                host_share * device_share,
+                self._model_at(replace(config, mhz=mhz, device_mhz=device_mhz)) or (0, 0),
+            )
+            for mhz, host_share in hosts.items()
+            for device_mhz, device_share in devices.items()
+        ]
+        return sum(share * watts[0] for share, watts in parts), sum(
+            share * watts[1] for share, watts in parts
+        )
 
     def look(self) -> None:
         """Note where the governors have been, so that later spans can be told from earlier ones."""
@@ -95,35 +129,13 @@ class Pricing:
             residency.look()
 
     def idle_watts(self, config: Configuration) -> float | None:
-        if not self.description or not self.description.has_power:
-            return None
-        nearest = nearest_described(self.description, self.topology, config)
-        return self.description.idle_watts(nearest) if nearest else None
+        found = self._model_at(config)
+        return found[1] if found else None
 
     def _is_metered(self, config: Configuration) -> bool:
         return config in self._metered and not self.metering.is_stuck
 
-    def _governed_watts(self, config: Configuration, start_s: float, end_s: float) -> float | None:
-        """The model's mean over the clocks that governors chose. The top ones would flatter any saving."""
-        if self._is_metered(config) or self._modelled_watts(config) is None:
-            return None
-
-        def shares(mhz: int | None, residency: Residency | None) -> Mapping[Any, float]:
-            return (residency.shares(start_s, end_s) if residency and mhz is None else None) or {mhz: 1.0}
-
-        # The model prices a thread that is not pinned on the fastest cluster.
-        cluster = self.topology.clusters[-1].name if config.cluster == "any" else config.cluster
-        hosts = shares(config.mhz, self._cluster_residency.get(cluster))
-        devices = shares(config.device_mhz, self._device_residency.get(config.device))
-        return sum(
-            host_share
-            * device_share
-            * (self._modelled_watts(replace(config, mhz=mhz, device_mhz=device_mhz)) or 0)
-            for mhz, host_share in hosts.items()
-            for device_mhz, device_share in devices.items()
-        )
-
-    def _modelled_watts(self, config: Configuration) -> float | None:
+    def _model_at(self, config: Configuration) -> tuple[float, float] | None:
         if config not in self._modelled:
             self._modelled[config] = self._model(config)
         return self._modelled[config]
@@ -133,7 +145,7 @@ class Pricing:
         mean += (watts - mean) * time_s / (weight_s + time_s)
         self._metered[config] = mean, min(weight_s + time_s, _MEMORY_S)
 
-    def _model(self, config: Configuration) -> float | None:
+    def _model(self, config: Configuration) -> tuple[float, float] | None:
         if not self.description or not self.description.has_power:
             return None
         described = self.description.topology
@@ -143,4 +155,4 @@ class Pricing:
                 f"Its {described.clusters[-1].name} cluster's power stands in."
             )
         nearest = nearest_described(self.description, self.topology, config)
-        return self.description.watts(nearest) if nearest else None
+        return (self.description.watts(nearest), self.description.idle_watts(nearest)) if nearest else None

@@ -224,6 +224,14 @@ class HostPlatform:
     def idle_watts(self, config: Configuration) -> float | None:
         return self.pricing.idle_watts(config)
 
+    def modelled_watts(
+        self, config: Configuration, span_s: tuple[float, float] | None = None
+    ) -> tuple[float, float] | None:
+        return self.pricing.modelled_watts(config, span_s)
+
+    def metered_watts(self, start_s: float, end_s: float, *, under_load: bool) -> float | None:
+        return self.pricing.metered_watts(start_s, end_s, under_load=under_load)
+
     def temperature_c(self) -> float | None:
         return thermal.temperature_c(self.root)
 

@@ -76,7 +76,7 @@ class Metering:
         if not self._named and (rails := missing_rails(self.meters)):
             warn_once(f"measured energy leaves out the rails with no sensor: {', '.join(rails)}.")
         # The first reading comes one period later. Until then nothing can be measured.
-        if command := self._command:
+        if command := self.command:
             command.start()
             sysfs.wait_until(lambda: bool(command.read() or command.fault), _FIRST_READING_S)
         elif self._switch_on():
@@ -85,8 +85,8 @@ class Metering:
         self._sampler = Sampler(self.meters)
         self._sampler.start()
 
-    def between(self, start_s: float, end_s: float) -> MeanPower | None:
-        """The power during a span in which the machine was under load."""
+    def between(self, start_s: float, end_s: float, *, under_load: bool = True) -> MeanPower | None:
+        """The power during a span."""
         if self._wanted:
             self.start()  # In a forked child.
         if self._sampler is None or self.is_stuck:
@@ -96,7 +96,7 @@ class Metering:
             # Another run may have switched the sensors on, and off again as it ended.
             self._retry_at = time.monotonic() + _RETRY_S
             self._switch_on()
-        if reading and end_s > self._priced_until_s:
+        if reading and under_load and end_s > self._priced_until_s:
             self._load_s += reading.coverage * (end_s - max(start_s, self._priced_until_s))
             self._priced_until_s = end_s
         self._review(self._sampler)
@@ -106,7 +106,7 @@ class Metering:
         if sampler := self._sampler:
             sampler.stop()
             self._review(sampler)
-            if command := self._command:
+            if command := self.command:
                 if not command.readings:
                     self._warn(f"the meter {command.name!r} failed: it printed no reading")
                 command.stop()
@@ -114,11 +114,11 @@ class Metering:
         self._custody.give_back(SENSORS)
 
     @property
-    def _command(self) -> CommandMeter | None:
+    def command(self) -> CommandMeter | None:
         return next((meter for meter in self.meters if isinstance(meter, CommandMeter)), None)
 
     def _review(self, sampler: Sampler) -> None:
-        command, name = self._command, (sampler.silent or self.meters[0]).name
+        command, name = self.command, (sampler.silent or self.meters[0]).name
         if not sampler.has_changed and self._load_s > max(_STUCK_S, _STUCK_PERIODS * self.period_s):
             self.is_stuck = True
             self._warn(

@@ -95,6 +95,11 @@ class SimulatedPlatform:
     def idle_watts(self, config: Configuration) -> float:
         return self.description.idle_watts(config)
 
+    def modelled_watts(
+        self, config: Configuration, span_s: tuple[float, float] | None = None
+    ) -> tuple[float, float]:
+        return self.watts(config), self.idle_watts(config)
+
     def simulate(
         self,
         work: Work,

@@ -25,7 +25,7 @@ Plan = dict[Route, Configuration]
 def plan(problem: Problem, tables: Tables, factor: float, switch_s: float) -> Plan:
     """`tables` has the problem's routes, and `switch_s` is the time of a change of cluster or clock."""
     costing, routes = Costing(problem), list(tables)
-    order = [step.route for step in problem.steps if step.route in tables]
+    order = [step.route for step in problem.steps if step.route and step.route in tables]
     launches, neighbours = Counter(order), Counter(pairwise([*order, order[0]]))
 
     @cache

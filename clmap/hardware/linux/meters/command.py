@@ -42,6 +42,8 @@ class CommandMeter:
         self.name, self.path = command, Path(program).absolute()
         self.fault = ""
         """The first thing that went wrong."""
+        self.relay: int | None = None
+        """A pipe that gets each reading too, while it has room."""
         self._cwd = os.getcwd()
         self._process: subprocess.Popen[bytes] | None = None
         self._unfinished = self._complaint = b""
@@ -123,6 +125,9 @@ class CommandMeter:
         if match and 0 < float(match[1]) < IMPOSSIBLE_W:
             self._watts = float(match[1])
             self._arrivals_s.append(now_s)
+            if self.relay is not None:
+                with suppress(BlockingIOError):
+                    os.write(self.relay, match[1] + b"\n")
         else:
             self._fail(
                 f"it printed {_shown(line)}, where watts above 0 and below {IMPOSSIBLE_W} were expected"

@@ -1,0 +1,177 @@
+"""The configuration for the next frame: the one that takes the least energy and is still on time."""
+
+import math
+from collections.abc import Callable, Collection
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from clmap.core.config import Configuration
+from clmap.policy.frames import priors
+from clmap.policy.frames.belief import Array
+from clmap.policy.frames.latency import Latencies
+from clmap.policy.frames.power import Power
+
+_LATE_SHARE = 0.012
+"""Each frame earns this much credit, and a late one costs 1."""
+_MAX_CREDIT, _MAX_DEBT = 2.0, 3.0
+_RISK_IN_CREDIT, _RISK_IN_DEBT, _TRIAL_RISK = 0.03, 0.01, 0.3
+_LATE_PRICE = 1.0
+"""A late frame counts as this many frames' energy on top of its own, so a margin that is cheap is kept."""
+_TRIAL_GAIN, _TRIAL_PRICE = 0.015, 0.1
+_TIME_HOPE, _TIME_HOPE_IN_CREDIT = 1.0, 2.5
+_ENERGY_HOPE, _ENERGY_HOPE_UNTRIED = 0.8, 1.8
+"""Deviations by which a configuration is taken to be better than believed, so that it gets tried."""
+_NEGLECT = 1.5
+_SWITCH_GAIN, _MOVE_GAIN = 0.005, 0.02
+_CAP_FRAMES = 30
+"""After so many, a clock that a thermal cap held down may be asked for again."""
+
+_SCOUTING = "timing another cluster or device"
+_FASTEST = "the fastest configuration, as none is known to meet the deadline"
+
+Flags = NDArray[np.bool_]
+
+
+class Turn(NamedTuple):
+    config: Configuration
+    reason: str
+
+
+class Controller:
+    def __init__(
+        self,
+        deadline_s: float,
+        space: priors.Space,
+        latencies: Latencies,
+        power: Power,
+        start: Configuration,
+    ) -> None:
+        self.space, self.latencies, self.power = space, latencies, power
+        self.runs = np.zeros(len(space.configs))
+        """How many frames each configuration has run."""
+        self._deadline_s = deadline_s
+        self._indices = {config: index for index, config in enumerate(space.configs)}
+        self._current = self._indices[start]
+        self._capped_until = np.zeros(len(space.configs))
+        self._credit = 0.0
+
+    @property
+    def is_hopeless(self) -> bool:
+        """Whether even the fastest configuration that has been tried is late more often than not."""
+        tried = self.latencies.belief.mean[self.runs > 0]
+        return bool(tried.size) and tried.min() > math.log(self._deadline_s)
+
+    @property
+    def tried_devices(self) -> set[str]:
+        return {self.space.configs[index].device for index in self.runs.nonzero()[0]}
+
+    def timed(
+        self, config: Configuration | None, time_s: float, *, is_late: bool, doubt: float = 0.0
+    ) -> None:
+        """`time_s` leaves out the switch before the frame. `doubt` is as for `Latencies.add`.
+
+        With no `config`, the frame says nothing of any.
+        """
+        self._credit = min(max(self._credit + _LATE_SHARE - is_late, -_MAX_DEBT), _MAX_CREDIT)
+        if config in self._indices:
+            self._current = self._indices[config]
+            self.runs[self._current] += 1
+            self.latencies.add(self._current, time_s, doubt)
+
+    def metered(self, config: Configuration, busy_share: float, watts: float) -> None:
+        if config in self._indices:
+            self.power.add(self._indices[config], busy_share, watts)
+
+    def capped(self, asked: Configuration, reached: Configuration) -> None:
+        """A clock has stayed below the one that was asked for."""
+        for index, config in enumerate(self.space.configs):
+            host = config.cluster == asked.cluster and _is_above(config.mhz, reached.mhz, asked.mhz)
+            own = config.device == asked.device and _is_above(
+                config.device_mhz, reached.device_mhz, asked.device_mhz
+            )
+            if host or own:
+                self._capped_until[index] = self.latencies.frames + _CAP_FRAMES
+
+    def choose(
+        self, devices: Collection[str], switch_s: Callable[[Configuration], float], *, may_change: bool = True
+    ) -> Turn:
+        """`switch_s` is what a change adds to the frame. Without `may_change`, only lateness makes one."""
+        configs, current = self.space.configs, self._current
+        able = np.array([config.device in devices for config in configs])
+        uncapped = able & (self._capped_until <= self.latencies.frames)
+        able = uncapped if uncapped.any() else able
+        if not self.latencies.frames:
+            alike = self.space.same_unit[current] > 0
+            start = _least(self.latencies.belief.mean - 99 * alike, able)
+            return Turn(configs[start], "the top clocks, until a frame has been timed")
+        allowed_s = self._deadline_s - np.array([switch_s(config) for config in configs])
+        risk, times_s = self.latencies.risk(allowed_s), np.exp(self.latencies.belief.mean)
+        limit = _RISK_IN_CREDIT if self._credit >= 0 else _RISK_IN_DEBT
+        is_safe = able & (risk <= max(limit, min(1.5 * risk[able].min(), _TRIAL_RISK)))
+        if is_safe[current] and not may_change:
+            return Turn(configs[current], "its power is still being measured")
+        if not is_safe.any():
+            return self._fastest(able, times_s)
+        energy_j, _ = self.power.costs(times_s, self._deadline_s, current)
+        steadiness = 1 + _MOVE_GAIN * (1 - self.space.same_device[current]) + _SWITCH_GAIN
+        steadiness[current] = 1.0
+        best = _least(energy_j * steadiness * (1 + _LATE_PRICE * risk), is_safe)
+        hope = _TIME_HOPE_IN_CREDIT if self._credit >= 0 else _TIME_HOPE
+        is_hopeful = able & (times_s < allowed_s) & (self.latencies.risk(allowed_s, hope) <= _RISK_IN_CREDIT)
+        _, unsure_j = self.power.costs(times_s, self._deadline_s, best)
+        # A unit that one unlucky reading has ruled out gets another chance as the run goes on.
+        neglect = np.sqrt(_NEGLECT * np.log((self.runs.sum() + 1) / (self.space.same_unit @ self.runs + 1)))
+        hopes = np.maximum(np.where(self.runs > 0, _ENERGY_HOPE, _ENERGY_HOPE_UNTRIED), neglect)
+        hoped_j = energy_j - hopes * unsure_j
+        gain = 1 - _TRIAL_GAIN - hoped_j * steadiness * (1 + _TRIAL_PRICE * risk) / energy_j[best]
+        gain[best] = 0.0
+        # While the work itself is in doubt, a trial could not be told from it.
+        gain *= not self.latencies.has_just_jumped
+        if (first := self._untried_unit(able, is_hopeful & (gain > 0), times_s)) is not None:
+            return Turn(configs[first], _SCOUTING)
+        if (trial := self._trial(is_safe, (is_safe | is_hopeful) & (gain > 0), gain, risk)) is not None:
+            return Turn(configs[trial], "it may take less energy, and is expected to be on time")
+        return Turn(configs[best], "the least energy that meets the deadline")
+
+    def _trial(self, is_safe: Flags, promising: Flags, gain: Array, risk: Array) -> int | None:
+        """Late frames are scarce, so it is the one that promises the most for its risk."""
+        slowest = -self.latencies.belief.mean
+        for index in sorted(promising.nonzero()[0], key=lambda i: -gain[i] / (risk[i] + _RISK_IN_CREDIT)):
+            if is_safe[index]:
+                return int(index)
+            # The slowest of its unit that is safe says much about it, at no risk.
+            kin = is_safe & (self.space.same_unit[index] > 0)
+            if kin.any() and not self.runs[stone := _least(slowest, kin)]:
+                return stone
+            if self._credit >= 0 or (risk[index] <= _TRIAL_RISK and self._credit > 1 - _MAX_DEBT):
+                return int(index)
+        return None
+
+    def _fastest(self, able: Flags, times_s: Array) -> Turn:
+        hoped_s = times_s * np.exp(-_TIME_HOPE * np.sqrt(self.latencies.belief.variance))
+        fastest = (
+            _least(times_s, able & self._tried_units) if (able & self._tried_units).any() else self._current
+        )
+        first = self._untried_unit(able, able & (hoped_s < times_s[fastest]), times_s)
+        if first is not None:
+            return Turn(self.space.configs[first], _SCOUTING)
+        return Turn(self.space.configs[fastest], _FASTEST)
+
+    @property
+    def _tried_units(self) -> Flags:
+        return self.space.same_unit @ self.runs > 0
+
+    def _untried_unit(self, able: Flags, promising: Flags, times_s: Array) -> int | None:
+        """Nothing but a frame can tell how fast a unit is, and its top clocks are the safest to try."""
+        untried = able & ~self._tried_units & (self.space.same_unit @ promising > 0)
+        return _least(times_s, untried) if untried.any() else None
+
+
+def _least(values: Array, among: Flags) -> int:
+    return int(np.where(among, values, np.inf).argmin())
+
+
+def _is_above(mhz: int | None, reached: int | None, asked: int | None) -> bool:
+    return mhz is not None and reached is not None and asked is not None and reached < min(mhz, asked)

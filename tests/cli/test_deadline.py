@@ -1,0 +1,251 @@
+"""Deadlines, whole-run energy and `clmap compare`, on whole processes."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from clmap.core.cost import Goal
+from clmap.core.errors import InputError
+from clmap.core.settings import Settings
+from tests import drivers, paced
+from tests.engine.rig import device_id, read_log
+from tests.hardware import boards, trees
+
+PREAMBLE = """
+import sys, time, numpy as np, clmap as cl
+queue = cl.CommandQueue(context := cl.create_some_context(interactive=False))
+program = cl.Program(context, '''
+kernel void grey(global const uchar4 *in, global float *out) {
+    out[get_global_id(0)] = in[get_global_id(0)].x;
+}
+kernel void blur(global const float *in, global float *out) {
+    int i = get_global_id(0); float sum = 0;
+    for (int k = 0; k < 9; k++) sum += in[clamp(i + k - 4, 0, 307199)];
+    out[i] = sum / 9;
+}''').build()
+grey, blur, host = program.grey, program.blur, np.zeros(307200, np.float32)
+a, b, c = (cl.Buffer(context, cl.mem_flags.READ_WRITE, host.nbytes) for _ in range(3))
+def frame():
+    cl.enqueue_copy(queue, a, host)
+    grey(queue, host.shape, None, a, b)
+    blur(queue, host.shape, None, b, c)
+    cl.enqueue_copy(queue, host, c)
+"""
+CAMERA = "for _ in range(40): frame()"
+XU3 = "--platform", "odroid-xu3"
+
+
+@pytest.fixture
+def run(clmap_cli, tmp_path):
+    """Gives the command's result. The log is `run.log`."""
+
+    def run(*words, code=None, command="run", **variables):
+        (script := tmp_path / "app.py").write_text(PREAMBLE + textwrap.dedent(code or ""))
+        environment = drivers.environment(
+            drivers.pocl(), PYTHONWARNINGS="ignore::UserWarning:pyopencl", **variables
+        )
+        return clmap_cli(command, "--log", run.log, *words, *[script] * bool(code), env=environment)
+
+    run.log = tmp_path / "log.jsonl"
+    return run
+
+
+@pytest.fixture
+def board():
+    if not {0, 1} <= os.sched_getaffinity(0):
+        pytest.skip("the tree's two clusters are CPUs 0 and 1")
+    return paced.add_meter(trees.two_clusters(trees.root()))
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [("33ms", 0.033), ("0.5s", 0.5), (" 25 FPS ", 0.04), ("0.02", 0.02), (2, 2), ("500us", 5e-4)],
+)
+def test_a_deadline_is_read_and_implies_energy(text, seconds):
+    settings = Settings.load({"deadline": text}, {})
+    assert (settings.deadline, settings.goal) == (pytest.approx(seconds), Goal.ENERGY)
+    assert Settings.load({}, {"CLMAP_DEADLINE": settings.texts(["deadline"])["deadline"]}) == settings
+    assert Settings.load({"deadline": text}, {"CLMAP_GOAL": "runtime"}).goal is Goal.RUNTIME
+
+
+@pytest.mark.parametrize(
+    "text", [0, "0ms", "0fps", "-5ms", "-30fps", "soon", "5 minutes", "nan", "inf", "1e999", True, "3,3"]
+)
+def test_a_wrong_deadline_is_named(text):
+    with pytest.raises(InputError, match=r"deadline is .*33ms"):
+        Settings.load({"deadline": text}, {})
+
+
+@pytest.mark.parametrize("marks", ["found", "marked"])
+def test_a_real_loop_comes_down_from_the_top_clock_and_all_is_put_back(run, board, marks):
+    before = trees.snapshot(board)
+    result = run("--deadline", "100ms", paced.__file__, 40, 0.1, marks)
+    assert result.returncode == 0, result.stderr
+    frames, (summary,) = read_log(run.log, "frame"), read_log(run.log, "summary")
+    assert (summary["frames"], summary["late_frames"]) == (40, sum(frame["late"] for frame in frames))
+    assert {frame["launches"] for frame in frames} == {2}
+    assert frames[0]["config"].startswith("big@2000")
+    settings = [frame["config"].partition(":")[0].split("@") for frame in frames]
+    costs = [paced.cost(cluster, int(mhz)) for cluster, mhz in settings]
+    assert all(frame["latency_s"] >= time_s for frame, (time_s, _) in zip(frames, costs, strict=True))
+    assert min(time_s * watts for time_s, watts in costs[-20:]) < 0.5 * costs[0][0] * costs[0][1]
+    assert summary["energy_j"] > paced.IDLE_W * summary["wall_s"] and read_log(run.log, "power")
+    assert trees.snapshot(board) == before
+
+
+@pytest.mark.parametrize(
+    ("flags", "code"),
+    [([], CAMERA), (["--frame", "grey"], CAMERA), ([], "for _ in range(40):\n    with cl.frame(): frame()")],
+    ids=["found", "named", "marked"],
+)
+def test_a_simulated_board_holds_a_deadline_for_less_energy(run, flags, code):
+    def summary(*more):
+        assert run(*XU3, "--deadline", "20ms", *flags, *more, code=code).returncode == 0
+        return read_log(run.log, "summary")[0]
+
+    plain, mapped = summary("--policy", "home"), summary()
+    frames, launches = read_log(run.log, "frame"), read_log(run.log)
+    assert (plain["frames"], mapped["frames"], mapped["source"]) == (40, 40, "simulated")
+    assert not any(frame["late"] for frame in frames[20:]) and mapped["late_frames"] <= 1
+    assert frames[-1]["latency_s"] == pytest.approx(launches[-1]["time_s"] + launches[-2]["time_s"], rel=1e-3)
+    assert plain["simulated_s"] == pytest.approx(40 * 0.02)
+    assert sum(launch["energy_j"] for launch in launches) < mapped["energy_j"] < 0.95 * plain["energy_j"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "code", "message"),
+    [
+        (["--deadline", "10us"], CAMERA, "no configuration meets the deadline of 0.01 ms"),
+        (["--deadline", "1s", "--frame", "gray"], CAMERA, "'gray' was never launched"),
+        (["--deadline", "1s"], "frame()", "no frame was found"),
+    ],
+)
+def test_what_cannot_be_had_is_said_once(run, flags, code, message):
+    result = run(*XU3, *flags, code=code)
+    assert (result.returncode, result.stderr.count(message)) == (0, 1), result.stderr
+
+
+def test_max_slowdown_is_a_budget_for_the_whole_program(run):
+    def totals(*flags):
+        assert run(*XU3, "--goal", "energy", *flags, code=CAMERA).returncode == 0
+        return [sum(launch[name] for launch in read_log(run.log)) for name in ("time_s", "energy_j")]
+
+    (plain_s, _), (time_s, energy_j) = totals("--policy", "home"), totals("--max-slowdown", "1.12")
+    fixed_s, fixed_j = totals("--policy", "fixed:little@1400:gpu-big")
+    assert max(time_s, fixed_s) <= 1.12 * plain_s and energy_j <= 1.01 * fixed_j
+
+
+def test_with_no_meter_the_whole_run_is_idle_power_plus_its_kernels(run):
+    if not {0, 1} <= os.sched_getaffinity(0):
+        pytest.skip("the tree's two clusters are CPUs 0 and 1")
+    clusters = [([0], 381, boards.A53, 100), ([1], 1024, boards.A72, 436)]
+    boards.board(trees.root(), clusters, "ff9a0000.gpu", boards.T860, 2640)
+    code = CAMERA + "\ntime.sleep(1)"
+    assert (
+        run("--policy", "fixed:big@1800:" + device_id(drivers.pocl()), "--base-w", "3", code=code).returncode
+        == 0
+    )
+    (summary,), power = read_log(run.log, "summary"), read_log(run.log, "power")
+    idle_w, busy_w = min(record["watts"] for record in power), max(record["watts"] for record in power)
+    assert summary["source"] == "estimated"
+    assert 3 < idle_w < 3.5 and idle_w < busy_w
+    assert idle_w < summary["energy_j"] / summary["wall_s"] < busy_w
+
+
+def test_a_bounded_log_keeps_the_latest_and_each_half_reads_alone(run, clmap_cli):
+    code = "for _ in range(60):\n    for _ in range(100): grey(queue, (1,), None, a, b)\n    time.sleep(0.02)"
+    assert run("--policy", "home", "--log-limit", "400kB", code=code).returncode == 0
+    halves = [Path(f"{run.log}.1"), run.log]
+    launches = [launch for half in halves for launch in read_log(half)]
+    assert 500 < len(launches) < 4000 and read_log(run.log, "summary")[0]["launches"] == 6000
+    assert all(len(read_log(half, "header")) == 1 for half in halves)
+    assert read_log(halves[0])[-1]["decision"] in {
+        record["decision"] for record in read_log(halves[0], "decision")
+    }
+    assert all(clmap_cli("report", half).returncode == 0 for half in halves)
+
+
+def test_a_bounded_log_does_not_replace_another_file(run):
+    Path(f"{run.log}.1").write_text("mine")
+    code = "for _ in range(1000): grey(queue, (1,), None, a, b)\ntime.sleep(0.5)\ncl.decisions()"
+    result = run("--policy", "home", "--log-limit", "100kB", code=code)
+    assert (Path(f"{run.log}.1").read_text(), result.returncode) == ("mine", 0)
+    assert "not a decision log" in result.stderr
+
+
+def test_the_summary_comes_after_sigterm(tmp_path):
+    (script := tmp_path / "app.py").write_text(PREAMBLE + CAMERA + "\nprint(flush=True)\ntime.sleep(100)")
+    words = [sys.executable, "-m", "clmap", "run", *XU3, "--deadline", "20ms", "--summary", script]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(words, env=drivers.environment(drivers.pocl()), text=True, **pipes) as process:
+        process.stdout.readline()
+        process.terminate()
+        output = process.stderr.read()
+    assert process.returncode == -signal.SIGTERM
+    assert "Whole run, idle included" in output and "40 frames" in output
+
+
+@pytest.mark.parametrize("meter", ["sensor", "command"])
+def test_compare_gives_what_the_program_drew(run, board, tmp_path, meter):
+    # Like a serial port, this cannot be opened twice.
+    (reader := tmp_path / "reader.py").write_text(
+        f"import fcntl, time\nfcntl.flock(port := open({str(reader)!r}), fcntl.LOCK_EX | fcntl.LOCK_NB)\n"
+        f"while not time.sleep(0.005):\n"
+        f"    print(int(open({str(board / paced.METER / 'power1_input')!r}).read()) / 1e6)"
+    )
+    flags = ["--meter", f"cmd:{sys.executable} {reader}"] * (meter == "command")
+    drawn = tmp_path / "drawn"
+    result = run(
+        "--runs",
+        1,
+        "--json",
+        "--deadline",
+        "0.1",
+        *flags,
+        paced.__file__,
+        12,
+        0.1,
+        "marked",
+        command="compare",
+        DRAWN=drawn,
+    )
+    assert "meter" not in result.stderr
+    found = json.loads(result.stdout)
+    for side, above_idle_j in zip(("mapped", "baseline"), drawn.read_text().split(), strict=True):
+        true_j = float(above_idle_j) + paced.IDLE_W * found[side]["wall_s"]
+        assert found[side]["energy_j"] == pytest.approx(true_j, rel=0.1)
+        assert found[side]["frames"] == 12 and found[side]["late_frames"] is not None
+    assert set(found["verdicts"].values()) == {"no difference shown"}
+
+
+def test_compare_with_no_watts_compares_time_alone_against_a_plain_run(run):
+    code = "import os\nframe()\nprint('plain' if 'CLMAP_DISABLE' in os.environ else 'mapped')"
+    lines = run("--runs", 2, code=code, command="compare").stdout.splitlines()
+    assert lines[:4] == ["mapped", "plain", "plain", "mapped"]
+    assert [line.split()[0] for line in lines[4:6]] == ["Machine's", "Time"]
+    assert "Energy is not compared" in lines[-1]
+
+
+def test_compare_on_a_simulated_board_shows_a_saving(run):
+    found = json.loads(
+        run("--runs", 2, "--json", *XU3, "--goal", "energy", code=CAMERA, command="compare").stdout
+    )
+    assert found["verdicts"]["energy_j"] == "lower"
+    assert found["mapped"]["source"] == found["baseline"]["source"] == "simulated"
+    assert found["mapped"]["wall_s"] == pytest.approx(
+        sum(launch["time_s"] for launch in read_log(run.log)), 1e-3
+    )
+
+
+@pytest.mark.parametrize(
+    ("flags", "code", "status"), [([], "sys.exit(7)", 7), (["--deadline", "0"], "pass", 2)]
+)
+def test_compare_stops_at_a_failure(run, flags, code, status):
+    result = run(*flags, code=code, command="compare")
+    assert (result.returncode, result.stdout) == (status, "")

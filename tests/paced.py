@@ -1,0 +1,80 @@
+"""A paced loop on a made-up board: its speed and its watts follow the clocks in a sysfs tree.
+
+    python tests/paced.py FRAMES PERIOD_S [marked] [heavier]
+
+The tree is `trees.two_clusters` with `add_meter`. The program appends the joules that it drew to `$DRAWN`.
+"""
+
+import os
+import sys
+import time
+from contextlib import nullcontext
+from pathlib import Path
+
+IDLE_W, TOP_S = 2.0, 0.02
+METER = "class/hwmon/hwmon0"
+
+
+def cost(cluster, mhz):
+    """A frame's seconds, and its watts above idle."""
+    if cluster == "big":
+        return TOP_S * (0.2 + 0.8 * 2000 / mhz), 0.3 + 5 * (mhz / 2000) ** 3
+    return 2.5 * TOP_S * (0.2 + 0.8 * 1400 / mhz), 0.2 + 1 * (mhz / 1400) ** 3
+
+
+def add_meter(root):
+    (root / METER).mkdir(parents=True)
+    for name, value in {"name": "ina226", "update_interval": 2, "power1_input": int(IDLE_W * 1e6)}.items():
+        (root / METER / name).write_text(f"{value:>12}\n")
+    return root
+
+
+class Board:
+    def __init__(self):
+        self.root = Path(os.environ["CLMAP_SYSFS_ROOT"])
+        self.meter = os.open(self.root / METER / "power1_input", os.O_WRONLY)
+        self.above_idle_j = 0.0
+
+    def work(self, amount):
+        from tests.hardware import trees
+
+        is_little = os.sched_getaffinity(0) == {0}
+        mhz = trees.set_mhz(self.root, 0 if is_little else 1) or (1400 if is_little else 2000)
+        time_s, watts = cost("little" if is_little else "big", mhz)
+        started_s = time.perf_counter()
+        self.draw(IDLE_W + watts)
+        time.sleep(amount * time_s)
+        self.draw(IDLE_W)
+        self.above_idle_j += watts * (time.perf_counter() - started_s)
+
+    def draw(self, watts):
+        os.pwrite(self.meter, f"{int(watts * 1e6):>12}\n".encode(), 0)
+
+
+def main(frames, period_s, *options):
+    import numpy as np
+
+    import clmap as cl
+
+    board, queue = Board(), cl.CommandQueue(context := cl.create_some_context(interactive=False))
+    source = "kernel void first(global int *a) { a[0]++; } kernel void second(global int *a) { a[1] = a[0]; }"
+    program, values = cl.Program(context, source).build(), np.zeros(2, np.int32)
+    first, second, buffer = program.first, program.second, cl.Buffer(context, cl.mem_flags.READ_WRITE, 8)
+    due_s = time.perf_counter()
+    for number in range(int(frames)):
+        cl.enqueue_copy(queue, buffer, values)
+        with cl.frame() if "marked" in options else nullcontext():
+            first(queue, (1,), None, buffer).wait()
+            board.work(1.5 if "heavier" in options and number >= int(frames) // 2 else 1)
+            second(queue, (1,), None, buffer)
+            cl.enqueue_copy(queue, values, buffer)
+        due_s = max(due_s + float(period_s), time.perf_counter())
+        time.sleep(max(due_s - time.perf_counter(), 0))
+    assert list(values) == [int(frames)] * 2
+    with open(os.environ.get("DRAWN", os.devnull), "a") as stream:
+        print(board.above_idle_j, file=stream)
+
+
+if __name__ == "__main__":
+    sys.path.insert(0, str(Path(__file__).parents[1]))
+    main(*sys.argv[1:])

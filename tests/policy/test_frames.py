@@ -1,0 +1,141 @@
+"""The deadline controller on a made-up board whose costs are known, so that the best choice is too."""
+
+import math
+import random
+from statistics import mean
+
+import numpy as np
+import pytest
+
+from clmap.core.config import Configuration
+from clmap.core.topology import Cluster, Device, Topology
+from clmap.policy.frames import priors, starting
+from clmap.policy.frames.controller import Controller
+from clmap.policy.frames.latency import Latencies
+from clmap.policy.frames.power import Power
+
+STEPS = tuple(range(400, 2001, 200))
+BOARD = Topology(
+    "made up",
+    (Cluster("little", (0, 1, 2, 3), STEPS[:6]), Cluster("big", (4, 5, 6, 7), STEPS)),
+    (Device("cpu", "cpu", "CPU"), Device("gpu", "gpu", "GPU", (200, 400, 600))),
+)
+CONFIGS = BOARD.configurations()
+TOP = Configuration("big", 2000, "cpu")
+IDLE_W = 2.0
+
+
+def cost(config):
+    """Seconds, and watts above idle."""
+    is_big = config.cluster == "big"
+    speed, host_w = config.mhz / (2000 if is_big else 3000), (5 if is_big else 3) * (config.mhz / 2000) ** 2.5
+    if config.device == "cpu":
+        return 0.002 + 0.008 / speed, 0.2 + host_w
+    return 0.001 / speed + 0.018 * 600 / config.device_mhz, 0.2 + host_w / 4 + 1.5 * (
+        config.device_mhz / 600
+    ) ** 2
+
+
+def best_j(deadline_s, work=1.0, margin=1.07, allowed=lambda config: True):
+    return min(
+        work * t * w for t, w in map(cost, filter(allowed, CONFIGS)) if work * t * margin <= deadline_s
+    )
+
+
+class Loop:
+    def __init__(self, deadline_s, noise=0.03, modelled=False):
+        space = priors.Space(BOARD, CONFIGS)
+        watts = None
+        if modelled:
+            watts = np.array([cost(config)[1] for config in CONFIGS]), np.full(len(CONFIGS), IDLE_W)
+        self.controller = Controller(
+            deadline_s, space, Latencies(priors.log_times(space, None)), Power(space, watts), TOP
+        )
+        self.deadline_s, self.noise, self.modelled, self.random = (
+            deadline_s,
+            noise,
+            modelled,
+            random.Random(1),
+        )
+
+    def run(self, frames, work=lambda frame: 1.0, cap_mhz=math.inf, devices=("cpu", "gpu")):
+        """The late frames' numbers, each frame's joules, and its configuration."""
+        late, joules, configs = [], [], []
+        for frame in range(frames):
+            while (config := self.controller.choose(devices, lambda config: 0.0).config).mhz > cap_mhz:
+                self.controller.capped(
+                    config, Configuration(config.cluster, cap_mhz, config.device, config.device_mhz)
+                )
+            time_s, watts = cost(config)
+            time_s *= work(frame) * self.random.lognormvariate(0, self.noise)
+            self.controller.timed(config, time_s, is_late=time_s > self.deadline_s)
+            if not self.modelled:
+                share = min(time_s / self.deadline_s, 1)
+                self.controller.metered(config, share, (IDLE_W + watts * share) * self.random.gauss(1, 0.01))
+            late += [frame] * (time_s > self.deadline_s)
+            joules.append(time_s * watts)
+            configs.append(config)
+        return late, joules, configs
+
+
+@pytest.mark.parametrize("modelled", [False, True])
+@pytest.mark.parametrize("deadline_s", [0.0115, 0.016, 0.025, 0.06])
+def test_it_starts_at_the_top_and_ends_near_the_best_fixed_choice(deadline_s, modelled):
+    late, joules, configs = Loop(deadline_s, modelled=modelled).run(400)
+    assert configs[0] == TOP
+    assert len(late) <= 8
+    assert mean(joules[60:]) < 1.1 * best_j(deadline_s)
+
+
+def test_the_margin_follows_the_jitter():
+    calm, rough = (Loop(0.025, noise).run(500) for noise in (0.005, 0.2))
+    assert mean(calm[1][100:]) < 1.05 * best_j(0.025, margin=1.01) < mean(rough[1][100:])
+    assert len([frame for frame in rough[0] if frame > 100]) <= 12
+
+
+@pytest.mark.parametrize("work", [1.5, 0.5])
+def test_a_change_of_work_is_met_at_once_and_energy_follows(work):
+    (loop := Loop(0.02)).run(150)
+    late, joules, _ = loop.run(150, lambda frame: work)
+    assert len(late) <= 4 and not {1, 2} & {*late}
+    assert mean(joules[60:]) < 1.1 * best_j(0.02, work)
+
+
+def test_a_cap_is_worked_around_and_forgotten_when_it_has_gone():
+    (loop := Loop(0.024)).run(100)
+    late, _, configs = loop.run(60, cap_mhz=600)
+    assert len(late) <= 2 and {config.device for config in configs[5:]} == {"gpu"}
+    assert mean(loop.run(150)[1][60:]) < 1.1 * best_j(0.024)
+
+
+def test_frames_that_are_heavy_now_and_then_are_planned_for():
+    late, _, _ = Loop(0.025).run(400, lambda frame: 1.6 if frame % 10 == 9 else 1.0)
+    assert len([frame for frame in late if frame > 50]) <= 7
+
+
+def test_one_light_frame_does_not_make_the_next_late():
+    (loop := Loop(0.02, noise=0.01)).run(100)
+    assert not loop.run(10, lambda frame: 0.3 if frame == 2 else 1.0)[0]
+
+
+def test_an_impossible_deadline_gets_the_fastest():
+    late, _, configs = (loop := Loop(0.005)).run(50)
+    assert len(late) == 50 and loop.controller.is_hopeless
+    assert configs.count(TOP) >= 45 and configs[-1] == TOP
+
+
+def test_a_device_that_is_not_on_offer_is_never_chosen():
+    assert {config.device for config in Loop(0.06).run(100, devices=["cpu"])[2]} == {"cpu"}
+
+
+def test_the_next_run_starts_from_what_this_one_learned():
+    (first := Loop(0.016)).run(200)
+    starting.recall((second := Loop(0.016)).controller, starting.learned(first.controller))
+    late, joules, _ = second.run(12)
+    assert len(late) <= 1 and mean(joules[2:]) < 1.1 * best_j(0.016)
+
+
+@pytest.mark.parametrize("figures", [None, "x", [], [1], [1, -1], [1, math.nan], [math.inf, 1], [1, 10**400]])
+def test_a_damaged_history_is_left_out(figures):
+    starting.recall((loop := Loop(0.016)).controller, {str(TOP): figures})
+    assert not loop.controller.runs.any() and loop.run(1)[2] == [TOP]
