@@ -1,6 +1,6 @@
 """`auto` with no model against the plain program, in wall time of whole processes. Needs PoCL and Intel.
 
-    python -m benchmarks.auto [--runs N] [--homes pocl,intel] CASE...
+    python -m benchmarks.auto [--runs N] [--first-runs N] [--homes pocl,intel] CASE...
 
 A case is `mixed`, `arrays`, `ffmpeg`, `opencv`, `tinygrad`, a workload's NAME:SIZE, `workloads` for twenty
 of those, `handover` or `peak`. Each is repeated to last about 3 s. A first run starts with an empty state
@@ -18,6 +18,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from benchmarks.machine import CLMAP, INTEL, POCL, isolated
 
@@ -134,6 +135,11 @@ Command = Callable[[int, str], list[str]]
 """A program's words, from how often it repeats and its home."""
 
 
+class Runs(NamedTuple):
+    first: int
+    later: int
+
+
 def script(text: str) -> str:
     path = Path(os.environ["CLMAP_STATE_DIR"], f"script{abs(hash(text))}.py")
     path.write_text(text)
@@ -169,7 +175,6 @@ def run(words: list[str], home: str, state: str | None = None, *flags: str) -> t
     started_s = time.perf_counter()
     done = subprocess.run(command, env=os.environ | variables, check=True, stdout=subprocess.PIPE, text=True)
     time_s = time.perf_counter() - started_s
-    time.sleep(0.3)
     return time_s, done.stdout
 
 
@@ -186,18 +191,21 @@ def vendors_with_first(home: str) -> Path:
     return folder
 
 
-def against_plain(words: list[str], home: str, runs: int) -> tuple[float, float, float]:
+def against_plain(words: list[str], home: str, runs: Runs) -> tuple[float, float, float]:
     """The plain time, and the ratios of a first run and of one with history."""
-    with tempfile.TemporaryDirectory() as state:
-        pairs_s = [
-            (run(words, home)[0] if turn != 1 else 0.0, run(words, home, state)[0])
-            for turn in range(runs + 2)
-        ]
-    plain_s = statistics.median(plain for plain, _ in pairs_s if plain)
-    return plain_s, pairs_s[0][1] / plain_s, statistics.median(ours / plain for plain, ours in pairs_s[2:])
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as state:
+        firsts_s = [run(words, home, f"{state}/{turn}")[0] for turn in range(runs.first)]
+        run(words, home, f"{state}/0")
+        pairs_s = [(run(words, home)[0], run(words, home, f"{state}/0")[0]) for _ in range(runs.later)]
+    plain_s = statistics.median(plain for plain, _ in pairs_s)
+    return (
+        plain_s,
+        statistics.median(firsts_s) / plain_s,
+        statistics.median(ours / plain for plain, ours in pairs_s),
+    )
 
 
-def repeated(case: str, homes: list[str], runs: int) -> None:
+def repeated(case: str, homes: list[str], runs: Runs) -> None:
     command = command_of(case)
     for home in homes:
         run(command(1, home), home)
@@ -208,13 +216,13 @@ def repeated(case: str, homes: list[str], runs: int) -> None:
         line = f"{case} from {home}: {plain_s:.1f} s plain, first {first:.2f}x, with history {later:.2f}x"
         if case == "arrays" and home == "pocl":
             on_intel_s = statistics.median(
-                [run(command(turns, "intel"), "intel")[0] for _ in range(runs + 1)][1:]
+                [run(command(turns, "intel"), "intel")[0] for _ in range(runs.later + 1)][1:]
             )
             line += f", which is {later * plain_s / on_intel_s:.2f}x its plain time on Intel"
         print(line, flush=True)
 
 
-def mixed(homes: list[str], runs: int) -> None:
+def mixed(homes: list[str], runs: Runs) -> None:
     def least_s(home: str, *counts: int) -> float:
         return min(run([script(MIXED), *map(str, counts)], home)[0] for _ in range(3))
 
@@ -227,7 +235,7 @@ def mixed(homes: list[str], runs: int) -> None:
         print(f"mixed from {home}: {plain_s:.1f} s plain, {ratios}", flush=True)
 
 
-def handover(homes: list[str], runs: int) -> None:
+def handover(homes: list[str], runs: Runs) -> None:
     for home in homes:
         flags = "--policy", "home", "--pin", f"there=all:cpu-{'intel' if home == 'pocl' else 'pocl'}"
         print(
@@ -236,9 +244,9 @@ def handover(homes: list[str], runs: int) -> None:
         )
 
 
-def peak(homes: list[str], runs: int) -> None:
+def peak(homes: list[str], runs: Runs) -> None:
     for home in homes:
-        with tempfile.TemporaryDirectory() as state:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as state:
             # The driver's compiler would add to the peak of a first plain run.
             _, plain, first, second = (
                 int(run([script(PEAK)], home, given)[1]) for given in (None, None, state, state)
@@ -252,6 +260,7 @@ def peak(homes: list[str], runs: int) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--first-runs", type=int, default=5)
     parser.add_argument("--homes", default="pocl,intel")
     parser.add_argument("cases", nargs="+")
     asked = parser.parse_args()
@@ -259,6 +268,6 @@ if __name__ == "__main__":
         os.environ.update(isolated(folder))
         for name in [name for case in asked.cases for name in (WORKLOADS if case == "workloads" else [case])]:
             if special := {"mixed": mixed, "handover": handover, "peak": peak}.get(name):
-                special(asked.homes.split(","), asked.runs)
+                special(asked.homes.split(","), Runs(asked.first_runs, asked.runs))
             else:
-                repeated(name, asked.homes.split(","), asked.runs)
+                repeated(name, asked.homes.split(","), Runs(asked.first_runs, asked.runs))

@@ -5,6 +5,7 @@ import json
 import os
 import sys
 import types
+from contextlib import suppress
 
 
 def main(role: str, argument: str, folders: str) -> None:
@@ -15,6 +16,9 @@ def main(role: str, argument: str, folders: str) -> None:
     os.environ.pop("_CLMAP_MAPPER", None)
     # Its threads would spin on cores that the program needs.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    if argument == "idle":
+        with suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
     if role == "mapper":
         # The program's first launch waits for these imports, which make no garbage.
         gc.disable()

@@ -22,6 +22,8 @@ LEND_BYTES = 256 << 10
 
 _JOBS = "clmap.mapper.driver_jobs"
 _PATIENCE_S = 600.0
+_IDLE_PATIENCE_S = 5.0
+"""A job that has found no idle core in this time takes its share of a busy one."""
 _MIN_ROOM_BYTES = 64 << 20
 _LOOK_EVERY_S = 0.5
 
@@ -36,7 +38,7 @@ class Targets:
         self._process = process
         self._devices = devices
         self._environment = environment
-        self._worker = Worker(environment)
+        self._worker, self._urgent = Worker(environment, is_idle=True), Worker(environment)
         self._builds_ahead: dict[Path, Job] = {}
         self._pairs: dict[tuple[int, int], Job] = {}
         self._memory = (-_LOOK_EVERY_S, 0, 0)
@@ -61,28 +63,30 @@ class Targets:
 
     def is_quick(self, launch: Launch, target: Target) -> bool:
         """Whether `make_ready` would wait for no worker and no compiler."""
-        jobs = self._jobs(launch, target, start=False)
+        jobs = self._jobs(launch, target, None)
         is_built = not target.site or self._is_built(launch.build, target)
         return is_built and all(job is not None and job.done for job in jobs)
 
     def start_ahead(self, launch: Launch, target: Target) -> bool:
         """Do the slow part of `make_ready` in the background. Returns whether that takes a new build."""
-        self._jobs(launch, target, start=True)
-        if not target.site or self._is_built(launch.build, target):
-            return False
-        source, options, path = _recipe_for(launch.build, target.device, self._environment)
-        if path in self._builds_ahead:
-            return False
-        self._builds_ahead[path] = self._worker.submit(
-            f"{_JOBS}:build_ahead", target.device.name, source, options, path
-        )
-        return True
+        jobs, is_new = self._jobs(launch, target, self._worker), False
+        if target.site and not self._is_built(launch.build, target):
+            source, options, path = _recipe_for(launch.build, target.device, self._environment)
+            if is_new := path not in self._builds_ahead:
+                self._builds_ahead[path] = self._worker.submit(
+                    f"{_JOBS}:build_ahead", target.device.name, source, options, path
+                )
+            jobs.append(self._builds_ahead[path])
+        for job in filter(None, jobs):
+            if time.monotonic() > job.made_s + _IDLE_PATIENCE_S:
+                self._urgent.hurry(job)
+        return is_new
 
     def make_ready(self, talk: Talk, launch: Launch, target: Target) -> Talking[None]:
         """Afterwards the kernel has a `fit` there, or its build has a refusal."""
         build, device = launch.build, target.device
-        for job in filter(None, self._jobs(launch, target, start=True)):
-            self._worker.hurry(job)
+        for job in filter(None, self._jobs(launch, target, self._urgent)):
+            self._urgent.hurry(job)
             if not (yield Until(lambda job=job: job.done, _PATIENCE_S)):  # type: ignore[misc]
                 job.error, job.done = "it took too long", True
         if refusal := self._refusal(launch, target):
@@ -143,26 +147,25 @@ class Targets:
         sizes = (b.root_size for b in launch.memories.values() if b.kind == ArgumentKind.BUFFER)
         return 0 < self._lend_bytes <= max(sizes, default=0)
 
-    def _pair(self, home: VisibleDevice, device: VisibleDevice, *, start: bool) -> Job | None:
+    def _pair(self, home: VisibleDevice, device: VisibleDevice, worker: Worker | None) -> Job | None:
         """Finds whether the device can borrow home's buffers."""
         pair = home.number, device.number
         if pair not in self._pairs:
             key = cache.digest("in place", repr((home.name, device.name)))
             if (known := cache.load(key)) is not None:
                 self._pairs[pair] = Job.finished(known)
-            elif start:
-                self._pairs[pair] = self._worker.submit(
-                    f"{_JOBS}:works_in_place", home.name, device.name, key
-                )
+            elif worker:
+                self._pairs[pair] = worker.submit(f"{_JOBS}:works_in_place", home.name, device.name, key)
         return self._pairs.get(pair)
 
-    def _jobs(self, launch: Launch, target: Target, *, start: bool) -> list[Job | None]:
-        jobs = [self._vetting(launch, target.device, start=start)]
+    def _jobs(self, launch: Launch, target: Target, worker: Worker | None) -> list[Job | None]:
+        """The `worker` gets those that have not been started."""
+        jobs = [self._vetting(launch, target.device, worker)]
         if target.site and self._wants_loan(launch):
-            jobs.append(self._pair(launch.home, target.device, start=start))
+            jobs.append(self._pair(launch.home, target.device, worker))
         return jobs
 
-    def _vetting(self, launch: Launch, device: VisibleDevice, *, start: bool) -> Job | None:
+    def _vetting(self, launch: Launch, device: VisibleDevice, worker: Worker | None) -> Job | None:
         """Finds the kernels that the two drivers would compile differently."""
         build, home = launch.build, launch.home
         if (home.number, device.number) in build.vettings:
@@ -179,8 +182,8 @@ class Targets:
         known = cache.load(key) if (summary.device_macros or added) and device is not home else {}
         if known is not None:
             job = Job.finished(known)
-        elif start:
-            job = self._worker.submit(f"{_JOBS}:differences", recipe, summary, views, key)
+        elif worker:
+            job = worker.submit(f"{_JOBS}:differences", recipe, summary, views, key)
         else:
             return None
         build.vettings[home.number, device.number] = job

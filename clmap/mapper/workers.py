@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import threading
+import time
 from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
@@ -12,8 +13,7 @@ from typing import Any
 
 from clmap.core.errors import ClmapError, described
 
-_NICENESS = 10
-"""Where the program wants every core, a worker gets a tenth of one."""
+_NICENESS = 3
 _IDLE_S = 5.0
 """A worker holds a compiler or all the drivers, so it does not stay for long."""
 _PATIENCE_S = 600
@@ -26,6 +26,8 @@ class Job:
         self.call = function, arguments
         self.result: Any = None
         self.error: str | None = None
+        self.workers: set[Worker] = set()
+        self.made_s = time.monotonic()
         self.crashed = False
         self.done = False
 
@@ -37,15 +39,25 @@ class Job:
 
 
 class Worker:
-    def __init__(self, environment: Mapping[str, str] | None = None) -> None:
+    """One that `is_idle` runs only on cores that nothing else wants.
+
+    Being nice is not enough: the scheduler would then put two of a driver's threads on the other core.
+    """
+
+    def __init__(self, environment: Mapping[str, str] | None = None, *, is_idle: bool = False) -> None:
         self._environment = environment
+        self._is_idle = is_idle
         self._jobs: deque[Job] = deque()
         self._changed = threading.Condition()
         self._is_running = False
 
     def submit(self, function: str, *arguments: Any) -> Job:
-        job = Job(function, *arguments)
+        return self.take(Job(function, *arguments))
+
+    def take(self, job: Job) -> Job:
+        """Another worker may have it too. The first to finish gives the result."""
         with self._changed:
+            job.workers.add(self)
             self._jobs.append(job)
             self._changed.notify()
             if not self._is_running:
@@ -55,6 +67,8 @@ class Worker:
 
     def hurry(self, job: Job) -> None:
         """A launch is waiting for it."""
+        if self not in job.workers and not job.done:
+            self.take(job)
         with self._changed, suppress(ValueError):
             self._jobs.remove(job)
             self._jobs.appendleft(job)
@@ -65,23 +79,28 @@ class Worker:
 
         process = None
         while job := self._next():
+            call, crashed = job.call, False
+            if job.done:
+                continue
             try:
                 process = process or subprocess.Popen(
-                    [sys.executable, "-I", "-S", sys.argv[0], "worker", "", sys.argv[-1]],
+                    [sys.executable, "-I", "-S", sys.argv[0], "worker", "idle" * self._is_idle, sys.argv[-1]],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=subprocess.DEVNULL,
                     env=self._environment,
                 )
                 assert process.stdin is not None and process.stdout is not None
-                pickle.dump(job.call, process.stdin)
+                pickle.dump(call, process.stdin)
                 process.stdin.flush()
-                job.result, job.error = pickle.load(process.stdout)
+                outcome = pickle.load(process.stdout)
             except (OSError, EOFError, pickle.PickleError) as error:
-                job.error, job.crashed = f"its process ended ({described(error)})", process is not None
+                outcome, crashed = (None, f"its process ended ({described(error)})"), process is not None
                 _stop(process)
                 process = None
-            job.call, job.done = ("", ()), True
+            if not job.done:
+                (job.result, job.error), job.crashed = outcome, crashed
+                job.done, job.call = True, ("", ())
         _stop(process)
 
     def _next(self) -> Job | None:

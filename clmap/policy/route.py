@@ -78,7 +78,7 @@ class Route:
     planned: Configuration | None = None
     """Its part in the plan that keeps the whole program within `max_slowdown`."""
     is_unscouted: bool = False
-    """Whether it has yet to be timed on some device."""
+    """Whether it has yet to be built for some device, or timed there."""
     trials: dict[Configuration, int] = field(default_factory=dict)
     host_samples_s: tuple[float, ...] = ()
 

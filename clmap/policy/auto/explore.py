@@ -49,8 +49,6 @@ class Findings:
 
     is_open: bool = False
     """Whether one may yet be made in this run."""
-    is_unscouted: bool = False
-    """Whether a device that could take the launch has never been timed."""
     to_build: list[str] = field(default_factory=list)
 
 
@@ -77,7 +75,6 @@ class Explorer:
         findings.is_open = self.is_open(route, best_s, candidates)
         for config in _untried(route, best_s, candidates):
             device = config.device
-            findings.is_unscouted |= not _has_seen(record, device) and device not in situation.hindered
             if route.launches * best_s + record.credit_s < _MIN_SPENT_S or device in situation.hindered:
                 continue
             if not self.affords(record, self._price_s(route, situation, best_s, config)):
@@ -125,7 +122,7 @@ class Explorer:
         if timings := route.record.timings.get(config):
             # A launch that is verified also runs at home.
             return price_s + timings.typical * route.items - (device not in situation.unverified) * best_s
-        if _has_seen(route.record, device):
+        if has_seen(route.record, device):
             return price_s + best_s
         return price_s + best_s * (0.1 if _would_probe(route, situation, device) else _UNPROBED_RISK)
 
@@ -145,7 +142,7 @@ def _untried(route: Route, best_s: float, configs: Iterable[Configuration]) -> I
     )
 
 
-def _has_seen(record: Record, device: str) -> bool:
+def has_seen(record: Record, device: str) -> bool:
     return any(config.device == device for config in record.timings)
 
 
@@ -153,7 +150,7 @@ def _would_probe(route: Route, situation: Situation, device: str) -> bool:
     """A running kernel cannot be stopped, and one driver can be 75 times slower than another."""
     assert route.record is not None
     is_long = (route.time_s or _MIN_SPENT_S) >= _MIN_SPENT_S / 10
-    return situation.can_probe and is_long and device != route.home and not _has_seen(route.record, device)
+    return situation.can_probe and is_long and device != route.home and not has_seen(route.record, device)
 
 
 def hope(timings: Timings | None, home_s: float, items: int) -> float:
@@ -164,7 +161,7 @@ def hope(timings: Timings | None, home_s: float, items: int) -> float:
     """
     if timings is None:
         return 1.0
-    time_s = timings.typical * items
+    time_s = min(timings.warm + timings.cold) * items
     is_long = time_s > _MIN_SPENT_S
     if len(timings.warm) >= (1 if is_long else _HOPE_SAMPLES) and not timings.outdated:
         return 1.0

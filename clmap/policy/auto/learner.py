@@ -106,8 +106,8 @@ class Learner:
             record.verdict = None
         findings = Findings()
         action = self._explore(route, situation, findings) if self._is_real else None
-        self._planner.has_news |= route.is_unscouted and not findings.is_unscouted
-        route.is_unscouted = findings.is_unscouted
+        if self._is_real:
+            findings.to_build += self._planner.scout(route, situation)
         if action is not None:
             self._begin_spell()
             # If the trial wins, the plan then need not wait for a trace.
@@ -124,6 +124,7 @@ class Learner:
             self._follow(self._planner.review(route, situation.touches, self.launches))
         if is_budgeted:
             options, favourite = self._planner.options(route, hoping=False), route.device
+        self._recalls |= self._planner.note_hope(route)
         is_on_trial = route.device != route.home and self._planner.hope(route, route.device) > 1
         if is_on_trial and route.awaited > 1 and situation.may_wait and not situation.has_waited:
             return AwaitTiming()
@@ -140,6 +141,7 @@ class Learner:
         else:
             holds = 0 if is_contested and self.wants_trace else LONG
         # What repays a move grows with the length of the run, so the question comes up again.
+        holds = min(holds, max(16, route.launches // 8) if findings.to_build else LONG)
         holds = min(holds, choice.holds, max(2, route.launches) if is_contested else LONG)
         recalls, self._recalls = self._recalls, False
         return replace(choice, holds=holds, recalls=recalls, build_ahead=tuple(findings.to_build))

@@ -8,14 +8,14 @@ from clmap.policy.auto.explore import SETUP_S, Explorer
 from clmap.policy.auto.knowledge import Knowledge, Options
 from clmap.policy.auto.placement import Use
 from clmap.policy.prediction import Estimate
-from clmap.policy.route import Route, Touch
+from clmap.policy.route import Route, Situation, Touch
 from clmap.policy.switching import Switcher
 
 _WINDOW = 48
 """The launches that are traced for one plan."""
 _CROSSING_S = 1e-4
 _UNSCOUTED_SHARE = 0.1
-"""A chain is tried elsewhere once no more than this share of its time has yet to be timed there."""
+"""A chain is tried elsewhere once no more than this share of its launches is not ready for that."""
 
 
 class Moves(NamedTuple):
@@ -36,6 +36,7 @@ class Planner:
         self._steps: list[Use] = []
         self._last_steps: list[Use] = []
         self._traced = self._planned = self._next_window = 0
+        self._hoped_for: set[str] = set()
 
     @property
     def is_tracing(self) -> bool:
@@ -64,6 +65,27 @@ class Planner:
             route, best.typical * route.items, home_s
         )
         return explore.hope(best, home_s, route.items) if is_affordable else 1.0
+
+    def note_hope(self, route: Route) -> bool:
+        """Returns whether a device has become worth a trial, which all routes must then hear of."""
+        devices = {device for device in route.places.keys() - self._hoped_for if self.hope(route, device) > 1}
+        self._hoped_for |= devices
+        return bool(devices)
+
+    def scout(self, route: Route, situation: Situation) -> list[str]:
+        """Notes whether the route holds up a trial of its chain. Returns the devices to build it for.
+
+        A tiny launch is never timed elsewhere, but a chain without it would change drivers twice more.
+        """
+        others = route.places.keys() - {route.home, *route.barred, *situation.hindered}
+        if self._knowledge.is_tiny(route):
+            unbuilt = missing = (others & self._hoped_for) - situation.ready - situation.quick
+        else:
+            record = self._knowledge.record(route)
+            unbuilt, missing = set(), {device for device in others if not explore.has_seen(record, device)}
+        self.has_news |= route.is_unscouted and not missing
+        route.is_unscouted = bool(missing)
+        return sorted(unbuilt)
 
     def options(self, route: Route, *, hoping: bool) -> Options:
         options = self._knowledge.by_device(route)
@@ -109,11 +131,7 @@ class Planner:
 
     def _plan(self, route: Route, steps: list[Use]) -> Moves:
         traced = [step.route for step in steps if step.route and step.route.goal is route.goal]
-        unscouted_s, whole_s = (
-            sum(r.time_s or 0.0 for r in traced if r.is_unscouted or counts_all)
-            for counts_all in (False, True)
-        )
-        hoping = unscouted_s <= _UNSCOUTED_SHARE * whole_s
+        hoping = sum(other.is_unscouted for other in traced) <= _UNSCOUTED_SHARE * len(traced)
         options = {r: self.options(r, hoping=hoping) for r in dict.fromkeys(traced)}
         free = {
             r: {d: cost for d, (_, cost) in sorted(own.items())}
