@@ -13,7 +13,7 @@ from clmap.analysis.compile.frontend import Compiled, Interrupted, compile_sourc
 from clmap.analysis.compile.headers import edited_since, survey_headers
 from clmap.analysis.compile.options import Options, read_options
 from clmap.analysis.compile.toolchain import Clang
-from clmap.analysis.doubts import Build, tie_doubtful
+from clmap.analysis.doubts import Compilation, tie_doubtful
 from clmap.analysis.summary import AnalysisError, KernelSummary, ProgramSummary
 
 MAX_IR_LINES = 300_000
@@ -28,7 +28,7 @@ def build(
     compiled, options = _compile(clang, source, read_options(words), cwd)
     headers = survey_headers(source, compiled, options, cwd)
     try:
-        asked = Build(clang, source, options, cwd)
+        asked = Compilation(clang, source, options, cwd)
         kernels, headers, macros = tie_doubtful(asked, _kernels(compiled), headers)
         known = predefined_macros(clang, options, cwd) if macros else {}
         assumed = {name: known[name] for name in sorted(macros) if name in known}

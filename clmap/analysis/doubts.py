@@ -27,7 +27,7 @@ _FOREIGN_BUILTIN = '(...)=({__asm__ volatile("foreign");0;})'
 
 
 @dataclass(frozen=True, slots=True)
-class Build:
+class Compilation:
     clang: Clang
     source: bytes
     options: Options
@@ -35,7 +35,7 @@ class Build:
 
 
 def tie_doubtful(
-    build: Build, kernels: Mapping[str, KernelSummary], headers: Headers
+    build: Compilation, kernels: Mapping[str, KernelSummary], headers: Headers
 ) -> tuple[dict[str, KernelSummary], Headers, frozenset[str]]:
     """The kernels with their new ties; the headers of every build tried; the macros to ask drivers for."""
     macros = device_macros([build.source, *headers.texts], build.options.macros)
@@ -81,7 +81,9 @@ def _ties(askers: list[str], options: Options, headers: Headers) -> Iterator[Tie
         )
 
 
-def _variants(build: Build, headers: Headers, askers: list[str], macros: frozenset[str]) -> list[Build]:
+def _variants(
+    build: Compilation, headers: Headers, askers: list[str], macros: frozenset[str]
+) -> list[Compilation]:
     """Every way in which a driver might read the source; none if they cannot all be tried."""
     questions = compiler_questions([build.source, *headers.texts])
     places = [build, *_search_orders(build)] if headers.ambiguous else [build]
@@ -104,7 +106,7 @@ def _answers(asker: str, names: list[str]) -> Iterator[list[str]]:
         yield [f"-D{asker}(name)={asker}_##name()", *given]
 
 
-def _search_orders(build: Build) -> list[Build]:
+def _search_orders(build: Compilation) -> list[Compilation]:
     """With the current folder first, and last. Both start from the root, which holds no headers."""
     folders = [os.path.join(build.cwd, folder) for folder in build.options.folders]
     here = str(build.cwd)
@@ -114,11 +116,11 @@ def _search_orders(build: Build) -> list[Build]:
     ]
 
 
-def _with_macros(build: Build, *flags: str) -> Build:
+def _with_macros(build: Compilation, *flags: str) -> Compilation:
     return replace(build, options=replace(build.options, macros=(*build.options.macros, *flags)))
 
 
-def _keys(variants: list[Build], headers: Headers) -> tuple[list[dict[str, str]], Headers]:
+def _keys(variants: list[Compilation], headers: Headers) -> tuple[list[dict[str, str]], Headers]:
     """The key of each kernel in each variant. There are none if one cannot be followed."""
     from clmap.analysis.ir import llvm
     from clmap.analysis.kernels import kernel_keys
@@ -146,7 +148,7 @@ def _keys(variants: list[Build], headers: Headers) -> tuple[list[dict[str, str]]
     return keys, headers
 
 
-def _compile(build: Build) -> Compiled:
+def _compile(build: Compilation) -> Compiled:
     """Our clang may lack a built-in that another has. A stand-in then marks the kernels that call it."""
     compiled = compile_source(build.clang, build.source, build.options, build.cwd)
     offered = re.findall(r"-D__has_builtin_(\w+)\(\)=1", " ".join(build.options.macros))

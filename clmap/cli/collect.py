@@ -18,7 +18,7 @@ from clmap.core.settings import Settings
 if TYPE_CHECKING:
     from clmap.hardware.protocol import RealPlatform
     from clmap.hardware.simulator.platform import SimulatedPlatform
-    from clmap.training.collect.jobs import Job
+    from clmap.training.collect.jobs import SweepJob
     from clmap.training.table import Table
 
 _MAX_TIMEOUT_S = 86_400
@@ -135,7 +135,7 @@ def _measure(request: _Request, platform: "RealPlatform") -> None:
     from clmap.training.collect.checkpoint import open_checkpoint
     from clmap.training.collect.repeats import FULL, QUICK
     from clmap.training.collect.sweep import Sweep, describe_sweep
-    from clmap.training.collect.worker import Worker
+    from clmap.training.collect.worker import SweepProcess
 
     effort = QUICK if request.quick else FULL
     effort = replace(effort, timeout_s=request.timeout_s or effort.timeout_s)
@@ -149,7 +149,7 @@ def _measure(request: _Request, platform: "RealPlatform") -> None:
         if checkpoint.readings:
             _say(f"Resuming, with {len(checkpoint.readings):,} measurements kept in {checkpoint.folder}.")
         with (
-            Worker(request.settings, effort) as worker,
+            SweepProcess(request.settings, effort) as worker,
             progress("Measuring", len(sweep.remaining())) as advance,
         ):
             sweep.measure(worker, advance)
@@ -165,7 +165,7 @@ def _measure(request: _Request, platform: "RealPlatform") -> None:
         raise ClmapError("no kernel ran rightly on any device, so there is no table.")
 
 
-def _jobs(request: _Request, folder: Path, *, simulated: bool) -> list["Job"]:
+def _jobs(request: _Request, folder: Path, *, simulated: bool) -> list["SweepJob"]:
     from clmap.training.collect import jobs
 
     if request.program:
@@ -187,7 +187,7 @@ def _jobs(request: _Request, folder: Path, *, simulated: bool) -> list["Job"]:
     return jobs.Shard.parse(request.shard).select(found)
 
 
-def _capture(request: _Request, folder: Path) -> Sequence["Job"]:
+def _capture(request: _Request, folder: Path) -> Sequence["SweepJob"]:
     from clmap.training.collect import captured
 
     name = request.program[0] if request.is_module else Path(request.program[0]).stem

@@ -23,7 +23,7 @@ from clmap.hardware.linux.custody import Custody
 from clmap.hardware.linux.energy import is_measurement
 from clmap.hardware.linux.metering import Metering
 from clmap.report.launches import Facts
-from clmap.report.sides import Outcome, comparison, comparison_lines
+from clmap.report.sides import RunFigures, comparison, comparison_lines
 from clmap.report.summary import summarise
 from clmap.report.terminal import print_lines, print_summary
 
@@ -50,7 +50,7 @@ def command(
     found = find_command(program, is_module=is_module)
     settings, variables = checked_settings(flags, program, found, is_module=is_module)
     mapped = {name: os.environ[name] for name in setting_variables()} | variables
-    outcomes: dict[bool, list[Outcome]] = {True: [], False: []}
+    outcomes: dict[bool, list[RunFigures]] = {True: [], False: []}
     with (
         tempfile.TemporaryDirectory(prefix="clmap-") as folder,
         _meters(settings, folder, mapped) as metering,
@@ -104,7 +104,7 @@ class _Runner:
     is_quiet: bool
     """Whether standard output must be kept free."""
 
-    def run(self, variables: dict[str, str] | None) -> Outcome:
+    def run(self, variables: dict[str, str] | None) -> RunFigures:
         """With None, without clmap. Else all of `clmap run` is timed and metered, so all its costs count."""
         environment = {
             name: text for name, text in own_environment().items() if name not in setting_variables()
@@ -138,4 +138,4 @@ class _Runner:
             energy_j = reading.watts * wall_s
             source = "measured" if is_measurement(reading, wall_s, self.metering.period_s) else "estimated"
         late_frames = logged.late_frames if logged.deadline_s else None
-        return Outcome(wall_s, energy_j, late_frames, logged.frames or None, source)
+        return RunFigures(wall_s, energy_j, late_frames, logged.frames or None, source)

@@ -1,7 +1,8 @@
 """`clmap evaluate`."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -69,15 +70,11 @@ def command(
     if plots:
         plots.mkdir(parents=True, exist_ok=True)
     options = feature_options(features, scaling)
-    try:
-        if model:
-            found = _score_model(model, data, source, _words(methods), wanted)
-        else:
+    if model:
+        found = _score_model(model, files, data, source, _words(methods), wanted)
+    else:
+        with _about(files):
             found = _cross_validate(data, options, _words(methods), wanted)
-    except InputError as error:
-        if model and str(error).startswith(str(model)):
-            raise
-        raise InputError(f"{' and '.join(map(str, files))}: {error}") from None
     result = {
         "platform": data.topology.name,
         "source": source,
@@ -116,8 +113,22 @@ def _cross_validate(
     return {"candidates": offered, "features": fit_scaling(data, options).features, "goals": scores}
 
 
+@contextmanager
+def _about(files: Sequence[Path]) -> Iterator[None]:
+    """An error in the block is the tables' fault, and names them."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{' and '.join(map(str, files))}: {error}") from None
+
+
 def _score_model(
-    path: Path, data: "Dataset", source: "Source | None", methods: Sequence[str], goals: Sequence["Goal"]
+    path: Path,
+    files: Sequence[Path],
+    data: "Dataset",
+    source: "Source | None",
+    methods: Sequence[str],
+    goals: Sequence["Goal"],
 ) -> dict[str, Any]:
     from clmap.core.cost import Source
     from clmap.core.errors import warn_once
@@ -127,7 +138,10 @@ def _score_model(
     model = load_model(path)
     if source is not None:
         check_platform(model, data.topology, simulated=source is Source.SIMULATED)
-    scores = evaluate_model(model, data.without_own_columns(), methods, goals)
+    for goal in goals:
+        model.check_goal(goal)
+    with _about(files):
+        scores = evaluate_model(model, data.without_own_columns(), methods, goals)
     if data.own_names:
         warn_once(f"{path} was not trained on the column {', '.join(data.own_names)}, and cannot use it.")
     learned = model.contents.families

@@ -22,7 +22,7 @@ _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]$|#+$)")
 _FORMULA_START = ("=", "+", "-", "@", "#", "'", "\t", "\r", "\n", " ")
 
 
-class Line(NamedTuple):
+class CellRow(NamedTuple):
     """A row of a file that holds something."""
 
     line: int
@@ -39,11 +39,11 @@ class Line(NamedTuple):
         return bool(_COMMENT.match(self.cells[0])) and (self.cells[0][1:2].isspace() or self.width == 1)
 
 
-def split_lines(path: Path, text: str, is_header: Callable[[Line], bool]) -> tuple[list[Line], str]:
+def split_lines(path: Path, text: str, is_header: Callable[[CellRow], bool]) -> tuple[list[CellRow], str]:
     """At least one line, and the separator: the one that shows the header, or else the most numbers."""
 
     def fit(separator: str) -> tuple[bool, int, bool]:
-        sample: list[Line] = []
+        sample: list[CellRow] = []
         with suppress(InputError):
             sample.extend(islice(_split(path, text[:200_000], separator), 60))
         rows = [row.cells for row in sample if not row.is_comment]
@@ -62,7 +62,7 @@ def split_lines(path: Path, text: str, is_header: Callable[[Line], bool]) -> tup
     return rows, separator
 
 
-def _split(path: Path, text: str, separator: str) -> Iterator[Line]:
+def _split(path: Path, text: str, separator: str) -> Iterator[CellRow]:
     # An extra empty line at the end comes back as an empty row, unless an open quotation swallows it.
     reader = csv.reader(chain(io.StringIO(text), "\n"), delimiter=separator, skipinitialspace=True)
     start = end = 0
@@ -70,14 +70,14 @@ def _split(path: Path, text: str, separator: str) -> Iterator[Line]:
         for cells in reader:
             start, end = end + 1, reader.line_num
             if any(stripped := tuple(unicodedata.normalize("NFC", cell.strip()) for cell in cells)):
-                yield Line(start, stripped)
+                yield CellRow(start, stripped)
     except csv.Error as error:
         raise InputError(f"{path}, line {end + 1}: {error}. Is a quotation mark left open?") from None
     if cells:
         raise InputError(f"{path}, line {start}: a quotation mark is opened and never closed.")
 
 
-def without_total(path: Path, rows: Sequence[Line], read: NumberReader) -> Sequence[Line]:
+def without_total(path: Path, rows: Sequence[CellRow], read: NumberReader) -> Sequence[CellRow]:
     """Drop a last row named `Total` that is the sum of the rest. One named `sum` may as well be a kernel."""
     name = next(filter(None, rows[-1].cells), "")
     if len(rows) < 3 or not re.fullmatch(r"((grand )?totals?|sum):?", name, re.IGNORECASE):

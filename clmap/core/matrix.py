@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 
-from clmap.core.cells import MAX_BYTES, Line, split_lines, unescape_cell, without_total
+from clmap.core.cells import MAX_BYTES, CellRow, split_lines, unescape_cell, without_total
 from clmap.core.errors import InputError
 from clmap.core.numerals import is_number, number_reader, quoted
 from clmap.core.text import read_text
@@ -47,7 +47,7 @@ def read_matrix(path: Path, *, minus_infinity: bool = False) -> LabelledMatrix:
     above, header, rows, width = _layout(path, _without_margin([row for row in lines if not row.is_comment]))
     if len(header) > 1 and _REMARKS.fullmatch(header[-1]):
         header, width = header[:-1], width - 1
-        rows = [Line(row.line, row.cells[:width] + row.cells[width + 1 :]) for row in rows]
+        rows = [CellRow(row.line, row.cells[:width] + row.cells[width + 1 :]) for row in rows]
     first = len(list(takewhile(lambda column: _holds_labels(rows, header, column), range(width - 1))))
     full = [row for row in above if 1 < width == row.width and all(row.cells[first:width])]
     if len(full) > 1:
@@ -58,7 +58,7 @@ def read_matrix(path: Path, *, minus_infinity: bool = False) -> LabelledMatrix:
     read = number_reader([row.cells for row in rows], separator)
     rows = without_total(path, rows, read)
 
-    def value(row: Line, column: int) -> float:
+    def value(row: CellRow, column: int) -> float:
         try:
             if column == width or column >= len(row.cells):
                 raise ValueError(f"this row has {row.width} cell{'s' * (row.width != 1)}; expected {width}")
@@ -81,18 +81,20 @@ def _is_label(cell: str) -> bool:
     return bool(cell) and not is_number(cell) and not _LOST_NUMBER.fullmatch(cell)
 
 
-def _is_words(row: Line) -> bool:
+def _is_words(row: CellRow) -> bool:
     return all(map(_is_label, filter(None, row.cells)))
 
 
-def _without_margin(rows: list[Line]) -> list[Line]:
+def _without_margin(rows: list[CellRow]) -> list[CellRow]:
     """A table need not start in a spreadsheet's first column."""
     filled = (row for row in rows if row.width > 1)
     margin = min((next(i for i, cell in enumerate(row.cells) if cell) for row in filled), default=0)
-    return [Line(row.line, row.cells[margin:]) for row in rows if row.width > margin]
+    return [CellRow(row.line, row.cells[margin:]) for row in rows if row.width > margin]
 
 
-def _layout(path: Path, lines: list[Line]) -> tuple[list[Line], tuple[str, ...], Sequence[Line], int]:
+def _layout(
+    path: Path, lines: list[CellRow]
+) -> tuple[list[CellRow], tuple[str, ...], Sequence[CellRow], int]:
     """The lines above the numbers; the header among them, if any; the numbers' rows; and their width."""
     widths = Counter(row.width for row in lines if not _is_words(row))
     if not widths:
@@ -110,7 +112,7 @@ def _layout(path: Path, lines: list[Line]) -> tuple[list[Line], tuple[str, ...],
     return lines[:start], header, lines[start:], len(header) or width
 
 
-def _numbers_the_columns(path: Path, rows: Sequence[Line]) -> bool:
+def _numbers_the_columns(path: Path, rows: Sequence[CellRow]) -> bool:
     """Whether the first row is a header such as `,0,1,2`, which pandas writes for unnamed columns."""
     cells = rows[0].cells[: rows[0].width]
     counting = tuple(map(str, range(len(cells))))
@@ -128,7 +130,7 @@ def _numbers_the_columns(path: Path, rows: Sequence[Line]) -> bool:
     )
 
 
-def _holds_labels(rows: Sequence[Line], header: tuple[str, ...], column: int) -> bool:
+def _holds_labels(rows: Sequence[CellRow], header: tuple[str, ...], column: int) -> bool:
     cells = [row.cells[column] for row in rows if column < len(row.cells) and row.cells[column]]
     if 2 * sum(map(_is_label, cells)) > len(cells):
         return True

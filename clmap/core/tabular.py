@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from clmap.core.cells import MAX_BYTES, Line, escape_cell, split_lines, unescape_cell, without_total
+from clmap.core.cells import MAX_BYTES, CellRow, escape_cell, split_lines, unescape_cell, without_total
 from clmap.core.errors import InputError
 from clmap.core.numerals import NumberReader, is_number, number_reader, quoted
 from clmap.core.text import read_text
@@ -25,7 +25,7 @@ class Sheet:
 
     path: Path
     header_line: int
-    rows: tuple[Line, ...]
+    rows: tuple[CellRow, ...]
     """At least one."""
     metadata: Mapping[str, str]
     """From the `# key,value` and `# key: value` lines above the header."""
@@ -40,10 +40,10 @@ class Sheet:
     def has(self, column: str) -> bool:
         return column in self._positions or column_key(column) in self._positions
 
-    def text(self, row: Line, column: str) -> str:
+    def text(self, row: CellRow, column: str) -> str:
         return unescape_cell(row.cells[self._position(column)])
 
-    def number(self, row: Line, column: str) -> float:
+    def number(self, row: CellRow, column: str) -> float:
         """A finite number, or `InputError`."""
         position = self._position(column)
         try:
@@ -51,17 +51,17 @@ class Sheet:
         except ValueError as cause:
             raise self.error(row, column, f"{cause}.") from None
 
-    def optional_number(self, row: Line, column: str) -> float | None:
+    def optional_number(self, row: CellRow, column: str) -> float | None:
         """None where the cell is empty or the table has no such column."""
         return self.number(row, column) if self.has(column) and self.text(row, column) else None
 
-    def integer(self, row: Line, column: str) -> int:
+    def integer(self, row: CellRow, column: str) -> int:
         value = self.number(row, column)
         if not value.is_integer():
             raise self.error(row, column, f"{quoted(self.text(row, column))} is not a whole number.")
         return int(value)
 
-    def error(self, row: Line, column: str | None, cause: str) -> InputError:
+    def error(self, row: CellRow, column: str | None, cause: str) -> InputError:
         where = "" if column is None else f", column {quoted(column)}"
         return InputError(f"{self.path}, line {row.line}{where}: {cause}")
 
@@ -80,10 +80,10 @@ def read_sheet(path: Path, *, required: Iterable[str] = (), max_bytes: int = MAX
     """Read a table whose header is the first row that names all the `required` columns."""
     needed, text = [column_key(name) for name in required], read_text(path, max_bytes=max_bytes)
 
-    def absent(row: Line) -> list[str]:
+    def absent(row: CellRow) -> list[str]:
         return sorted(set(needed) - set(map(column_key, row.cells)), key=needed.index)
 
-    def rank(row: Line) -> tuple[int, bool, int]:
+    def rank(row: CellRow) -> tuple[int, bool, int]:
         words = sum(not is_number(cell) for cell in row.cells if cell) if absent(row) or not needed else 0
         return -len(absent(row)), not row.is_comment, words
 
@@ -131,7 +131,7 @@ def _missing(path: Path, line: int, absent: Sequence[str], found: Sequence[str])
     )
 
 
-def _check_width(path: Path, row: Line, header: Line) -> None:
+def _check_width(path: Path, row: CellRow, header: CellRow) -> None:
     if len(row.cells) < header.width or row.width > len(header.cells):
         found = max(row.width, min(len(row.cells), header.width))
         hint = " Is a decimal comma or a separator in a cell left unquoted?" if found > header.width else ""
@@ -141,7 +141,7 @@ def _check_width(path: Path, row: Line, header: Line) -> None:
         )
 
 
-def _entry(row: Line, line: str) -> tuple[str, str] | None:
+def _entry(row: CellRow, line: str) -> tuple[str, str] | None:
     if row.width == 2 and _KEY.fullmatch(row.cells[0]):
         return row.cells[0], row.cells[1]
     # The line was typed, or left alone by a script that changed the table's separator.

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from clmap.core.errors import InputError
 
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be", "cp1252"]
+_NARROW = ["utf_8", "cp1252"]
+_WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
 _NOT_TEXT = {
     b"PK\x03\x04": "a zip archive or a workbook (.xlsx, .ods). Save it as CSV or plain text",
     b"\xd0\xcf\x11\xe0": "an Excel workbook (.xls). Save it as CSV",
@@ -23,7 +24,9 @@ def read_text(path: Path, *, max_bytes: int) -> str:
 
     data = _read_bytes(path, max_bytes)
     refuse_other_formats(path, data)
-    matches = from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
+    # In the wide encodings, every digit and line end has a zero byte.
+    encodings = _NARROW + _WIDE * (b"\0" in data)
+    matches = from_bytes(data, cp_isolation=encodings, threshold=math.inf, preemptive_behaviour=False)
     if not matches:
         raise InputError(f"{path}: not text in UTF-8, UTF-16, UTF-32 or Windows-1252. Save it as UTF-8.")
     # Not `best()`, which looks for prose, and takes some short tables in UTF-8 for UTF-16.

@@ -141,7 +141,7 @@ class Builds:
         self._devices = devices
         self._builds: dict[int, Build] = {}
         self._of_program: dict[int, list[int]] = {}
-        self._binaries: dict[int, list[sources.Binary]] = {}
+        self._binaries: dict[int, list[sources.BinaryDigest]] = {}
         self._unknown = Build()
 
     def __getitem__(self, number: int) -> Build:
@@ -152,7 +152,7 @@ class Builds:
         self._builds, self._of_program = dict(parent._builds), dict(parent._of_program)
 
     def note_binary(self, message: messages.Binary) -> None:
-        binary = sources.Binary(hashlib.sha256(message.contents).hexdigest(), len(message.contents))
+        binary = sources.BinaryDigest(hashlib.sha256(message.contents).hexdigest(), len(message.contents))
         if not message.was_read:
             self._binaries.setdefault(message.build, []).append(binary)
         elif recipe := self[message.build].recipe:

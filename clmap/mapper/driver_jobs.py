@@ -12,7 +12,7 @@ from clmap.analysis.program import analyse
 from clmap.analysis.summary import AnalysisError, ProgramSummary
 from clmap.mapper import binaries, opencl
 from clmap.mapper.devices import DeviceName, Facts, is_whole, name_of
-from clmap.mapper.opencl import Device, DriverError
+from clmap.mapper.opencl import DriverError, OpenDevice
 from clmap.mapper.sources import Recipe
 
 _VALUE_BYTES = 256
@@ -24,7 +24,7 @@ def list_devices() -> list[list[Facts]]:
     return [[d.facts for d in devices if is_whole(d.facts)] for devices in opencl.devices_by_loader()]
 
 
-def _find(name: DeviceName) -> Device:
+def _find(name: DeviceName) -> OpenDevice:
     for devices in opencl.devices_by_loader():
         for device in devices:
             # A sub-device compiles as the whole one does.
@@ -108,7 +108,7 @@ def _definitions(name: DeviceName, options: bytes, macros: list[str]) -> dict[st
     return dict(zip(macros, values, strict=True)) if macros else {}
 
 
-def _ask(device: Device, options: bytes, macros: list[str]) -> list[str | None]:
+def _ask(device: OpenDevice, options: bytes, macros: list[str]) -> list[str | None]:
     """Run a kernel that spells out each macro: a driver has no query for them."""
     spell = "".join(
         f'#ifdef {macro}\nclmap_put(clmap_out + {position * _VALUE_BYTES}, "=" CLMAP_TEXT({macro}));\n'

@@ -28,7 +28,7 @@ class DriverError(ClmapError):
     pass
 
 
-class Device:
+class OpenDevice:
     """Nothing that is made on it is released but programs and buffers: a worker lives for seconds."""
 
     def __init__(self, library: ctypes.CDLL, platform: c_void_p, handle: c_void_p) -> None:
@@ -95,7 +95,7 @@ class Device:
 
 
 @cache
-def devices_by_loader() -> tuple[list[Device], list[Device]]:
+def devices_by_loader() -> tuple[list[OpenDevice], list[OpenDevice]]:
     """What pyopencl's loader sees, and what the system's does."""
     pyopencl = find_spec("pyopencl")
     own = (
@@ -108,14 +108,14 @@ def devices_by_loader() -> tuple[list[Device], list[Device]]:
     return list(_devices(str(own[0]))) if own else system, system
 
 
-def _devices(path: str) -> Iterator[Device]:
+def _devices(path: str) -> Iterator[OpenDevice]:
     try:
         library = ctypes.CDLL(path)
     except OSError:
         return
     for platform in _listed(library.clGetPlatformIDs):
         for handle in _listed(library.clGetDeviceIDs, platform, c_uint64(_ALL_DEVICES)):
-            yield Device(library, platform, handle)
+            yield OpenDevice(library, platform, handle)
 
 
 def _listed(function: Any, *arguments: Any) -> list[c_void_p]:

@@ -11,7 +11,7 @@ from clmap.mapper.frames import Frame, Moment
 from clmap.mapper.talk import Talk, Talking
 from clmap.policy.actions import LONG, Action, Choice
 from clmap.policy.frames import starting
-from clmap.policy.frames.controller import Controller, Turn
+from clmap.policy.frames.controller import Controller, FrameChoice
 from clmap.policy.policies import Predict
 from clmap.policy.route import Route, Situation
 
@@ -21,6 +21,8 @@ _HOPELESS_FRAMES = 8
 _HOPELESS = "no configuration meets the deadline of {:.4g} ms, so frames run at the fastest."
 _MOVED_DOUBT = 0.2
 """A frame just after a change of device also brings the buffers there."""
+_KERNELS_SHARE = 0.1
+"""Where the kernels are less of a frame, no other device is worth the late frame that its trial may cost."""
 _MAX_ROUTES = 4096
 
 
@@ -33,13 +35,14 @@ class Pacer:
         self._deadline_s = deadline_s
         self._controller: Controller | None = None
         self._key = ""
-        self._turn: Turn | None = None
+        self._turn: FrameChoice | None = None
         self._routes: Counter[Route] = Counter()
         """The launches of the last frame."""
         self._able: dict[Route, dict[str, bool]] = {}
         """By route, for each device that can take it: whether it has been built there."""
         self._clocks_seen: dict[str, set[int | None]] = {}
         self._same_frames = self._hopeless_frames = 0
+        self._kernels_matter = False
         self._has_switched = self._has_moved = self._is_verifying = self._is_metered = False
         self._waits_s = {True: 0.0, False: 0.0}
         """What a frame has lately waited for the mapper, by whether it began with a switch."""
@@ -51,7 +54,7 @@ class Pacer:
         if len(self._able) >= _MAX_ROUTES:
             self._able.clear()
         able = self._able[route] = {device: device in situation.ready | situation.quick for device in others}
-        to_build = tuple(device for device in sorted(able) if not able[device])
+        to_build = tuple(device for device in sorted(able) if not able[device] and self._kernels_matter)
         config, reason = self._turn or (
             self._switcher.fastest(route.home),
             "the top clocks, until frames are found",
@@ -115,6 +118,12 @@ class Pacer:
         for ticket, launches in frame.tickets.items():
             self._routes[ticket.route] += launches
         is_first = self._controller is None
+        kernels_s = sum(launches * (route.time_s or 0.0) for route, launches in self._routes.items())
+        if not self._kernels_matter and (
+            self._platform.simulated or (not is_first and kernels_s > _KERNELS_SHARE * latency_s)
+        ):
+            self._kernels_matter = True
+            self._books.program.ring.revoke_grants()
         controller = self._controller = self._controller or self._new_controller()
         waited_s = (
             0.0
@@ -158,10 +167,11 @@ class Pacer:
             starting.recall(controller, history.frames(self._key))
         return controller
 
-    def _next_turn(self, controller: Controller) -> Turn:
+    def _next_turn(self, controller: Controller) -> FrameChoice:
         """A device is on offer once all the frame's kernels that can run there have been built for it."""
         known = [self._able.get(route, {}) for route in self._routes]
         offered = {d for able in known for d in able if all(other.get(d, True) for other in known)}
+        offered = offered if self._kernels_matter else set()
         is_metering = not self._platform.simulated and self._platform.shortest_measurable_s > 0
         # A device is first tried only if the frame has room to take its buffers there.
         largest = max(self._routes, key=lambda route: route.shape.transfer_bytes)

@@ -31,18 +31,18 @@ class Recipe:
     """A header that has changed since then is not the one that the driver read."""
 
 
-class Binary(NamedTuple):
+class BinaryDigest(NamedTuple):
     digest: str
     size: int
 
 
-def remember(binary: Binary, recipe: Recipe) -> None:
+def remember(binary: BinaryDigest, recipe: Recipe) -> None:
     """The program has read this binary, and may build from it in this run or a later one."""
     texts = [recipe.source.decode("latin-1"), recipe.options.decode("latin-1"), str(recipe.folder)]
     cache.store(cache.digest("binary", binary.digest), [*texts, recipe.started_ns], {})
 
 
-def recall(binary: Binary, given: Recipe, environment: dict[str, str]) -> Recipe | None:
+def recall(binary: BinaryDigest, given: Recipe, environment: dict[str, str]) -> Recipe | None:
     """`given` is how the binary is being built."""
     if known := cache.load(cache.digest("binary", binary.digest)):
         source, options, folder, started_ns = known
@@ -60,7 +60,7 @@ def _users_caches(environment: dict[str, str]) -> Path:
     return Path(environment.get("XDG_CACHE_HOME") or Path(environment.get("HOME") or Path.home(), ".cache"))
 
 
-def _in_pyopencls_cache(binary: Binary, environment: dict[str, str]) -> bytes | None:
+def _in_pyopencls_cache(binary: BinaryDigest, environment: dict[str, str]) -> bytes | None:
     """It keeps each source beside its binary, so those from before clmap was installed are known too."""
     for path in _users_caches(environment).glob("pyopencl/pyopencl-compiler-cache-*/*/binary"):
         with suppress(OSError):
@@ -72,7 +72,7 @@ def _in_pyopencls_cache(binary: Binary, environment: dict[str, str]) -> bytes | 
     return None
 
 
-def _in_tinygrads_cache(binary: Binary, environment: dict[str, str]) -> bytes | None:
+def _in_tinygrads_cache(binary: BinaryDigest, environment: dict[str, str]) -> bytes | None:
     """A table for each device, from source to pickled binary. The pickle is trimmed, never loaded."""
     path = Path(environment.get("CACHEDB") or _users_caches(environment) / "tinygrad" / "cache.db")
     if not os.path.isfile(path):

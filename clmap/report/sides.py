@@ -12,7 +12,7 @@ NO_DIFFERENCE = "no difference shown"
 _TITLES = {"wall_s": "Time", "energy_j": "Energy", "late_frames": "Late frames"}
 
 
-class Outcome(NamedTuple):
+class RunFigures(NamedTuple):
     """Of one run. A figure that is not known is None."""
 
     wall_s: float
@@ -23,13 +23,13 @@ class Outcome(NamedTuple):
     """That of the energy, or where there is none, of the time."""
 
 
-def comparison(baseline: Sequence[Outcome], mapped: Sequence[Outcome]) -> dict[str, Any]:
+def comparison(baseline: Sequence[RunFigures], mapped: Sequence[RunFigures]) -> dict[str, Any]:
     sides = {"baseline": _side(baseline), "mapped": _side(mapped)}
     known = [name for name in _TITLES if all(side.get(name) is not None for side in sides.values())]
     return {**sides, "verdicts": {name: _verdict(name, *sides.values()) for name in known}}
 
 
-def _side(outcomes: Sequence[Outcome]) -> dict[str, Any]:
+def _side(outcomes: Sequence[RunFigures]) -> dict[str, Any]:
     sources = {outcome.source for outcome in outcomes}
     side: dict[str, Any] = {
         "runs": len(outcomes),

@@ -12,7 +12,7 @@ from clmap.core.errors import InputError
 from clmap.policy.models.cost_model import PredictedCosts
 from clmap.policy.models.inputs import launch_inputs, mean_inputs
 from clmap.policy.models.model import Model
-from clmap.policy.models.work_features import Effort, effort_of, work_features
+from clmap.policy.models.work_features import OperationTotals, effort_of, work_features
 from clmap.workloads.profile import profile
 from clmap.workloads.workload import STUDY
 
@@ -73,7 +73,7 @@ def choose_for_workload(
 def _mean_launch(model: Model, launches: Launches, start_up_s: np.ndarray) -> dict[str, float]:
     """Its best configuration is the whole program's, for any goal. It has its share of the start-up."""
     counts = [count for _, count in launches]
-    effort = Effort(*np.average([effort_of(inputs) for inputs, _ in launches], 0, counts).tolist())
+    effort = OperationTotals(*np.average([effort_of(inputs) for inputs, _ in launches], 0, counts).tolist())
     on_host = np.array([model.topology.device(c.device).kind == "cpu" for c in model.contents.costs.configs])
     waits_s = (min(start_up_s[side], default=start_up_s.min()) / sum(counts) for side in (on_host, ~on_host))
     return mean_inputs(launches) | work_features(effort.after_waiting(*waits_s))

@@ -234,7 +234,7 @@ def _cost_columns(sheet: Sheet, topology: Topology) -> dict[Configuration, dict[
     return costs
 
 
-def _source(sheet: Sheet, row: tabular.Line) -> Source:
+def _source(sheet: Sheet, row: tabular.CellRow) -> Source:
     text = sheet.text(row, "source")
     try:
         return Source(text.lower())
@@ -244,7 +244,7 @@ def _source(sheet: Sheet, row: tabular.Line) -> Source:
 
 def _row(
     sheet: Sheet,
-    row: tabular.Line,
+    row: tabular.CellRow,
     inputs: Mapping[str, str],
     costs: Mapping[Configuration, Mapping[str, str]],
 ) -> Row:
@@ -266,14 +266,14 @@ def _row(
     )
 
 
-def _sample(sheet: Sheet, row: tabular.Line, columns: Mapping[str, str]) -> Sample:
+def _sample(sheet: Sheet, row: tabular.CellRow, columns: Mapping[str, str]) -> Sample:
     cells = {figure: column for figure, column in columns.items() if sheet.text(row, column)}
     return Sample(
         **{figure: _READERS.get(figure, Sheet.number)(sheet, row, column) for figure, column in cells.items()}
     )
 
 
-def positive(sheet: Sheet, row: tabular.Line, column: str) -> float:
+def positive(sheet: Sheet, row: tabular.CellRow, column: str) -> float:
     value = sheet.number(row, column)
     low, high = _COST_RANGE
     if not low <= value <= high:
@@ -281,7 +281,7 @@ def positive(sheet: Sheet, row: tabular.Line, column: str) -> float:
     return value
 
 
-def input_value(sheet: Sheet, row: tabular.Line, column: str) -> float:
+def input_value(sheet: Sheet, row: tabular.CellRow, column: str) -> float:
     value = sheet.number(row, column)
     low = 0.0 if column in SPELLINGS else -_MAX_INPUT
     if not low <= value <= _MAX_INPUT:
@@ -289,17 +289,17 @@ def input_value(sheet: Sheet, row: tabular.Line, column: str) -> float:
     return value
 
 
-def _kernel_time(sheet: Sheet, row: tabular.Line, column: str) -> float:
+def _kernel_time(sheet: Sheet, row: tabular.CellRow, column: str) -> float:
     # A driver's coarse timer can report no time at all for a short kernel.
     return 0.0 if sheet.number(row, column) == 0 else positive(sheet, row, column)
 
 
-def _flag(sheet: Sheet, row: tabular.Line, column: str) -> bool:
+def _flag(sheet: Sheet, row: tabular.CellRow, column: str) -> bool:
     text = sheet.text(row, column).lower()
     return text == "true" if text in ("true", "false") else bool(sheet.integer(row, column))
 
 
-_READERS: dict[str, Callable[[Sheet, tabular.Line, str], Any]] = {
+_READERS: dict[str, Callable[[Sheet, tabular.CellRow, str], Any]] = {
     "time_s": positive,
     "energy_j": positive,
     "kernel_time_s": _kernel_time,

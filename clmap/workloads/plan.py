@@ -17,7 +17,7 @@ Fill = Callable[["np.random.Generator", Shape], ArrayLike]
 
 
 @dataclass(frozen=True, slots=True)
-class Buffer:
+class PlannedBuffer:
     shape: Shape
     dtype: DTypeLike = np.float32
     fill: Fill | None = None
@@ -38,7 +38,7 @@ class Local:
 
 
 @dataclass(frozen=True, slots=True)
-class Launch:
+class PlannedLaunch:
     kernel: str
     global_size: Shape
     local_size: Shape | None
@@ -57,8 +57,8 @@ class Launch:
 
 @dataclass(frozen=True, slots=True)
 class Plan:
-    buffers: Mapping[str, Buffer]
-    launches: Sequence[Launch]
+    buffers: Mapping[str, PlannedBuffer]
+    launches: Sequence[PlannedLaunch]
     outputs: tuple[str, ...]
     """The buffers that the host reads at the end."""
     reference: Callable[..., tuple[ArrayLike, ...]]
@@ -88,19 +88,21 @@ class Plan:
         }
 
 
-def blank(*shape: int, dtype: DTypeLike = np.float32) -> Buffer:
-    return Buffer(shape, dtype)
+def blank(*shape: int, dtype: DTypeLike = np.float32) -> PlannedBuffer:
+    return PlannedBuffer(shape, dtype)
 
 
-def uniform(*shape: int, low: float = -1.0, high: float = 1.0, dtype: DTypeLike = np.float32) -> Buffer:
-    return Buffer(shape, dtype, lambda random, shape: random.uniform(low, high, shape))
+def uniform(
+    *shape: int, low: float = -1.0, high: float = 1.0, dtype: DTypeLike = np.float32
+) -> PlannedBuffer:
+    return PlannedBuffer(shape, dtype, lambda random, shape: random.uniform(low, high, shape))
 
 
-def integers(*shape: int, below: int, dtype: DTypeLike = np.int32) -> Buffer:
-    return Buffer(shape, dtype, lambda random, shape: random.integers(0, below, shape))
+def integers(*shape: int, below: int, dtype: DTypeLike = np.int32) -> PlannedBuffer:
+    return PlannedBuffer(shape, dtype, lambda random, shape: random.integers(0, below, shape))
 
 
-def image(pixels: Buffer) -> Buffer:
+def image(pixels: PlannedBuffer) -> PlannedBuffer:
     return replace(pixels, is_image=True)
 
 

@@ -9,7 +9,7 @@ from clmap.analysis.program import analyse
 from clmap.analysis.summary import ImageShape, KernelSummary, LaunchShape
 from clmap.workloads import registry
 from clmap.workloads.host import HostShare, host_shares
-from clmap.workloads.plan import Buffer, Launch, Plan
+from clmap.workloads.plan import Plan, PlannedBuffer, PlannedLaunch
 
 _MAX_SAMPLES = 8
 """Per kernel. Work that shrinks linearly then sums almost exactly, and quadratically to within 1%."""
@@ -34,7 +34,7 @@ def profile(name: str, size: str) -> tuple[LaunchGroup, ...]:
     return _profile(workload.name, workload.size_named(size))
 
 
-def launch_shape(plan: Plan, launch: Launch) -> LaunchShape:
+def launch_shape(plan: Plan, launch: PlannedLaunch) -> LaunchShape:
     arguments = list(enumerate(launch.arguments))
     return LaunchShape(
         launch.global_size,
@@ -52,7 +52,7 @@ def launch_shape(plan: Plan, launch: Launch) -> LaunchShape:
     )
 
 
-def _image_shape(pixels: Buffer) -> ImageShape:
+def _image_shape(pixels: PlannedBuffer) -> ImageShape:
     height, width, _ = pixels.shape
     return ImageShape(width, height, pixel_bytes=pixels.size_bytes // (width * height))
 

@@ -13,7 +13,7 @@ import pyopencl as cl
 
 from clmap.core.errors import ClmapError
 from clmap.workloads import registry
-from clmap.workloads.plan import Array, Buffer, Launch, Local
+from clmap.workloads.plan import Array, Local, PlannedBuffer, PlannedLaunch
 from clmap.workloads.workload import Workload
 
 # pyopencl 2024.3 brought `create_image`, and warns of the constructor.
@@ -29,7 +29,7 @@ class Step:
     """One launch, with its buffers in the state that the launches before it left."""
 
     index: int
-    launch: Launch
+    launch: PlannedLaunch
     queue: cl.CommandQueue
     kernel: cl.Kernel
     arguments: tuple[Any, ...]
@@ -139,7 +139,7 @@ def run_workload(queue: cl.CommandQueue, name: str, size: str, hook: Hook = Step
     return outputs
 
 
-def _allocate(context: cl.Context, buffer: Buffer) -> cl.MemoryObject:
+def _allocate(context: cl.Context, buffer: PlannedBuffer) -> cl.MemoryObject:
     if not buffer.is_image:
         return cl.Buffer(context, cl.mem_flags.READ_WRITE, buffer.size_bytes)
     channel = cl.channel_type.FLOAT if buffer.dtype == np.float32 else cl.channel_type.UNSIGNED_INT8

@@ -27,7 +27,8 @@ def test_unicode_encodings_and_line_ends(tmp_path, encoding, mark, line_end):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-be"])
 @pytest.mark.parametrize(
-    "text", ["café €", "ÄÖÜ1,2,3\n", "job,a,b\nx,1,2\n€,1,2\n", "job;big;little\ngröße;1;2\n"]
+    "text",
+    ["café €", "é;ü\n", "Äé,Öü\n", "ÄÖÜ1,2,3\n", "job,a,b\nx,1,2\n€,1,2\n", "job;big;little\ngröße;1;2\n"],
 )
 def test_a_short_table_that_looks_nothing_like_prose(tmp_path, text, encoding):
     assert read(tmp_path, text.encode(encoding)) == text

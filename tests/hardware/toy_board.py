@@ -1,6 +1,6 @@
 """A board with round constants, so that its costs can be worked out by hand, and launches to run on it."""
 
-from clmap.analysis.work.totals import Access, Work
+from clmap.analysis.work.totals import MemoryAccess, Work
 from clmap.hardware.description import load_description
 
 POWER_ONLY = """\
@@ -93,7 +93,7 @@ def work(items=2**20, accesses=(), *, group=256, active=None, imbalance=1.0, lan
 
 
 def access(count, footprint, item_strides, loop_stride=0.0, trips=1.0, kind="load", argument=0):
-    return Access("global", kind, argument, count, 4, item_strides, loop_stride, trips, footprint)
+    return MemoryAccess("global", kind, argument, count, 4, item_strides, loop_stride, trips, footprint)
 
 
 def matrix_walk(rows, row_floats, *, down_columns, columns=None):

@@ -3,7 +3,7 @@
 import pytest
 
 from clmap.report.data import report_json
-from clmap.report.sides import Outcome, comparison, comparison_lines
+from clmap.report.sides import RunFigures, comparison, comparison_lines
 from clmap.report.summary import summarise
 from clmap.report.terminal import report_lines
 from tests.report.logs import closing, header, launch, write
@@ -48,10 +48,11 @@ def test_a_late_frame_among_very_many_is_still_drawn(tmp_path):
 
 def test_intervals_are_students_and_only_those_apart_show_a_difference():
     baseline = [
-        Outcome(wall_s, joules, None, None, "measured") for wall_s, joules in ((9, 29), (10, 30), (11, 31))
+        RunFigures(wall_s, joules, None, None, "measured") for wall_s, joules in ((9, 29), (10, 30), (11, 31))
     ]
     mapped = [
-        Outcome(wall_s, joules, None, None, "measured") for wall_s, joules in ((12, 14), (13, 15), (14, 16))
+        RunFigures(wall_s, joules, None, None, "measured")
+        for wall_s, joules in ((12, 14), (13, 15), (14, 16))
     ]
     found = comparison(baseline, mapped)
     assert found["baseline"]["wall_s_ci"] == pytest.approx([10 - 4.303 / 3**0.5, 10 + 4.303 / 3**0.5], 1e-3)

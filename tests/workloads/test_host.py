@@ -5,7 +5,7 @@ import pytest
 
 from clmap.workloads import registry
 from clmap.workloads.host import COPY_S_PER_BYTE, HostWork, host_shares
-from clmap.workloads.plan import Launch, Plan, blank, uniform
+from clmap.workloads.plan import Plan, PlannedLaunch, blank, uniform
 
 STUDY_HOST_S = {
     "2dconv": 4.09, "3dconv": 1.47, "gemm": 0.18, "2mm": 0.86, "3mm": 0.27, "syrk": 0.26, "syr2k": 0.69,
@@ -21,9 +21,9 @@ def _plan(*launches):
 
 def test_start_up_preparation_and_copies_fall_to_the_right_launches():
     plan = _plan(
-        Launch("first", (1,), None, ("frame", "middle", "result")),
-        Launch("second", (1,), None, ("middle", "table", "table", "result")),
-        Launch("second", (1,), None, ("middle", "frame")),
+        PlannedLaunch("first", (1,), None, ("frame", "middle", "result")),
+        PlannedLaunch("second", (1,), None, ("middle", "table", "table", "result")),
+        PlannedLaunch("second", (1,), None, ("middle", "frame")),
     )
     shares = host_shares(plan, HostWork(prepare_s_per_byte=0.001, launch_s=0.01, starts_process=True))
     assert [share.copy_bytes for share in shares] == [400, 40 + 20, 0]
@@ -31,7 +31,7 @@ def test_start_up_preparation_and_copies_fall_to_the_right_launches():
 
 
 def test_each_frame_is_prepared_and_copied_once():
-    launch = Launch("filter", (1,), None, ("frame", "table", "result"), ("frame",), ("result",))
+    launch = PlannedLaunch("filter", (1,), None, ("frame", "table", "result"), ("frame",), ("result",))
     shares = host_shares(_plan(launch, launch), HostWork(prepare_s_per_byte=0.001, launch_s=0.0))
     assert [share.copy_bytes for share in shares] == [400 + 40 + 20, 400 + 20]
     assert [share.host_s for share in shares] == pytest.approx([0.44, 0.40])

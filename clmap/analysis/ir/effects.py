@@ -9,7 +9,7 @@ from clmap.analysis.ir.types import Type
 
 
 @dataclass(frozen=True, slots=True)
-class Touch:
+class PointerUse:
     kind: str
     pointer: Value
     width_bytes: int
@@ -24,14 +24,14 @@ class Touch:
         return "image" if self.pixel is not None else module.space(function, self.pointer)
 
 
-def touches(step: Instruction) -> list[Touch]:
+def touches(step: Instruction) -> list[PointerUse]:
     operands = step.operands
     if step.opcode == "load":
-        return [Touch("load", operands[0], step.type.size)]
+        return [PointerUse("load", operands[0], step.type.size)]
     if step.opcode == "store":
-        return [Touch("store", operands[1], operands[0].type.size)]
+        return [PointerUse("store", operands[1], operands[0].type.size)]
     if step.opcode in ("atomicrmw", "cmpxchg"):
-        return [Touch("atomic", operands[0], operands[1].type.size)]
+        return [PointerUse("atomic", operands[0], operands[1].type.size)]
     if step.opcode != "call":
         return []
     kind, name = builtin(step.detail)
@@ -39,24 +39,26 @@ def touches(step: Instruction) -> list[Touch]:
         # A sampler may stand between the image and the coordinates.
         pixel = next((operand for operand in operands[1:] if operand.type.kind in ("int", "float")), None)
         way = "load" if name.startswith("read_") else "store"
-        return [] if pixel is None else [Touch(way, operands[0], 4, pixel=pixel)]
+        return [] if pixel is None else [PointerUse(way, operands[0], 4, pixel=pixel)]
     if not any(operand.type.kind == "pointer" for operand in operands):
         return []
     if kind == "vload":
-        return [Touch("load", operands[1], _vector_bytes(name, step.type), operands[0])]
+        return [PointerUse("load", operands[1], _vector_bytes(name, step.type), operands[0])]
     if kind == "vstore":
-        return [Touch("store", operands[2], _vector_bytes(name, operands[0].type), operands[1])]
+        return [PointerUse("store", operands[2], _vector_bytes(name, operands[0].type), operands[1])]
     if kind == "atomic":
-        return [Touch("atomic", operands[0], max(step.type.size, 4))]
+        return [PointerUse("atomic", operands[0], max(step.type.size, 4))]
     if kind in ("copy", "fill"):
         size = int(operands[2].text) if operands[2].text.isdigit() else 1
-        read = [Touch("load", operands[1], size)] if kind == "copy" else []
-        return [*read, Touch("store", operands[0], size)]
+        read = [PointerUse("load", operands[1], size)] if kind == "copy" else []
+        return [*read, PointerUse("store", operands[0], size)]
     if kind == "group_copy":
         size = _element_bytes(step.detail)
-        return [Touch(way, operands[at], size, None, operands[2]) for way, at in (("load", 1), ("store", 0))]
+        return [
+            PointerUse(way, operands[at], size, None, operands[2]) for way, at in (("load", 1), ("store", 0))
+        ]
     if kind in ("transcendental", "arithmetic", "division") and operands[-1].type.kind == "pointer":
-        return [Touch("store", operands[-1], step.type.size)]
+        return [PointerUse("store", operands[-1], step.type.size)]
     return []
 
 

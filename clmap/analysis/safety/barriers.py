@@ -5,7 +5,7 @@ from collections import defaultdict, deque
 from clmap.analysis.ir.library import builtin
 from clmap.analysis.ir.module import Function, Instruction, Module, Value
 from clmap.analysis.safety import uniformity
-from clmap.analysis.safety.control import Control
+from clmap.analysis.safety.control import Branching
 from clmap.analysis.safety.proofs import UNDEFINED, read_only_arguments, required_local_size
 from clmap.analysis.safety.uniformity import UNIFORM, VARYING, Spread
 
@@ -66,7 +66,7 @@ class _Divergence:
         """The blocks, each with its function, that only part of a group may run."""
         self._module, kernel = module, functions[0]
         self._group = required_local_size(kernel)
-        self._controls = {function.name: Control(function) for function in functions}
+        self._controls = {function.name: Branching(function) for function in functions}
         self._branches: set[Instruction] = set()
         self._spreads: dict[_Name, Spread] = {}
         self._users: defaultdict[_Name, list[_Place]] = defaultdict(list)

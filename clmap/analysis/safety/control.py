@@ -5,7 +5,7 @@ from clmap.analysis.ir.module import Function
 _EXIT = ""
 
 
-class Control:
+class Branching:
     def __init__(self, function: Function) -> None:
         # clang ends the switch that leaves a scope with a block that is never entered.
         dead = {name for name, block in function.blocks.items() if block[0].opcode == "unreachable"}

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from clmap.analysis.ir.library import builtin
 from clmap.analysis.ir.module import Function, Instruction, Value
-from clmap.analysis.safety.control import Control
+from clmap.analysis.safety.control import Branching
 from clmap.analysis.safety.proofs import UNDEFINED
 from clmap.analysis.safety.uniformity import number
 
@@ -33,7 +33,7 @@ def overwritten_bytes_per_item(kernel: Function, parameter: Value) -> int:
     item_bytes = writes[0][1].step
     if any(line.step != item_bytes or line.start + size > item_bytes for _, line, size in writes):
         return 0
-    control, always, block = Control(kernel), set(), next(iter(kernel.blocks))
+    control, always, block = Branching(kernel), set(), next(iter(kernel.blocks))
     while block:
         always.add(block)
         block = control.join(block)

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from clmap.analysis.summary import ImageShape, KernelSummary, LaunchShape
-from clmap.analysis.work.evaluate import ENDLESS, Formulas, Scope
+from clmap.analysis.work.evaluate import ENDLESS, Bindings, Formulas
 from clmap.analysis.work.sampling import sample, share
 from clmap.analysis.work.strides import Counted, Turns, describe_accesses
-from clmap.analysis.work.totals import OPERATION_KINDS, Access, Work
+from clmap.analysis.work.totals import OPERATION_KINDS, MemoryAccess, Work
 
 DEFAULT_TURNS = 16
 """For a loop that only data, or a missing argument, would end."""
@@ -79,7 +79,7 @@ class _Estimate:
         self._touches: Any = 0.0
 
     def work(self) -> Work:
-        root = Scope(self._formulas, self._constants())
+        root = Bindings(self._formulas, self._constants())
         scope = self._sample_items(root)
         self._visit(self._plan["body"], scope, np.ones(self._items.shape), ())
         accesses, touched_bytes = describe_accesses(
@@ -127,7 +127,7 @@ class _Estimate:
             value = math.prod(self._global)
         return np.int64(value) if abs(value) < 2**62 and value == int(value) else np.float64(value)
 
-    def _sample_items(self, scope: Scope) -> Scope:
+    def _sample_items(self, scope: Bindings) -> Bindings:
         sizes = {"item": self._local, "group": self._groups}
         axes = []
         for axis in self._plan["axes"]:
@@ -155,7 +155,7 @@ class _Estimate:
                 points, claims = points / allotted[at], claims - share(axis)
         return allotted
 
-    def _visit(self, body: Mapping[str, Any], scope: Scope, turns: Any, loops: tuple[Turns, ...]) -> None:
+    def _visit(self, body: Mapping[str, Any], scope: Bindings, turns: Any, loops: tuple[Turns, ...]) -> None:
         """`turns` is how many turns of one work-item each point stands for."""
         loop_axes = tuple(range(len(loops)))
         for block in body["blocks"]:
@@ -179,7 +179,9 @@ class _Estimate:
         for loop in body["loops"]:
             self._enter(loop, scope, turns * scope[loop["when"]], loops)
 
-    def _enter(self, loop: Mapping[str, Any], scope: Scope, entries: Any, loops: tuple[Turns, ...]) -> None:
+    def _enter(
+        self, loop: Mapping[str, Any], scope: Bindings, entries: Any, loops: tuple[Turns, ...]
+    ) -> None:
         weighted = entries * self._items
         if not weighted.any():
             return
@@ -197,7 +199,7 @@ class _Estimate:
             (*loops, Turns(axis["variable"], len(loops) + 1, mean)),
         )
 
-    def _turns(self, loop: Mapping[str, Any], scope: Scope, entered: Any) -> Any:
+    def _turns(self, loop: Mapping[str, Any], scope: Bindings, entered: Any) -> Any:
         if self._formulas.masks[loop["last"]] & self._missing:
             return np.int64(DEFAULT_TURNS)
         last = scope[loop["last"]]
@@ -216,7 +218,7 @@ def _static_work(kernel: KernelSummary, shape: LaunchShape) -> Work:
     operations.update(integer=integer, float=counts["num_comp"] - integer, branch=counts["num_cond_br"])
     stores = counts["num_store"] / (counts["num_load"] + counts["num_store"] or 1)
     accesses = tuple(
-        Access(
+        MemoryAccess(
             space,
             kind,
             None,

@@ -101,11 +101,11 @@ class Formulas:
             self.masks.append(mask)
 
 
-class Scope:
+class Bindings:
     """Values for some variables, on top of those of an outer scope. A variable with no value is 0."""
 
     def __init__(
-        self, formulas: Formulas, values: dict[int, Any], rank: int = 0, outer: "Scope | None" = None
+        self, formulas: Formulas, values: dict[int, Any], rank: int = 0, outer: "Bindings | None" = None
     ) -> None:
         self.rank = rank
         self._formulas = formulas
@@ -114,8 +114,8 @@ class Scope:
         self._spent: list[int] = outer._spent if outer else [0]
         self._bound = sum(formulas.masks[variable] for variable in values)
 
-    def inner(self, values: dict[int, Any], rank: int) -> "Scope":
-        return Scope(self._formulas, values, rank, self)
+    def inner(self, values: dict[int, Any], rank: int) -> "Bindings":
+        return Bindings(self._formulas, values, rank, self)
 
     def column(self, values: Any) -> Any:
         """Values along a new axis, in front of the existing ones."""

@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 from enum import Enum
 from typing import NamedTuple
 
-from clmap.analysis.work.totals import MAIN_MEMORY, Access, Work
+from clmap.analysis.work.totals import MAIN_MEMORY, MemoryAccess, Work
 
 GROUP_ITEMS = 64
 """The assumed size of a work-group that the launch leaves to the driver."""
@@ -62,7 +62,7 @@ class Reuse(NamedTuple):
 class Stream(NamedTuple):
     """A load or store, with any stores to the same addresses folded in."""
 
-    access: Access
+    access: MemoryAccess
     read: bool
     written: bool
     copies: int
@@ -143,7 +143,7 @@ def _streams(work: Work) -> tuple[Stream, ...]:
     return tuple(Stream(*stream, copies) for stream, copies in Counter(found).items())
 
 
-def _pattern(access: Access) -> object:
+def _pattern(access: MemoryAccess) -> object:
     return access.argument, access.item_strides, access.loop_stride, access.loop_trips
 
 
@@ -224,7 +224,7 @@ def _follow(
     return returns, fresh
 
 
-def _footprint_blocks(access: Access, block_bytes: float) -> float:
+def _footprint_blocks(access: MemoryAccess, block_bytes: float) -> float:
     strides = (*access.item_strides, access.loop_stride)
     gap = access.width_bytes if None in strides else min([abs(s) for s in strides if s] or [0])
     sparseness = max(1.0, min(gap, block_bytes) / max(1, access.width_bytes))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from clmap.analysis.work.evaluate import Scope, whole_range
+from clmap.analysis.work.evaluate import Bindings, whole_range
 
 _SHARES = {"flat": 0, "smooth": 1, "rough": 2}
 _FEWEST_STRATA = {"flat": 1, "smooth": 6, "rough": 12}
@@ -19,7 +19,9 @@ def share(axis: Mapping[str, Any]) -> int:
     return _SHARES[axis["shape"]]
 
 
-def sample(scope: Scope, axis: Mapping[str, Any], size: Any, points: float, most: float) -> tuple[Any, Any]:
+def sample(
+    scope: Bindings, axis: Mapping[str, Any], size: Any, points: float, most: float
+) -> tuple[Any, Any]:
     """Values from 0 to `size` along a new first axis, and how many each stands for. `size` may be an array.
 
     There are about `points` of them, or a few more for accuracy's sake while that stays under `most`. No

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from clmap.analysis.work.evaluate import Formulas, Scope
-from clmap.analysis.work.totals import MAIN_MEMORY, Access
+from clmap.analysis.work.evaluate import Bindings, Formulas
+from clmap.analysis.work.totals import MAIN_MEMORY, MemoryAccess
 
 _SCATTERED = 9
 _ROOTS = np.sqrt([2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41])
@@ -38,12 +38,12 @@ class Counted:
 
 def describe_accesses(
     formulas: Formulas,
-    scope: Scope,
+    scope: Bindings,
     counted: Sequence[Counted],
     global_size: Sequence[int],
     group_size: Sequence[int],
     buffer_bytes: Mapping[int, int],
-) -> tuple[tuple[Access, ...], float]:
+) -> tuple[tuple[MemoryAccess, ...], float]:
     """The accesses, and the distinct bytes of main memory that they touch."""
     if not counted:
         return (), 0.0
@@ -76,7 +76,7 @@ def describe_accesses(
 
 def _probe(
     formulas: Formulas,
-    scope: Scope,
+    scope: Bindings,
     counted: Sequence[Counted],
     global_size: Sequence[int],
     group_size: Sequence[int],
@@ -118,9 +118,9 @@ def _lattice_bytes(width: int, strides: list[float | None], extents: list[float]
     return distinct
 
 
-def _access(site: Counted, strides: list[float | None], most_bytes: float) -> Access:
+def _access(site: Counted, strides: list[float | None], most_bytes: float) -> MemoryAccess:
     planned = site.planned
-    return Access(
+    return MemoryAccess(
         space=planned["space"],
         kind=planned["kind"],
         argument=planned["argument"],
@@ -134,7 +134,7 @@ def _access(site: Counted, strides: list[float | None], most_bytes: float) -> Ac
 
 
 def _touched_bytes(
-    accesses: list[Access], spans: list[tuple[float, float]], buffer_bytes: Mapping[int, int]
+    accesses: list[MemoryAccess], spans: list[tuple[float, float]], buffer_bytes: Mapping[int, int]
 ) -> float:
     """Accesses to one buffer overlap as far as their ranges force them to; equal ones overlap wholly."""
     by_buffer: defaultdict[int | None, dict[Any, float]] = defaultdict(dict)

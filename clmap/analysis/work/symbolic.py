@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from clmap.analysis.ir.effects import Touch, touches
+from clmap.analysis.ir.effects import PointerUse, touches
 from clmap.analysis.ir.flow import Flow, Region, TooComplex
 from clmap.analysis.ir.library import GROUP_QUERIES, builtin
 from clmap.analysis.ir.module import Function, Instruction, Value
@@ -22,7 +22,7 @@ class Site:
     """One access in the code."""
 
     block: str
-    touch: Touch
+    touch: PointerUse
     address: int
     """Bytes from the start of its buffer."""
     width: int
@@ -185,7 +185,7 @@ class Walk:
                     body.sites[-1].repeats = ZERO
         return [_Edge(block, block, target, taken) for target, taken in self._branch(block).items()]
 
-    def _site(self, block: str, step: Instruction, touch: Touch) -> Site:
+    def _site(self, block: str, step: Instruction, touch: PointerUse) -> Site:
         table = self.table
         if touch.pixel is not None:
             return Site(

@@ -10,7 +10,7 @@ MAIN_MEMORY = ("global", "constant", "image")
 
 
 @dataclass(frozen=True, slots=True)
-class Access:
+class MemoryAccess:
     """One load, store or atomic in the kernel's code."""
 
     space: str
@@ -45,7 +45,7 @@ class Work:
     `float_division`, `integer_division`, `transcendental`, `atomic`, `barrier`, `branch`, `image`."""
     vector_width: float
     """Mean lanes per arithmetic instruction."""
-    accesses: tuple[Access, ...]
+    accesses: tuple[MemoryAccess, ...]
     touched_bytes: float
     """Distinct bytes of global and constant memory, and of images."""
     uncertain: bool

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from clmap.core.topology import Cluster
 from clmap.hardware.linux import sysfs
-from clmap.hardware.linux.policies import Policy, find_policies, to_mhz
+from clmap.hardware.linux.policies import CpufreqPolicy, find_policies, to_mhz
 
 _FULL_CAPACITY = 1024
 # Cores of one design are binned: their capacities and top clocks differ by a few percent.
@@ -22,14 +22,14 @@ _IN_ORDER = re.compile(r"41(c05|c07|d03|d04|d05|d46|d80)|cortex-a(5|7|35|53|55|5
 class HostCluster:
     cluster: Cluster
     online: frozenset[int]
-    policies: tuple[Policy, ...]
+    policies: tuple[CpufreqPolicy, ...]
     """Those with a CPU online, the one that gives the cluster its steps first."""
 
 
 @dataclass(frozen=True, slots=True)
 class _Group:
     cpus: frozenset[int]
-    policies: tuple[Policy, ...] = ()
+    policies: tuple[CpufreqPolicy, ...] = ()
     design: str | None = None
     capacity: int | None = None
     compatible: str | None = None
@@ -86,7 +86,7 @@ def _says_nothing(group: _Group) -> bool:
 
 
 def _describe(
-    folder: Path, designs: Mapping[int, str], cpus: frozenset[int], policy: Policy | None
+    folder: Path, designs: Mapping[int, str], cpus: frozenset[int], policy: CpufreqPolicy | None
 ) -> _Group:
     def first(name: str) -> str:
         return next(filter(None, (sysfs.read(folder / f"cpu{cpu}" / name) for cpu in sorted(cpus))), "")

@@ -7,24 +7,24 @@ from clmap.core.errors import warn_once
 from clmap.hardware.linux import sysfs
 from clmap.hardware.linux.custody import Loan
 from clmap.hardware.linux.limits import HiddenError, LimitFiles, Limits
-from clmap.hardware.linux.policies import Policy, to_mhz
+from clmap.hardware.linux.policies import CpufreqPolicy, to_mhz
 from clmap.hardware.linux.thermal import CPU_COOLING
 
 GOVERNOR, SETSPEED = "scaling_governor", "scaling_setspeed"
 FLOOR, CEILING = "scaling_min_freq", "scaling_max_freq"
 
 
-def limit_files(policy: Policy) -> LimitFiles:
+def limit_files(policy: CpufreqPolicy) -> LimitFiles:
     return LimitFiles(
         policy.folder / FLOOR, policy.folder / CEILING, policy.khz[0], policy.khz[-1], CPU_COOLING
     )
 
 
-def offers_userspace(policy: Policy) -> bool:
+def offers_userspace(policy: CpufreqPolicy) -> bool:
     return "userspace" in sysfs.read(policy.folder / "scaling_available_governors").split()
 
 
-def methods(policy: Policy) -> list[str]:
+def methods(policy: CpufreqPolicy) -> list[str]:
     """Of `userspace` and `limits`, the ways in which this process can set the clock, the better first."""
     found = []
     # Leaving a governor resets its tunables, and they come back as new files that only root may write.
@@ -36,13 +36,13 @@ def methods(policy: Policy) -> list[str]:
     return found
 
 
-def common_method(policies: Sequence[Policy]) -> str | None:
+def common_method(policies: Sequence[CpufreqPolicy]) -> str | None:
     """The method for a cluster: None unless every one of its policies can be set."""
     found = [methods(policy) for policy in policies]
     return found[0][0] if found and all(found) else None
 
 
-def _tunables(policy: Policy) -> list[Path]:
+def _tunables(policy: CpufreqPolicy) -> list[Path]:
     governor = sysfs.read(policy.folder / GOVERNOR)
     if not governor.replace("-", "_").isidentifier():
         return []
@@ -54,7 +54,7 @@ def _tunables(policy: Policy) -> list[Path]:
 class PolicyClock:
     """A `clocks.Control`. `top_mhz` is its cluster's top step, which stands for the policy's own."""
 
-    def __init__(self, policy: Policy, top_mhz: int, loan: Loan) -> None:
+    def __init__(self, policy: CpufreqPolicy, top_mhz: int, loan: Loan) -> None:
         self.loan = loan
         self.latency_s = policy.latency_s
         self._policy, self._top_mhz = policy, top_mhz

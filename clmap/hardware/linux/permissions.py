@@ -8,7 +8,7 @@ from pathlib import Path
 
 from clmap.hardware.linux import cpufreq, devfreq
 from clmap.hardware.linux.meters.sensors import Meter, Sensor, VendorIna231
-from clmap.hardware.linux.policies import Policy
+from clmap.hardware.linux.policies import CpufreqPolicy
 
 # tmpfiles runs once, early in the boot. A driver that loads later makes new files, which are root's.
 _CLOCK_EVENTS = (
@@ -24,7 +24,7 @@ LOAD_USERSPACE = (
 )
 
 
-def clock_rule(root: Path, policies: Iterable[Policy], nodes: Iterable[devfreq.Node] = ()) -> str:
+def clock_rule(root: Path, policies: Iterable[CpufreqPolicy], nodes: Iterable[devfreq.Node] = ()) -> str:
     names = (cpufreq.GOVERNOR, cpufreq.SETSPEED, cpufreq.FLOOR, cpufreq.CEILING)
     files = [policy.folder / name for policy in policies for name in names]
     files += [node.folder / name for node in nodes for name in (devfreq.FLOOR, devfreq.CEILING)]

@@ -10,7 +10,7 @@ _UNKNOWN_LATENCY_NS = 4294967295
 
 
 @dataclass(frozen=True, slots=True)
-class Policy:
+class CpufreqPolicy:
     folder: Path
     cpus: frozenset[int]
     khz: tuple[int, ...]
@@ -26,15 +26,15 @@ def to_mhz(khz: int) -> int:
     return (khz + 500) // 1000
 
 
-def find_policies(cpu_folder: Path) -> list[Policy]:
+def find_policies(cpu_folder: Path) -> list[CpufreqPolicy]:
     """Each policy once, through the first of its folders that gives steps."""
     folders = [
         *sysfs.numbered(cpu_folder / "cpufreq", "policy").items(),
         *((cpu, path / "cpufreq") for cpu, path in sysfs.numbered(cpu_folder, "cpu").items()),
     ]
-    policies: list[Policy] = []
+    policies: list[CpufreqPolicy] = []
     covered: set[int] = set()
-    partial: list[Policy] = []
+    partial: list[CpufreqPolicy] = []
     for cpu, folder in folders:
         if cpu in covered or (policy := _read_policy(cpu, folder)) is None:
             continue
@@ -52,7 +52,7 @@ def find_policies(cpu_folder: Path) -> list[Policy]:
     return sorted(policies, key=lambda policy: min(policy.cpus))
 
 
-def _read_policy(cpu: int, folder: Path) -> Policy | None:
+def _read_policy(cpu: int, folder: Path) -> CpufreqPolicy | None:
     cpus = sysfs.read_cpus(folder / "related_cpus") or sysfs.read_cpus(folder / "affected_cpus")
     listed = _frequencies(sysfs.read(folder / "scaling_available_frequencies").split()) or _frequencies(
         [line.split()[0] for line in sysfs.read(folder / "stats/time_in_state").splitlines() if line.strip()]
@@ -68,7 +68,7 @@ def _read_policy(cpu: int, folder: Path) -> Policy | None:
     latency_s = latency_ns * 1e-9 if 0 < latency_ns < _UNKNOWN_LATENCY_NS else 0.0
     continuous = bool(khz) and not listed
     measures = continuous or sysfs.read(folder / "scaling_driver").startswith(_MEASURING_DRIVERS)
-    return Policy(folder, cpus | {cpu}, khz, continuous, latency_s, measures)
+    return CpufreqPolicy(folder, cpus | {cpu}, khz, continuous, latency_s, measures)
 
 
 def _frequencies(words: list[str]) -> tuple[int, ...]:

@@ -34,7 +34,7 @@ _FASTEST = "the fastest configuration, as none is known to meet the deadline"
 Flags = NDArray[np.bool_]
 
 
-class Turn(NamedTuple):
+class FrameChoice(NamedTuple):
     config: Configuration
     reason: str
 
@@ -96,7 +96,7 @@ class Controller:
 
     def choose(
         self, devices: Collection[str], switch_s: Callable[[Configuration], float], *, may_change: bool = True
-    ) -> Turn:
+    ) -> FrameChoice:
         """`switch_s` is what a change adds to the frame. Without `may_change`, only lateness makes one."""
         configs, current = self.space.configs, self._current
         able = np.array([config.device in devices for config in configs])
@@ -105,13 +105,13 @@ class Controller:
         if not self.latencies.frames:
             alike = self.space.same_unit[current] > 0
             start = _least(self.latencies.belief.mean - 99 * alike, able)
-            return Turn(configs[start], "the top clocks, until a frame has been timed")
+            return FrameChoice(configs[start], "the top clocks, until a frame has been timed")
         allowed_s = self._deadline_s - np.array([switch_s(config) for config in configs])
         risk, times_s = self.latencies.risk(allowed_s), np.exp(self.latencies.belief.mean)
         limit = _RISK_IN_CREDIT if self._credit >= 0 else _RISK_IN_DEBT
         is_safe = able & (risk <= max(limit, min(1.5 * risk[able].min(), _TRIAL_RISK)))
         if is_safe[current] and not may_change:
-            return Turn(configs[current], "its power is still being measured")
+            return FrameChoice(configs[current], "its power is still being measured")
         if not is_safe.any():
             return self._fastest(able, times_s)
         energy_j, _ = self.power.costs(times_s, self._deadline_s, current)
@@ -130,10 +130,10 @@ class Controller:
         # While the work itself is in doubt, a trial could not be told from it.
         gain *= not self.latencies.has_just_jumped
         if (first := self._untried_unit(able, is_hopeful & (gain > 0), times_s)) is not None:
-            return Turn(configs[first], _SCOUTING)
+            return FrameChoice(configs[first], _SCOUTING)
         if (trial := self._trial(is_safe, (is_safe | is_hopeful) & (gain > 0), gain, risk)) is not None:
-            return Turn(configs[trial], "it may take less energy, and is expected to be on time")
-        return Turn(configs[best], "the least energy that meets the deadline")
+            return FrameChoice(configs[trial], "it may take less energy, and is expected to be on time")
+        return FrameChoice(configs[best], "the least energy that meets the deadline")
 
     def _trial(self, is_safe: Flags, promising: Flags, gain: Array, risk: Array) -> int | None:
         """Late frames are scarce, so it is the one that promises the most for its risk."""
@@ -149,15 +149,15 @@ class Controller:
                 return int(index)
         return None
 
-    def _fastest(self, able: Flags, times_s: Array) -> Turn:
+    def _fastest(self, able: Flags, times_s: Array) -> FrameChoice:
         hoped_s = times_s * np.exp(-_TIME_HOPE * np.sqrt(self.latencies.belief.variance))
         fastest = (
             _least(times_s, able & self._tried_units) if (able & self._tried_units).any() else self._current
         )
         first = self._untried_unit(able, able & (hoped_s < times_s[fastest]), times_s)
         if first is not None:
-            return Turn(self.space.configs[first], _SCOUTING)
-        return Turn(self.space.configs[fastest], _FASTEST)
+            return FrameChoice(self.space.configs[first], _SCOUTING)
+        return FrameChoice(self.space.configs[fastest], _FASTEST)
 
     @property
     def _tried_units(self) -> Flags:

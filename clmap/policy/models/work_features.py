@@ -45,7 +45,7 @@ _LAUNCH_EFFORT = 5e5
 _MOST = 1e30
 
 
-class Effort(NamedTuple):
+class OperationTotals(NamedTuple):
     """Totals for a launch. They add up, so the mean of several launches' efforts describes them all."""
 
     plain: float
@@ -60,7 +60,7 @@ class Effort(NamedTuple):
     lockstep_with_idling: float
     host: float
 
-    def after_waiting(self, on_host_s: float, off_host_s: float) -> "Effort":
+    def after_waiting(self, on_host_s: float, off_host_s: float) -> "OperationTotals":
         """With a wait that depends on where the kernel runs, such as a driver's start-up."""
         shared_s = min(on_host_s, off_host_s)
         serial, lockstep = (_EFFORT_PER_US * 1e6 * (wait_s - shared_s) for wait_s in (on_host_s, off_host_s))
@@ -73,7 +73,7 @@ class Effort(NamedTuple):
         )
 
 
-def effort_of(inputs: Mapping[str, float]) -> Effort:
+def effort_of(inputs: Mapping[str, float]) -> OperationTotals:
     """From a launch's inputs, of which any may be missing."""
 
     def total(*names: str) -> float:
@@ -96,12 +96,12 @@ def effort_of(inputs: Mapping[str, float]) -> Effort:
     few_groups = max(1.0, _GROUPS_AT_ONCE * total("group_share"))
     few_items = max(few_groups, _ITEMS_AT_ONCE * total("item_share"))
     host = _EFFORT_PER_US * total("host_us")
-    return Effort(
+    return OperationTotals(
         plain, slow, cached, far, serial, serial * few_groups, misses, lockstep, lockstep * few_items, host
     )
 
 
-def work_features(effort: Effort) -> dict[str, float]:
+def work_features(effort: OperationTotals) -> dict[str, float]:
     """Each is in a unit that suits a logarithm of 1 + x."""
     serial, lockstep = (
         effort.serial_with_idling + _LAUNCH_EFFORT,

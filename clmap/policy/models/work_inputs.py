@@ -1,7 +1,7 @@
 """A launch's `Work`, flattened to a fixed set of columns."""
 
 from clmap.analysis.work.locality import GROUP_ITEMS
-from clmap.analysis.work.totals import OPERATION_KINDS, Access, Work
+from clmap.analysis.work.totals import OPERATION_KINDS, MemoryAccess, Work
 from clmap.policy.models.reuse_inputs import LINE_BYTES, REUSE_INPUTS, reuse_inputs
 
 WORK_TOTALS = (
@@ -77,7 +77,7 @@ def work_inputs(work: Work) -> dict[str, float]:
     return columns
 
 
-def _patterns(access: Access) -> tuple[str, str]:
+def _patterns(access: MemoryAccess) -> tuple[str, str]:
     along = "once" if access.loop_trips <= 1 else _distance(access.loop_stride)
     return f"across_{_distance(access.item_strides[0])}", f"along_{along}"
 

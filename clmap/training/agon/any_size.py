@@ -28,7 +28,7 @@ _PREMIUM = 0.004
 
 
 @dataclass(frozen=True, slots=True)
-class Trial:
+class SchedulerResults:
     """What every scheduler made of some problems of one size."""
 
     summaries: Matrix
@@ -73,13 +73,13 @@ def problems_at(size: int, problems: int) -> int:
     return max(round(problems * min(0.1, 1.5 * (16 / size) ** 1.5)), _FEWEST_PROBLEMS)
 
 
-def run_trial(matrix: Matrix, size: int, count: int, rng: Generator, vary: bool = False) -> Trial:
+def run_trial(matrix: Matrix, size: int, count: int, rng: Generator, vary: bool = False) -> SchedulerResults:
     summaries, ipc = [], []
     for _ in range(count):
         problem = draw_problem(matrix, size, rng, vary)
         summaries.append(summarise(problem))
         ipc.append([total(problem, run(problem, rng)) for run in SCHEDULERS.values()])
-    return Trial(np.array(summaries), np.array(ipc))
+    return SchedulerResults(np.array(summaries), np.array(ipc))
 
 
 def measure_overheads(matrix: Matrix, size: int, rng: Generator) -> Overheads:
@@ -98,11 +98,13 @@ def _ask(arbiter: Arbiter, goal: str, matrix: Matrix) -> str:
     return NAMES[arbiter.consult(goal, matrix)[0].argmax()]
 
 
-def fixed_ipc(goal: str, trial: Trial, overheads: Overheads, extra_s: float = 0.0) -> Matrix:
+def fixed_ipc(goal: str, trial: SchedulerResults, overheads: Overheads, extra_s: float = 0.0) -> Matrix:
     return GOALS[goal].effective_ipc(trial.ipc, overheads.schedulers_s + extra_s)
 
 
-def arbiter_ipc(goal: str, trial: Trial, overheads: Overheads, classifier: Network, choice: str) -> Matrix:
+def arbiter_ipc(
+    goal: str, trial: SchedulerResults, overheads: Overheads, classifier: Network, choice: str
+) -> Matrix:
     """Each problem's effective IPC when the arbiter does `choice`, with its own time charged."""
     if choice != NETWORK:
         return fixed_ipc(goal, trial, overheads, overheads.shortcut_s)[:, NAMES.index(choice)]
@@ -123,7 +125,9 @@ def train_any_size(
         to_judge[size] = run_trial(matrix, size, count // 2, rng)
         advance()
     to_learn = {size: _with_borrowed(to_learn, size) for size in sizes}
-    unlearnt = {size: Trial(t.summaries[_held_out(t)], t.ipc[_held_out(t)]) for size, t in to_learn.items()}
+    unlearnt = {
+        size: SchedulerResults(t.summaries[_held_out(t)], t.ipc[_held_out(t)]) for size, t in to_learn.items()
+    }
     classifiers, by_size = {}, {}
     for goal in GOALS:
         classifiers[goal] = train_classifier(goal, to_learn, overheads, rng)
@@ -135,7 +139,7 @@ def train_any_size(
     return AnySizeArbiter(measured.name, classifiers, by_size), overheads
 
 
-def _with_borrowed(trials: dict[int, Trial], size: int) -> Trial:
+def _with_borrowed(trials: dict[int, SchedulerResults], size: int) -> SchedulerResults:
     """Large problems are costly, so each large size also learns from the others', scaled to it.
 
     At these sizes the schedulers' totals keep nearly the same ratios. What changes is their overhead.
@@ -145,16 +149,16 @@ def _with_borrowed(trials: dict[int, Trial], size: int) -> Trial:
     large = [other for other in trials if other >= _LARGE]
     summaries = np.concatenate([trials[other].summaries for other in large])
     summaries[:, SUMMARY.index("size")] = size_figure(size)
-    return Trial(summaries, np.concatenate([trials[other].ipc * size / other for other in large]))
+    return SchedulerResults(summaries, np.concatenate([trials[other].ipc * size / other for other in large]))
 
 
-def _held_out(trial: Trial) -> Mask:
+def _held_out(trial: SchedulerResults) -> Mask:
     """By place in the trial, so that a problem that several sizes borrow is held out of them all."""
     return np.arange(len(trial.ipc)) % 6 == 0
 
 
 def train_classifier(
-    goal: str, trials: dict[int, Trial], overheads: dict[int, Overheads], rng: Generator
+    goal: str, trials: dict[int, SchedulerResults], overheads: dict[int, Overheads], rng: Generator
 ) -> Network:
     inputs = np.concatenate([trial.summaries for trial in trials.values()])
     scores = np.concatenate([fixed_ipc(goal, trials[size], overheads[size]) for size in trials])
@@ -168,7 +172,9 @@ def train_classifier(
     return fitting.learn_stakes(pair, inputs, scores, (train, validation), regimen, rng)[1]
 
 
-def gate(goal: str, classifier: Network, typical: Trial, varied: Trial, overheads: Overheads) -> str:
+def gate(
+    goal: str, classifier: Network, typical: SchedulerResults, varied: SchedulerResults, overheads: Overheads
+) -> str:
     """`NETWORK` if asking pays on typical problems, or costs them little and pays on varied ones.
 
     Otherwise, the best fixed scheduler.

@@ -225,7 +225,7 @@ def _compiled(
 def _at_size(
     goal: str,
     size: int,
-    trial: any_size.Trial,
+    trial: any_size.SchedulerResults,
     overheads: any_size.Overheads,
     arbiters: dict[str, AnySizeArbiter],
 ) -> Results:

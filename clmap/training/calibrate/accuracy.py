@@ -17,17 +17,17 @@ CLEAR_GAP = 1.3
 
 
 @dataclass(frozen=True, slots=True)
-class Comparison:
+class Agreement:
     measurement: Measurement
     simulated: float
 
 
-def compare(description: Description, measurements: Sequence[Measurement]) -> list[Comparison]:
+def compare(description: Description, measurements: Sequence[Measurement]) -> list[Agreement]:
     """The scored measurements beside the simulator's figures."""
     scored = [measurement for measurement in measurements if measurement.scored]
     simulated = Resimulation(description, scored).simulate()
     return [
-        Comparison(measurement, float(figure)) for measurement, figure in zip(scored, simulated, strict=True)
+        Agreement(measurement, float(figure)) for measurement, figure in zip(scored, simulated, strict=True)
     ]
 
 
@@ -39,13 +39,13 @@ def folds(measurements: Iterable[Measurement], group_of: Callable[[str], str] = 
     return list(groups.values())
 
 
-def left_out(start: Description, measurements: Sequence[Measurement], programs: set[str]) -> list[Comparison]:
+def left_out(start: Description, measurements: Sequence[Measurement], programs: set[str]) -> list[Agreement]:
     """`programs` on a simulator that was fitted to none of their measurements."""
     own = [measurement for measurement in measurements if measurement.program in programs]
     return compare(fit_without(start, measurements, programs), own)
 
 
-def error_factors(comparisons: Sequence[Comparison]) -> dict[str, float]:
+def error_factors(comparisons: Sequence[Agreement]) -> dict[str, float]:
     """For each figure, the geometric mean of the larger over the smaller of simulated and measured."""
     logs = defaultdict(list)
     for one in comparisons:
@@ -53,17 +53,17 @@ def error_factors(comparisons: Sequence[Comparison]) -> dict[str, float]:
     return {figure: float(np.exp(np.mean(logs[figure]))) for figure in FIGURES if figure in logs}
 
 
-def faster_device(comparisons: Sequence[Comparison]) -> tuple[int, int]:
+def faster_device(comparisons: Sequence[Agreement]) -> tuple[int, int]:
     """How many pairs of devices are put in the right order, of those measured over `CLEAR_GAP` apart."""
     verdicts = [in_order(one, other) for one, other in clear_pairs(comparisons)]
     return sum(verdicts), len(verdicts)
 
 
-def in_order(one: Comparison, other: Comparison) -> bool:
+def in_order(one: Agreement, other: Agreement) -> bool:
     return (one.simulated < other.simulated) == (one.measurement.value < other.measurement.value)
 
 
-def clear_pairs(comparisons: Sequence[Comparison]) -> Iterator[tuple[Comparison, Comparison]]:
+def clear_pairs(comparisons: Sequence[Agreement]) -> Iterator[tuple[Agreement, Agreement]]:
     """Times of the same launches, from the same host setting, on two devices that clearly differ."""
     alike = defaultdict(list)
     for one in comparisons:
@@ -75,7 +75,7 @@ def clear_pairs(comparisons: Sequence[Comparison]) -> Iterator[tuple[Comparison,
                 yield one, other
 
 
-def summary(comparisons: Sequence[Comparison]) -> dict[str, Any]:
+def summary(comparisons: Sequence[Agreement]) -> dict[str, Any]:
     right, pairs = faster_device(comparisons)
     programs = dict.fromkeys(one.measurement.program for one in comparisons)
     return {

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from statistics import median
 
-from clmap.analysis.work.totals import Access, Work
-from clmap.core.tabular import Line, Sheet
+from clmap.analysis.work.totals import MemoryAccess, Work
+from clmap.core.tabular import CellRow, Sheet
 from clmap.hardware.description import Description
 from clmap.training.calibrate.evidence import (
     CORE_POWER,
@@ -57,7 +57,7 @@ def clpeak(sheet: Sheet, board: Description) -> Iterator[Measurement]:
         yield _timed(work, cluster, device, work.operations[kind] / (giga_per_s * 1e9))
 
 
-def _device(sheet: Sheet, row: Line, board: Description) -> str | None:
+def _device(sheet: Sheet, row: CellRow, board: Description) -> str | None:
     """A GPU's name ends in its number of cores, such as `-4core`. Any other is the CPU's."""
     cores = re.search(r"(\d{1,4})core$", sheet.text(row, "device").lower())
     if cores is None:
@@ -70,7 +70,7 @@ def _device(sheet: Sheet, row: Line, board: Description) -> str | None:
 def _reading(lanes: int) -> Work:
     """Each work-item adds up 16 values, a work-group apart."""
     count, width = 16.0 * _ITEMS, 4 * lanes
-    load = Access("global", "load", 0, count, width, (width, 0, 0), 0.0, 1.0, count * width)
+    load = MemoryAccess("global", "load", 0, count, width, (width, 0, 0), 0.0, 1.0, count * width)
     return Work(_ITEMS, 256, _ITEMS, 1.0, {"float": count * lanes}, lanes, (load,), count * width, False)
 
 

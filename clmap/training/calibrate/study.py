@@ -7,7 +7,7 @@ from pathlib import Path
 
 from clmap.core.config import Configuration
 from clmap.core.errors import InputError
-from clmap.core.tabular import Line, Sheet, read_sheet
+from clmap.core.tabular import CellRow, Sheet, read_sheet
 from clmap.hardware.description import Description
 from clmap.hardware.simulator.board import GPU_RAIL, MEMORY_RAIL
 from clmap.training.calibrate.evidence import (
@@ -121,7 +121,7 @@ def cluster_of(board: Description, core: str) -> str:
     return clusters[("a7", "a15").index(core)].name
 
 
-def cluster_in(sheet: Sheet, row: Line, column: str, board: Description) -> str:
+def cluster_in(sheet: Sheet, row: CellRow, column: str, board: Description) -> str:
     core = sheet.text(row, column).lower()
     if core not in ("a7", "a15"):
         raise sheet.error(row, column, f"{sheet.text(row, column)!r} is neither A7 nor A15.")
@@ -135,7 +135,7 @@ def first_device(board: Description, kind: str) -> str:
     raise InputError(f"{board.path}: it has no {kind} device, and the measurements do.")
 
 
-def _configurations(sheet: Sheet, board: Description) -> Iterator[tuple[Line, str, Configuration]]:
+def _configurations(sheet: Sheet, board: Description) -> Iterator[tuple[CellRow, str, Configuration]]:
     for row in sheet.rows:
         if sheet.number(row, "other_cluster_mhz") == _RESTING_MHZ:
             kind = sheet.text(row, "device").lower()
@@ -150,7 +150,7 @@ def _configurations(sheet: Sheet, board: Description) -> Iterator[tuple[Line, st
             yield row, _program(sheet, row), config
 
 
-def _program(sheet: Sheet, row: Line) -> str:
+def _program(sheet: Sheet, row: CellRow) -> str:
     try:
         workload = registry.get(sheet.text(row, "app"))
         workload.size_named(STUDY)
@@ -160,7 +160,7 @@ def _program(sheet: Sheet, row: Line) -> str:
 
 
 def _gpu_run(
-    sheet: Sheet, row: Line, board: Description, launches: tuple[WeightedLaunch, ...]
+    sheet: Sheet, row: CellRow, board: Description, launches: tuple[WeightedLaunch, ...]
 ) -> MeasuredRun:
     gpu_mhz = positive(sheet, row, "gpu_mhz")
     return MeasuredRun(
@@ -168,7 +168,7 @@ def _gpu_run(
     )
 
 
-def _rescaled_j(sheet: Sheet, row: Line, column: str) -> float:
+def _rescaled_j(sheet: Sheet, row: CellRow, column: str) -> float:
     """A rail's sum of samples, corrected as the total is for the run's true length."""
     correction = positive(sheet, row, "e_total_rescaled_j") / positive(sheet, row, "e_total_j")
     return positive(sheet, row, column) * correction

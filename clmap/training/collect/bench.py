@@ -13,7 +13,7 @@ from clmap.core.cost import Source
 from clmap.core.errors import ClmapError
 from clmap.hardware.protocol import RealPlatform
 from clmap.training.collect import parts
-from clmap.training.collect.jobs import Job
+from clmap.training.collect.jobs import SweepJob
 from clmap.training.collect.parts import Reading
 from clmap.training.collect.repeats import Effort, Times, repeat
 from clmap.training.collect.replay import Replay, check_replay
@@ -32,7 +32,7 @@ class SettingLost(ClmapError):
 
 @dataclass(frozen=True, slots=True)
 class Task:
-    job: Job
+    job: SweepJob
     configs: tuple[Configuration, ...]
     """All on one device, with the fastest host setting first."""
     wanted: frozenset[tuple[str, str]]

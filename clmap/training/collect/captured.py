@@ -8,7 +8,7 @@ from clmap.analysis.compile.options import split_options
 from clmap.analysis.program import analyse
 from clmap.analysis.summary import AnalysisError
 from clmap.mapper.saved import SavedLaunch
-from clmap.training.collect.jobs import Job
+from clmap.training.collect.jobs import SweepJob
 from clmap.workloads.profile import LaunchGroup
 
 _COMPLETE = "complete"
@@ -28,7 +28,7 @@ def is_complete(folder: Path) -> bool:
     return (folder / _COMPLETE).exists()
 
 
-def load_jobs(folder: Path, program: str) -> tuple[list[Job], list[str]]:
+def load_jobs(folder: Path, program: str) -> tuple[list[SweepJob], list[str]]:
     """A job for each kind of launch, and a line for each kernel that was left out."""
     skipped = {path.read_text("utf-8") for path in folder.glob("*.skipped")}
     # Several processes may have launched the same kind.
@@ -50,7 +50,7 @@ def load_jobs(folder: Path, program: str) -> tuple[list[Job], list[str]]:
         labels[first.kernel, size] += 1
         if (number := labels[first.kernel, size]) > 1:
             size = f"{size} #{number}"
-        jobs.append(Job(program, program, size, (group,), path, first.stays, tuple(first.home)))
+        jobs.append(SweepJob(program, program, size, (group,), path, first.stays, tuple(first.home)))
     return jobs, sorted(skipped)
 
 

@@ -23,7 +23,7 @@ _QUICK_LAUNCHES = 3000
 
 
 @dataclass(frozen=True, slots=True)
-class Job:
+class SweepJob:
     """Launches that share their buffers, and so run together. Each kernel among them becomes a row."""
 
     program: str
@@ -72,17 +72,17 @@ def choose_workloads(names: Sequence[str], sizes: Sequence[str], *, simulated: b
     return pairs
 
 
-def workload_job(name: str, size: str) -> Job:
-    return Job(name, registry.get(name).family, size, profile(name, size))
+def workload_job(name: str, size: str) -> SweepJob:
+    return SweepJob(name, registry.get(name).family, size, profile(name, size))
 
 
-def quick_selection(jobs: Sequence[Job]) -> list[Job]:
+def quick_selection(jobs: Sequence[SweepJob]) -> list[SweepJob]:
     """Jobs that should be short. Judged from the code alone, so that all boards of a sweep agree."""
     # The first two sizes are both mostly the cost of launching, so one of them is enough.
     return [job for job in jobs if job.size == SIZES[1] or (job.size != SIZES[0] and _is_short(job))]
 
 
-def _is_short(job: Job) -> bool:
+def _is_short(job: SweepJob) -> bool:
     operations = 0.0
     for group in job.groups:
         work = estimate_work(group.kernel, group.shape)
@@ -107,7 +107,7 @@ class Shard:
             raise InputError(f"{text!r} is not a shard. Write I/N with I from 1 to N, such as 2/3.")
         return cls(int(match[1]), int(match[2]))
 
-    def select(self, jobs: Sequence[Job]) -> list[Job]:
+    def select(self, jobs: Sequence[SweepJob]) -> list[SweepJob]:
         # Dealt out size by size, so that no board gets all the large ones.
         dealt = sorted(jobs, key=lambda job: (job.size, job.name))[self.number - 1 :: self.of]
         names = {job.name for job in dealt}

@@ -12,7 +12,7 @@ from clmap.core.config import Configuration
 from clmap.core.cost import Source
 from clmap.hardware.description import Description
 from clmap.training.collect.filling import Point, fill
-from clmap.training.collect.jobs import Job
+from clmap.training.collect.jobs import SweepJob
 from clmap.training.collect.repeats import CONFIDENCE_GAP
 from clmap.training.table import Row, Sample
 from clmap.workloads.profile import LaunchGroup
@@ -43,7 +43,7 @@ class Reading:
 Readings = Mapping[tuple[str, str], Reading]
 
 
-def kernel_part(job: Job, group: LaunchGroup) -> str:
+def kernel_part(job: SweepJob, group: LaunchGroup) -> str:
     """Groups that differ only in the work around them share a name, and so one measurement."""
     shape = group.shape
     sizes = shape.global_size, shape.local_size, sorted(shape.scalars.items())
@@ -54,7 +54,7 @@ def copies_part(group: LaunchGroup) -> str:
     return f"copies of {round(group.copy_bytes)} bytes"
 
 
-def host_part(job: Job, group: LaunchGroup) -> str:
+def host_part(job: SweepJob, group: LaunchGroup) -> str:
     return STAND_IN if job.captured else f"{job.name}: host before launch {group.index}"
 
 
@@ -63,14 +63,14 @@ def host_setting(config: Configuration) -> str:
     return config.cluster if config.mhz is None else f"{config.cluster}@{config.mhz}"
 
 
-def parts_of(job: Job, group: LaunchGroup, config: Configuration) -> list[tuple[str, str]]:
+def parts_of(job: SweepJob, group: LaunchGroup, config: Configuration) -> list[tuple[str, str]]:
     """The keys of the readings that make up this group's cost."""
     keys = [(kernel_part(job, group), str(config)), (host_part(job, group), host_setting(config))]
     return [*keys, (copies_part(group), str(config))] if round(group.copy_bytes) else keys
 
 
 def filled_in(
-    job: Job,
+    job: SweepJob,
     measured: Sequence[Configuration],
     wanted: Sequence[Configuration],
     readings: Readings,
@@ -95,7 +95,7 @@ def filled_in(
     return found
 
 
-def measured_rows(job: Job, configs: Sequence[Configuration], readings: Readings) -> list[Row]:
+def measured_rows(job: SweepJob, configs: Sequence[Configuration], readings: Readings) -> list[Row]:
     """The job's rows in `configs`, which start with the fastest host setting."""
     fastest = host_setting(configs[0])
     if not job.captured:

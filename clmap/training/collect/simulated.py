@@ -9,13 +9,13 @@ from clmap.analysis.work.estimate import estimate_work
 from clmap.core.config import Configuration
 from clmap.core.cost import Source
 from clmap.hardware.simulator.platform import SimulatedPlatform
-from clmap.training.collect.jobs import Job
+from clmap.training.collect.jobs import SweepJob
 from clmap.training.table import Row, Sample, Table
 from clmap.workloads.profile import LaunchGroup
 
 
 def simulate_table(
-    platform: SimulatedPlatform, jobs: Iterable[Job], advance: Callable[[], None] = lambda: None
+    platform: SimulatedPlatform, jobs: Iterable[SweepJob], advance: Callable[[], None] = lambda: None
 ) -> Table:
     rows: list[Row] = []
     for job in jobs:

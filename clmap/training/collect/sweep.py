@@ -15,8 +15,8 @@ from clmap.policy.models.identity import identity
 from clmap.training.collect import filling, parts
 from clmap.training.collect.bench import Task
 from clmap.training.collect.checkpoint import Checkpoint
-from clmap.training.collect.jobs import Job
-from clmap.training.collect.worker import Worker
+from clmap.training.collect.jobs import SweepJob
+from clmap.training.collect.worker import SweepProcess
 from clmap.training.table import Table
 from clmap.workloads import registry
 
@@ -68,7 +68,7 @@ class Sweep:
     """With `quick`, it measures only some configurations, and its table has the rest filled in."""
 
     def __init__(
-        self, jobs: Sequence[Job], platform: RealPlatform, checkpoint: Checkpoint, *, quick: bool
+        self, jobs: Sequence[SweepJob], platform: RealPlatform, checkpoint: Checkpoint, *, quick: bool
     ) -> None:
         self._jobs = jobs
         self._platform = platform
@@ -76,7 +76,7 @@ class Sweep:
         self._every_config = configurations(platform)
         self._configs = filling.choose(self._every_config) if quick else self._every_config
 
-    def remaining(self) -> list[tuple[Job, str]]:
+    def remaining(self) -> list[tuple[SweepJob, str]]:
         return [
             (job, device)
             for job in self._jobs
@@ -84,7 +84,7 @@ class Sweep:
             if not self._over(job, device)
         ]
 
-    def measure(self, worker: Worker, advance: Callable[[float], None]) -> None:
+    def measure(self, worker: SweepProcess, advance: Callable[[float], None]) -> None:
         """Advances by 1 for each of `remaining`."""
         for job, device in self.remaining():
             self._measure(worker, self._task(job, device), advance)
@@ -121,24 +121,24 @@ class Sweep:
                 rows += parts.measured_rows(job, every, readings)
         return Table(self._platform.topology, parts.source_of(readings), frontend_name(), rows)
 
-    def _devices(self, job: Job) -> list[str]:
+    def _devices(self, job: SweepJob) -> list[str]:
         devices = [device.id for device in self._platform.topology.devices]
         if not job.stays:
             return devices
         # Of two devices with one name, as on an XU3, the first is the one that a program gets by default.
         return [x for x in devices if tuple(device_names(self._platform.device(x))) == job.home][:1]
 
-    def _over(self, job: Job, device: str) -> bool:
+    def _over(self, job: SweepJob, device: str) -> bool:
         if (job.name, device) not in self._checkpoint.outcomes:
             return False
         return bool(self._checkpoint.outcomes[job.name, device]) or not self._task(job, device).wanted
 
-    def _task(self, job: Job, device: str) -> Task:
+    def _task(self, job: SweepJob, device: str) -> Task:
         configs = tuple(config for config in self._configs if config.device == device)
         keys = (key for group in job.groups for x in configs for key in parts.parts_of(job, group, x))
         return Task(job, configs, frozenset(key for key in keys if key not in self._checkpoint.readings))
 
-    def _measure(self, worker: Worker, task: Task, advance: Callable[[float], None]) -> None:
+    def _measure(self, worker: SweepProcess, task: Task, advance: Callable[[float], None]) -> None:
         step, left = 1 / (len(task.wanted) + 1), 1.0
 
         def keep(part: str, where: str, reading: parts.Reading) -> None:

@@ -27,7 +27,7 @@ _EXIT_WAIT_S = 10.0
 OnReading = Callable[[str, str, Reading], None]
 
 
-class Worker:
+class SweepProcess:
     """One process for many tasks, replaced after any failure, which may have left its driver broken."""
 
     def __init__(self, settings: Settings, effort: Effort) -> None:
@@ -35,7 +35,7 @@ class Worker:
         self._timeout_s = effort.timeout_s
         self._running: tuple[BaseProcess, Connection] | None = None
 
-    def __enter__(self) -> "Worker":
+    def __enter__(self) -> "SweepProcess":
         return self
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:

@@ -13,7 +13,7 @@ from statistics import fmean
 from clmap.core.config import Configuration
 from clmap.core.errors import InputError, warn_once
 from clmap.core.numerals import is_number
-from clmap.core.tabular import Line, Sheet
+from clmap.core.tabular import CellRow, Sheet
 from clmap.core.topology import Cluster, Device, Topology
 from clmap.training.dataset import Dataset
 from clmap.training.table import SPELLINGS, Row, Sample, input_value, positive
@@ -62,7 +62,7 @@ def foreign_dataset(sheets: Sequence[Sheet]) -> Dataset:
     return Dataset.of(_topology({config for row in rows for config in row.samples}), rows)
 
 
-def _key(sheet: Sheet, line: Line) -> _Key:
+def _key(sheet: Sheet, line: CellRow) -> _Key:
     columns = [next(filter(sheet.has, names), None) for names in (PROGRAM, _SIZE, ["kernel"])]
     program, size, kernel = (sheet.text(line, column).lower() if column else "" for column in columns)
     if not program:
@@ -138,7 +138,7 @@ def _cells(sheet: Sheet, column: str) -> list[float | None]:
     return costs
 
 
-def _configuration(sheet: Sheet, line: Line, column: str, device: str) -> Configuration:
+def _configuration(sheet: Sheet, line: CellRow, column: str, device: str) -> Configuration:
     if not (text := device or sheet.text(line, column)):
         raise sheet.error(line, column, "the device has no name.")
     try:

@@ -3,7 +3,18 @@
 import numpy as np
 
 from clmap.workloads.host import HostWork
-from clmap.workloads.plan import Array, Buffer, Launch, Plan, Shape, blank, grid, integers, line, uniform
+from clmap.workloads.plan import (
+    Array,
+    Plan,
+    PlannedBuffer,
+    PlannedLaunch,
+    Shape,
+    blank,
+    grid,
+    integers,
+    line,
+    uniform,
+)
 from clmap.workloads.workload import workload
 
 
@@ -12,8 +23,8 @@ def _row_starts(lengths: tuple[int, ...], rows: int) -> Array:
     return np.concatenate([[0], np.cumsum(np.resize(lengths, rows))])
 
 
-def _starts_buffer(lengths: tuple[int, ...], rows: int) -> Buffer:
-    return Buffer((rows + 1,), np.int32, lambda *_: _row_starts(lengths, rows))
+def _starts_buffer(lengths: tuple[int, ...], rows: int) -> PlannedBuffer:
+    return PlannedBuffer((rows + 1,), np.int32, lambda *_: _row_starts(lengths, rows))
 
 
 @workload("bfs", (2**7, 2**12, 2**15, 2**18, 2**21), HostWork(60e-9, 40e-6, starts_process=True))
@@ -37,16 +48,16 @@ def bfs(n: int) -> Plan:
             depth[reached[depth[reached] < 0]] = depth.max() + 1
         return depth, [depth.max()]
 
-    root = Buffer((n,), np.uint8, lambda *_: np.arange(n) == 0)
-    expand = Launch("bfs_expand", *line(n), ("starts", "targets", "frontier", "seen", "reached", n))
+    root = PlannedBuffer((n,), np.uint8, lambda *_: np.arange(n) == 0)
+    expand = PlannedLaunch("bfs_expand", *line(n), ("starts", "targets", "frontier", "seen", "reached", n))
     launches = []
     for level in range(1, rounds + 1):
         arguments = ("frontier", "seen", "reached", "depth", "deepest", level, n)
-        launches += [expand, Launch("bfs_advance", *line(n), arguments, downloads=("deepest",))]
+        launches += [expand, PlannedLaunch("bfs_advance", *line(n), arguments, downloads=("deepest",))]
     return Plan(
         {
             "starts": _starts_buffer(degrees, n),
-            "targets": Buffer((sum(degrees) * n // len(degrees),), np.int32, targets),
+            "targets": PlannedBuffer((sum(degrees) * n // len(degrees),), np.int32, targets),
             "frontier": root,
             "seen": root,
             "reached": blank(n, dtype=np.uint8),
@@ -76,15 +87,15 @@ def spmv(n: int) -> Plan:
             "starts": _starts_buffer(lengths, n),
             "columns": integers(entries, below=n),
             "a": uniform(entries),
-            "band": Buffer((width, n), np.int32, banded),
+            "band": PlannedBuffer((width, n), np.int32, banded),
             "b": uniform(width, n),
             "x": uniform(n),
             "y": blank(n),
             "z": blank(n),
         },
         [
-            Launch("spmv_csr", *line(n, 64), ("starts", "columns", "a", "x", "y", n), uploads=("x",)),
-            Launch("spmv_ell", *line(n, 128), ("band", "b", "y", "z", width, n), downloads=("z",)),
+            PlannedLaunch("spmv_csr", *line(n, 64), ("starts", "columns", "a", "x", "y", n), uploads=("x",)),
+            PlannedLaunch("spmv_ell", *line(n, 128), ("band", "b", "y", "z", width, n), downloads=("z",)),
         ]
         * products,
         ("z",),
@@ -101,7 +112,10 @@ def floyd(n: int) -> Plan:
 
     return Plan(
         {"distance": integers(n, n, below=1000)},
-        [Launch("floyd_relax", *grid(n, n, (16, 16)), ("distance", through, n)) for through in range(n)],
+        [
+            PlannedLaunch("floyd_relax", *grid(n, n, (16, 16)), ("distance", through, n))
+            for through in range(n)
+        ],
         ("distance",),
         reference,
     )
@@ -117,12 +131,12 @@ def align(n: int) -> Plan:
             rows.append(np.maximum.accumulate(np.append(-gaps[i], from_above) + gaps) - gaps)
         return (np.array(rows),)
 
-    launches = [Launch("align_borders", *line(n + 1, 64), ("score", n))]
+    launches = [PlannedLaunch("align_borders", *line(n + 1, 64), ("score", n))]
     for diagonal in range(2, 2 * n + 1):
         top_row = max(1, diagonal - n)
         cells = min(n, diagonal - 1) - top_row + 1
         arguments = ("first", "second", "score", diagonal, top_row, cells, n)
-        launches.append(Launch("align_diagonal", *line(cells, 64), arguments))
+        launches.append(PlannedLaunch("align_diagonal", *line(cells, 64), arguments))
     letters = integers(n, below=4, dtype=np.uint8)
     return Plan(
         {"first": letters, "second": letters, "score": blank(n + 1, n + 1, dtype=np.int32)},

@@ -6,13 +6,13 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from clmap.workloads.host import HostWork
-from clmap.workloads.plan import Array, Buffer, Launch, Plan, blank, grid, integers, uniform
+from clmap.workloads.plan import Array, Plan, PlannedBuffer, PlannedLaunch, blank, grid, integers, uniform
 from clmap.workloads.workload import workload
 
 _FRAMES = 3
 
 
-def _pixels(*shape: int) -> Buffer:
+def _pixels(*shape: int) -> PlannedBuffer:
     return integers(*shape, below=256, dtype=np.uint8)
 
 
@@ -37,8 +37,10 @@ def blur(width: int) -> Plan:
             "blurred": blank(height, width, 4, dtype=np.uint8),
         },
         [
-            Launch("blur_rows", *sizes, ("frame", "partly", width, height), uploads=("frame",)),
-            Launch("blur_columns", *sizes, ("partly", "blurred", width, height), downloads=("blurred",)),
+            PlannedLaunch("blur_rows", *sizes, ("frame", "partly", width, height), uploads=("frame",)),
+            PlannedLaunch(
+                "blur_columns", *sizes, ("partly", "blurred", width, height), downloads=("blurred",)
+            ),
         ]
         * _FRAMES,
         ("blurred",),
@@ -64,9 +66,11 @@ def edges(width: int) -> Plan:
         {"rgb": _pixels(height, width, 3)}
         | {name: blank(height, width, dtype=np.uint8) for name in ("grey", "smooth", "strength")},
         [
-            Launch("edges_grey", (width * height,), None, ("rgb", "grey"), uploads=("rgb",)),
-            Launch("edges_median", *sizes, ("grey", "smooth", width, height)),
-            Launch("edges_sobel", *sizes, ("smooth", "strength", width, height), downloads=("strength",)),
+            PlannedLaunch("edges_grey", (width * height,), None, ("rgb", "grey"), uploads=("rgb",)),
+            PlannedLaunch("edges_median", *sizes, ("grey", "smooth", width, height)),
+            PlannedLaunch(
+                "edges_sobel", *sizes, ("smooth", "strength", width, height), downloads=("strength",)
+            ),
         ]
         * _FRAMES,
         ("strength",),
@@ -92,8 +96,8 @@ def photo(n: int) -> Plan:
     return Plan(
         {"raw": uniform(n, n, low=0), "clean": blank(n, n)},
         [
-            Launch("photo_denoise", *grid(n, n, (16, 16)), ("raw", "clean", sharpness, radius, n)),
-            Launch("photo_tone", (n * n,), None, ("clean", exposure, gamma)),
+            PlannedLaunch("photo_denoise", *grid(n, n, (16, 16)), ("raw", "clean", sharpness, radius, n)),
+            PlannedLaunch("photo_tone", (n * n,), None, ("clean", exposure, gamma)),
         ],
         ("clean",),
         reference,
@@ -124,8 +128,10 @@ def motion(blocks: int) -> Plan:
             "shifts": blank(blocks, blocks, dtype=np.uint8),
         },
         [
-            Launch("motion_compare", (shifts**2, blocks, blocks), (shifts**2, 2, 2), arguments, ("frame",)),
-            Launch("motion_choose", (blocks**2,), None, ("errors", "shifts"), downloads=("shifts",)),
+            PlannedLaunch(
+                "motion_compare", (shifts**2, blocks, blocks), (shifts**2, 2, 2), arguments, ("frame",)
+            ),
+            PlannedLaunch("motion_choose", (blocks**2,), None, ("errors", "shifts"), downloads=("shifts",)),
         ]
         * (1 if blocks == 2 else _FRAMES),
         ("errors", "shifts"),

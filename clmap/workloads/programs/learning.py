@@ -7,10 +7,10 @@ import numpy as np
 from clmap.workloads.host import HostWork
 from clmap.workloads.plan import (
     Array,
-    Buffer,
-    Launch,
     Local,
     Plan,
+    PlannedBuffer,
+    PlannedLaunch,
     Shape,
     blank,
     groups,
@@ -41,15 +41,15 @@ def kmeans(n: int) -> Plan:
     moving = ("totals", "centres", clusters, chunks)
     return Plan(
         {
-            "points": Buffer((n, dimensions), fill=near_corners),
-            "centres": Buffer((clusters, dimensions), fill=near_corners),
+            "points": PlannedBuffer((n, dimensions), fill=near_corners),
+            "centres": PlannedBuffer((clusters, dimensions), fill=near_corners),
             "labels": blank(n, dtype=np.int32),
             "totals": blank(chunks, clusters, dimensions + 1),
         },
         [
-            Launch("kmeans_assign", *line(n, 64), ("points", "centres", "labels", clusters, n)),
-            Launch("kmeans_total", (dimensions + 1, chunks), None, totalling),
-            Launch("kmeans_move", (dimensions, clusters), None, moving, downloads=("centres",)),
+            PlannedLaunch("kmeans_assign", *line(n, 64), ("points", "centres", "labels", clusters, n)),
+            PlannedLaunch("kmeans_total", (dimensions + 1, chunks), None, totalling),
+            PlannedLaunch("kmeans_move", (dimensions, clusters), None, moving, downloads=("centres",)),
         ]
         * rounds,
         ("labels", "centres"),
@@ -65,12 +65,12 @@ def nearest(n: int) -> Plan:
         distances = np.linalg.norm(places - queries[-1], axis=1)
         return distances, np.minimum.reduceat(distances, np.arange(0, n, group))
 
-    least = Launch(
+    least = PlannedLaunch(
         "nearest_least", *line(n, group), ("distances", "least", Local(4 * group), n), downloads=("least",)
     )
     launches = []
     for query in queries:
-        launches += [Launch("nearest_distance", *line(n), ("places", "distances", *query, n)), least]
+        launches += [PlannedLaunch("nearest_distance", *line(n), ("places", "distances", *query, n)), least]
     return Plan(
         {"places": uniform(n, 2), "distances": blank(n), "least": blank(groups(n, group))},
         launches,
@@ -104,9 +104,11 @@ def particles(n: int) -> Plan:
     for frame in range(frames):
         now, then = ("survivors", "places") if frame % 2 else ("places", "survivors")
         launches += [
-            Launch("particles_weigh", *line(n, 128), ("image", now, "weights", frame, side, n), ("image",)),
-            Launch("particles_accumulate", (1,), (1,), ("weights", "running", n)),
-            Launch("particles_resample", *line(n, 128), ("running", now, then, n)),
+            PlannedLaunch(
+                "particles_weigh", *line(n, 128), ("image", now, "weights", frame, side, n), ("image",)
+            ),
+            PlannedLaunch("particles_accumulate", (1,), (1,), ("weights", "running", n)),
+            PlannedLaunch("particles_resample", *line(n, 128), ("running", now, then, n)),
         ]
     return Plan(
         {
@@ -131,7 +133,7 @@ def mlp(rows: int) -> Plan:
         odds = np.exp(np.tanh(x @ w1 + b1) @ w2 + b2)
         return (odds / odds.sum(axis=1, keepdims=True),)
 
-    def weights(outputs: int) -> Buffer:
+    def weights(outputs: int) -> PlannedBuffer:
         return uniform(inputs, outputs, low=-3 / math.sqrt(inputs), high=3 / math.sqrt(inputs))
 
     return Plan(
@@ -145,10 +147,14 @@ def mlp(rows: int) -> Plan:
             "scores": blank(rows, classes),
         },
         [
-            Launch("mlp_dense", (hidden, rows), None, ("x", "w1", "b1", "hidden", inputs, hidden), ("x",)),
-            Launch("mlp_activate", (rows * hidden,), None, ("hidden",)),
-            Launch("mlp_dense", (classes, rows), None, ("hidden", "w2", "b2", "scores", hidden, classes)),
-            Launch("mlp_softmax", (rows,), None, ("scores", classes), downloads=("scores",)),
+            PlannedLaunch(
+                "mlp_dense", (hidden, rows), None, ("x", "w1", "b1", "hidden", inputs, hidden), ("x",)
+            ),
+            PlannedLaunch("mlp_activate", (rows * hidden,), None, ("hidden",)),
+            PlannedLaunch(
+                "mlp_dense", (classes, rows), None, ("hidden", "w2", "b2", "scores", hidden, classes)
+            ),
+            PlannedLaunch("mlp_softmax", (rows,), None, ("scores", classes), downloads=("scores",)),
         ]
         * batches,
         ("scores",),

@@ -6,7 +6,7 @@ import zlib
 import numpy as np
 
 from clmap.workloads.host import HostWork
-from clmap.workloads.plan import Array, Buffer, Launch, Plan, blank, grid, integers, uniform
+from clmap.workloads.plan import Array, Plan, PlannedBuffer, PlannedLaunch, blank, grid, integers, uniform
 from clmap.workloads.workload import workload
 
 
@@ -32,7 +32,7 @@ def options(n: int) -> Plan:
             "puts": blank(n),
         },
         [
-            Launch(
+            PlannedLaunch(
                 "options_price", (n,), None, ("spots", "strikes", "years", "calls", "puts", rate, volatility)
             )
         ],
@@ -58,7 +58,7 @@ def montecarlo(n: int) -> Plan:
 
     return Plan(
         {"seeds": integers(n, below=2**32, dtype=np.uint32), "means": blank(n)},
-        [Launch("montecarlo_walk", (n,), (64,), ("seeds", "means", volatility, steps))],
+        [PlannedLaunch("montecarlo_walk", (n,), (64,), ("seeds", "means", volatility, steps))],
         ("means",),
         reference,
     )
@@ -82,7 +82,7 @@ def mandelbrot(n: int) -> Plan:
 
     return Plan(
         {"turns": blank(n, n, dtype=np.int32)},
-        [Launch("mandelbrot_escape", *grid(n, n, (8, 8)), ("turns", 3 / n, limit, n))],
+        [PlannedLaunch("mandelbrot_escape", *grid(n, n, (8, 8)), ("turns", 3 / n, limit, n))],
         ("turns",),
         reference,
     )
@@ -99,8 +99,8 @@ def polynomial(n: int) -> Plan:
     return Plan(
         {"xs": uniform(n, low=-0.9, high=0.9), "terms": uniform(count), "ys": blank(n), "quads": blank(n)},
         [
-            Launch("polynomial_scalar", (n,), None, ("xs", "terms", "ys", count)),
-            Launch("polynomial_vector", (n // 4,), None, ("xs", "terms", "quads", count)),
+            PlannedLaunch("polynomial_scalar", (n,), None, ("xs", "terms", "ys", count)),
+            PlannedLaunch("polynomial_vector", (n // 4,), None, ("xs", "terms", "quads", count)),
         ],
         ("ys", "quads"),
         reference,
@@ -112,7 +112,7 @@ def quadrature(n: int) -> Plan:
     strips = 2 * math.isqrt(n)
     return Plan(
         {"curvatures": uniform(n, low=0, high=9, dtype=np.float64), "areas": blank(n, dtype=np.float64)},
-        [Launch("quadrature_midpoint", (n,), (64,), ("curvatures", "areas", strips))],
+        [PlannedLaunch("quadrature_midpoint", (n,), (64,), ("curvatures", "areas", strips))],
         ("areas",),
         lambda c: (sum(1 / (1 + c * ((strip + 0.5) / strips) ** 2) for strip in range(strips)) / strips,),
     )
@@ -141,9 +141,11 @@ def cipher(n: int) -> Plan:
             "checksums": blank(packets, dtype=np.uint32),
         },
         [
-            Launch("cipher_encrypt", (n,), (64,), ("blocks", "key", rounds)),
-            Launch("cipher_crc_table", (256,), None, ("table",)),
-            Launch("cipher_checksum", (packets,), None, ("blocks", "table", "checksums", packet_bytes)),
+            PlannedLaunch("cipher_encrypt", (n,), (64,), ("blocks", "key", rounds)),
+            PlannedLaunch("cipher_crc_table", (256,), None, ("table",)),
+            PlannedLaunch(
+                "cipher_checksum", (packets,), None, ("blocks", "table", "checksums", packet_bytes)
+            ),
         ],
         ("blocks", "checksums"),
         reference,
@@ -162,13 +164,13 @@ def primes(n: int) -> Plan:
 
     return Plan(
         {
-            "numbers": Buffer((n,), np.uint32, lambda random, shape: random.integers(2, below, shape)),
+            "numbers": PlannedBuffer((n,), np.uint32, lambda random, shape: random.integers(2, below, shape)),
             "factors": blank(n, dtype=np.uint32),
             "count": blank(1, dtype=np.uint32),
         },
         [
-            Launch("primes_factor", (n,), (128,), ("numbers", "factors")),
-            Launch("primes_count", (n,), (128,), ("numbers", "factors", "count")),
+            PlannedLaunch("primes_factor", (n,), (128,), ("numbers", "factors")),
+            PlannedLaunch("primes_count", (n,), (128,), ("numbers", "factors", "count")),
         ],
         ("factors", "count"),
         reference,

@@ -5,7 +5,18 @@ import math
 import numpy as np
 
 from clmap.workloads.host import HostWork
-from clmap.workloads.plan import Array, Buffer, Launch, Local, Plan, Shape, blank, grid, line, uniform
+from clmap.workloads.plan import (
+    Array,
+    Local,
+    Plan,
+    PlannedBuffer,
+    PlannedLaunch,
+    Shape,
+    blank,
+    grid,
+    line,
+    uniform,
+)
 from clmap.workloads.workload import workload
 
 
@@ -27,7 +38,7 @@ def hotspot(n: int) -> Plan:
     return Plan(
         {"heat": uniform(n, n, low=0, high=40), "power": uniform(n, n, low=0), "next": blank(n, n)},
         [
-            Launch("hotspot_step", (n, n), (8, 8), (now, "power", then, spread, cooling, n))
+            PlannedLaunch("hotspot_step", (n, n), (8, 8), (now, "power", then, spread, cooling, n))
             for now, then in (("heat", "next"), ("next", "heat"))
         ]
         * step_pairs,
@@ -54,12 +65,14 @@ def srad(n: int) -> Plan:
         return (image,)
 
     one_round = [
-        Launch("srad_conductance", *grid(n, n, (16, 16)), ("image", "slopes", "conductance", speckle, n)),
-        Launch("srad_diffuse", *grid(n, n, (16, 16)), ("image", "slopes", "conductance", rate, n)),
+        PlannedLaunch(
+            "srad_conductance", *grid(n, n, (16, 16)), ("image", "slopes", "conductance", speckle, n)
+        ),
+        PlannedLaunch("srad_diffuse", *grid(n, n, (16, 16)), ("image", "slopes", "conductance", rate, n)),
     ]
     return Plan(
         {"image": uniform(n, n, low=0), "slopes": blank(n, n, 4), "conductance": blank(n, n)},
-        [Launch("srad_expand", (n * n,), None, ("image",)), *one_round * rounds],
+        [PlannedLaunch("srad_expand", (n * n,), None, ("image",)), *one_round * rounds],
         ("image",),
         reference,
     )
@@ -112,16 +125,16 @@ def cfd(n: int) -> Plan:
 
     return Plan(
         {
-            "cells": Buffer((4, n), fill=gas),
-            "neighbours": Buffer((4, n), np.int32, mesh),
-            "normals": Buffer((4, n, 2), fill=closed_cells),
+            "cells": PlannedBuffer((4, n), fill=gas),
+            "neighbours": PlannedBuffer((4, n), np.int32, mesh),
+            "normals": PlannedBuffer((4, n, 2), fill=closed_cells),
             "outflow": blank(4, n),
             "time_steps": blank(n),
         },
         [
-            Launch("cfd_time_step", *line(n, 192), ("cells", "time_steps", courant, n)),
-            Launch("cfd_flux", *line(n, 64), ("cells", "neighbours", "normals", "outflow", n)),
-            Launch("cfd_advance", *line(n, 192), ("cells", "outflow", "time_steps", n)),
+            PlannedLaunch("cfd_time_step", *line(n, 192), ("cells", "time_steps", courant, n)),
+            PlannedLaunch("cfd_flux", *line(n, 64), ("cells", "neighbours", "normals", "outflow", n)),
+            PlannedLaunch("cfd_advance", *line(n, 192), ("cells", "outflow", "time_steps", n)),
         ]
         * steps,
         ("cells",),
@@ -142,8 +155,8 @@ def coulomb(n: int) -> Plan:
         return (potential,)
 
     return Plan(
-        {"atoms": Buffer((n, 4), fill=above_the_plane), "potential": blank(n, n)},
-        [Launch("coulomb_potential", *grid(n, n, (16, 8)), ("atoms", "potential", 1 / n, n, n))],
+        {"atoms": PlannedBuffer((n, 4), fill=above_the_plane), "potential": blank(n, n)},
+        [PlannedLaunch("coulomb_potential", *grid(n, n, (16, 8)), ("atoms", "potential", 1 / n, n, n))],
         ("potential",),
         reference,
     )
@@ -169,10 +182,10 @@ def nbody(n: int) -> Plan:
 
     arguments = ("bodies", "velocities", Local(16 * group), softening, dt, n)
     return Plan(
-        {"bodies": Buffer((n, 4), fill=cloud), "velocities": blank(n, 4)},
+        {"bodies": PlannedBuffer((n, 4), fill=cloud), "velocities": blank(n, 4)},
         [
-            Launch("nbody_accelerate", (n,), (group,), arguments),
-            Launch("nbody_move", (n,), None, ("bodies", "velocities", dt)),
+            PlannedLaunch("nbody_accelerate", (n,), (group,), arguments),
+            PlannedLaunch("nbody_move", (n,), None, ("bodies", "velocities", dt)),
         ]
         * steps,
         ("bodies", "velocities"),
@@ -192,7 +205,7 @@ def pendulum(steps: int) -> Plan:
 
     return Plan(
         {name: uniform(count, dtype=np.float64) for name in ("angles", "speeds")},
-        [Launch("pendulum_swing", (count,), (8,), ("angles", "speeds", steps))],
+        [PlannedLaunch("pendulum_swing", (count,), (8,), ("angles", "speeds", steps))],
         ("angles", "speeds"),
         reference,
     )

@@ -5,10 +5,10 @@ import numpy as np
 from clmap.workloads.host import HostWork
 from clmap.workloads.plan import (
     Array,
-    Buffer,
-    Launch,
     Local,
     Plan,
+    PlannedBuffer,
+    PlannedLaunch,
     Shape,
     blank,
     groups,
@@ -26,13 +26,15 @@ def histogram(n: int) -> Plan:
 
     return Plan(
         {
-            "samples": Buffer((n,), np.uint16, peaked),
+            "samples": PlannedBuffer((n,), np.uint16, peaked),
             "fine": blank(4096, dtype=np.uint32),
             "coarse": blank(256, dtype=np.uint32),
         },
         [
-            Launch("histogram_fine", *line(n), ("samples", "fine", n)),
-            Launch("histogram_coarse", *line(min(groups(n, 32), 16_384), 64), ("samples", "coarse", n)),
+            PlannedLaunch("histogram_fine", *line(n), ("samples", "fine", n)),
+            PlannedLaunch(
+                "histogram_coarse", *line(min(groups(n, 32), 16_384), 64), ("samples", "coarse", n)
+            ),
         ],
         ("fine", "coarse"),
         lambda samples: (np.bincount(samples, minlength=4096), np.bincount(samples // 16, minlength=256)),
@@ -49,9 +51,9 @@ def scan(n: int) -> Plan:
             "totals": blank(n // group, dtype=np.int32),
         },
         [
-            Launch("scan_groups", (n,), (group,), ("values", "sums", "totals", Local(4 * group))),
-            Launch("scan_totals", (1,), (1,), ("totals", n // group)),
-            Launch("scan_offset", (n,), (group,), ("sums", "totals")),
+            PlannedLaunch("scan_groups", (n,), (group,), ("values", "sums", "totals", Local(4 * group))),
+            PlannedLaunch("scan_totals", (1,), (1,), ("totals", n // group)),
+            PlannedLaunch("scan_offset", (n,), (group,), ("sums", "totals")),
         ],
         ("sums",),
         lambda values: (np.cumsum(values),),
@@ -65,8 +67,10 @@ def sort(n: int) -> Plan:
     for power in range(1, n.bit_length()):
         run = 2**power
         gaps = [run >> shift for shift in range(1, power + 1)]
-        launches += [Launch("sort_far", *sizes, ("keys", run, gap)) for gap in gaps if gap > group]
-        launches.append(Launch("sort_near", *sizes, ("keys", Local(8 * group), run, min(gaps[0], group))))
+        launches += [PlannedLaunch("sort_far", *sizes, ("keys", run, gap)) for gap in gaps if gap > group]
+        launches.append(
+            PlannedLaunch("sort_near", *sizes, ("keys", Local(8 * group), run, min(gaps[0], group)))
+        )
     return Plan(
         {"keys": integers(n, below=2**32, dtype=np.uint32)},
         launches,
@@ -81,9 +85,9 @@ def transpose(n: int) -> Plan:
         {"a": uniform(n, n), "picks": integers(n, n, below=n * n)}
         | {name: blank(n, n) for name in ("turned", "picked", "result")},
         [
-            Launch("transpose_direct", (n, n), None, ("a", "turned", n)),
-            Launch("transpose_gather", (n * n,), None, ("turned", "picks", "picked")),
-            Launch("transpose_tiles", (n, n), (16, 16), ("picked", "result", n)),
+            PlannedLaunch("transpose_direct", (n, n), None, ("a", "turned", n)),
+            PlannedLaunch("transpose_gather", (n * n,), None, ("turned", "picks", "picked")),
+            PlannedLaunch("transpose_tiles", (n, n), (16, 16), ("picked", "result", n)),
         ],
         ("result",),
         lambda a, picks: (a.T.ravel()[picks].T,),
@@ -96,10 +100,10 @@ def stream(n: int) -> Plan:
     return Plan(
         {"a": uniform(n), "b": blank(n), "c": blank(n)},
         [
-            Launch("stream_copy", (n,), None, ("a", "c")),
-            Launch("stream_scale", (n // 4,), None, ("c", "b", factor)),
-            Launch("stream_add", (n,), (256,), ("a", "b", "c")),
-            Launch("stream_triad", (n // 8,), None, ("b", "c", "a", factor)),
+            PlannedLaunch("stream_copy", (n,), None, ("a", "c")),
+            PlannedLaunch("stream_scale", (n // 4,), None, ("c", "b", factor)),
+            PlannedLaunch("stream_add", (n,), (256,), ("a", "b", "c")),
+            PlannedLaunch("stream_triad", (n // 8,), None, ("b", "c", "a", factor)),
         ]
         * rounds,
         ("a",),
@@ -120,9 +124,9 @@ def arrays(n: int) -> Plan:
     return Plan(
         {"x": uniform(n), "y": uniform(n), "sine": blank(n), "product": blank(n)},
         [
-            Launch("arrays_sine", *sizes, ("x", "sine", n)),
-            Launch("arrays_multiply", *sizes, ("sine", "y", "product", n)),
-            Launch("arrays_blend", *sizes, ("x", "product", keep, push, n)),
+            PlannedLaunch("arrays_sine", *sizes, ("x", "sine", n)),
+            PlannedLaunch("arrays_multiply", *sizes, ("sine", "y", "product", n)),
+            PlannedLaunch("arrays_blend", *sizes, ("x", "product", keep, push, n)),
         ]
         * rounds,
         ("x",),

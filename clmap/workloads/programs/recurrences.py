@@ -4,7 +4,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from clmap.workloads.host import HostWork
-from clmap.workloads.plan import Array, Launch, Plan, blank, grid, integers, line, uniform
+from clmap.workloads.plan import Array, Plan, PlannedLaunch, blank, grid, integers, line, uniform
 from clmap.workloads.programs.study_algebra import heavy_diagonal
 from clmap.workloads.workload import workload
 
@@ -22,7 +22,7 @@ def diffusion(n: int) -> Plan:
     arguments = ("heat", "factors", rate, n)
     return Plan(
         {"heat": uniform(n, n, low=0), "factors": blank(n, n)},
-        [Launch(f"diffusion_{way}", *line(n, 64), arguments) for way in ("rows", "columns")] * steps,
+        [PlannedLaunch(f"diffusion_{way}", *line(n, 64), arguments) for way in ("rows", "columns")] * steps,
         ("heat",),
         reference,
     )
@@ -32,7 +32,7 @@ def diffusion(n: int) -> Plan:
 def substitute(n: int) -> Plan:
     return Plan(
         {"lower": heavy_diagonal(n), "sides": uniform(n, n)},
-        [Launch("substitute_forward", *line(n, 32), ("lower", "sides", n))],
+        [PlannedLaunch("substitute_forward", *line(n, 32), ("lower", "sides", n))],
         ("sides",),
         lambda lower, sides: (np.linalg.solve(np.tril(lower), sides),),
     )
@@ -51,7 +51,7 @@ def knapsack(n: int) -> Plan:
 
     return Plan(
         {"worth": integers(n, goods, below=100), "best": blank(n, capacity, dtype=np.int32)},
-        [Launch("knapsack_fill", *line(n, 64), ("worth", "best", goods, capacity, n))],
+        [PlannedLaunch("knapsack_fill", *line(n, 64), ("worth", "best", goods, capacity, n))],
         ("best",),
         reference,
     )
@@ -70,9 +70,9 @@ def integral(n: int) -> Plan:
             "boxes": blank(n, n, dtype=np.uint16),
         },
         [
-            Launch("integral_rows", (n,), None, ("grey", "sums", n)),
-            Launch("integral_columns", (n,), None, ("sums", n)),
-            Launch("integral_boxes", *grid(n, n), ("sums", "boxes", n)),
+            PlannedLaunch("integral_rows", (n,), None, ("grey", "sums", n)),
+            PlannedLaunch("integral_columns", (n,), None, ("sums", n)),
+            PlannedLaunch("integral_boxes", *grid(n, n), ("sums", "boxes", n)),
         ],
         ("boxes",),
         reference,

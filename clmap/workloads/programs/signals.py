@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from clmap.workloads.host import HostWork
-from clmap.workloads.plan import Array, Launch, Plan, blank, line, uniform
+from clmap.workloads.plan import Array, Plan, PlannedLaunch, blank, line, uniform
 from clmap.workloads.workload import workload
 
 
@@ -29,8 +29,8 @@ def mri_q(n: int) -> Plan:
             "imaginary": blank(n),
         },
         [
-            Launch("mriq_strength", (samples,), None, ("phi", "strengths")),
-            Launch(
+            PlannedLaunch("mriq_strength", (samples,), None, ("phi", "strengths")),
+            PlannedLaunch(
                 "mriq_sum", *line(n, 128), ("waves", "strengths", "voxels", "real", "imaginary", samples, n)
             ),
         ],
@@ -41,12 +41,14 @@ def mri_q(n: int) -> Plan:
 
 @workload("fft", (2**6, 2**11, 2**15, 2**19, 2**23), HostWork(1e-9, 20e-6))
 def fft(n: int) -> Plan:
-    launches = [Launch("fft_window", (n,), None, ("signal", "front", n))]
+    launches = [PlannedLaunch("fft_window", (n,), None, ("signal", "front", n))]
     now, then = "front", "back"
     for stage in range(n.bit_length() - 1):
-        launches.append(Launch("fft_stage", (n // 2,), (min(128, n // 2),), (now, then, 2**stage, n // 2)))
+        launches.append(
+            PlannedLaunch("fft_stage", (n // 2,), (min(128, n // 2),), (now, then, 2**stage, n // 2))
+        )
         now, then = then, now
-    launches.append(Launch("fft_power", (n,), None, (now, "power")))
+    launches.append(PlannedLaunch("fft_power", (n,), None, (now, "power")))
     return Plan(
         {"signal": uniform(n), "front": blank(n, 2), "back": blank(n, 2), "power": blank(n)},
         launches,
@@ -72,8 +74,8 @@ def audio(length: int) -> Plan:
             "filtered": blank(channels, length),
         },
         [
-            Launch("audio_fir", (length, channels), (32, 1), arguments, uploads=("samples",)),
-            Launch("audio_resonate", (channels,), (1,), ("filtered", length), downloads=("filtered",)),
+            PlannedLaunch("audio_fir", (length, channels), (32, 1), arguments, uploads=("samples",)),
+            PlannedLaunch("audio_resonate", (channels,), (1,), ("filtered", length), downloads=("filtered",)),
         ]
         * blocks,
         ("filtered",),

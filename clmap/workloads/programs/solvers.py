@@ -3,7 +3,7 @@
 import numpy as np
 
 from clmap.workloads.host import HostWork
-from clmap.workloads.plan import Array, Launch, Local, Plan, blank, grid, groups, line, uniform
+from clmap.workloads.plan import Array, Local, Plan, PlannedLaunch, blank, grid, groups, line, uniform
 from clmap.workloads.programs.study_algebra import heavy_diagonal
 from clmap.workloads.workload import workload
 
@@ -13,8 +13,8 @@ def tiled_gemm(n: int) -> Plan:
     return Plan(
         {name: uniform(n, n) for name in "abc"} | {"ab": blank(n, n), "abc": blank(n, n)},
         [
-            Launch("product_tiles", (n, n), (8, 8), ("a", "b", "ab", n)),
-            Launch("product_vectors", (n // 4, n), None, ("ab", "c", "abc", n // 4)),
+            PlannedLaunch("product_tiles", (n, n), (8, 8), ("a", "b", "ab", n)),
+            PlannedLaunch("product_vectors", (n // 4, n), None, ("ab", "c", "abc", n // 4)),
         ],
         ("abc",),
         lambda a, b, c: (a @ b @ c,),
@@ -34,8 +34,8 @@ def lu(n: int) -> Plan:
     for k in range(n - 1):
         left = n - 1 - k
         launches += [
-            Launch("lu_column", *line(left, 64), ("a", k, n)),
-            Launch("lu_update", *grid(left, left, (16, 8)), ("a", k, n)),
+            PlannedLaunch("lu_column", *line(left, 64), ("a", k, n)),
+            PlannedLaunch("lu_update", *grid(left, left, (16, 8)), ("a", k, n)),
         ]
     return Plan({"a": heavy_diagonal(n)}, launches, ("a",), reference)
 
@@ -54,18 +54,18 @@ def cg(n: int) -> Plan:
             p, r = next_r + (next_r @ next_r) / (r @ r) * p, next_r
         return (x,)
 
-    def dot(a: str, b: str, slot: int, downloads: tuple[str, ...] = ()) -> list[Launch]:
+    def dot(a: str, b: str, slot: int, downloads: tuple[str, ...] = ()) -> list[PlannedLaunch]:
         return [
-            Launch("cg_dot", *line(parts * group, group), (a, b, "parts", Local(4 * group), n)),
-            Launch("cg_scalar", (1,), None, ("parts", "state", slot, parts), downloads=downloads),
+            PlannedLaunch("cg_dot", *line(parts * group, group), (a, b, "parts", Local(4 * group), n)),
+            PlannedLaunch("cg_scalar", (1,), None, ("parts", "state", slot, parts), downloads=downloads),
         ]
 
     residual_slot, step_slot, turn_slot = range(3)
     one_round = [
-        Launch("cg_turn", *line(n), ("p", "r", "state", n)),
-        Launch("cg_apply", *line(n), ("p", "ap", n)),
+        PlannedLaunch("cg_turn", *line(n), ("p", "r", "state", n)),
+        PlannedLaunch("cg_apply", *line(n), ("p", "ap", n)),
         *dot("p", "ap", step_slot),
-        Launch("cg_step", *line(n), ("x", "r", "p", "ap", "state", n)),
+        PlannedLaunch("cg_step", *line(n), ("x", "r", "p", "ap", "state", n)),
         *dot("r", "r", turn_slot, downloads=("state",)),
     ]
     return Plan(

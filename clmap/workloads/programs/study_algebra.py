@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from clmap.workloads.plan import Array, Buffer, Launch, Plan, blank, grid, line, uniform
+from clmap.workloads.plan import Array, Plan, PlannedBuffer, PlannedLaunch, blank, grid, line, uniform
 from clmap.workloads.workload import Study, workload
 
 _ALPHA, _BETA = 1.5, 0.75
@@ -17,7 +17,7 @@ _ALPHA, _BETA = 1.5, 0.75
 def gemm(n: int) -> Plan:
     return Plan(
         {name: uniform(n, n) for name in "abc"},
-        [Launch("gemm", *grid(n, n), ("a", "b", "c", _ALPHA, _BETA, n))],
+        [PlannedLaunch("gemm", *grid(n, n), ("a", "b", "c", _ALPHA, _BETA, n))],
         ("c",),
         lambda a, b, c: (_BETA * c + _ALPHA * a @ b,),
     )
@@ -29,8 +29,8 @@ def two_products(n: int) -> Plan:
     return Plan(
         {name: uniform(n, n) for name in "abc"} | {"ab": blank(n, n), "abc": blank(n, n)},
         [
-            Launch("mm2_first", *grid(n, n), ("a", "b", "ab", n)),
-            Launch("mm2_second", *grid(n, n), ("ab", "c", "abc", n)),
+            PlannedLaunch("mm2_first", *grid(n, n), ("a", "b", "ab", n)),
+            PlannedLaunch("mm2_second", *grid(n, n), ("ab", "c", "abc", n)),
         ],
         ("abc",),
         lambda a, b, c: (a @ b @ c,),
@@ -42,9 +42,9 @@ def three_products(n: int) -> Plan:
     return Plan(
         {name: uniform(n, n) for name in "abcd"} | {name: blank(n, n) for name in ("ab", "cd", "abcd")},
         [
-            Launch("mm3_left", *grid(n, n), ("a", "b", "ab", n)),
-            Launch("mm3_right", *grid(n, n), ("c", "d", "cd", n)),
-            Launch("mm3_join", *grid(n, n), ("ab", "cd", "abcd", n)),
+            PlannedLaunch("mm3_left", *grid(n, n), ("a", "b", "ab", n)),
+            PlannedLaunch("mm3_right", *grid(n, n), ("c", "d", "cd", n)),
+            PlannedLaunch("mm3_join", *grid(n, n), ("ab", "cd", "abcd", n)),
         ],
         ("abcd",),
         lambda a, b, c, d: ((a @ b) @ (c @ d),),
@@ -55,7 +55,7 @@ def three_products(n: int) -> Plan:
 def syrk(n: int) -> Plan:
     return Plan(
         {name: uniform(n, n) for name in "ac"},
-        [Launch("syrk", *grid(n, n), ("a", "c", _ALPHA, _BETA, n))],
+        [PlannedLaunch("syrk", *grid(n, n), ("a", "c", _ALPHA, _BETA, n))],
         ("c",),
         lambda a, c: (_BETA * c + _ALPHA * a @ a.T,),
     )
@@ -65,7 +65,7 @@ def syrk(n: int) -> Plan:
 def syr2k(n: int) -> Plan:
     return Plan(
         {name: uniform(n, n) for name in "abc"},
-        [Launch("syr2k", *grid(n, n), ("a", "b", "c", _ALPHA, _BETA, n))],
+        [PlannedLaunch("syr2k", *grid(n, n), ("a", "b", "c", _ALPHA, _BETA, n))],
         ("c",),
         lambda a, b, c: (_BETA * c + _ALPHA * (a @ b.T + b @ a.T),),
     )
@@ -76,8 +76,8 @@ def atax(n: int) -> Plan:
     return Plan(
         {"a": uniform(n, n), "x": uniform(n), "ax": blank(n), "y": blank(n)},
         [
-            Launch("atax_rows", *line(n), ("a", "x", "ax", n)),
-            Launch("atax_columns", *line(n), ("a", "ax", "y", n)),
+            PlannedLaunch("atax_rows", *line(n), ("a", "x", "ax", n)),
+            PlannedLaunch("atax_columns", *line(n), ("a", "ax", "y", n)),
         ],
         ("y",),
         lambda a, x: (a.T @ (a @ x),),
@@ -89,8 +89,8 @@ def bicg(n: int) -> Plan:
     return Plan(
         {"a": uniform(n, n), "p": uniform(n), "r": uniform(n), "q": blank(n), "s": blank(n)},
         [
-            Launch("bicg_rows", *line(n), ("a", "p", "q", n)),
-            Launch("bicg_columns", *line(n), ("a", "r", "s", n)),
+            PlannedLaunch("bicg_rows", *line(n), ("a", "p", "q", n)),
+            PlannedLaunch("bicg_columns", *line(n), ("a", "r", "s", n)),
         ],
         ("q", "s"),
         lambda a, p, r: (a @ p, a.T @ r),
@@ -102,8 +102,8 @@ def mvt(n: int) -> Plan:
     return Plan(
         {"a": uniform(n, n)} | {name: uniform(n) for name in ("x1", "x2", "y1", "y2")},
         [
-            Launch("mvt_rows", *line(n), ("a", "x1", "y1", n)),
-            Launch("mvt_columns", *line(n), ("a", "x2", "y2", n)),
+            PlannedLaunch("mvt_rows", *line(n), ("a", "x1", "y1", n)),
+            PlannedLaunch("mvt_columns", *line(n), ("a", "x2", "y2", n)),
         ],
         ("x1", "x2"),
         lambda a, x1, x2, y1, y2: (x1 + a @ y1, x2 + a.T @ y2),
@@ -114,7 +114,7 @@ def mvt(n: int) -> Plan:
 def gesummv(n: int) -> Plan:
     return Plan(
         {"a": uniform(n, n), "b": uniform(n, n), "x": uniform(n), "ax": blank(n), "y": blank(n)},
-        [Launch("gesummv", *line(n), ("a", "b", "x", "ax", "y", _ALPHA, _BETA, n))],
+        [PlannedLaunch("gesummv", *line(n), ("a", "b", "x", "ax", "y", _ALPHA, _BETA, n))],
         ("y",),
         lambda a, b, x: (_ALPHA * (a @ x) + _BETA * (b @ x),),
     )
@@ -130,9 +130,9 @@ def covar(n: int) -> Plan:
     return Plan(
         {"data": uniform(n, n + 1, low=0), "mean": blank(n), "products": blank(n, n + 1)},
         [
-            Launch("covar_mean", *line(n), ("data", "mean", n)),
-            Launch("covar_centre", *grid(n, n), ("data", "mean", n)),
-            Launch("covar_products", *line(n), ("data", "products", n)),
+            PlannedLaunch("covar_mean", *line(n), ("data", "mean", n)),
+            PlannedLaunch("covar_centre", *grid(n, n), ("data", "mean", n)),
+            PlannedLaunch("covar_products", *line(n), ("data", "products", n)),
         ],
         ("products",),
         lambda data: (_padded(n * np.cov(data[:, :n], rowvar=False, bias=True)),),
@@ -144,19 +144,19 @@ def corr(n: int) -> Plan:
     return Plan(
         {"data": uniform(n, n + 1, low=0), "mean": blank(n), "spread": blank(n), "products": blank(n, n + 1)},
         [
-            Launch("corr_mean", *line(n), ("data", "mean", n)),
-            Launch("corr_spread", *line(n), ("data", "mean", "spread", n)),
-            Launch("corr_standardise", *grid(n, n), ("data", "mean", "spread", n)),
-            Launch("corr_products", *line(n), ("data", "products", n)),
+            PlannedLaunch("corr_mean", *line(n), ("data", "mean", n)),
+            PlannedLaunch("corr_spread", *line(n), ("data", "mean", "spread", n)),
+            PlannedLaunch("corr_standardise", *grid(n, n), ("data", "mean", "spread", n)),
+            PlannedLaunch("corr_products", *line(n), ("data", "products", n)),
         ],
         ("products",),
         lambda data: (_padded(np.corrcoef(data[:, :n], rowvar=False)),),
     )
 
 
-def heavy_diagonal(n: int) -> Buffer:
+def heavy_diagonal(n: int) -> PlannedBuffer:
     """A random matrix that is well conditioned, so that factorising it in floats loses little."""
-    return Buffer(
+    return PlannedBuffer(
         (n, n), fill=lambda random, shape: random.uniform(-1, 1, shape) + 3 * math.sqrt(n) * np.eye(n)
     )
 
@@ -171,7 +171,7 @@ def gramschm(n: int) -> Plan:
     stages = (("gramschm_norm", line(1)), ("gramschm_scale", line(n)), ("gramschm_project", line(n)))
     return Plan(
         {"a": heavy_diagonal(n), "q": blank(n, n), "r": blank(n, n)},
-        [Launch(kernel, *sizes, ("a", "q", "r", k, n)) for k in range(n) for kernel, sizes in stages],
+        [PlannedLaunch(kernel, *sizes, ("a", "q", "r", k, n)) for k in range(n) for kernel, sizes in stages],
         ("q", "r"),
         reference,
     )

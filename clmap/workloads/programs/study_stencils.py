@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from clmap.workloads.plan import Array, Launch, Plan, blank, grid, uniform
+from clmap.workloads.plan import Array, Plan, PlannedLaunch, blank, grid, uniform
 from clmap.workloads.workload import Study, workload
 
 
@@ -23,7 +23,7 @@ def convolution_2d(n: int) -> Plan:
     weights = {(i - 1, j - 1): w for (i, j), w in np.ndenumerate(table)}
     return Plan(
         {"a": uniform(n, n), "b": blank(n, n)},
-        [Launch("conv2d", *grid(n, n), ("a", "b", n))],
+        [PlannedLaunch("conv2d", *grid(n, n), ("a", "b", n))],
         ("b",),
         lambda a: (_stencil(a, weights),),
     )
@@ -36,7 +36,7 @@ def convolution_3d(n: int) -> Plan:
     above = {(1, -1, -1): 0.05, (1, -1, 1): 0.75, (1, 1, -1): -0.95, (1, 1, 1): 0.3}
     return Plan(
         {"a": uniform(n, n, n), "b": blank(n, n, n)},
-        [Launch("conv3d", *grid(n, n), ("a", "b", plane, n)) for plane in range(1, n - 1)],
+        [PlannedLaunch("conv3d", *grid(n, n), ("a", "b", plane, n)) for plane in range(1, n - 1)],
         ("b",),
         lambda a: (_stencil(a, below | level | above),),
     )
@@ -54,11 +54,15 @@ def fdtd_2d(n: int) -> Plan:
             hz[:-1, :-1] -= 0.7 * (np.diff(ex[:-1], axis=1) + np.diff(ey[:, :-1], axis=0))
         return (hz,)
 
-    ex_update = Launch("fdtd_ex", *grid(n, n), ("ex", "hz", n))
-    hz_update = Launch("fdtd_hz", *grid(n, n), ("ex", "ey", "hz", n))
+    ex_update = PlannedLaunch("fdtd_ex", *grid(n, n), ("ex", "hz", n))
+    hz_update = PlannedLaunch("fdtd_hz", *grid(n, n), ("ex", "ey", "hz", n))
     launches = []
     for step in range(steps):
-        launches += [Launch("fdtd_ey", *grid(n, n), ("source", "ey", "hz", step, n)), ex_update, hz_update]
+        launches += [
+            PlannedLaunch("fdtd_ey", *grid(n, n), ("source", "ey", "hz", step, n)),
+            ex_update,
+            hz_update,
+        ]
     return Plan(
         {"source": uniform(steps)} | {name: uniform(n, n) for name in ("ex", "ey", "hz")},
         launches,

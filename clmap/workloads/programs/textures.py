@@ -4,7 +4,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from clmap.workloads.host import HostWork
-from clmap.workloads.plan import Array, Launch, Plan, blank, grid, image, integers, uniform
+from clmap.workloads.plan import Array, Plan, PlannedLaunch, blank, grid, image, integers, uniform
 from clmap.workloads.workload import workload
 
 _FRAMES = 3
@@ -22,11 +22,11 @@ def sharpen(width: int) -> Plan:
         return ((frame + amount * (frame - around / 4)) * shade[..., None],)
 
     sizes = grid(width, height, (16, 8))
-    mask = Launch("sharpen_mask", *sizes, ("frame", "shade", "sharp", amount), ("frame",), ("sharp",))
+    mask = PlannedLaunch("sharpen_mask", *sizes, ("frame", "shade", "sharp", amount), ("frame",), ("sharp",))
     return Plan(
         {"frame": image(uniform(height, width, 4, low=0))}
         | {name: image(blank(height, width, 4)) for name in ("shade", "sharp")},
-        [Launch("sharpen_vignette", *sizes, ("shade",))] + [mask] * _FRAMES,
+        [PlannedLaunch("sharpen_vignette", *sizes, ("shade",))] + [mask] * _FRAMES,
         ("sharp",),
         reference,
     )
@@ -46,7 +46,7 @@ def rotate(n: int) -> Plan:
             "picture": image(integers(n, n, 4, below=256, dtype=np.uint8)),
             "turned": image(blank(n, n, 4, dtype=np.uint8)),
         },
-        [Launch("rotate_picture", *grid(n, n, (8, 8)), ("picture", "turned", cosine, sine, n))],
+        [PlannedLaunch("rotate_picture", *grid(n, n, (8, 8)), ("picture", "turned", cosine, sine, n))],
         ("turned",),
         reference,
     )
@@ -63,14 +63,14 @@ def pyramid(n: int) -> Plan:
         return (level.sum(axis=1),)
 
     halvings = [
-        Launch("pyramid_halve", (side, side), None, (f"level{at}", f"level{at + 1}"))
+        PlannedLaunch("pyramid_halve", (side, side), None, (f"level{at}", f"level{at + 1}"))
         for at, side in enumerate(sides[1:])
     ]
     return Plan(
         {"level0": image(integers(n, n, 4, below=256, dtype=np.uint8))}
         | {f"level{at}": image(blank(side, side, 4, dtype=np.uint8)) for at, side in enumerate(sides) if at}
         | {"sums": blank(sides[-1], 4, dtype=np.uint32)},
-        [*halvings, Launch("pyramid_rows", (sides[-1],), None, ("level3", "sums"))],
+        [*halvings, PlannedLaunch("pyramid_rows", (sides[-1],), None, ("level3", "sums"))],
         ("sums",),
         reference,
     )

@@ -104,7 +104,7 @@ def test_the_network_is_asked_only_where_it_repays_its_time(network_s, expected)
     hard = np.arange(100) % 4 == 0
     ipc = np.full((100, 6), 1.0)
     ipc[:, 0], ipc[:, 2] = 10, np.where(hard, 5, 10)
-    trials = {64: any_size.Trial(np.outer(hard, np.ones(8)).astype(np.float32), ipc)}
+    trials = {64: any_size.SchedulerResults(np.outer(hard, np.ones(8)).astype(np.float32), ipc)}
     overheads = {64: any_size.Overheads(np.array([1 / 300, 0, 0, 0, 0, 0]), 0.0, network_s)}
     classifier = any_size.train_classifier("most50", trials, overheads, np.random.default_rng(0))
     assert any_size.gate("most50", classifier, trials[64], trials[64], overheads[64]) == expected

@@ -14,7 +14,7 @@ from clmap.hardware.simulator.platform import SimulatedPlatform
 from clmap.mapper.saved import device_names
 from clmap.training.collect.checkpoint import open_checkpoint
 from clmap.training.collect.filling import Point, choose, fill
-from clmap.training.collect.jobs import Job
+from clmap.training.collect.jobs import SweepJob
 from clmap.training.collect.parts import Reading
 from clmap.training.collect.simulated import simulate_table
 from clmap.training.collect.sweep import Sweep, configurations
@@ -32,7 +32,7 @@ def rk3588():
 @pytest.fixture
 def job():
     kernel = analyse("kernel void k(global int *a) { a[get_global_id(0)] = 1; }").kernels["k"]
-    return Job("app", "app", "64", (LaunchGroup(kernel, LaunchShape((64,)), 1, 0.0, 256),))
+    return SweepJob("app", "app", "64", (LaunchGroup(kernel, LaunchShape((64,)), 1, 0.0, 256),))
 
 
 def lawful(config):

@@ -8,7 +8,7 @@ from clmap.analysis.summary import LaunchShape
 from clmap.core.config import Configuration
 from clmap.core.cost import Source
 from clmap.training.collect import parts
-from clmap.training.collect.jobs import Job
+from clmap.training.collect.jobs import SweepJob
 from clmap.training.collect.parts import STAND_IN, Reading
 from clmap.workloads.profile import LaunchGroup
 
@@ -23,7 +23,7 @@ def group():
 
 def test_a_row_is_the_mean_launch_with_its_copies_and_measured_host_work(group):
     later = replace(group, count=3, copy_bytes=0, index=1)
-    job = Job("app", "app", "small", (group, later))
+    job = SweepJob("app", "app", "small", (group, later))
     readings = {
         (parts.kernel_part(job, group), str(FAST)): Reading(2.0, 0.04, 9, 1.5, watts=3.0, temperature_c=50),
         (parts.copies_part(group), str(FAST)): Reading(0.04, 0.9, 2, watts=5.0, temperature_c=60),
@@ -43,7 +43,7 @@ def test_a_row_is_the_mean_launch_with_its_copies_and_measured_host_work(group):
 
 def test_a_programs_host_time_scales_with_the_stand_in_and_is_then_no_measurement(group):
     group = replace(group, host_s=0.5, copy_bytes=0)
-    job = Job("app", "app", "64", (group,), Path("launch.json"))
+    job = SweepJob("app", "app", "64", (group,), Path("launch.json"))
     readings = {
         (parts.kernel_part(job, group), str(FAST)): Reading(1.0, 0.01, 5, 1.0),
         (STAND_IN, "big@2000"): Reading(0.001, 0.01, 5),
