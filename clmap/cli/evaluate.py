@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from clmap.cli.train import feature_flags, feature_options
+from clmap.core.errors import InputError
 
 if TYPE_CHECKING:
     from clmap.core.cost import Goal, Source
@@ -60,7 +61,6 @@ def command(
       clmap evaluate mine.csv --model board.npz --goal energy
     """
     from clmap.core.cost import Goal
-    from clmap.core.errors import InputError
     from clmap.training.evaluate.reading import read_any
 
     if model and (features or scaling):

@@ -68,7 +68,7 @@ class Pacer:
             config = replace(config, device_mhz=self._switcher.kept(route.home).device_mhz)
         self._is_verifying |= config.device in situation.unverified
         holds = max(4, route.launches // 4) if to_build or situation.hindered or not self._turn else LONG
-        return Choice(config, "deadline", reason, holds=holds, build_ahead=to_build)
+        return Choice(config, "deadline", reason, holds=holds, timed_first=1, build_ahead=to_build)
 
     def take_turn(self, talk: Talk) -> Talking[None]:
         """A frame is about to start."""

@@ -168,9 +168,8 @@ class Run:
     def _await_analysis(self, launch: Launch) -> Talking[None]:
         program, settings = self._program, self._settings
         patience_s = _PATIENCE_S
-        if launch.is_paused or (
-            settings.policy == "home" and not self.books.log.is_written and not self._capture
-        ):
+        is_observed = self.books.log.is_written or self._capture or "_CLMAP_CHECK" in program.environment
+        if launch.is_paused or (settings.policy == "home" and not is_observed):
             patience_s = 0.0 if not self._is_simulated or launch.is_paused else patience_s
         elif settings.policy == "auto" and not self._is_simulated and not launch.is_in_batch:
             # With no model, a first decision rests on the history, and a source that has one is in the cache.
