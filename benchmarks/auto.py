@@ -5,7 +5,7 @@
 A case is `mixed`, `arrays`, `ffmpeg`, `opencv`, `tinygrad`, a workload's NAME:SIZE, `workloads` for twenty
 of those, `handover` or `peak`. Each is repeated to last about 3 s. A first run starts with an empty state
 folder: no history, no analysis and no cached build. The drivers' own caches are warm on both sides. "With
-history" is the median of N mapped runs, after two that learn, each against the plain run before it.
+history" is the median of N mapped runs after the first two, each against the plain run before it.
 """
 
 import argparse

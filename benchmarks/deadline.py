@@ -1,6 +1,6 @@
 """The deadline controller on a real RK3399's measured networks. It learns only the cost of what it picks.
 
-    python -m benchmarks.deadline ../shared/data/rk3399 [--seeds N] [--power-noise SHARE]
+    python -m benchmarks.deadline ../shared/data/rk3399 [--seeds N] [--first-seed N] [--power-noise SHARE]
 
 A frame is one whole network. Its time has 5% noise, and so has the board's power during it. The controller
 is told each frame's time and the mean watts of its period, and has no model, no history and no idle power.
@@ -133,7 +133,7 @@ class Board:
             yield latency_s > deadline_s, above_w * latency_s
 
 
-def steady(boards: list[Board], seeds: int) -> None:
+def steady(boards: list[Board], seeds: range) -> None:
     print("| Deadline | Energy, mean (worst) | Late, mean (worst) | Always the fastest |\n|---|---|---|---|")
     for factor in FACTORS:
         ratios, lates, fastest = [], [], []
@@ -142,7 +142,7 @@ def steady(boards: list[Board], seeds: int) -> None:
             best_j = Scene().best_j(board.network, factor * quickest.time_s)
             assert best_j is not None
             fastest.append(quickest.above_idle_j / best_j)
-            for seed in range(seeds):
+            for seed in seeds:
                 late, joules = zip(*board.replay(factor * quickest.time_s, Scene(), seed), strict=True)
                 ratios.append(mean(joules[LEARNING:]) / best_j)
                 lates.append(mean(late))
@@ -150,7 +150,7 @@ def steady(boards: list[Board], seeds: int) -> None:
         print(f"| {factor}x | {cells} | {mean(fastest):.2f}x |", flush=True)
 
 
-def changing(boards: list[Board], seeds: int) -> None:
+def changing(boards: list[Board], seeds: range) -> None:
     print("\n| Change | Runs | On time in 3 frames | Late in a row, median (most) | Energy, mean (worst) |")
     print("|---|---|---|---|---|")
     for label, scene in (
@@ -163,7 +163,7 @@ def changing(boards: list[Board], seeds: int) -> None:
             for factor in FACTORS:
                 deadline_s = factor * min(board.network.values()).time_s
                 # A change that leaves no configuration on time is left out.
-                for seed in range(seeds if (best_j := scene.best_j(board.network, deadline_s)) else 0):
+                for seed in seeds if (best_j := scene.best_j(board.network, deadline_s)) else ():
                     late, joules = zip(
                         *list(board.replay(deadline_s, scene, seed))[FRAMES // 2 :], strict=True
                     )
@@ -178,9 +178,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--first-seed", type=int, default=100, help="the controller was tuned on 0 to 4")
     parser.add_argument("--power-noise", type=float, default=NOISE)
     asked = parser.parse_args()
     delays = read_delays(asked.folder)
     every = [Board(network, delays, asked.power_noise) for network in read_networks(asked.folder)]
-    steady(every, asked.seeds)
-    changing(every, asked.seeds)
+    for table in (steady, changing):
+        table(every, range(asked.first_seed, asked.first_seed + asked.seeds))

@@ -1,11 +1,14 @@
 """A paced loop on a made-up board: its speed and its watts follow the clocks in a sysfs tree.
 
-    python tests/paced.py FRAMES PERIOD_S [marked] [heavier]
+    python tests/paced.py FRAMES PERIOD_S [marked] [heavier] [noisy]
 
-The tree is `trees.two_clusters` with `add_meter`. The program appends the joules that it drew to `$DRAWN`.
+The tree is `trees.two_clusters` with `add_meter`. The program appends a line to `$DRAWN`: the joules above
+idle that each frame drew. `$COSTS` may replace `cost` with a table, as JSON: {"big@1800": [seconds, watts]}.
 """
 
+import json
 import os
+import random
 import sys
 import time
 from contextlib import nullcontext
@@ -33,19 +36,21 @@ class Board:
     def __init__(self):
         self.root = Path(os.environ["CLMAP_SYSFS_ROOT"])
         self.meter = os.open(self.root / METER / "power1_input", os.O_WRONLY)
-        self.above_idle_j = 0.0
+        self.costs = json.loads(os.environ.get("COSTS", "{}"))
+        self.above_idle_j = []
 
     def work(self, amount):
         from tests.hardware import trees
 
-        is_little = os.sched_getaffinity(0) == {0}
-        mhz = trees.set_mhz(self.root, 0 if is_little else 1) or (1400 if is_little else 2000)
-        time_s, watts = cost("little" if is_little else "big", mhz)
+        cpu, cluster = (0, "little") if os.sched_getaffinity(0) == {0} else (1, "big")
+        top_khz = int((trees.policy_folder(self.root, cpu) / "cpuinfo_max_freq").read_text())
+        mhz = trees.set_mhz(self.root, cpu) or top_khz // 1000
+        time_s, watts = self.costs[f"{cluster}@{mhz}"] if self.costs else cost(cluster, mhz)
         started_s = time.perf_counter()
         self.draw(IDLE_W + watts)
         time.sleep(amount * time_s)
         self.draw(IDLE_W)
-        self.above_idle_j += watts * (time.perf_counter() - started_s)
+        self.above_idle_j.append(watts * (time.perf_counter() - started_s))
 
     def draw(self, watts):
         os.pwrite(self.meter, f"{int(watts * 1e6):>12}\n".encode(), 0)
@@ -60,19 +65,20 @@ def main(frames, period_s, *options):
     source = "kernel void first(global int *a) { a[0]++; } kernel void second(global int *a) { a[1] = a[0]; }"
     program, values = cl.Program(context, source).build(), np.zeros(2, np.int32)
     first, second, buffer = program.first, program.second, cl.Buffer(context, cl.mem_flags.READ_WRITE, 8)
-    due_s = time.perf_counter()
+    due_s, noise = time.perf_counter(), random.Random(0)
     for number in range(int(frames)):
         cl.enqueue_copy(queue, buffer, values)
         with cl.frame() if "marked" in options else nullcontext():
             first(queue, (1,), None, buffer).wait()
-            board.work(1.5 if "heavier" in options and number >= int(frames) // 2 else 1)
+            amount = 1.5 if "heavier" in options and number >= int(frames) // 2 else 1
+            board.work(amount * noise.lognormvariate(0, 0.05 * ("noisy" in options)))
             second(queue, (1,), None, buffer)
             cl.enqueue_copy(queue, values, buffer)
         due_s = max(due_s + float(period_s), time.perf_counter())
         time.sleep(max(due_s - time.perf_counter(), 0))
     assert list(values) == [int(frames)] * 2
     with open(os.environ.get("DRAWN", os.devnull), "a") as stream:
-        print(board.above_idle_j, file=stream)
+        print(*board.above_idle_j, file=stream)
 
 
 if __name__ == "__main__":

@@ -217,8 +217,8 @@ def test_compare_gives_what_the_program_drew(run, board, tmp_path, meter):
     )
     assert "meter" not in result.stderr
     found = json.loads(result.stdout)
-    for side, above_idle_j in zip(("mapped", "baseline"), drawn.read_text().split(), strict=True):
-        true_j = float(above_idle_j) + paced.IDLE_W * found[side]["wall_s"]
+    for side, line in zip(("mapped", "baseline"), drawn.read_text().splitlines(), strict=True):
+        true_j = sum(map(float, line.split())) + paced.IDLE_W * found[side]["wall_s"]
         assert found[side]["energy_j"] == pytest.approx(true_j, rel=0.1)
         assert found[side]["frames"] == 12 and found[side]["late_frames"] is not None
     assert set(found["verdicts"].values()) == {"no difference shown"}
