@@ -7,7 +7,7 @@ from clmap.analysis.cache import digest
 from clmap.analysis.features.counts import static_counts
 from clmap.analysis.ir.module import Function, Module
 from clmap.analysis.ir.parser import source_name
-from clmap.analysis.safety import pixels, proofs
+from clmap.analysis.safety import contents, pixels, proofs
 from clmap.analysis.safety.images import image_parameters
 from clmap.analysis.safety.overwrites import overwritten_bytes_per_item
 from clmap.analysis.safety.ties import find_ties
@@ -57,6 +57,7 @@ def _summarise(unoptimised: Module, optimised: Module, name: str) -> KernelSumma
         replace(
             argument := _argument(kernel, at, at in read_only),
             overwritten_bytes_per_item=overwritten_bytes_per_item(written[0], written[0].parameters[at]),
+            layout=contents.layout(written[0], written[0].parameters[at], argument.element),
             must_cover_launch=parameter.text in at_own_id,
             must_be_plain=plain_samplers and argument.kind == "sampler",
         )

@@ -32,6 +32,9 @@ class Argument:
     """An image that is accessed at each work-item's id, unchecked, so a larger launch is undefined."""
     must_be_plain: bool = False
     """A sampler whose reads are defined only if it is nearest, is not normalised and does not repeat."""
+    layout: str = "B"
+    """One element of a buffer, in `struct`'s letters: `e`, `f` or `d` for a float, `x` for a byte of padding,
+    and `B` for any other byte."""
 
 
 class TieKind(StrEnum):

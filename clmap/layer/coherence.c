@@ -139,6 +139,21 @@ static bool is_better_lent(const struct memory *root, const struct visit *visit)
            (PEEK(root->has_contents) || root->size > MAX_TEMPORARY_BYTES || !make_room(root, visit));
 }
 
+// OpenCL promises nothing of a new buffer, but some drivers give zeros, and programs come to rely on that.
+static cl_int clear(struct memory *root, struct copy *copy) {
+    struct steps waits = {0};
+    struct step *step = NULL;
+    add_uses(&waits, copy, true);
+    cl_int error = transfer_clear(root, copy, &waits, &step);
+    if (!error) {
+        note_use(copy, true, step);
+        root->copies->valid |= 1U << copy->site->index;
+    }
+    step_drop(step);
+    steps_clear(&waits);
+    return error;
+}
+
 static cl_int fetch_away(struct memory *root, bool may_lend, struct visit *visit) {
     struct copies *copies = root->copies;
     struct copy *copy = &copies->at[visit->site->index];
@@ -158,10 +173,8 @@ static cl_int fetch_away(struct memory *root, bool may_lend, struct visit *visit
     if (visit->overwrites)
         return CL_SUCCESS;
     // A trial is compared with home, so even what no command has written must be the same.
-    if (!PEEK(root->has_contents) && !visit->keeps_nothing) {
-        copies->valid |= 1U << visit->site->index;
-        return CL_SUCCESS;
-    }
+    if (!PEEK(root->has_contents) && !visit->keeps_nothing)
+        return clear(root, copy);
     return pass(root, &copies->at[__builtin_ctz(copies->valid)], copy, false, visit);
 }
 

@@ -191,6 +191,14 @@ static enum hindrance gather(const struct launch *launch, struct memory *root, i
     return hindrance;
 }
 
+// They must lie in one slice. A buffer has no rows, so any part of it will do.
+static bool is_whole_rows(const struct image *image, size_t offset, size_t size) {
+    if (!image)
+        return true;
+    size_t row_bytes = image->region[0] * image->pixel_bytes, slice_bytes = row_bytes * image->region[1];
+    return offset % row_bytes == 0 && size % row_bytes == 0 && offset % slice_bytes + size <= slice_bytes;
+}
+
 bool errand_fetch(const struct launch *launch, const struct fetch_message *order, struct frame *reply) {
     if ((uint64_t)order->argument >= launch->kernel->argument_count || (uint64_t)order->site >= MAX_SITES)
         return false;
@@ -198,7 +206,7 @@ bool errand_fetch(const struct launch *launch, const struct fetch_message *order
     struct memory *memory = argument_memory(&launch->arguments[order->argument]);
     size_t offset = size_from(order->offset), size = size_from(order->size);
     if (memory && (!size || size > MAX_FRAME_BYTES / 2 || size > memory->size ||
-                   offset > memory->size - size || (memory->image && size != memory->size)))
+                   offset > memory->size - size || !is_whole_rows(memory->image, offset, size)))
         return false;
     struct outcome_message outcome = {MESSAGE_OUTCOME, .hindrance = HINDRANCE_RELEASED};
     struct steps waits = {0}, reading = {0};

@@ -103,8 +103,10 @@ class Mark(IntEnum):
     WAITED = 0
     UPLOADED = 1
     """A command other than a launch has written to a buffer."""
-    BEGUN = 2
-    ENDED = 3
+    DOWNLOADED = 2
+    """One has read a buffer for the host."""
+    BEGUN = 3
+    ENDED = 4
 
 
 class EntryKind(IntEnum):

@@ -70,6 +70,15 @@ static cl_int unmap(const struct stream *stream, cl_mem memory, void *pointer, s
     return conclude(stream, error, event, step);
 }
 
+static cl_int read_rows(cl_command_queue queue, const struct image *image, cl_mem memory,
+                        const struct block *block, cl_event *event) {
+    size_t row_bytes = image->region[0] * image->pixel_bytes, first = block->offset / row_bytes;
+    size_t origin[3] = {0, first % image->region[1], first / image->region[1]};
+    size_t region[3] = {image->region[0], block->size / row_bytes, 1};
+    return driver.clEnqueueReadImage(queue, memory, CL_FALSE, origin, region, 0, 0, block->pointer, 0, NULL,
+                                     event);
+}
+
 static cl_int read_or_write(cl_command_queue queue, const struct memory *root, cl_mem memory, bool reads,
                             const struct block *block, cl_event *event) {
     if (!root->image && reads)
@@ -81,6 +90,8 @@ static cl_int read_or_write(cl_command_queue queue, const struct memory *root, c
     cl_uint type = root->image->description.image_type;
     size_t slice_pitch =
         type == CL_MEM_OBJECT_IMAGE1D || type == CL_MEM_OBJECT_IMAGE2D ? 0 : block->slice_pitch;
+    if (reads && block->size < root->size)
+        return read_rows(queue, root->image, memory, block, event);
     if (reads)
         return driver.clEnqueueReadImage(queue, memory, CL_FALSE, ORIGIN, root->image->region,
                                          block->row_pitch, slice_pitch, block->pointer, 0, NULL, event);
@@ -226,4 +237,25 @@ cl_int transfer_read(const struct memory *root, const struct copy *from, size_t 
     if (!stream)
         return CL_OUT_OF_RESOURCES;
     return exchange(stream, root, from, true, &(struct block){to, offset, size, 0, 0}, step);
+}
+
+cl_int transfer_clear(const struct memory *root, const struct copy *copy, struct steps *waits,
+                      struct step **step) {
+    static const char zeros[128];
+    struct stream *stream = site_transfers(copy->site);
+    cl_int error = stream ? stream_follow(stream, waits) : CL_OUT_OF_RESOURCES;
+    if (error)
+        return error;
+    // Drivers fill a pattern at a time, so it is the widest that divides the size.
+    size_t width = sizeof zeros;
+    while (root->size % width)
+        width /= 2;
+    cl_event event = NULL;
+    if (root->image)
+        error = driver.clEnqueueFillImage(stream->queue, copy->memory, zeros, ORIGIN, root->image->region, 0,
+                                          NULL, &event);
+    else
+        error = driver.clEnqueueFillBuffer(stream->queue, copy->memory, zeros, width, 0, root->size, 0, NULL,
+                                           &event);
+    return conclude(stream, error, event, step);
 }

@@ -19,6 +19,10 @@ cl_int transfer_lend(const struct memory *root, const struct copy *home, struct 
 cl_int transfer_give_back(const struct memory *root, const struct copy *from, const struct copy *home,
                           struct steps *waits, struct passed *passed);
 
-// Reads a part of a buffer, or a whole image, into `to`.
+// Fills a copy with zeros, after `waits`.
+cl_int transfer_clear(const struct memory *root, const struct copy *copy, struct steps *waits,
+                      struct step **step);
+
+// Reads a part of a buffer, or whole rows of one slice of an image, into `to`.
 cl_int transfer_read(const struct memory *root, const struct copy *from, size_t offset, size_t size, void *to,
                      struct step **step);

@@ -76,6 +76,8 @@ class Frames:
         elif mark == Mark.UPLOADED:
             # A wait for the next frame's input comes after the program's rest, and is no part of the last.
             self._is_uploading = self._has_waited
+        elif mark == Mark.DOWNLOADED:
+            self._is_uploading = False
         elif not self._is_uploading and not self.is_marked:
             self._has_waited, self._last_wait = True, now
             for frame in filter(None, [self.open, self._seen[-1][1] if self._seen else None]):

@@ -10,10 +10,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from clmap.analysis import cache
+from clmap.analysis.ir.library import builtin
 from clmap.core.files import atomic_write, cache_dir
 from clmap.layer.messages import EmbeddedHeader
 
 _DEFINED = re.compile(rb"#\s*define\s+(\w+)")
+_FUNCTION = re.compile(rb"(\w+)\s*\([^(){};]*\)\s*\{")
 _LASTING = re.compile(
     rb"#\s*(?:include|undef|pragma(?!\s+(?:unroll|OPENCL\s+EXTENSION\b[^\n]*enable)))|\\\s*\Z"
 )
@@ -114,7 +116,7 @@ def with_headers(recipe: Recipe, headers: Sequence[EmbeddedHeader]) -> Recipe | 
 
 
 def joined(units: Sequence[Recipe]) -> Recipe | None:
-    """One source that means what the linked units do. None where one's preprocessing could reach the next.
+    """One source that means what the linked units do. None where one could change what the next means.
 
     Any other clash, as of two static functions, fails to compile, and the kernels then stay home.
     """
@@ -126,5 +128,11 @@ def joined(units: Sequence[Recipe]) -> Recipe | None:
         names = _DEFINED.findall(unit.source)
         if _LASTING.search(unit.source) or any(name in unit.options for name in names):
             return None
-        parts += [unit.source, *(b"#undef " + name for name in names), b"#line 1"]
+        # Its own `min`, say, would be called by the later units too.
+        functions = (name.decode() for name in _FUNCTION.findall(unit.source))
+        if b"overloadable" in unit.source or any(builtin(name)[0] != "unknown" for name in functions):
+            return None
+        # The `#undef` would take a driver's own macro from the later units.
+        parts += [b"#ifdef %b\n#error a linked unit redefines %b\n#endif" % (name, name) for name in names]
+        parts += [b"#line 1", unit.source, *(b"#undef " + name for name in names), b"#line 1"]
     return replace(last, source=b"\n".join([*parts, last.source]))

@@ -1,6 +1,7 @@
 """Running a launch on scratch copies: to time a part of it, or to compare its results with home's."""
 
 import math
+import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -19,8 +20,8 @@ _MIN_PARTS = 4
 _MIN_GROUPS = 8
 _ASSUMED_GROUP_ITEMS = 256
 _CHUNK_BYTES = 1 << 20
-_MAX_IMAGE_BYTES = messages.MAX_FRAME_BYTES // 2
-_IMAGE_ELEMENTS = {0x10DD: "half", 0x10DE: "float"}
+_IMAGE_LAYOUTS = {0x10D0: "s", 0x10D1: "S", 0x10D2: "u", 0x10D3: "U", 0x10DD: "e", 0x10DE: "f"}
+"""By channel type, in the letters of `tolerance`."""
 
 
 class Piece(NamedTuple):
@@ -64,15 +65,22 @@ def scratch_bytes(launch: Launch) -> int:
 
 def pieces(launch: Launch, most_bytes: int) -> Iterator[Piece]:
     """What the launch may write. Of a larger buffer than `most_bytes`, pieces spread evenly over it."""
+    assert launch.kernel.summary is not None
     for position, binding in launch.memories.items():
         if not launch.writes(position):
             continue
+        # A piece is whole elements of a buffer, or whole rows of one slice of an image.
+        unit, span = struct.calcsize("=" + launch.kernel.summary.arguments[position].layout), binding.size
         if binding.kind == ArgumentKind.IMAGE:
-            yield from [Piece(position, 0, binding.size)] if binding.size <= _MAX_IMAGE_BYTES else ()
-            continue
-        stride = _CHUNK_BYTES * math.ceil(binding.size / most_bytes)
-        for offset in range(0, binding.size, stride):
-            yield Piece(position, offset, min(_CHUNK_BYTES, binding.size - offset))
+            width, height, _, pixel_bytes = wire.numbers(binding.value)
+            unit, span = width * pixel_bytes, width * height * pixel_bytes
+        chunk = unit * max(_CHUNK_BYTES // unit, 1)
+        every = [
+            Piece(position, start + offset, min(chunk, span - offset))
+            for start in range(0, binding.size, span)
+            for offset in range(0, span, chunk)
+        ]
+        yield from every[:: math.ceil(binding.size / most_bytes)]
 
 
 def fetch(talk: Talk, launch: Launch, site: int, wanted: list[Piece]) -> Talking[list[bytes] | None]:
@@ -96,12 +104,12 @@ def difference(
     for piece, at_home, there in zip(wanted, ours, theirs, strict=True):
         if at_home == there:
             continue
-        from clmap.mapper.tolerance import element_of, first_difference
+        from clmap.mapper.tolerance import first_difference
 
         argument, binding = summary.arguments[piece.argument], launch.bindings[piece.argument]
         is_image = binding.kind == ArgumentKind.IMAGE
-        element = _IMAGE_ELEMENTS.get(binding.format, "") if is_image else element_of(summary, argument)
-        if found := first_difference(at_home, there, element):
+        layout = _IMAGE_LAYOUTS.get(binding.format, "B") if is_image else argument.layout
+        if found := first_difference(at_home, there, layout):
             place = f"at byte {piece.offset + found[0]}, {found[1]}"
             return f"its argument {argument.name} differs on {device}: {place}"
     return None

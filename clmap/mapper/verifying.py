@@ -40,14 +40,14 @@ class Verifier:
         """Whether this is `clmap check`, which reads its findings from a file."""
         self.is_asked_for = books.setup.settings.verify or self.is_checking
         self._history = books.learner.knowledge.history
-        self._seen: dict[tuple[str, int, int], bool] = {}
+        self._seen: dict[tuple[str | bytes, ...], bool] = {}
         self._told: set[str] = set()
 
     def verdict(self, launch: Launch, device: VisibleDevice) -> bool | None:
         """None if the kernel has not been compared there. What the user asks for is redone in each run."""
-        key = launch.kernel.identity, launch.home.number, device.number
+        key = _key(launch, device)
         if key not in self._seen and self._history is not None and not self.is_asked_for:
-            if (known := self._history.verified(_stored_key(launch, device))) is None:
+            if (known := self._history.verified(cache.digest(*key)[:20])) is None:
                 return None
             self._seen[key] = known
         return self._seen.get(key)
@@ -118,9 +118,9 @@ class Verifier:
             self.tell(launch, device.id, "unchecked", obstacle.reason)
             return found._replace(obstacle=obstacle)
         difference = trials.difference(launch, device.id, pieces, ours, theirs)
-        self._seen[launch.kernel.identity, launch.home.number, device.number] = difference is None
+        self._seen[key := _key(launch, device)] = difference is None
         if self._history is not None:
-            self._history.note_verified(_stored_key(launch, device), difference is None)
+            self._history.note_verified(cache.digest(*key)[:20], difference is None)
         message = f"verify: {launch.name} gives the same results on {device.id}"
         if difference is not None:
             message = f"verify: {launch.name} stays home, because {difference}"
@@ -131,7 +131,7 @@ class Verifier:
         return found._replace(difference=difference)
 
 
-def _stored_key(launch: Launch, device: VisibleDevice) -> str:
+def _key(launch: Launch, device: VisibleDevice) -> tuple[str | bytes, ...]:
     """Options such as `-cl-fast-relaxed-math` change the results, but not the analysed code."""
     options = launch.build.recipe.options if launch.build.recipe else b""
-    return cache.digest(launch.kernel.identity, options, launch.home.id, device.id)[:20]
+    return launch.kernel.identity, options, launch.home.id, device.id

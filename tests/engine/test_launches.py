@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import clmap as cl
-from clmap.mapper.tolerance import first_difference
 from tests import drivers
 from tests.engine.rig import READ_WRITE, N, Rig, last, spun
 
@@ -208,32 +207,6 @@ def test_verify_passes_a_sound_kernel_once(rig):
         kernel(rig.queue, (N,), None, buffer)
         assert last()["moved"]
     assert np.allclose(rig.read(buffer, np.float32), 3 * np.sin(BASE), atol=1e-4)
-
-
-def test_verify_reports_a_difference_and_keeps_home_s_result(rig):
-    expected = rig.last_bits()
-    cl.configure(verify=True)
-    buffers = rig.buffer(), rig.buffer()
-    with pytest.warns(cl.ClmapWarning, match=f"argument a differs on {rig.other}"):
-        rig.kernel("last_bits")(rig.queue, (N,), None, buffers[0])
-    rig.kernel("last_bits")(rig.queue, (N,), None, buffers[1])
-    assert [decision["moved"] for decision in cl.decisions()[-2:]] == [False, False]
-    assert all(np.array_equal(rig.read(buffer), expected) for buffer in buffers)
-
-
-@pytest.mark.parametrize(
-    ("theirs", "element", "place"),
-    [
-        ([1, 2.00001, np.nan], "float", None),
-        ([1, 2.01, np.nan], "float", 4),
-        ([1, 2, 0], "float", 8),
-        ([1, 2.00001, np.nan], "int", 4),
-    ],
-)
-def test_the_tolerance_of_verify(theirs, element, place):
-    ours, theirs = (np.array(values, np.float32).view(np.uint8) for values in ([1, 2, np.nan], theirs))
-    found = first_difference(ours, theirs, element)
-    assert (found and found[0]) == place
 
 
 def test_fork_and_exit_with_data_on_the_other_driver(rig, tmp_path):

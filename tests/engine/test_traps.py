@@ -323,6 +323,31 @@ def test_9_programs_from_binaries_and_linking(rig):
         assert np.array_equal(rig.read(buffer), 2 * BASE + 3)
 
 
+@pytest.mark.parametrize(
+    ("helper", "own", "value", "expected"),
+    [
+        ("static int OVERLOADED g(int x) { return 1; }", "static int OVERLOADED g(long x) { return 7; }", "g(0)", 7),
+        ("#define CLK_ADDRESS_NONE 5", "#ifdef CLK_ADDRESS_NONE\n#define V 7\n#else\n#define V 1\n#endif", "V", 7),
+    ],
+    ids=["an overload", "a driver's macro"],
+)  # fmt: skip
+def test_9_linked_units_do_not_see_each_others_names(rig, helper, own, value, expected):
+    kernel = f"kernel void k(global int *a) {{ a[get_global_id(0)] = {value} + zero(); }}"
+    units = f"{helper}\nint zero(void) {{ return 0; }}", f"{own}\nint zero(void); {kernel}"
+    with warnings.catch_warnings(action="ignore"):
+        sources = (unit.replace("OVERLOADED", "__attribute__((overloadable))") for unit in units)
+        linked = cl.link_program(rig.context, [cl.Program(rig.context, s).compile() for s in sources])
+    linked.k(rig.queue, (N,), None, buffer := rig.buffer())
+    assert set(rig.read(buffer)) == {expected}
+
+
+def test_9_a_new_buffer_does_not_inherit_a_dead_one_s_contents(rig):
+    for _ in range(4):
+        rig.add(buffer := cl.Buffer(rig.context, READ_WRITE, 128 << 10))
+        assert last()["moved"] and set(rig.read(buffer)) == {1}
+        buffer.release()
+
+
 def test_9_a_mapped_buffer(rig):
     buffer, out = rig.stale(), rig.buffer(BASE * 0)
     mapped, _ = cl.enqueue_map_buffer(rig.queue, buffer, cl.map_flags.READ, 0, (N,), np.int32)

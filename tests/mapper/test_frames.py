@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from clmap.layer.messages import Mark
 from clmap.mapper.frames import Frames, Moment
 
-MARKS = {".": Mark.WAITED, "^": Mark.UPLOADED, "[": Mark.BEGUN, "]": Mark.ENDED}
+MARKS = {".": Mark.WAITED, "^": Mark.UPLOADED, "<": Mark.DOWNLOADED, "[": Mark.BEGUN, "]": Mark.ENDED}
 TAKES_MS = {".": 2, "-": 5, "_": 20}
 
 
@@ -20,7 +20,7 @@ class FakeTicket:
 
 
 def frames_of(script, deadline_ms=30, kernel=None, asks=False):
-    """A letter launches, `.` waits 2 ms, `^` uploads, and `-` and `_` pass 5 and 20 ms on the host.
+    """A letter launches, `.` waits 2 ms, `^` uploads, `<` downloads, and `-` and `_` pass 5 and 20 ms.
 
     Returns each frame's milliseconds and its kernels.
     """
@@ -59,6 +59,7 @@ def frames_of(script, deadline_ms=30, kernel=None, asks=False):
         pytest.param("", "a.b.b.b.c.", (10, "abbbc"), id="no rest"),
         pytest.param("c.", "a.b.c._-", (6, "abc"), id="a kernel that the set-up used too"),
         pytest.param("", "a.-._", (9, "a"), id="a second wait"),
+        pytest.param("", "a.^-<._", (9, "a"), id="a copy between two waits"),
     ],
 )
 def test_frames_are_found(before, turn, frame, asks):

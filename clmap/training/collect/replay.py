@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from clmap.analysis.summary import KernelSummary
 from clmap.mapper.saved import SavedLaunch, device_names
-from clmap.mapper.tolerance import element_of, first_difference
+from clmap.mapper.tolerance import first_difference
 from clmap.workloads.runner import WrongResult
 
 
@@ -75,10 +75,9 @@ def check_replay(replay: Replay) -> None:
     reference = Replay(cl.CommandQueue(context), replay.path, replay.summary)
     outputs = zip(replay.written.values(), found, reference.outputs(), reference.outputs(), strict=True)
     for argument, here, there, there_again in outputs:
-        element = element_of(replay.summary, argument)
         # A buffer that differs between two runs at home, as after racing atomics, has no one right value.
-        if not first_difference(there, there_again, element) and (
-            fault := first_difference(there, here, element)
+        if not first_difference(there, there_again, argument.layout) and (
+            fault := first_difference(there, here, argument.layout)
         ):
             raise WrongResult(f"its results in {argument.name!r} differ at byte {fault[0]}: {fault[1]}")
 
