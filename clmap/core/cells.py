@@ -5,7 +5,7 @@ import io
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
@@ -19,6 +19,7 @@ MAX_BYTES = 64 * 2**20
 _SEPARATORS = "\t;|, "
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t]*(?=\n)', re.IGNORECASE)
 _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]$|#+$)")
+_SUMMARY = re.compile(r"(?:(?:grand )?totals?|(sum)|(average|avg)):?", re.IGNORECASE)
 _FORMULA_START = ("=", "+", "-", "@", "#", "'", "\t", "\r", "\n", " ")
 
 
@@ -42,10 +43,16 @@ class CellRow(NamedTuple):
 def split_lines(path: Path, text: str, is_header: Callable[[CellRow], bool]) -> tuple[list[CellRow], str]:
     """At least one line, and the separator: the one that shows the header, or else the most numbers."""
 
+    def split(text: str, separator: str) -> Iterator[CellRow]:
+        for row in _split(path, text, separator):
+            # The space that marks a comment has been taken for a separator.
+            is_comment = separator == " " and row.cells[0] == "#" and not is_header(row)
+            yield CellRow(row.line, (" ".join(row.cells).strip(),)) if is_comment else row
+
     def fit(separator: str) -> tuple[bool, int, bool]:
         sample: list[CellRow] = []
         with suppress(InputError):
-            sample.extend(islice(_split(path, text[:200_000], separator), 60))
+            sample.extend(islice(split(text[:200_000], separator), 60))
         rows = [row.cells for row in sample if not row.is_comment]
         divided = [cells for cells in rows if len(cells) > 1]
         if separator == " ":
@@ -57,7 +64,7 @@ def split_lines(path: Path, text: str, is_header: Callable[[CellRow], bool]) -> 
 
     declared = _SEPARATOR_LINE.match(text)
     separator = declared[1] if declared else max(_SEPARATORS, key=fit)
-    if not (rows := list(_split(path, text[declared.end() if declared else 0 :], separator))):
+    if not (rows := list(split(text[declared.end() if declared else 0 :], separator))):
         raise InputError(f"{path}: the file is empty.")
     return rows, separator
 
@@ -78,24 +85,37 @@ def _split(path: Path, text: str, separator: str) -> Iterator[CellRow]:
 
 
 def without_total(path: Path, rows: Sequence[CellRow], read: NumberReader) -> Sequence[CellRow]:
-    """Drop a last row named `Total` that is the sum of the rest. One named `sum` may as well be a kernel."""
+    """Drop a last row that only sums up the rest."""
+
+    def columns() -> Iterator[list[float]]:
+        for column in range(len(rows[-1].cells)):
+            with suppress(ValueError, IndexError):
+                yield [read(row.cells[column], column) for row in rows]
+
     name = next(filter(None, rows[-1].cells), "")
-    if len(rows) < 3 or not re.fullmatch(r"((grand )?totals?|sum):?", name, re.IGNORECASE):
-        return rows
-    is_sum = []
-    for column in range(len(rows[-1].cells)):
-        with suppress(ValueError, IndexError):
-            *parts, total = (read(row.cells[column], column) for row in rows)
-            is_sum.append(math.isclose(sum(parts), total, rel_tol=5e-3))
-    if not (is_sum and all(is_sum)):
-        return rows
-    found = f"{path}, line {rows[-1].line}: the row {name!r} equals the sum of the rows above"
-    if name.lower() == "sum":
+    return rows[:-1] if is_total(f"{path}, line {rows[-1].line}", "row", name, columns()) else rows
+
+
+def is_total(where: str, kind: str, name: str, series: Iterable[Sequence[float]]) -> bool:
+    """Whether a last row or column is the `Total` or `Average` of the rest. It ends each of `series`.
+
+    Warns if so. One named `sum` may as well be a kernel, and is refused.
+    """
+    if not (match := _SUMMARY.fullmatch(name)):
+        return False
+    fits = [
+        len(parts) > 1 and math.isclose(sum(parts) / (len(parts) if match[2] else 1), last, rel_tol=5e-3)
+        for *parts, last in series
+    ]
+    if not (fits and all(fits)):
+        return False
+    found = f"{where}: the {kind} {name!r} equals the {'mean' if match[2] else 'sum'} of the other {kind}s"
+    if match[1]:
         raise InputError(
             f"{found}, so it may be data or a total. Rename it if it is data, or else delete it."
         )
-    warn_once(f"{found}, and is left out as a total. Rename it if it is data.")
-    return rows[:-1]
+    warn_once(f"{found}, and is left out. Rename it if it is data.")
+    return True
 
 
 def escape_cell(text: str) -> str:

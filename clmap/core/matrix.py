@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 
-from clmap.core.cells import MAX_BYTES, CellRow, split_lines, unescape_cell, without_total
-from clmap.core.errors import InputError
+from clmap.core.cells import MAX_BYTES, CellRow, is_total, split_lines, unescape_cell, without_total
+from clmap.core.errors import InputError, warn_once
 from clmap.core.numerals import is_number, number_reader, quoted
 from clmap.core.text import read_text
 
@@ -19,6 +19,8 @@ _LOST_NUMBER = re.compile(
     r"|\d[\d.,]* ?([mun\u00b5]?s|m?[jw]|[gm]hz|ipc|%|x)",
     re.IGNORECASE,
 )
+# A number with any unit. `2mm` and `500.perlbench` are programs.
+_QUANTITY = re.compile(r"[+-]?(\d[\d.,]* |\d*[.,]\d+)\D+")
 _REMARKS = re.compile(r"(note|remark|comment)s?", re.IGNORECASE)
 # What a header calls the column of row labels.
 _CORNER = re.compile(
@@ -44,11 +46,11 @@ class LabelledMatrix:
 def read_matrix(path: Path, *, minus_infinity: bool = False) -> LabelledMatrix:
     """With `minus_infinity`, a cell may hold `-inf`."""
     lines, separator = split_lines(path, read_text(path, max_bytes=MAX_BYTES), lambda row: False)
-    above, header, rows, width = _layout(path, _without_margin([row for row in lines if not row.is_comment]))
+    above, header, rows, width = _layout(path, _without_margin(_without_comments(lines, separator)))
     if len(header) > 1 and _REMARKS.fullmatch(header[-1]):
         header, width = header[:-1], width - 1
         rows = [CellRow(row.line, row.cells[:width] + row.cells[width + 1 :]) for row in rows]
-    first = len(list(takewhile(lambda column: _holds_labels(rows, header, column), range(width - 1))))
+    first = len(list(takewhile(lambda column: _holds_labels(path, rows, header, column), range(width - 1))))
     full = [row for row in above if 1 < width == row.width and all(row.cells[first:width])]
     if len(full) > 1:
         raise InputError(
@@ -68,8 +70,13 @@ def read_matrix(path: Path, *, minus_infinity: bool = False) -> LabelledMatrix:
             name = f" ({quoted(header[column])})" if column < len(header) else ""
             raise InputError(f"{path}, line {row.line}, column {column + 1}{name}: {cause}.") from None
 
+    values = tuple(
+        tuple(value(row, column) for column in range(first, max(width, row.width))) for row in rows
+    )
+    if header and is_total(f"{path}, column {width}", "column", header[-1], values):
+        header, values = header[:-1], tuple(row[:-1] for row in values)
     return LabelledMatrix(
-        tuple(tuple(value(row, column) for column in range(first, max(width, row.width))) for row in rows),
+        values,
         tuple(tuple(map(unescape_cell, row.cells[:first])) for row in rows),
         header[first:],
         header[:first],
@@ -83,6 +90,22 @@ def _is_label(cell: str) -> bool:
 
 def _is_words(row: CellRow) -> bool:
     return all(map(_is_label, filter(None, row.cells)))
+
+
+def _without_comments(lines: list[CellRow], separator: str) -> list[CellRow]:
+    """Between spaces, `# big little` is a header only if its `#` stands above the rows' labels or numbers."""
+    rows = [row for row in lines if not row.is_comment]
+    if separator != " " or not rows or rows[0] == lines[0] or _is_words(rows[0]):
+        return rows
+    comment = lines[lines.index(rows[0]) - 1]
+    header, firsts = CellRow(comment.line, tuple(comment.cells[0].split())), [row.cells[0] for row in rows]
+    has_labels = all(map(_is_label, firsts)) or (len(rows) > 1 and _counts(firsts))
+    is_header = header.cells[0] == "#" and _is_words(header) and 2 < header.width == rows[0].width
+    return [header, *rows] if is_header and has_labels else rows
+
+
+def _counts(cells: Sequence[str], starts: Sequence[int] = (0, 1)) -> bool:
+    return any(all(cell == str(number) for number, cell in enumerate(cells, start)) for start in starts)
 
 
 def _without_margin(rows: list[CellRow]) -> list[CellRow]:
@@ -113,29 +136,59 @@ def _layout(
 
 
 def _numbers_the_columns(path: Path, rows: Sequence[CellRow]) -> bool:
-    """Whether the first row is a header such as `,0,1,2`, which pandas writes for unnamed columns."""
+    """Whether the first row is a header such as `job,600,1000`, or `,0,1,2` as pandas writes it."""
     cells = rows[0].cells[: rows[0].width]
-    counting = tuple(map(str, range(len(cells))))
-    if len(rows) < 2 or len(cells) < 3:
+    if len(rows) < 2 or len(cells) < 2:
         return False
-    if cells == counting and not any(all(map(str.isdigit, filter(None, row.cells))) for row in rows[1:]):
-        raise InputError(
-            f"{path}, line {rows[0].line}: 0, 1, 2 may be the first row's values, or the columns' numbers. "
-            "Put a row of column names above it if they are values, or else delete it."
-        )
-    return (
-        bool(_CORNER.fullmatch(cells[0]))
-        and " " not in cells[0]
-        and cells[1:] in (counting[:-1], counting[1:])
-    )
+    if _counts(cells, [0]):
+        _doubt_first_row(path, rows)
+    labels = [row.cells[0] for row in rows[1:]]
+    if not _is_corner(cells[0], labels):
+        return False
+    return 2 * sum(map(_is_label, labels)) > len(labels) or (len(cells) > 2 and _counts(cells[1:]))
 
 
-def _holds_labels(rows: Sequence[CellRow], header: tuple[str, ...], column: int) -> bool:
-    cells = [row.cells[column] for row in rows if column < len(row.cells) and row.cells[column]]
-    if 2 * sum(map(_is_label, cells)) > len(cells):
+def _is_corner(cell: str, labels: Sequence[str]) -> bool:
+    """`job`, `job name` and `job/MHz` head the labels. `job 1` is one, as is `job/a` above `job/b`."""
+    if not (match := _CORNER.fullmatch(cell)):
+        return False
+    if not (rest := (match[2] or "").strip().lower()):
         return True
+    has_kin = any(label.lower().startswith(cell[: match.start(2) + 1].lower()) for label in labels)
+    return rest in ("name", "id") or (rest[0] in "/\\" and not has_kin)
+
+
+def _doubt_first_row(path: Path, rows: Sequence[CellRow]) -> None:
+    """It counts from 0, as the header that pandas writes does. Above fractions that is no less likely."""
+    shown = ", ".join(rows[0].cells[: min(rows[0].width, 3)])
+    found = f"{path}, line {rows[0].line}: {shown} may be the first row's values, or the columns' numbers."
+    fix = "Put a row of column names above it if they are values, or else delete it."
+    if any(is_number(cell) and not cell.lstrip("+-").isdigit() for row in rows for cell in row.cells):
+        raise InputError(f"{found} {fix}")
+    warn_once(f"{found} They are read as values. {fix}")
+
+
+def _holds_labels(path: Path, rows: Sequence[CellRow], header: tuple[str, ...], column: int) -> bool:
+    """Warns where the column may as well be a core's, with words such as `timeout` for its figures."""
+    cells = [row.cells[column] for row in rows if column < len(row.cells) and row.cells[column]]
     # `job` stands above labels, unless it is one of `job 1,job 2`.
-    is_corner = column == 0 and bool(
-        header and _CORNER.fullmatch(header[0]) and not _CORNER.fullmatch(header[1])
+    is_headed = bool(
+        header and _CORNER.fullmatch(header[column]) and not all(map(_CORNER.fullmatch, header[column:]))
     )
-    return is_corner and len(set(cells)) == len(cells) and all(c.isdigit() or _is_label(c) for c in cells)
+    if 2 * sum(map(_is_label, cells)) <= len(cells):
+        is_index = len(set(cells)) == len(cells) and all(x.isdigit() or _is_label(x) for x in cells)
+        return column == 0 and is_headed and not _CORNER.fullmatch(header[1]) and is_index
+    if is_headed:
+        return True
+    has_figures = any(not _is_label(cell) or _QUANTITY.fullmatch(cell) for cell in cells)
+    if has_figures and column > 0:
+        return False
+    # A further column of labels is to be expected where those before it do not tell the rows apart.
+    if has_figures or (column > 0 and len({row.cells[:column] for row in rows}) == len(rows)):
+        name = f" ({quoted(header[column])})" if header else ""
+        warn_once(
+            f"{path}, column {column + 1}{name} is read as labels, since it holds text such as "
+            f"{quoted(next(filter(_is_label, cells)))}. If it is a core's, write a plain number in each "
+            "cell; if not, head it `label`."
+        )
+    return True

@@ -7,6 +7,7 @@ from clmap.core.matrix import read_matrix
 
 VALUES = ((1.5, 2.0, 3.25), (4.0, 0.125, 6.5))
 BARE = "1.5,2,3.25\n4,0.125,6.5\n"
+LABELLED = "x,1.5,2,3.25\ny,4,0.125,6.5\n"
 QUICK = settings(derandomize=True, database=None, deadline=None)
 
 
@@ -35,7 +36,18 @@ def read(folder, text):
         ("IPC, by core;;;\nRows;2;;\n;a;b;c\nx;1,5;2;3,25\ny;4;0,125;6,5\n", ("x", "y"), ("a", "b", "c")),
         (",,a,b,c\n,x,1.5,2,3.25\n,y,4,0.125,6.5\n", ("x", "y"), ("a", "b", "c")),
         ("a,b,c,Remarks\n1.5,2,3.25,warm\n4,0.125,6.5,\n", ("", ""), ("a", "b", "c")),
-        ("os,cpu,a,b,c\nu,x,1.5,2,3.25\nv,y,4,0.125,6.5\n", ("u x", "v y"), ("a", "b", "c")),
+        ("os,cpu,a,b,c\nu,x,1.5,2,3.25\nu,y,4,0.125,6.5\n", ("u x", "u y"), ("a", "b", "c")),
+        ("suite,name,a,b,c\nu,x,1.5,2,3.25\nv,y,4,0.125,6.5\n", ("u x", "v y"), ("a", "b", "c")),
+        ("workload,600,1000,1400\n" + LABELLED, ("x", "y"), ("600", "1000", "1400")),
+        (",0.6,1.0,1.4\n" + LABELLED, ("x", "y"), ("0.6", "1.0", "1.4")),
+        ("job / CPU,4,5,6\n" + LABELLED, ("x", "y"), ("4", "5", "6")),
+        ("Job name,4,5,gpu\n" + LABELLED, ("x", "y"), ("4", "5", "gpu")),
+        ("job/a,1.5,2,3.25\njob/b,4,0.125,6.5\n", ("job/a", "job/b"), ()),
+        ("x 1.5 2 3.25\n# 9 9 9\ny 4 0.125 6.5\n", ("x", "y"), ()),
+        ("# big mid little\n" + BARE.replace(",", " "), ("", ""), ()),
+        ("# on monday\n" + BARE.replace(",", " "), ("", ""), ()),
+        ("# 1 2 3 4 5 6 7 8\n" + BARE, ("", ""), ()),
+        ("# a b c\n1 1.5 2 3.25\n2 4 0.125 6.5\n", ("1", "2"), ("a", "b", "c")),
     ],
 )
 def test_titles_headers_and_labels_are_optional(tmp_path, text, row_labels, column_labels):
@@ -51,7 +63,7 @@ def test_titles_headers_and_labels_are_optional(tmp_path, text, row_labels, colu
         ("7\n", ((7,),)),
         ("1\n2\n", ((1,), (2,))),
         ("1,2,3\n", ((1, 2, 3),)),
-        ("0,1,2\n2,1,0\n", ((0, 1, 2), (2, 1, 0))),
+        ("a,b,Total\n1,2,3\n4,5,8\n", ((1, 2, 3), (4, 5, 8))),
         ("job 1,1,2,3\njob 2,4,5,6\n", ((1, 2, 3), (4, 5, 6))),
         ("task a,1,2,3\ntask b,4,5,6\n", ((1, 2, 3), (4, 5, 6))),
         ("a,1,2,3\nb,4,5,6\n", ((1, 2, 3), (4, 5, 6))),
@@ -69,6 +81,10 @@ def test_numbers_are_not_taken_for_labels(tmp_path, text, values):
     [
         ("a,b\n", "no numbers"),
         ("0,1,2\n1.5,2,3\n4,5.5,6\n", "line 1: 0, 1, 2 may be the first row's values, or the columns'"),
+        ("0,1\n1.5,2.5\n3,4\n", "line 1: 0, 1 may be the first row's values"),
+        ("a,b,sum\n1,2,3\n3,4,7\n", "column 3: the column 'sum' equals the sum.*may be data or a total"),
+        ("job,a,b\nx,timeout,2\ny,crash,4\nz,3,1\n", r"line 2, column 2 \('a'\): 'timeout' is not a number"),
+        ("job,a,b\nx,3 GFLOPS,2\ny,4 GFLOPS,4\n", r"line 2, column 2 \('a'\): '3 GFLOPS' is not a number"),
         ("min,1,2\nmax,3,4\nsum,4,6\n", "line 3: the row 'sum' equals the sum.*may be data or a total"),
         ("1,2,3\n4,5\n7,8,9\n", "line 2, column 3: this row has 2 cells; expected 3"),
         ("1,2\n3,4,5\n6,7\n", "line 2, column 3: this row has 3 cells; expected 2"),
@@ -90,9 +106,23 @@ def test_a_message_names_the_cell(tmp_path, text, message):
         read(tmp_path, text)
 
 
-def test_a_total_is_left_out_with_a_warning(tmp_path):
-    with pytest.warns(ClmapWarning, match="line 3: the row 'Total' equals the sum.*left out"):
-        assert read(tmp_path, "x,1.5,2,3.25\ny,4,0.125,6.5\nTotal,5.5,2.125,9.75\n").values == VALUES
+@pytest.mark.parametrize(
+    ("text", "values", "message"),
+    [
+        (LABELLED + "Total,5.5,2.125,9.75\n", VALUES, "line 3: the row 'Total' equals the sum.*left out"),
+        ("x,1,2\ny,3,6\nAverage,2,4\n", ((1, 2), (3, 6)), "the row 'Average' equals the mean.*left out"),
+        ("job,a,b,Total\nx,3,2,5\ny,5,4,9\n", ((3, 2), (5, 4)), "column 4: the column 'Total'.*left out"),
+        ("0,1\n1,0\n", ((0, 1), (1, 0)), "line 1: 0, 1 may be.*read as values"),
+        ("0,1,2\n2,1,0\n", ((0, 1, 2), (2, 1, 0)), "line 1: 0, 1, 2 may be.*read as values"),
+        ("job,a,b\nx,timeout,2\ny,crash,4\n", ((2,), (4,)), r"column 2 \('a'\) is read as labels"),
+        ("a,b\ntimeout,2\ncrash,4\n3,1\n", ((2,), (4,), (1,)), r"column 1 \('a'\) is read as labels"),
+    ],
+)
+def test_a_doubtful_reading_comes_with_a_warning(tmp_path, text, values, message):
+    with pytest.warns(ClmapWarning, match=message):
+        matrix = read(tmp_path, text)
+    assert matrix.values == values
+    assert len(matrix.column_labels) in (0, len(values[0]))
 
 
 CELLS = st.integers(1, 10**7).map(lambda n: n / 100)
@@ -117,6 +147,7 @@ def test_any_layout_gives_the_same_numbers(tmp_path_factory, rows, spelling, tit
     assert read(tmp_path_factory.getbasetemp(), text).values == tuple(rows)
 
 
+@pytest.mark.filterwarnings("ignore::clmap.core.errors.ClmapWarning")
 @settings(QUICK, max_examples=300)
 @given(text=st.text('a01.,;"#\n ', max_size=30))
 def test_any_text_gives_a_rectangle_or_a_message(tmp_path_factory, text):
