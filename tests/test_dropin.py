@@ -47,6 +47,25 @@ def test_it_has_all_of_pyopencl():
     """)
 
 
+@pytest.mark.parametrize("by_code", [False, True])
+def test_relative_paths_stay_where_they_were_given(tmp_path, monkeypatch, by_code):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "elsewhere").mkdir()
+    (tmp_path / "meter.sh").write_text("touch started; while echo 4.5; do sleep 0.01; done")
+    settings = {"meter": "cmd:sh meter.sh", "log": "run.jsonl"}
+    code = """
+        os.chdir("elsewhere")
+        launch()
+        for _ in range(6000):
+            if not os.path.exists("../started"):
+                time.sleep(0.01)
+    """
+    variables = {} if by_code else {f"CLMAP_{name.upper()}": text for name, text in settings.items()}
+    configure = f"cl.configure(**{settings})" * by_code
+    passes("import os, time, clmap as cl", configure, LAUNCH, code, CLMAP_GOAL="energy", **variables)
+    assert (tmp_path / "started").exists() and (tmp_path / "run.jsonl").exists()
+
+
 def test_a_warm_run_imports_nothing_heavy():
     check = """
         import sys

@@ -17,13 +17,17 @@ from clmap.hardware.linux.custody import is_abandoned
 from clmap.hardware.linux.device_tree import TYPICAL_GPU
 from clmap.hardware.linux.machine import Machine, find_machine
 from clmap.hardware.linux.metering import missing_rails
-from clmap.hardware.linux.meters.command import CommandMeter
 from clmap.hardware.linux.meters.sensors import Counter, Meter, PowerSupply
 from clmap.hardware.linux.permissions import LOAD_USERSPACE, clock_rule, sensor_rule
-from clmap.hardware.linux.power_model import find_description, installed_platform_path, users_description
+from clmap.hardware.linux.power_model import (
+    find_description,
+    installed_platform_path,
+    undescribed_devices,
+    users_description,
+)
 from clmap.hardware.linux.restore_record import SCOPES
 
-_COMMAND_WAIT_S = 5.0
+_METER_WAIT_S = 5.0
 _PROBE = "kernel void probe(global float *a) { a[get_global_id(0)] = sqrt(a[0]); }"
 
 
@@ -241,26 +245,28 @@ def _caps(checkup: Checkup) -> Iterator[Gap]:
 
 def _meters(checkup: Checkup) -> Iterator[Gap]:
     root, setting = checkup.machine.root, checkup.settings.meter
-    sets = [meters.named_meters(setting)] if setting else meters.find_meters(root)
-    usable = next((found for found in sets if not meters.problems(found)), [])
+    sets = meters.candidates(root, setting)
+    usable = next((found for found in sets if not meters.problems(found, is_named=bool(setting))), [])
     checkup.meters = {meter: _watts_now(meter) for meter in usable}
     for meter in usable:
-        if isinstance(meter, CommandMeter) and (meter.fault or not checkup.meters[meter]):
-            why = meter.fault or f"it printed no reading in {_COMMAND_WAIT_S:.0f} s"
-            yield Gap(
-                "sensor", f"The meter {meter.name!r} failed: {why}.", "It must print watts, a line at a time."
-            )
+        if meter.fault:
+            problem = f"The meter {meter.name!r} failed: {meter.fault}."
+            yield Gap("sensor", problem, "A command must print watts, a line at a time.")
             checkup.meters = {}
     if not setting and (rails := missing_rails(usable)):
         problem = f"Measured energy leaves out the rails with no sensor: {', '.join(rails)}."
         yield Gap("sensor", problem, "Check that the device tree lists all four INA231 sensors.")
     for found in [] if usable else sets:
-        problems = meters.problems(found)
+        problems = meters.problems(found, is_named=bool(setting))
         meter, why = next(iter(problems.items()))
         problem = f"The {meter.kind} sensor {meter.name} cannot be used: {why}."
         if any(meters.NO_PERMISSION in why for why in problems.values()):
             yield Gap(
                 "permission", problem, "Install this rule, then log in again:", sensor_rule(root, found)
+            )
+        elif meters.NOT_THE_BOARDS in why:
+            yield Gap(
+                "sensor", problem, "To use it all the same, name it:", f"export CLMAP_METER={meter.path}"
             )
         else:
             unplug = isinstance(meter, PowerSupply)
@@ -270,15 +276,14 @@ def _meters(checkup: Checkup) -> Iterator[Gap]:
 
 
 def _watts_now(meter: Meter) -> float | None:
-    if not isinstance(meter, CommandMeter):
-        return None if isinstance(meter, Counter) else meter.read()
+    def is_ready() -> bool:
+        meter.read()
+        return meter.knows_period or bool(meter.fault)
+
     meter.start()
     try:
-        # For two lines, which tell its period.
-        sysfs.wait_until(
-            lambda: bool(meter.read() and meter.readings > 1) or bool(meter.fault), _COMMAND_WAIT_S
-        )
-        return meter.read()
+        sysfs.wait_until(is_ready, _METER_WAIT_S)
+        return None if isinstance(meter, Counter) else meter.read()
     finally:
         meter.stop()
 
@@ -298,6 +303,12 @@ def _power_model(checkup: Checkup) -> Iterator[Gap]:
                     f"The device tree has no power coefficient for the GPU, so one {TYPICAL_GPU} stands in."
                 )
                 yield Gap("sensor", problem, f"Give {section}.core_w in {file}.", write)
+        for device in [] if checkup.meters else undescribed_devices(description, checkup.machine.topology):
+            problem = f"The power model has no watts for {device.id}, so its launches get no energy."
+            fix = (
+                f'Add [devices.{device.id}] to {file}, with kind = "{device.kind}", cores, idle_w and core_w.'
+            )
+            yield Gap("sensor", problem, fix, write)
     elif not checkup.meters:
         problem = (
             "There is no energy sensor to use and no power model, so the energy and edp goals are refused."

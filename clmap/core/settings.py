@@ -12,8 +12,12 @@ from typing import Any
 from clmap.core.config import Configuration
 from clmap.core.cost import Goal
 from clmap.core.errors import InputError, unknown
+from clmap.core.files import shipped
 
 POLICIES = ("auto", "svm", "cost", "home", "rotate")
+NO_METER = "none"
+PATH_SETTINGS = ("platform", "model", "log", "meter")
+"""Those whose meaning depends on the working folder, until they have been read."""
 _MAX_BASE_W = 1000
 _QUANTITY = re.compile(r"([-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]{1,3})?)\s*([a-z]*)")
 _SECONDS = {"": 1.0, "s": 1.0, "ms": 1e-3, "us": 1e-6}
@@ -39,7 +43,7 @@ class Settings:
     exclude: tuple[str, ...] = ()
     """Patterns of kernel names that are never mapped."""
     meter: str | None = None
-    """The absolute path of a sensor's folder or file, or `cmd:COMMAND`."""
+    """The absolute path of a sensor's folder or file, `cmd:cd FOLDER && COMMAND`, or `NO_METER`."""
     base_w: float | None = None
     """What the rest of the board draws, for a power model."""
     deadline: float | None = None
@@ -60,7 +64,7 @@ class Settings:
     @property
     def depends_on_machine(self) -> bool:
         """Whether they could be wrong for some machine, or name a file that could be."""
-        named = self.fixed or self.pin or self.model or self.meter
+        named = self.fixed or self.pin or self.model or self.meter not in (None, NO_METER)
         return bool(self.platform != "host" or self.goal.needs_energy or named)
 
     def texts(self, names: Iterable[str]) -> dict[str, str]:
@@ -132,6 +136,8 @@ def _platform(value: Any) -> str:
     if text.lower().startswith("host:"):
         return f"host:{_path(text[5:]) or ''}"
     is_file = os.sep in text or text.lower().endswith(".toml")
+    if not is_file and text.lower() != "host" and os.path.isfile(text):
+        is_file = not (shipped("platforms") / f"{text.lower()}.toml").exists()
     return str(_path(text)) if is_file else text.lower()
 
 
@@ -147,17 +153,30 @@ def _slowdown(value: Any) -> float | None:
     return factor
 
 
-def _meter(value: Any) -> str | None:
-    text = "" if value is None else str(value).strip()
-    if not text.lower().startswith("cmd:"):
-        return str(_path(text)) if text else None
+def split_command(command: str) -> tuple[Path, list[str]]:
+    """A meter's folder and words. The folder is the working one, unless it starts with `cd FOLDER &&`."""
     try:
-        words = shlex.split(text[4:])
+        words = shlex.split(command)
     except ValueError as error:
-        raise InputError(f"meter: {text!r} cannot be split into words: {str(error).lower()}.") from None
+        raise InputError(f"meter: {command!r} cannot be split into words: {str(error).lower()}.") from None
+    folder, words = (words[1], words[3:]) if words[:3:2] == ["cd", "&&"] else (".", words)
     if not words:
         raise InputError("meter: `cmd:` needs a command that prints watts, one reading a line.")
-    return f"cmd:{text[4:].strip()}"
+    try:
+        return Path(os.path.expanduser(folder)).absolute(), words
+    except FileNotFoundError:  # The working folder has been deleted.
+        return Path("/"), words
+
+
+def _meter(value: Any) -> str | None:
+    text = "" if value is None else str(value).strip()
+    if text.lower() == NO_METER:
+        return NO_METER
+    if not text.lower().startswith("cmd:"):
+        return str(_path(text)) if text else None
+    # Any word may be a relative path, so the folder goes with the command to the process that runs it.
+    folder, words = split_command(text[4:])
+    return f"cmd:cd {shlex.quote(str(folder))} && {shlex.join(words)}"
 
 
 def _base_w(value: Any) -> float | None:

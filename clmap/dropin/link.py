@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from clmap.core.errors import ClmapError, InputError, warn_once
-from clmap.core.settings import Settings, disabled
+from clmap.core.settings import PATH_SETTINGS, Settings, disabled, variable
 from clmap.layer import loading
 
 scope: ContextVar[int] = ContextVar("clmap", default=0)
@@ -34,6 +34,9 @@ class _Link:
         if disabled():
             return
         settings = Settings.load({})
+        # The mapper reads them later, when the program or a child may be in another folder.
+        paths = settings.texts(name for name in PATH_SETTINGS if os.environ.get(variable(name)))
+        os.environ.update({variable(name): text for name, text in paths.items()})
         try:
             way_in = loading.prepare(os.environ, own_mapper=False)
         except ClmapError as error:

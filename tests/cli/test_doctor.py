@@ -119,6 +119,15 @@ def test_a_tree_with_no_coefficients_and_a_cap_that_hides_the_limits(doctor):
     assert "modprobe cpufreq_userspace" in gaps["cap"]["commands"]
 
 
+def test_says_why_a_small_rail_is_not_the_boards_meter(doctor):
+    folder = boards.rk3399(trees.root()) / "class/hwmon/hwmon0"
+    trees.put(folder, name="ina226", label="usb_vbus", power1_input=25000)
+    found, gaps = doctor()
+    assert (found["meters"], bool(found["power_model"])) == ([], True)
+    assert "usb_vbus cannot be used: it reads 0.025 W, less than any" in gaps["sensor"]["problem"]
+    assert gaps["sensor"]["commands"] == f"export CLMAP_METER={folder}/power1_input"
+
+
 def test_text(clmap_cli):
     trees.take_offline(trees.xu3_mainline(trees.root()), [4, 5, 6, 7], "0-3")
     text = clmap_cli("doctor").stdout

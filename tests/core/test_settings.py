@@ -19,6 +19,14 @@ def test_a_configuration_reads_back_in_any_case(cluster, mhz, device, spelling):
     assert Configuration.parse(spelling(str(config))) == config
 
 
+def test_a_platform_file_with_no_suffix_is_found_from_any_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("MyBoard", "odroid-xu3", "host"):
+        (tmp_path / name).touch()
+    found = [Settings.load({"platform": name}).platform for name in ("MyBoard", "odroid-xu3", "host")]
+    assert found == [str(tmp_path / "MyBoard"), "odroid-xu3", "host"]
+
+
 @quick
 @given(st.sampled_from(sorted(Settings.__slots__)), st.text("fixed:big@20,=*. ²\n-n", max_size=20))
 def test_any_text_is_a_setting_or_a_clear_error(name, text):

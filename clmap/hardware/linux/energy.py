@@ -25,8 +25,12 @@ _MEMORY_S = 10.0
 
 
 def is_measurement(reading: MeanPower, time_s: float, period_s: float) -> bool:
-    """Whether a span is long enough for meters of that period, and they have seen nearly all of it."""
-    return reading.coverage >= _COVERAGE_TO_MEASURE and time_s >= _PERIODS_TO_MEASURE * period_s
+    """Whether a span is long enough for meters of that period, and live ones have seen nearly all of it."""
+    return _is_sound(reading) and time_s >= _PERIODS_TO_MEASURE * period_s
+
+
+def _is_sound(reading: MeanPower) -> bool:
+    return reading.has_changed and reading.coverage >= _COVERAGE_TO_MEASURE
 
 
 class Pricing:
@@ -37,7 +41,8 @@ class Pricing:
     ) -> None:
         self.metering = metering
         self.topology = machine.topology
-        self.switch_times_s: deque[float] = deque(maxlen=64)
+        self._switch_times_s: deque[float] = deque(maxlen=64)
+        self._last_priced: Configuration | None = None
         self._machine, self._users, self._base_w = machine, users, base_w
         self._cluster_residency = {
             found.cluster.name: Residency(partial(cluster_totals, found.policies[0].folder))
@@ -72,30 +77,38 @@ class Pricing:
     def shortest_measurable_s(self) -> float:
         return _PERIODS_TO_MEASURE * self.metering.period_s
 
+    def note_switch(self, at_s: float) -> None:
+        self._switch_times_s.append(at_s)
+        self.metering.note_new_load(at_s)
+
     def energy(self, config: Configuration, start_s: float, end_s: float) -> tuple[float, Source] | None:
         time_s = end_s - start_s
         if not time_s > 0:
             return None
-        reading = self.metering.between(start_s, end_s)
+        if self._last_priced not in (None, config):
+            self.metering.note_new_load(start_s)
+        self._last_priced = config
+        reading = self._reading(start_s, end_s, under_load=True)
         if reading and is_measurement(reading, time_s, self.metering.period_s):
             self._learn(config, reading.watts, time_s)
             return reading.watts * time_s, Source.MEASURED
         # Just after a switch the sensors still show the configuration before it.
         since_s = start_s - 2 * self.metering.period_s
-        if reading and not any(since_s < at_s < end_s for at_s in tuple(self.switch_times_s)):
+        has_switched = any(since_s < at_s < end_s for at_s in tuple(self._switch_times_s))
+        if reading and reading.has_changed and not has_switched:
             self._learn(config, reading.watts, time_s)
             return reading.watts * time_s, Source.ESTIMATED
-        modelled = None if self._is_metered(config) else self.modelled_watts(config, (start_s, end_s))
+        modelled = None if config in self._metered else self.modelled_watts(config, (start_s, end_s))
         watts = modelled[0] if modelled else self.watts(config) or (reading.watts if reading else None)
         return (watts * time_s, Source.ESTIMATED) if watts else None
 
     def watts(self, config: Configuration) -> float | None:
-        found = self._metered[config] if self._is_metered(config) else self._model_at(config)
+        found = self._metered.get(config) or self._model_at(config)
         return found[0] if found else None
 
     def metered_watts(self, start_s: float, end_s: float, *, under_load: bool) -> float | None:
-        reading = self.metering.between(start_s, end_s, under_load=under_load)
-        return reading.watts if reading and reading.coverage >= _COVERAGE_TO_MEASURE else None
+        reading = self._reading(start_s, end_s, under_load=under_load)
+        return reading.watts if reading and _is_sound(reading) else None
 
     def modelled_watts(
         self, config: Configuration, span_s: tuple[float, float] | None
@@ -132,8 +145,12 @@ class Pricing:
         found = self._model_at(config)
         return found[1] if found else None
 
-    def _is_metered(self, config: Configuration) -> bool:
-        return config in self._metered and not self.metering.is_stuck
+    def _reading(self, start_s: float, end_s: float, *, under_load: bool) -> MeanPower | None:
+        reading = self.metering.between(start_s, end_s, under_load=under_load)
+        if self.metering.is_stuck:
+            # Some of what has been learned came from the frozen reading.
+            self._metered.clear()
+        return reading
 
     def _model_at(self, config: Configuration) -> tuple[float, float] | None:
         if config not in self._modelled:
@@ -155,4 +172,9 @@ class Pricing:
                 f"Its {described.clusters[-1].name} cluster's power stands in."
             )
         nearest = nearest_described(self.description, self.topology, config)
+        if nearest is None and not self.metering.meters:
+            warn_once(
+                f"{self.description.path} has no watts for the device {config.device}, so the energy of "
+                "its launches is left out. See `clmap doctor`."
+            )
         return (self.description.watts(nearest), self.description.idle_watts(nearest)) if nearest else None

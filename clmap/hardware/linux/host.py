@@ -259,7 +259,7 @@ class HostPlatform:
         if changes.device_clock:
             self._device_clocks.set(self._nodes[config.device], config.device_mhz)
         ended_s = time.perf_counter()
-        self.pricing.switch_times_s.append(ended_s)
+        self.pricing.note_switch(ended_s)
         # A cost paid once, if kept, could forbid the very switches that would correct it.
         if one_offs == self._one_off_costs():
             writes = changes.clock or changes.device_clock

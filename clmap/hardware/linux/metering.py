@@ -1,13 +1,15 @@
 """Picks the best set of meters, switches it on where it needs that, and keeps a sampler running."""
 
+import math
 import time
 from contextlib import suppress
 from functools import cached_property
 
 from clmap.core.errors import ClmapError, warn_once
+from clmap.core.settings import NO_METER
 from clmap.hardware.linux import sysfs
 from clmap.hardware.linux.custody import Custody, is_abandoned
-from clmap.hardware.linux.meters import XU3_RAILS, find_meters, named_meters, problems
+from clmap.hardware.linux.meters import XU3_RAILS, candidates, problems
 from clmap.hardware.linux.meters.command import CommandMeter
 from clmap.hardware.linux.meters.sensors import Meter, VendorIna231
 from clmap.hardware.linux.restore_record import SENSORS
@@ -18,6 +20,8 @@ _FIRST_READING_S = 1.0
 # A reading that stands still through this much of launches, and this many periods, is no measurement.
 _STUCK_S = 4.0
 _STUCK_PERIODS = 10
+# A coarse meter may rightly repeat itself under one load, so such time counts for less.
+_STEADY_LOAD_WEIGHT = 0.1
 
 
 def missing_rails(meters: list[Meter]) -> list[str]:
@@ -31,8 +35,13 @@ class Metering:
 
     def __init__(self, custody: Custody, setting: str | None = None, *, dry_run: bool) -> None:
         self.is_stuck = False
-        self._named = named_meters(setting) if setting else None
-        self._load_s = self._priced_until_s = 0.0
+        """Whether the reading has stood still for too long under load. It ends when the reading changes."""
+        self._named = candidates(custody.root, setting) if setting else None
+        self._changed_s = -math.inf
+        """The last change of reading that has been noticed."""
+        self._new_load_s = 0.0
+        """The first change of load after it. The start of the run is one."""
+        self._still_s = self._priced_until_s = 0.0
         self._warned = False
         self._custody = custody
         self._dry_run = dry_run
@@ -42,9 +51,12 @@ class Metering:
 
     @cached_property
     def _choice(self) -> tuple[list[Meter], str]:
+        if self._named == []:
+            return [], f"the meter setting is `{NO_METER}`"
         reasons = []
-        for meters in [self._named] if self._named else find_meters(self._custody.root):
-            whys = [f"{meter.kind} {meter.name}: {why}" for meter, why in problems(meters).items()]
+        for meters in self._named or candidates(self._custody.root, None):
+            found = problems(meters, is_named=bool(self._named))
+            whys = [f"{meter.kind} {meter.name}: {why}" for meter, why in found.items()]
             if self._dry_run and _switched_off(meters):
                 whys.append("the INA231 sensors are off, and a dry run does not switch them on")
             if not whys:
@@ -65,9 +77,14 @@ class Metering:
     def period_s(self) -> float:
         return max((meter.period_s for meter in self.meters), default=0.0)
 
+    @property
+    def has_changed(self) -> bool:
+        """Whether any two readings have differed."""
+        return self._changed_s > -math.inf or bool(self._sampler and self._sampler.has_changed)
+
     def start(self) -> None:
         self._wanted = True
-        if self._sampler or self.is_stuck:
+        if self._sampler:
             return
         if not self.meters:
             if self._named:
@@ -75,13 +92,15 @@ class Metering:
             return
         if not self._named and (rails := missing_rails(self.meters)):
             warn_once(f"measured energy leaves out the rails with no sensor: {', '.join(rails)}.")
-        # The first reading comes one period later. Until then nothing can be measured.
-        if command := self.command:
-            command.start()
-            sysfs.wait_until(lambda: bool(command.read() or command.fault), _FIRST_READING_S)
-        elif self._switch_on():
-            deadline_s = min(2 * self.period_s, _FIRST_READING_S)
-            sysfs.wait_until(lambda: all(meter.read() for meter in self.meters), deadline_s)
+        self._switch_on()
+        for meter in self.meters:
+            meter.start()
+        if not _switched_off(self.meters):
+            # The first reading of a meter that has just started comes one period later.
+            sysfs.wait_until(
+                lambda: all(meter.read() is not None or meter.fault for meter in self.meters),
+                min(2 * self.period_s, _FIRST_READING_S),
+            )
         self._sampler = Sampler(self.meters)
         self._sampler.start()
 
@@ -89,45 +108,59 @@ class Metering:
         """The power during a span."""
         if self._wanted:
             self.start()  # In a forked child.
-        if self._sampler is None or self.is_stuck:
+        if self._sampler is None:
             return None
         reading = self._sampler.between(start_s, end_s)
         if reading is None and time.monotonic() >= self._retry_at:
             # Another run may have switched the sensors on, and off again as it ended.
             self._retry_at = time.monotonic() + _RETRY_S
             self._switch_on()
-        if reading and under_load and end_s > self._priced_until_s:
-            self._load_s += reading.coverage * (end_s - max(start_s, self._priced_until_s))
+        self._notice_change(self._sampler)
+        since_s = max(start_s, self._priced_until_s, self._changed_s)
+        if reading and under_load and end_s > since_s:
+            weight = 1.0 if self._changed_s < self._new_load_s <= since_s else _STEADY_LOAD_WEIGHT
+            self._still_s += weight * reading.coverage * (end_s - since_s)
             self._priced_until_s = end_s
         self._review(self._sampler)
         return None if self.is_stuck else reading
 
+    def note_new_load(self, at_s: float) -> None:
+        """The machine's draw should have changed then, and a working meter's reading with it."""
+        if self._sampler and self._new_load_s <= self._sampler.changed_s < at_s:
+            self._new_load_s = at_s
+
     def stop(self) -> None:
         if sampler := self._sampler:
             sampler.stop()
+            for meter in self.meters:
+                meter.stop()
+            self._notice_change(sampler)
             self._review(sampler)
-            if command := self.command:
-                if not command.readings:
-                    self._warn(f"the meter {command.name!r} failed: it printed no reading")
-                command.stop()
         self._sampler, self._wanted = None, False
         self._custody.give_back(SENSORS)
 
     @property
     def command(self) -> CommandMeter | None:
+        """For a caller that passes its readings on to another process."""
         return next((meter for meter in self.meters if isinstance(meter, CommandMeter)), None)
 
+    def _notice_change(self, sampler: Sampler) -> None:
+        if (changed_s := sampler.changed_s) > self._changed_s:
+            self._changed_s, self._still_s = changed_s, 0.0
+
     def _review(self, sampler: Sampler) -> None:
-        command, name = self.command, (sampler.silent or self.meters[0]).name
-        if not sampler.has_changed and self._load_s > max(_STUCK_S, _STUCK_PERIODS * self.period_s):
-            self.is_stuck = True
+        self.is_stuck = self._still_s > max(_STUCK_S, _STUCK_PERIODS * self.period_s)
+        if self.is_stuck and self.has_changed:
+            self._warn(f"the meter {self.meters[0].name!r} seems frozen: its reading has stopped changing")
+        elif self.is_stuck:
             self._warn(
-                f"{name!r} is not a meter: its reading has not changed in {self._load_s:.0f} s under load"
+                f"{self.meters[0].name!r} is not a meter: "
+                f"its reading has not changed in {self._still_s:.0f} s under load"
             )
-        elif command and command.fault:
-            self._warn(f"the meter {name!r} failed: {command.fault}")
-        elif sampler.silent and not command:
-            self._warn(f"the meter {name!r} has stopped giving readings")
+        elif failed := next((meter for meter in self.meters if meter.fault), None):
+            self._warn(f"the meter {failed.name!r} failed: {failed.fault}")
+        elif sampler.silent:
+            self._warn(f"the meter {sampler.silent.name!r} has stopped giving readings")
 
     def _warn(self, problem: str) -> None:
         if not self._warned:
@@ -138,18 +171,16 @@ class Metering:
         """The sampler's thread stayed in the parent."""
         self._sampler = None
 
-    def _switch_on(self) -> bool:
+    def _switch_on(self) -> None:
         # Sensors that are on may have been left so by a killed run, which `take` puts right.
         if self._dry_run or not (_switched_off(self.meters) or is_abandoned(self._custody.root, SENSORS)):
-            return False
+            return
         with suppress(ClmapError, OSError):
             self._custody.take(SENSORS)
             switches = [meter.switch for meter in _switched_off(self.meters)]
             self._custody.remember(SENSORS, {path: sysfs.read_raw(path) or "0\n" for path in switches})
             for path in switches:
                 sysfs.write(path, "1\n")
-            return True
-        return False
 
 
 def _switched_off(meters: list[Meter]) -> list[VendorIna231]:

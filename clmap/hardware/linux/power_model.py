@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from clmap.core.config import Configuration
 from clmap.core.files import state_dir
-from clmap.core.topology import Topology
+from clmap.core.topology import Device, Topology
 from clmap.hardware.matching import mismatch
 
 if TYPE_CHECKING:
@@ -38,7 +38,8 @@ def find_description(machine: "Machine", users: "Description | None") -> "Descri
     from clmap.hardware.linux.device_tree import describe_from_tree
 
     if users and users.has_power:
-        return users
+        missing = undescribed_devices(users, machine.topology)
+        return _with_devices(users, missing, describe_from_tree(machine)) if missing else users
     for shipped in shipped_descriptions():
         if _fits(shipped.topology, machine.topology):
             return shipped
@@ -49,6 +50,27 @@ def find_description(machine: "Machine", users: "Description | None") -> "Descri
         section: {**own, **users.constants.get(section, {})} for section, own in tree.constants.items()
     }
     return replace(tree, constants={"memory": users.constants.get("memory", {}), **constants})
+
+
+def undescribed_devices(description: "Description", machine: Topology) -> list[Device]:
+    """Those for which `nearest_described` has nothing, as when a driver was installed after the file."""
+    described = description.topology.devices
+    return [x for x in machine.devices if not any(x.id == its.id or x.kind == its.kind for its in described)]
+
+
+def _with_devices(users: "Description", devices: list[Device], tree: "Description | None") -> "Description":
+    """Adds those whose watts are known: from the tree, or for a CPU device, from the file's own clusters."""
+    constants, volts = (tree.constants, tree.device_volts) if tree else ({}, {})
+    for device in devices:
+        section = f"devices.{device.id}"
+        wider = replace(
+            users,
+            topology=replace(users.topology, devices=(*users.topology.devices, device)),
+            constants={**users.constants, section: constants.get(section, {})},
+            device_volts={**users.device_volts, **{x: volts[x] for x in volts if x == device.id}},
+        )
+        users = wider if wider.has_power else users
+    return users
 
 
 def _fits(described: Topology, machine: Topology) -> bool:

@@ -1,6 +1,7 @@
 """Samples a set of meters in the background, and integrates their power between any two instants."""
 
 import _thread
+import math
 import threading
 import time
 from array import array
@@ -23,6 +24,8 @@ class MeanPower:
     """The mean over the part of the span that has readings."""
     coverage: float
     """That part, from 0 to 1."""
+    has_changed: bool = True
+    """False while the meters have only ever shown one value, which may be a rating and not a measurement."""
 
 
 class Sampler:
@@ -30,8 +33,8 @@ class Sampler:
 
     def __init__(self, meters: Sequence[Meter]) -> None:
         self.meters = meters
-        self.has_changed = False
-        """Whether any two readings have differed."""
+        self.changed_s = -math.inf
+        """When a reading last differed from the one before."""
         self.silent: Meter | None = None
         """The last meter that left a hole in the record."""
         self._lock = threading.Lock()
@@ -40,6 +43,10 @@ class Sampler:
         self._times, self._joules, self._covered_s = array("d"), array("d"), array("d")
         self._last: list[float] = []
         self._failed_at = 0.0
+
+    @property
+    def has_changed(self) -> bool:
+        return self.changed_s > -math.inf
 
     @property
     def _interval_s(self) -> float:
@@ -65,8 +72,9 @@ class Sampler:
             values = [value for value in readings if value is not None]
             if len(values) < len(readings):
                 self._failed_at = now
-                if self._times and now - self._times[-1] > _LONG_SILENCE_S:
-                    self.silent = self.meters[readings.index(None)]
+                meter = self.meters[readings.index(None)]
+                if self._times and now - self._times[-1] > _LONG_SILENCE_S and meter.knows_period:
+                    self.silent = meter
             else:
                 self._append(now, values)
 
@@ -81,7 +89,7 @@ class Sampler:
             joules = self._at(self._joules, end_s) - self._at(self._joules, start_s)
         if covered_s <= 0 or joules <= 0:
             return None
-        return MeanPower(joules / covered_s, min(covered_s / (end_s - start_s), 1.0))
+        return MeanPower(joules / covered_s, min(covered_s / (end_s - start_s), 1.0), self.has_changed)
 
     def _run(self) -> None:
         while not self._stop.wait(self._interval_s):
@@ -99,7 +107,8 @@ class Sampler:
             if None not in parts and not silent and (any(values) or any(self._last)):
                 joules += sum(filter(None, parts))
                 covered_s += elapsed_s
-            self.has_changed |= values != self._last
+            if values != self._last:
+                self.changed_s = now
         self._last = values
         for column, value in ((self._times, now), (self._joules, joules), (self._covered_s, covered_s)):
             column.append(value)

@@ -1,6 +1,7 @@
 """hwmon and IIO monitors, and the `meter` setting."""
 
 import http.server
+import itertools
 import json
 import os
 import pty
@@ -12,6 +13,7 @@ import time
 import warnings
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -21,11 +23,11 @@ from clmap.core.config import Configuration
 from clmap.core.cost import Source
 from clmap.core.errors import ClmapWarning, InputError
 from clmap.core.settings import Settings
-from clmap.hardware.linux import metering, meters
+from clmap.hardware.linux import metering, meters, sampler
 from clmap.hardware.linux.meters.command import CommandMeter
 from tests.hardware import boards, trees
 from tests.hardware.boards import DEVICES
-from tests.hardware.linux.test_meters import CONFIG, mean_power, span
+from tests.hardware.linux.test_meters import CONFIG, mean_power, span, start_live
 from tests.hardware.linux.test_restore import eventually
 from tests.hardware.trees import put
 
@@ -43,6 +45,14 @@ def ina226(root, number=0, **files):
     }
     put(root / HWMON.format(number), **standard | files)
     return root / HWMON.format(number)
+
+
+def labelled(**watts):
+    def build(root):
+        for number, (label, value) in enumerate(watts.items()):
+            ina226(root, number, label=label, power1_input=value * 10**6)
+
+    return build
 
 
 def agx_orin(root):
@@ -79,6 +89,10 @@ def beside_things_that_are_no_monitor(root):
         (lambda root: (ina226(root), ina226(root, 1, label="5V_IN", power1_input=3000000)), 3.0),
         (lambda root: put(root / HWMON.format(0), name="power_meter", power1_average=41000000), 41),
         (lambda root: put(boards.ina3221(root, 0, A=100, B=200), in2_enable=0), 0.5),
+        (labelled(vdd_cpu=2, VDD_5V_SYS_IN=5), 5),
+        (labelled(usb_in=1, carrier_vin=6, vdd_cpu=2), 6),
+        (labelled(VDD_ARM_IN=2, VDD_SOC_IN=1, dram=1), 4),
+        (labelled(main=2, vdd_gpu=1), 3),
         (boards.jetson, 4.5),
         (agx_orin, 5.0),
         (jetson_nano, 2.1),
@@ -101,8 +115,39 @@ def test_a_numbered_psys_zone_is_not_added_to_its_packages(root):
 def test_a_named_sensor_beats_the_machines_own(root, host, name, watts):
     trees.vendor_sensors(boards.jetson(root), enabled=True)
     platform = host(devices={}, meter=str(root / HWMON.format(1) / name))
-    platform.start_metering()
+    start_live(platform)
     assert mean_power(platform, 0.05) == (watts, Source.MEASURED)
+
+
+def dummy_battery(root):
+    folder = root / "class/power_supply/test_battery"
+    put(folder, type="Battery", status="Discharging", voltage_now=3300000, current_now=-1000000)
+    return folder
+
+
+def usb_rail(root):
+    return ina226(root, label="usb_vbus", power1_input=25000)
+
+
+@pytest.mark.parametrize(("build", "why"), [(dummy_battery, "a dummy"), (usb_rail, "reads 0.025 W")])
+def test_what_cannot_be_the_boards_meter_is_used_only_when_named(root, host, build, why):
+    folder = build(boards.rk3399(root))
+    found = host(devices=DEVICES).pricing.metering
+    assert (found.meters, why in found.gap) == ([], True)
+    assert len(host(devices=DEVICES, meter=str(folder)).pricing.metering.meters) == 1
+
+
+def test_a_dummy_battery_does_not_spoil_a_real_one(root, host):
+    dummy_battery(trees.battery(root))
+    assert [meter.name for meter in host(devices={}).pricing.metering.meters] == ["BAT0"]
+
+
+def test_the_setting_none_leaves_the_machines_meter_unused(root, host):
+    ina226(root)
+    platform = host(devices={}, meter=Settings.load({"meter": "None"}).meter)
+    platform.start_metering()
+    assert platform.pricing.metering.meters == []
+    assert platform.energy_gap.startswith("the meter setting is `none`")
 
 
 @pytest.mark.parametrize(
@@ -128,30 +173,62 @@ def test_a_bad_base_w(value):
         Settings.load({"base_w": value})
 
 
+BIG, LITTLE = Configuration.parse("big@1800:cpu"), Configuration.parse("little@816:cpu")
+
+
+@pytest.fixture
+def bench(root, host, monkeypatch):
+    """Opens a metered platform on a clock of its own. `launch` gives the last second's watts and label."""
+    now_s = [100.0]
+    monkeypatch.setattr(sampler, "time", SimpleNamespace(perf_counter=lambda: now_s[0]))
+    monkeypatch.setattr(sampler, "_thread", SimpleNamespace(start_new_thread=lambda *_: None))
+
+    def open_bench(*, has_model=True):
+        sensor = ina226(boards.rk3399(root) if has_model else root)
+        platform = host(devices=DEVICES, allowed=frozenset(range(8)))
+        platform.start_metering()
+
+        def launch(config, watts, seconds):
+            put(sensor, power1_input=int(watts * 1e6))
+            for _ in range(seconds):
+                for _ in range(4):
+                    now_s[0] += 0.25
+                    platform.metered_watts(now_s[0] - 0.25, now_s[0], under_load=False)
+                priced = platform.energy(config, now_s[0] - 1, now_s[0])
+            return priced and (pytest.approx(priced[0]), priced[1])
+
+        return platform, launch
+
+    return open_bench
+
+
 @pytest.mark.parametrize("has_model", [True, False])
-def test_a_reading_that_never_changes_under_load_is_not_a_meter(root, host, monkeypatch, has_model):
-    monkeypatch.setattr(metering, "_STUCK_S", 0.1)
-    ina226(boards.rk3399(root) if has_model else root, update_interval=2)
-    platform = host(devices=DEVICES)
-    platform.start_metering()
-    assert mean_power(platform, 0.02) == (0.9, Source.MEASURED)
-    with pytest.warns(ClmapWarning, match="not a meter|has no all cluster"):
-        priced = mean_power(platform, 0.15)
-    assert platform.pricing.metering.is_stuck
-    assert priced == (
-        (platform.description.watts(Configuration("big", None, "cpu")), Source.ESTIMATED)
-        if has_model
-        else None
-    )
+def test_a_reading_that_has_never_changed_is_not_a_measurement(bench, has_model):
+    platform, launch = bench(has_model=has_model)
+    modelled = (platform.description.watts(BIG), Source.ESTIMATED) if has_model else None
+    assert launch(BIG, 0.9, 3) == (modelled or (0.9, Source.ESTIMATED))
+    assert platform.metered_watts(101, 103, under_load=False) is None
+    with pytest.warns(ClmapWarning, match="not a meter"):
+        assert launch(BIG, 0.9, 2) == modelled
+    assert not platform.pricing.metering.has_changed
 
 
-def test_a_reading_that_has_moved_once_is(root, host, monkeypatch):
-    monkeypatch.setattr(metering, "_STUCK_S", 0.01)
-    sensor, platform = ina226(root, update_interval=2), host(devices={})
-    platform.start_metering()
-    put(sensor, power1_input=2000000)
-    time.sleep(0.05)
-    assert mean_power(platform, 0.1) == (2.0, Source.MEASURED)
+def test_a_meter_that_freezes_is_dropped_until_it_moves_again(bench):
+    platform, launch = bench()
+    assert launch(BIG, 5, 2) == (5, Source.MEASURED)
+    assert platform.pricing.metering.has_changed
+    with pytest.warns(ClmapWarning, match="seems frozen"):
+        assert launch(LITTLE, 5, 5) == (platform.description.watts(LITTLE), Source.ESTIMATED)
+    assert launch(LITTLE, 3, 2) == (3, Source.MEASURED)
+    assert platform.watts(LITTLE) < 3.2
+
+
+def test_a_coarse_meter_may_repeat_itself_under_a_steady_load_but_not_for_ever(bench):
+    platform, launch = bench()
+    launch(LITTLE, 3, 2)
+    assert launch(BIG, 5, 35) == (5, Source.MEASURED)
+    with pytest.warns(ClmapWarning, match="seems frozen"):
+        assert launch(BIG, 5, 10) == (platform.description.watts(BIG), Source.ESTIMATED)
 
 
 def metered_by(host, *words):
@@ -160,18 +237,43 @@ def metered_by(host, *words):
     return platform
 
 
-def measured(platform):
-    """Waits out a slow start on a busy machine."""
+def comes_to(platform, watts, source):
     results = []
-    assert eventually(lambda: results.append(mean_power(platform)) or Source.MEASURED in (results[-1] or ()))
-    return results[-1][0]
+    return eventually(lambda: results.append(mean_power(platform)) or (watts, source) in results)
+
+
+def settle(platform, is_live, watts):
+    """A stand-in varies until `is_live` is set, and then gives `watts`."""
+    assert eventually(lambda: platform.pricing.metering.has_changed)
+    is_live.set()
+    assert comes_to(platform, watts, Source.MEASURED)
+
+
+@pytest.mark.parametrize("command", ["./meter.sh", "bin/../meter.sh", "sh meter.sh", "on-path"])
+def test_a_command_runs_in_the_folder_where_it_was_named(host, tmp_path, monkeypatch, command):
+    (folder := tmp_path / "it's && here").mkdir()
+    put(folder, watts=4.5, **{"meter.sh": "#!/bin/sh\nwhile cat watts; do sleep 0.01; done"})
+    (folder / "meter.sh").chmod(0o755)
+    (folder / "bin").mkdir()
+    (folder / "bin/on-path").symlink_to("../meter.sh")
+    monkeypatch.setenv("PATH", f"bin:{os.environ['PATH']}")
+    monkeypatch.chdir(folder)
+    variable = Settings.load({"meter": f"cmd:{command}"}).texts(["meter"])["meter"]
+    monkeypatch.chdir("/")
+    platform = host(devices={}, meter=Settings.load({}, {"CLMAP_METER": variable}).meter)
+    platform.start_metering()
+    (meter,) = platform.pricing.metering.meters
+    assert meter.name == command
+    assert comes_to(platform, 4.5, Source.ESTIMATED)
 
 
 def test_a_command_runs_with_no_shell_and_ends_with_its_children(host, tmp_path):
     pid_file = tmp_path / "$(pid); *"
-    script = 'sleep 600 & echo $! >"$0"; while :; do printf " 2.5 W\\r\\n\\n"; sleep 0.01; done'
+    script = (
+        'sleep 600 & echo $! >"$0"; while :; do printf " 2.5000000$((i=1-i)) W\\r\\n\\n"; sleep 0.01; done'
+    )
     platform = metered_by(host, "sh", "-c", script, pid_file)
-    assert measured(platform) == 2.5
+    assert comes_to(platform, 2.5, Source.MEASURED)
     platform.close()
     status = Path(f"/proc/{int(pid_file.read_text())}/stat")
     assert eventually(lambda: not status.exists() or ") Z" in status.read_text())
@@ -211,27 +313,32 @@ def test_any_line_is_plausible_watts_or_a_fault(line):
 
 def test_the_bench_supply_example_against_a_stand_in(host):
     supply, port = pty.openpty()
+    is_live, digits = threading.Event(), itertools.count(100)
 
     def answer():
         with open(supply, "r+b", buffering=0) as line, suppress(OSError):
             for question in line:
-                line.write({b"MEAS:VOLT?\n": b"12.00\r\n", b"MEAS:CURR?\n": b"0.250A\r\n"}[question])
+                amps = b"0.250A\r\n" if is_live.is_set() else b"0.%dA\r\n" % next(digits)
+                line.write({b"MEAS:VOLT?\n": b"12.00\r\n", b"MEAS:CURR?\n": amps}[question])
 
     threading.Thread(target=answer, daemon=True).start()
     platform = metered_by(
         host, sys.executable, EXAMPLES / "bench_supply.py", os.ttyname(port), "--every", 0.01
     )
-    assert measured(platform) == 3.0
+    settle(platform, is_live, 3.0)
     platform.close()
     os.close(port)
 
 
 def test_the_smart_plug_example_against_a_stand_in_that_then_goes_away(host):
+    is_live, digits = threading.Event(), itertools.count(100)
+
     class Plug(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
             self.send_response(200)
             self.end_headers()
-            self.wfile.write(json.dumps({"StatusSNS": {"ENERGY": {"Power": 7.5}}}).encode())
+            watts = 7.5 if is_live.is_set() else next(digits) / 10
+            self.wfile.write(json.dumps({"StatusSNS": {"ENERGY": {"Power": watts}}}).encode())
 
         def log_message(self, *_):
             pass
@@ -240,9 +347,9 @@ def test_the_smart_plug_example_against_a_stand_in_that_then_goes_away(host):
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         url, key = f"http://127.0.0.1:{server.server_port}/cm", "StatusSNS.ENERGY.Power"
         platform = metered_by(host, sys.executable, EXAMPLES / "smart_plug.py", url, key, "--every", 0.01)
-        assert measured(platform) == 7.5
+        settle(platform, is_live, 7.5)
         server.shutdown()
     with pytest.warns(ClmapWarning, match="no watts at StatusSNS"):
-        assert eventually(lambda: mean_power(platform, 0.1) == (7.5, Source.ESTIMATED))
+        assert eventually(lambda: mean_power(platform, 0.1)[1] is Source.ESTIMATED)
         eventually(lambda: platform.pricing.metering.meters[0].fault)
         platform.close()

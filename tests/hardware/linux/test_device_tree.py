@@ -5,8 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from clmap.cli import checkup
 from clmap.core.config import Configuration
 from clmap.core.cost import Source
+from clmap.core.errors import ClmapWarning
+from clmap.core.settings import Settings
 from clmap.hardware.description import format_description, load_description
 from clmap.hardware.linux.device_tree import describe_from_tree
 from clmap.hardware.linux.machine import find_machine
@@ -93,6 +96,34 @@ def test_a_file_supplies_just_the_figures_that_the_tree_lacks(root, host, state_
     )
     platform = host(devices=DEVICES, allowed=ALL_CPUS)
     assert watts(platform, "big@1800:cpu") == 1 + 0.5 + 2 + 0.1 * 4 * 100e-6 * 0.825**2 * 408
+
+
+def write_before_the_gpus_driver(path):
+    path.write_text(format_description(describe_from_tree(find_machine(devices={"cpu": DEVICES["cpu"]}))))
+
+
+def test_the_tree_supplies_a_device_that_came_after_the_file(root, host, state_dir):
+    boards.rk3399(root)
+    write_before_the_gpus_driver(file := state_dir / "host.toml")
+    file.write_text(file.read_text().replace("value = 2.5,", "value = 1,"))
+    rests = 0.1 * (4 * 100e-6 + 2 * 436e-6) * 0.825**2 * 408
+    platform = host(devices=DEVICES, allowed=ALL_CPUS)
+    assert watts(platform, "big@408:gpu@600") == 1 + 2640e-6 * 0.925**2 * 600 + rests
+
+
+def test_a_device_that_neither_describes_is_warned_of(root, host, state_dir):
+    boards.rk3399(root)
+    write_before_the_gpus_driver(state_dir / "host.toml")
+    shutil.rmtree(root / BASE)
+    platform = host(devices=DEVICES, allowed=ALL_CPUS)
+    with pytest.warns(ClmapWarning, match="host.toml has no watts for the device gpu"):
+        assert platform.watts(Configuration.parse("big@408:gpu")) is None
+    assert platform.watts(Configuration.parse("big@408:cpu")) > 2.5
+    found = checkup.Checkup(
+        find_machine(devices=DEVICES), Settings(), load_description(state_dir / "host.toml")
+    )
+    (gap,) = checkup._power_model(found)
+    assert ("no watts for gpu" in gap.problem, "[devices.gpu]" in gap.fix) == (True, True)
 
 
 def test_an_xu3_under_mesa_keeps_the_shipped_model_though_it_shows_one_gpu(root, host):

@@ -57,6 +57,23 @@ def span(seconds):
     return start_s, time.perf_counter()
 
 
+def show(platform, file, value):
+    """Has the platform's meter read `value` in `file`."""
+    with file.open("r+b", buffering=0) as stream:
+        stream.write(f"{value}\n".encode())
+        stream.truncate()
+    platform.metered_watts(0, math.inf, under_load=False)
+
+
+def start_live(platform):
+    """Starts metering a steady stand-in, which flickers once as a real sensor would."""
+    platform.start_metering()
+    file = platform.pricing.metering.meters[0].path
+    steady = file.read_text().strip()
+    show(platform, file, float(steady) * 2)
+    show(platform, file, steady)
+
+
 def mean_power(platform, seconds=0.2, config=CONFIG):
     start_s, end_s = span(seconds)
     priced = platform.energy(config, start_s, end_s)
@@ -126,7 +143,7 @@ def test_rapl_counts_each_joule_once_and_knows_a_reset_from_a_wrap(root):
 def test_a_short_launch_is_estimated_and_a_long_one_measured(root, host):
     trees.hwmon_sensors(root, interval_ms=50)
     platform = host()
-    platform.start_metering()
+    start_live(platform)
     start_s, end_s = span(0.25)
     assert platform.energy(CONFIG, start_s, start_s + 0.01) == (pytest.approx(0.03), Source.ESTIMATED)
     assert platform.energy(CONFIG, end_s - 0.25, end_s) == (pytest.approx(0.75), Source.MEASURED)
@@ -137,7 +154,7 @@ def test_a_short_launch_is_estimated_and_a_long_one_measured(root, host):
 def test_sensors_that_we_switched_on_are_switched_off(root, host):
     trees.put(trees.vendor_sensor(trees.vendor_sensors(root, period_us=10000), 0x41), enable=1)
     before, platform, threads = trees.snapshot(root), host(), threading.enumerate()
-    platform.start_metering()
+    start_live(platform)
     assert mean_power(platform) == (3.0, Source.MEASURED)
     assert threading.enumerate() == threads
     platform.close()
@@ -163,6 +180,7 @@ def spoil_rail(root, **files):
             "no reading",
         ),
         (lambda root: trees.hwmon_sensors(root, dict.fromkeys(trees.XU3_WATTS, 0)), "reads 0"),
+        (lambda root: trees.hwmon_sensors(root, dict.fromkeys(trees.XU3_WATTS, 0.01)), "reads 0.04 W"),
         (lambda root: trees.battery(root, status="Charging"), "not supplying"),
         (lambda root: trees.battery(root, current_now=0), "no reading"),
         (lambda root: trees.battery(root, scope="Device"), "no energy sensor"),
@@ -191,7 +209,7 @@ def test_a_counter_that_stands_still_is_not_zero_joules(root, host):
 def test_a_sensor_that_falls_silent_is_no_longer_measured(root, host):
     trees.hwmon_sensors(root, interval_ms=10)
     platform = host()
-    platform.start_metering()
+    start_live(platform)
     assert mean_power(platform) == (3.0, Source.MEASURED)
     (root / "class/hwmon/hwmon1/power1_input").unlink()
     with pytest.warns(ClmapWarning, match="'little' has stopped giving readings"):
@@ -201,7 +219,7 @@ def test_a_sensor_that_falls_silent_is_no_longer_measured(root, host):
 def test_a_launch_that_starves_the_sampler_is_not_measured(root, host):
     trees.hwmon_sensors(root, interval_ms=10)
     platform = host()
-    platform.start_metering()
+    start_live(platform)
     start_s = time.perf_counter()
     ctypes.PyDLL(None).usleep(700_000)  # Holds the GIL.
     priced = platform.energy(CONFIG, start_s, time.perf_counter())

@@ -9,14 +9,25 @@ from dataclasses import replace
 from pathlib import Path
 
 from clmap.core.errors import InputError
+from clmap.core.settings import NO_METER
 from clmap.hardware.linux import sysfs
 from clmap.hardware.linux.meters import monitors
 from clmap.hardware.linux.meters.sensors import Counter, Meter, PowerSupply, Sensor, VendorIna231
 
 XU3_RAILS = {0x40: "big", 0x41: "memory", 0x44: "gpu", 0x45: "little"}
 NO_PERMISSION = "no permission"
+NOT_THE_BOARDS = "so it is not the whole board's meter"
 
+_LEAST_BOARD_W = 0.1
+_DUMMY_SUPPLY = "test_"
 _I2C_DEVICE = re.compile(r"[0-9]+-([0-9a-f]{4})")
+
+
+def candidates(root: Path, setting: str | None) -> list[list[Meter]]:
+    """The sets to choose from, under that `meter` setting."""
+    if setting == NO_METER:
+        return []
+    return [named_meters(setting)] if setting else find_meters(root)
 
 
 def find_meters(root: Path) -> list[list[Meter]]:
@@ -102,7 +113,7 @@ def _power_supplies(root: Path) -> list[list[Sensor]]:
         if not files:
             continue
         meter = PowerSupply("power_supply", folder.name, files[0], 1.0)
-        if sysfs.read(folder / "type") == "Battery":
+        if sysfs.read(folder / "type") == "Battery" and not folder.name.startswith(_DUMMY_SUPPLY):
             batteries.append(meter)
         else:
             inputs.append([meter])
@@ -110,12 +121,28 @@ def _power_supplies(root: Path) -> list[list[Sensor]]:
     return [[meter for meter in batteries if meter.read()] or batteries, *inputs]
 
 
-def problems(meters: list[Meter]) -> dict[Meter, str]:
-    """Why a set cannot be used. One silent rail spoils it: the sum of the rest would count that as 0 W."""
+def problems(meters: list[Meter], *, is_named: bool = False) -> dict[Meter, str]:
+    """Why a set cannot be used. One silent rail spoils it: the sum of the rest would count that as 0 W.
+
+    A set that the user has named is taken to be the board's, however little it reads.
+    """
+    if not is_named and isinstance(meters[0], PowerSupply) and meters[0].name.startswith(_DUMMY_SUPPLY):
+        return {meters[0]: f"it is a dummy of the kernel's test_power module, {NOT_THE_BOARDS}"}
     found: dict[Meter, str] = {x: why for x in meters if isinstance(x, Sensor) and (why := _problem(x))}
-    if not found and all(type(meter) is Sensor and meter.read() == 0 for meter in meters):
+    if found or (watts := _total_w(meters)) is None:
+        return found
+    if watts == 0:
         return {meters[0]: "it reads 0 W"}
-    return found
+    if watts < _LEAST_BOARD_W and not is_named:
+        total = "it reads" if len(meters) == 1 else "with the other rails it reads"
+        return {meters[0]: f"{total} {watts:.2g} W, less than any running board, {NOT_THE_BOARDS}"}
+    return {}
+
+
+def _total_w(meters: list[Meter]) -> float | None:
+    """None if one of them has yet to be started or switched on, or counts joules."""
+    readings = [None if isinstance(meter, Counter) else meter.read() for meter in meters]
+    return None if None in readings else sum(filter(None, readings))
 
 
 def _problem(meter: Sensor) -> str | None:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 from clmap.core.errors import InputError
+from clmap.core.settings import split_command
 from clmap.hardware.linux.meters.sensors import IMPOSSIBLE_W, trapezoid_j
 
 if TYPE_CHECKING:
@@ -32,19 +33,20 @@ class CommandMeter:
     def __init__(self, command: str) -> None:
         import shutil
 
-        self._words = shlex.split(command)
-        program = shutil.which(os.path.expanduser(self._words[0])) if self._words else None
+        self._folder, self._words = split_command(command)
+        word = os.path.expanduser(self._words[0])
+        folders = [""] if os.sep in word else os.get_exec_path()
+        program = next(filter(None, (shutil.which(self._folder / x / word) for x in folders)), None)
         if program is None:
             raise InputError(
-                f"meter: {' '.join(self._words[:1])!r} is not a program that can be run. "
+                f"meter: {self._words[0]!r} is not a program that can be run from {self._folder}. "
                 "Give its path, and put the interpreter before a script that is not executable."
             )
-        self.name, self.path = command, Path(program).absolute()
+        self.name, self.path = shlex.join(self._words), Path(program)
         self.fault = ""
         """The first thing that went wrong."""
         self.relay: int | None = None
         """A pipe that gets each reading too, while it has room."""
-        self._cwd = os.getcwd()
         self._process: subprocess.Popen[bytes] | None = None
         self._unfinished = self._complaint = b""
         self._watts: float | None = None
@@ -58,9 +60,8 @@ class CommandMeter:
         return (times_s[-1] - times_s[0]) / (len(times_s) - 1) if len(times_s) > 1 else _ASSUMED_PERIOD_S
 
     @property
-    def readings(self) -> int:
-        """How many it has printed, up to a few."""
-        return len(self._arrivals_s)
+    def knows_period(self) -> bool:
+        return len(self._arrivals_s) > 1
 
     def start(self) -> None:
         import subprocess
@@ -72,7 +73,7 @@ class CommandMeter:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
-                cwd=self._cwd,
+                cwd=self._folder,
                 # Python holds back what it prints to a pipe.
                 env={**os.environ, "PYTHONUNBUFFERED": "1", "CLMAP_DISABLE": "1"},
                 # Out of reach of Ctrl-C, so that the last launches are still metered.
@@ -86,6 +87,8 @@ class CommandMeter:
         process, self._process, self._watts = self._process, None, None
         if process is None:
             return
+        if not self._arrivals_s:
+            self._fail("it printed no reading")
         with process:
             # The command is reaped only here, so its id has not passed to another process.
             for number in (signal.SIGTERM, signal.SIGKILL):
@@ -111,7 +114,7 @@ class CommandMeter:
         elif self._arrivals_s and now_s - self._arrivals_s[-1] > max(4 * self.period_s, _SHORTEST_SILENCE_S):
             # One line tells no period, and a plug may print every ten seconds.
             self._watts = None
-            if len(self._arrivals_s) > 1:
+            if self.knows_period:
                 self._fail("it has fallen silent")
         elif not self._arrivals_s and now_s - self._started_s > _FIRST_READING_S:
             self._fail(f"it printed no line in {_FIRST_READING_S:.0f} s")

@@ -12,6 +12,9 @@ _DEFAULT_PERIOD_S = 0.035
 # These repeat an IIO monitor or a power supply, or measure only a card, a disk or a contract.
 _NOT_A_MONITOR = re.compile(r"iio_hwmon|tcpm|ucsi|amdgpu|radeon|nouveau|i915|xe$|nvme")
 _WHOLE_BOARD = re.compile(r"((vdd|pom|sys|dc|main|board)_?)?([0-9]+v[0-9]*_?)?(v?in|input)|pin|total.*|board")
+_INPUT = re.compile(r".*[-_ ]v?in")
+# An i.MX's VDD_ARM_IN and VDD_SOC_IN are inputs of its chip, side by side, and not of the board.
+_PART = re.compile(r"cpu|gpu|npu|arm|soc|core|mem|ddr|dram")
 # Part of another rail: the AGX Orin's memory, which VIN_SYS_5V0 feeds; a core of AMD's; an idle input.
 _COUNTED_ELSEWHERE = re.compile(r"vddq_vdd2_1v8ao|ecore[0-9]+|nc")
 
@@ -47,6 +50,10 @@ def chip_of(folder: Path) -> Path:
 def without_overlap(sensors: list[Sensor]) -> list[Sensor]:
     """The board's input alone, where a channel is labelled as that; else the rails that no other includes."""
     inputs = [sensor for sensor in sensors if _WHOLE_BOARD.fullmatch(sensor.name.lower())]
+    if not inputs:
+        inputs = [x for x in sensors if _INPUT.fullmatch(x.name.lower()) and not _PART.search(x.name.lower())]
+        # Of several, the one that feeds the others reads the most.
+        inputs.sort(key=lambda sensor: -(sensor.read() or 0))
     return inputs[:1] or [
         sensor for sensor in sensors if not _COUNTED_ELSEWHERE.fullmatch(sensor.name.lower())
     ]

@@ -28,6 +28,20 @@ class Meter(Protocol):
     def period_s(self) -> float:
         """How often it has a new reading."""
 
+    @property
+    def knows_period(self) -> bool:
+        """False while `period_s` is a guess that more readings will correct."""
+
+    @property
+    def fault(self) -> str:
+        """The first thing that has gone wrong since `start`, or nothing."""
+
+    def start(self) -> None:
+        """Comes before `read`. It neither waits nor raises: a failure is a `fault`."""
+
+    def stop(self) -> None:
+        """Ends whatever `start` began."""
+
     def read(self) -> float | None:
         """None when there is no reading, which is never the same as 0."""
 
@@ -62,6 +76,20 @@ class Sensor:
     offset: float = 0.0
     times: Path | None = None
     """A second file, whose number multiplies the first: a current's voltage."""
+
+    @property
+    def knows_period(self) -> bool:
+        return True
+
+    @property
+    def fault(self) -> str:
+        return ""
+
+    def start(self) -> None:
+        pass
+
+    def stop(self) -> None:
+        pass
 
     @property
     def files(self) -> list[Path]:
