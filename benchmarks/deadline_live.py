@@ -55,13 +55,13 @@ def run(network: Network, deadline_s: float, frames: int, folder: Path) -> Outco
     lines = (folder / "drawn").read_text().splitlines()
     drawn = dict(zip(("mapped", "baseline"), ([*map(float, line.split())] for line in lines), strict=True))
     errors = (
-        abs(found[side]["energy_j"] / (sum(joules) + paced.IDLE_W * found[side]["wall_s"]) - 1)
-        for side, joules in drawn.items()
+        abs(found[side]["energy_j"] / (sum(joules) + paced.IDLE_W * age_s) - 1)
+        for side, (age_s, *joules) in drawn.items()
     )
     best_j = Scene().best_j(network, deadline_s)
     assert best_j is not None
     late_share = found["mapped"]["late_frames"] / found["mapped"]["frames"]
-    return Outcome(mean(drawn["mapped"][LEARNING:]) / best_j, late_share, max(errors))
+    return Outcome(mean(drawn["mapped"][1 + LEARNING :]) / best_j, late_share, max(errors))
 
 
 if __name__ == "__main__":

@@ -2,8 +2,9 @@
 
     python tests/paced.py FRAMES PERIOD_S [marked] [heavier] [noisy]
 
-The tree is `trees.two_clusters` with `add_meter`. The program appends a line to `$DRAWN`: the joules above
-idle that each frame drew. `$COSTS` may replace `cost` with a table, as JSON: {"big@1800": [seconds, watts]}.
+The tree is `trees.two_clusters` with `add_meter`. The program appends a line to `$DRAWN`: its age in seconds,
+and the joules above idle that each frame drew. `$COSTS` may replace `cost` with a table, as JSON:
+{"big@1800": [seconds, watts]}.
 """
 
 import json
@@ -78,7 +79,8 @@ def main(frames, period_s, *options):
         time.sleep(max(due_s - time.perf_counter(), 0))
     assert list(values) == [int(frames)] * 2
     with open(os.environ.get("DRAWN", os.devnull), "a") as stream:
-        print(*board.above_idle_j, file=stream)
+        born_s = int(Path("/proc/self/stat").read_text().split()[21]) / os.sysconf("SC_CLK_TCK")
+        print(time.clock_gettime(time.CLOCK_BOOTTIME) - born_s, *board.above_idle_j, file=stream)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import signal
 import subprocess
 import sys
 import tempfile
@@ -15,8 +16,10 @@ from typing import Any
 
 import click
 
-from clmap.cli.program import Command, find_command, own_environment, setting_variables
-from clmap.cli.run import checked_settings, setting_options
+from clmap.cli.launcher import guard_masks
+from clmap.cli.program import Command, find_command, mapping, own_environment, setting_variables
+from clmap.cli.run import check_with_mapper, checked_settings, setting_options
+from clmap.core.log import begin as begin_log
 from clmap.core.settings import Settings, variable
 from clmap.hardware.linux import sysfs
 from clmap.hardware.linux.custody import Custody
@@ -50,12 +53,16 @@ def command(
     found = find_command(program, is_module=is_module)
     settings, variables = checked_settings(flags, program, found, is_module=is_module)
     mapped = {name: os.environ[name] for name in setting_variables()} | variables
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda number, frame: sys.exit(128 + number))
     outcomes: dict[bool, list[RunFigures]] = {True: [], False: []}
     with (
         tempfile.TemporaryDirectory(prefix="clmap-") as folder,
         _meters(settings, folder, mapped) as metering,
     ):
-        runner = _Runner(found, ["-m"] * is_module + list(program), metering, settings.is_real, as_json)
+        with mapping(mapped) as environment:
+            check_with_mapper(settings, environment)
+        runner = _Runner(found, metering, settings.is_real, as_json)
         baseline = {name: mapped[name] for name in map(variable, _MEASURING) if name in mapped}
         baseline |= {"CLMAP_POLICY": "home", "CLMAP_GOAL": "runtime", "CLMAP_LOG": f"{folder}/baseline.jsonl"}
         if metering is None or settings.deadline or summary:
@@ -70,6 +77,9 @@ def command(
                 outcomes[is_mapped].append(
                     runner.run((mapped if is_mapped else baseline) if needs_layer else None)
                 )
+        if metering and (metering.is_stuck or not metering.has_changed):
+            # Its figures would only repeat the times, and so would the runs' own where they came from it.
+            outcomes = {side: [run._replace(energy_j=None) for run in outcomes[side]] for side in outcomes}
         if summary:
             print_summary(mapped["CLMAP_LOG"], sys.stderr)
     result = comparison(outcomes[False], outcomes[True])
@@ -97,38 +107,24 @@ def _meters(settings: Settings, folder: str, variables: dict[str, str]) -> Itera
 @dataclass(frozen=True, slots=True)
 class _Runner:
     found: Command
-    words: list[str]
-    """PROGRAM and its arguments, as `clmap run` takes them."""
     metering: Metering | None
     is_real: bool
     is_quiet: bool
     """Whether standard output must be kept free."""
 
     def run(self, variables: dict[str, str] | None) -> RunFigures:
-        """With None, without clmap. Else all of `clmap run` is timed and metered, so all its costs count."""
-        environment = {
-            name: text for name, text in own_environment().items() if name not in setting_variables()
-        }
-        words = (
-            self.found.words
-            if variables is None
-            else [sys.executable, "-P", "-m", "clmap", "run", *self.words]
-        )
-        started_s = time.perf_counter()
-        status = subprocess.call(
-            words,
-            executable=self.found.path if variables is None else None,
-            env=environment | (variables or {"CLMAP_DISABLE": "1"}),
-            stdin=subprocess.DEVNULL,
-            stdout=sys.stderr if self.is_quiet else None,
-        )
-        ended_s = time.perf_counter()
-        if status:
-            click.echo(
-                f"clmap: nothing was compared, as a {'mapped' if variables else 'plain'} run failed.",
-                err=True,
-            )
-            sys.exit(status if status > 0 else 128 - status)
+        """With None, without clmap. The program is timed and metered from its start to its exit."""
+        if variables is None:
+            others = {k: text for k, text in own_environment().items() if k not in setting_variables()}
+            started_s, ended_s = self._call(others | {"CLMAP_DISABLE": "1"}, "plain")
+        else:
+            # The mapper starts beside the program, so what the program waits for it counts.
+            with mapping(variables, ending="plain") as environment:
+                if self.is_real:
+                    guard_masks(environment)
+                if "CLMAP_LOG" in variables:
+                    begin_log(Path(variables["CLMAP_LOG"]), environment)
+                started_s, ended_s = self._call(environment, "mapped")
         log = Path(variables["CLMAP_LOG"]) if variables and "CLMAP_LOG" in variables else None
         facts = summarise([log]).facts if log and log.is_file() else Facts()
         logged = facts.whole_runs[not self.is_real]
@@ -139,3 +135,25 @@ class _Runner:
             source = "measured" if is_measurement(reading, wall_s, self.metering.period_s) else "estimated"
         late_frames = logged.late_frames if logged.deadline_s else None
         return RunFigures(wall_s, energy_j, late_frames, logged.frames or None, source)
+
+    def _call(self, environment: dict[str, str], side: str) -> tuple[float, float]:
+        """When the program started and ended."""
+        started_s = time.perf_counter()
+        if self.metering:
+            self.metering.note_new_load(started_s)
+        with subprocess.Popen(
+            self.found.words,
+            executable=self.found.path,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=sys.stderr if self.is_quiet else None,
+        ) as program:
+            try:
+                status = program.wait()
+            except SystemExit:
+                program.terminate()
+                raise
+        if status:
+            click.echo(f"clmap: nothing was compared, as a {side} run failed.", err=True)
+            sys.exit(status if status > 0 else 128 - status)
+        return started_s, time.perf_counter()

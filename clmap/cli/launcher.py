@@ -30,11 +30,8 @@ def launch(
     """`check` gets the program's environment once the mapper is starting, and may raise `InputError`."""
     environment = start_mapper(ending=ending)
     try:
-        if sets_machine and _has_clusters():
-            # This keeps a Python program's new threads and children from inheriting a pinned thread's mask.
-            environment["PYTHONPATH"] = os.pathsep.join(
-                filter(None, [_STARTUP, environment.get("PYTHONPATH")])
-            )
+        if sets_machine:
+            guard_masks(environment)
         check(environment)
         for stream in filter(None, (sys.stdout, sys.stderr)):
             stream.flush()
@@ -46,6 +43,12 @@ def launch(
         raise
     loading.request({}, ask="conclude")
     end_as(status)
+
+
+def guard_masks(environment: dict[str, str]) -> None:
+    """Keeps a Python program's new threads and children from inheriting a pinned thread's mask."""
+    if _has_clusters():
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, [_STARTUP, environment.get("PYTHONPATH")]))
 
 
 def _has_clusters() -> bool:

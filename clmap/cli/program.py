@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import NamedTuple
 
 from clmap.core.errors import InputError
@@ -86,18 +86,23 @@ def own_environment() -> dict[str, str]:
 
 
 @contextmanager
-def observed(variables: Mapping[str, str]) -> Iterator[dict[str, str]]:
-    """The environment for a program that is to run at home, whatever the user's variables ask for.
+def mapping(variables: Mapping[str, str], *, ending: str = "") -> Iterator[dict[str, str]]:
+    """The environment for a child that is mapped by `variables` alone, whatever the user's own ask for.
 
-    `variables` tell the mapper what to gather, and it has written all of that when the block ends.
+    When the block ends, the mapper has written all that it has to, and has put the machine's settings back.
     """
     before = dict(os.environ)
     for name in setting_variables():
         del os.environ[name]
-    os.environ.update(variables, CLMAP_POLICY="home")
+    os.environ.update(variables)
     try:
-        yield start_mapper()
+        yield start_mapper(ending=ending)
         loading.request({}, ask="conclude")
     finally:
         os.environ.clear()
         os.environ.update(before)
+
+
+def observed(variables: Mapping[str, str]) -> AbstractContextManager[dict[str, str]]:
+    """For a child that is to run at home. `variables` tell the mapper what to gather."""
+    return mapping({**variables, "CLMAP_POLICY": "home"})

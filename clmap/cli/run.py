@@ -17,6 +17,9 @@ from clmap.core.files import refuse_overwrite
 from clmap.core.settings import Settings, disabled, variable
 from clmap.layer import loading
 
+_TEMPORARY_LOG_LIMIT = "200MB"
+"""For the log behind `--summary`. The temporary folder is often in memory."""
+
 _OPTIONS = (
     click.option("--goal", metavar="GOAL", help="runtime (default), energy or edp."),
     click.option(
@@ -88,9 +91,10 @@ def command(program: tuple[str, ...], is_module: bool, summary: bool, **flags: A
 
         descriptor, os.environ[variable("log")] = tempfile.mkstemp(prefix="clmap-", suffix=".jsonl")
         os.close(descriptor)
+        os.environ.setdefault(variable("log_limit"), _TEMPORARY_LOG_LIMIT)
     ending = "plain" if not summary else "kept" if settings.log else "temporary"
     sets_machine = settings.is_real and not settings.dry_run
-    launch(found, ending=ending, sets_machine=sets_machine, check=partial(_check, settings))
+    launch(found, ending=ending, sets_machine=sets_machine, check=partial(check_with_mapper, settings))
 
 
 def checked_settings(
@@ -111,7 +115,7 @@ def _inputs(settings: Settings, *programs: str | None) -> list[Path]:
     ]
 
 
-def _check(settings: Settings, environment: dict[str, str]) -> None:
+def check_with_mapper(settings: Settings, environment: dict[str, str]) -> None:
     """Most runs need not wait for the mapper here, so it starts up while the program does."""
     if settings.depends_on_machine:
         answer = loading.request({}, ask="check", quietly=True)

@@ -84,9 +84,9 @@ def prepare(environment: MutableMapping[str, str], *, own_mapper: bool) -> WayIn
     """
     if not os.path.exists(LAYER):
         raise ClmapError(f"{LAYER} is missing. Install clmap with pip, which compiles it.")
-    for name in MAPPER_VARIABLES[:2]:
-        # A child may start in another directory.
-        if environment.get(name):
+    for name in MAPPER_VARIABLES:
+        # A child may start in another directory. A bare name for clang is looked for on PATH.
+        if environment.get(name) and (name != "CLMAP_CLANG" or os.sep in environment[name]):
             environment[name] = os.path.abspath(environment[name])
     kinship = f"{zlib.crc32(ascii([_FOLDER, *map(environment.get, MAPPER_VARIABLES)]).encode()):x}"
     if own_mapper or not environment.get(ADDRESS, "").endswith(f"-{kinship}"):

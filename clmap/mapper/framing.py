@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from clmap.mapper.pacing import Pacer  # It loads NumPy.
 
 _NO_FRAME = "no frame was found, as no launches repeated with a wait after them. See the setting `frame`."
+_LAPSE_S, _LAPSE_DEADLINES = 5.0, 50
+"""Launches that go on for both of these with no new frame get the machine's own settings."""
 
 
 class Framing:
@@ -28,7 +30,9 @@ class Framing:
         self._is_simulated = books.setup.platform.simulated
         self._frames = Frames(settings.frame, settings.deadline, self._begun, self._ended)
         self._waited_s = self._ring["waited_ns"] * 1e-9
-        self._has_launched = self._is_asking = False
+        self._has_launched = self._is_asking = self._has_warned = False
+        self._frameless_since_s: float | None = None
+        """When the first launch since the start of the latest frame was made."""
         self.is_searching = bool(settings.deadline or settings.frame)
         """Whether frames are wanted of a program that does not mark them."""
         self.pacer: Pacer | None = None
@@ -41,17 +45,18 @@ class Framing:
 
     def launched(self, entry: Entry | Stretch) -> None:
         """Call this before the executor has taken the launches in."""
-        if not self.is_searching and self._frames.open is None:
-            return
-        self._has_launched = True
         by_number = self._books.tickets.by_number
         numbers, times_ns = (
             (entry.tickets, entry.times_ns) if isinstance(entry, Stretch) else ([entry.ticket], [entry.first])
         )
-        known = [at for at, number in enumerate(numbers) if number in by_number]
-        self._frames.launched(
-            [by_number[numbers[at]] for at in known], lambda at: self._moment(times_ns[known[at]])
-        )
+        if self.is_searching or self._frames.open is not None:
+            self._has_launched = True
+            known = [at for at, number in enumerate(numbers) if number in by_number]
+            self._frames.launched(
+                [by_number[numbers[at]] for at in known], lambda at: self._moment(times_ns[known[at]])
+            )
+        if self.pacer is not None:
+            self._watch_for_lapse(self.pacer, times_ns[-1] * 1e-9)
 
     def ran_unreported(self, ticket: Ticket) -> None:
         """A launch that was verified is not in the ring."""
@@ -95,10 +100,22 @@ class Framing:
     def finish(self) -> None:
         self._frames.finish()
         self._ring["wants_marks"] = self._ring["wants_turn"] = False
-        if self.is_searching and self._has_launched and not self._frames.count:
-            kernel = self._settings.frame
+        self._warn_if_frameless()
+
+    def _watch_for_lapse(self, pacer: "Pacer", launched_s: float) -> None:
+        self._frameless_since_s = self._frameless_since_s or launched_s
+        longest_s = max(_LAPSE_S, _LAPSE_DEADLINES * (self._settings.deadline or 0.0))
+        # A marked frame is a frame however long it takes.
+        is_in_frame = self._frames.is_marked and self._frames.open is not None
+        if launched_s - self._frameless_since_s > longest_s and not is_in_frame:
+            pacer.lapse()
+            self._warn_if_frameless()
+
+    def _warn_if_frameless(self) -> None:
+        if self.is_searching and self._has_launched and not self._frames.count and not self._has_warned:
+            kernel, self._has_warned = self._settings.frame, True
             if kernel and self._frames.open is None:
-                message = f"the frame kernel {kernel!r} was never launched, so the program had no frames."
+                message = f"the frame kernel {kernel!r} has not been launched, so the program has no frames."
             else:
                 message = _NO_FRAME
             warn_once(message)
@@ -111,6 +128,7 @@ class Framing:
         return Moment(at_ns * 1e-9, at_ns * 1e-9, self._waited_s, 0.0)
 
     def _begun(self, now: Moment) -> None:
+        self._frameless_since_s = None
         if self.pacer is not None:
             self.pacer.begun(now)
 

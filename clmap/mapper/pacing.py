@@ -19,6 +19,8 @@ _STEADY_FRAMES = 8
 """Once a choice has stood for so many frames, they start without waiting for the mapper."""
 _HOPELESS_FRAMES = 8
 _HOPELESS = "no configuration meets the deadline of {:.4g} ms, so frames run at the fastest."
+_LAPSED = "the machine's own settings, as no frame has begun for a long time"
+_LAPSED_HOLDS = 64
 _MOVED_DOUBT = 0.2
 """A frame just after a change of device also brings the buffers there."""
 _KERNELS_SHARE = 0.1
@@ -34,6 +36,7 @@ class Pacer:
         self._platform, self._switcher = books.setup.platform, books.switcher
         self._deadline_s = deadline_s
         self._controller: Controller | None = None
+        self._has_lapsed = False
         self._key = ""
         self._turn: FrameChoice | None = None
         self._routes: Counter[Route] = Counter()
@@ -50,6 +53,8 @@ class Pacer:
         """What the meter is to be asked about next: a configuration, since when, and its frames' seconds."""
 
     def choose(self, route: Route, situation: Situation) -> Action:
+        if self._has_lapsed:
+            return Choice(self._switcher.baseline(route.home), "deadline", _LAPSED, holds=_LAPSED_HOLDS)
         others = route.places.keys() - {route.home, *route.barred, *situation.hindered}
         if len(self._able) >= _MAX_ROUTES:
             self._able.clear()
@@ -70,10 +75,18 @@ class Pacer:
         holds = max(4, route.launches // 4) if to_build or situation.hindered or not self._turn else LONG
         return Choice(config, "deadline", reason, holds=holds, timed_first=1, build_ahead=to_build)
 
+    def lapse(self) -> None:
+        """The program goes on launching, but its frames have stopped or were never found."""
+        if not self._has_lapsed:
+            self._has_lapsed = self.wants_turn = True
+            self._turn = self._span = None
+            self._books.program.ring.revoke_grants()
+
     def take_turn(self, talk: Talk) -> Talking[None]:
         """A frame is about to start."""
         if (controller := self._controller) is None:
             return
+        self._has_lapsed = False
         before = self._turn
         # A thermal cap shows only when a clock is read back, and the choice is then made again.
         for _ in range(3):
@@ -136,7 +149,9 @@ class Pacer:
             self._waits_s[self._has_switched] += (min(waited_s, 2 * usual_s + 2e-3) - usual_s) / 2
         config = self._reached(controller) if self._turn else controller.space.configs[0]
         # A launch that is verified runs at home as well, and a program's first frame also compiles.
-        is_telling = not self._is_verifying and (self._platform.simulated or not is_first)
+        is_telling = not (self._is_verifying or self._has_lapsed) and (
+            self._platform.simulated or not is_first
+        )
         doubt = _MOVED_DOUBT if self._has_moved else 0.0
         is_late = latency_s > self._deadline_s and not is_first
         controller.timed(config if is_telling else None, latency_s - waited_s, is_late=is_late, doubt=doubt)

@@ -53,3 +53,4 @@ class Services:
                 print_summary(self.summary_log, sys.stderr)
         if ending == "temporary" and self._first_log is not None:
             self._first_log.unlink(missing_ok=True)
+            Path(f"{self._first_log}.1").unlink(missing_ok=True)

@@ -134,6 +134,11 @@ def warnings(report: Report) -> list[str]:
         notes.append(
             f"{processes} left no closing record (killed, or still running): launches may be missing."
         )
+    if facts.cut_launches:
+        notes.append(
+            f"The log no longer has {units.count(facts.cut_launches, 'earlier launch', 'earlier launches')}. "
+            "They count only in the whole run's energy, and in its numbers of frames."
+        )
     return notes + list(facts.notes.ranked())
 
 

@@ -32,6 +32,10 @@ class LoggedRun:
     """Since the start of the first run in the log."""
     end_s: float = 0.0
     """Where a launch with no start time of its own is put."""
+    launches: int = 0
+    frames: int = 0
+    late_frames: int = 0
+    """These three count its records. A bounded log has lost the earlier ones."""
 
 
 class LoggedLaunch(NamedTuple):
@@ -69,6 +73,8 @@ class Facts:
     runs: int = 0
     headers: int = 0
     finished_runs: int = 0
+    cut_launches: int = 0
+    """Those that a summary counts, but the log no longer has."""
     dry_run: bool = False
     wall_s: float | None = None
     overhead_s: float | None = None
@@ -104,7 +110,8 @@ class Launches:
                 self.facts.damage.append(file.damage)
 
     def _launch(self, record: Record) -> LoggedLaunch:
-        launch = parse_launch(record, self._run(record))
+        launch = parse_launch(record, run := self._run(record))
+        run.launches += 1
         if launch.simulated and launch.time_s and launch.energy_j:
             watts = launch.energy_j / launch.time_s
             self.facts.whole_runs[True].add_power(launch.start_s, launch.time_s, watts, "simulated")
@@ -159,7 +166,8 @@ class Launches:
             run.started_s + (number(record, "t_s", -_LARGEST) or 0.0),
         )
         if (latency_s := number(record, "latency_s")) is not None:
-            whole.add_frame(start_s, latency_s, number(record, "deadline_s"))
+            run.frames += 1
+            run.late_frames += whole.add_frame(start_s, latency_s, number(record, "deadline_s"))
         elif (watts := number(record, "watts")) is not None:
             whole.add_power(
                 start_s, number(record, "span_s") or 0.0, watts, text(record, "source", 20) or UNLABELLED
@@ -168,6 +176,14 @@ class Launches:
     def _note_summary(self, record: Record) -> None:
         facts = self.facts
         facts.finished_runs += 1
+        run = self._run(record)
+
+        def cut(name: str) -> int:
+            return max(int(number(record, name) or 0) - getattr(run, name), 0)
+
+        facts.cut_launches += cut("launches")
+        facts.whole_runs[run.simulated].frames += cut("frames")
+        facts.whole_runs[run.simulated].late_frames += cut("late_frames")
         if (wall_s := number(record, "wall_s")) is not None:
             facts.wall_s = (facts.wall_s or 0.0) + wall_s
         if (overhead_s := number(record, "overhead_s")) is not None:
@@ -175,7 +191,7 @@ class Launches:
         if energy_j := number(record, "energy_j"):
             source = text(record, "source", 20) or UNLABELLED
             is_simulated = source == "simulated"
-            start_s = None if is_simulated else self._run(record).started_s
+            start_s = None if is_simulated else run.started_s
             time_s = number(record, "simulated_s") if is_simulated else wall_s
             facts.whole_runs[is_simulated].add_run(start_s, time_s or 0.0, energy_j, source)
 

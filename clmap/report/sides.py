@@ -72,10 +72,14 @@ def comparison_lines(found: dict[str, Any]) -> Iterator[str]:
         rows.append([_TITLES[name], _cell(name, baseline), _cell(name, mapped), change])
     yield from columns(rows, "<<<<")
     yield ""
-    yield f"Means of {units.count(mapped['runs'], 'whole run')} a side, with 95% confidence intervals."
+    if mapped["runs"] > 1:
+        yield f"Means of {mapped['runs']} whole runs a side, with 95% confidence intervals."
+    else:
+        yield "One run a side has no confidence interval, and so can show no difference. See `--runs`."
     sources = " and ".join(sorted({baseline["source"], mapped["source"]}))
     if "energy_j" not in verdicts:
-        yield f"Time is {sources}. Energy is not compared, as there are no watts: see `clmap doctor`."
+        kind = "simulated" if sources == "simulated" else "measured"
+        yield f"Time is {kind}. Energy is not compared, as there are no watts: see `clmap doctor`."
     elif sources in ("measured", "simulated"):
         yield f"Time and energy are {sources}."
     else:

@@ -62,11 +62,13 @@ class WholeRun:
         self._joules = self._summed_s = self._closed_s = 0.0
         self._spans_s: list[tuple[float, float]] = []
 
-    def add_frame(self, start_s: float, latency_s: float, deadline_s: float | None) -> None:
+    def add_frame(self, start_s: float, latency_s: float, deadline_s: float | None) -> bool:
+        """Returns whether it was late."""
         self.frames += 1
-        self.late_frames += bool(deadline_s and latency_s > deadline_s)
+        self.late_frames += (is_late := bool(deadline_s and latency_s > deadline_s))
         self.deadline_s = deadline_s or self.deadline_s
         self.latencies_s.add(start_s, latency_s, latency_s, 1)
+        return is_late
 
     def add_power(self, start_s: float, span_s: float, watts: float, source: str) -> None:
         self.power_sources.add(source)
@@ -98,6 +100,5 @@ class WholeRun:
 
     @property
     def mean_latency_s(self) -> float | None:
-        return (
-            sum(slot.total for slot in self.latencies_s.slots.values()) / self.frames if self.frames else None
-        )
+        slots = self.latencies_s.slots.values()
+        return sum(slot.total for slot in slots) / sum(slot.weight for slot in slots) if slots else None

@@ -122,7 +122,7 @@ def test_a_simulated_board_holds_a_deadline_for_less_energy(run, flags, code):
     ("flags", "code", "message"),
     [
         (["--deadline", "10us"], CAMERA, "no configuration meets the deadline of 0.01 ms"),
-        (["--deadline", "1s", "--frame", "gray"], CAMERA, "'gray' was never launched"),
+        (["--deadline", "1s", "--frame", "gray"], CAMERA, "'gray' has not been launched"),
         (["--deadline", "1s"], "frame()", "no frame was found"),
     ],
 )
@@ -218,10 +218,50 @@ def test_compare_gives_what_the_program_drew(run, board, tmp_path, meter):
     assert "meter" not in result.stderr
     found = json.loads(result.stdout)
     for side, line in zip(("mapped", "baseline"), drawn.read_text().splitlines(), strict=True):
-        true_j = sum(map(float, line.split())) + paced.IDLE_W * found[side]["wall_s"]
+        true_j = sum(map(float, line.split()[1:])) + paced.IDLE_W * found[side]["wall_s"]
         assert found[side]["energy_j"] == pytest.approx(true_j, rel=0.1)
         assert found[side]["frames"] == 12 and found[side]["late_frames"] is not None
     assert set(found["verdicts"].values()) == {"no difference shown"}
+
+
+def test_compare_does_not_use_a_meter_that_never_moves(run, board):
+    result = run("--runs", 1, "--deadline", "1s", code=CAMERA, command="compare")
+    assert "Energy is not compared" in result.stdout and " J" not in result.stdout
+
+
+def test_a_bounded_log_still_counts_every_frame(run, clmap_cli):
+    flags = *XU3, "--deadline", "10us", "--log-limit", "100kB"
+    code = "for _ in range(150): frame(); time.sleep(0.002)"
+    found = json.loads(run("--runs", 1, "--json", *flags, code=code, command="compare").stdout)
+    assert len(read_log(run.log, "frame")) < 150
+    assert [found[side][name] for side in ("mapped", "baseline") for name in ("frames", "late_frames")] == [
+        150
+    ] * 4
+    assert "The log no longer has" in clmap_cli("report", run.log).stdout
+
+
+def test_sigterm_to_compare_ends_the_program_too(tmp_path):
+    code = "import os\nframe()\nprint(os.getpid(), flush=True)\ntime.sleep(100)"
+    (script := tmp_path / "app.py").write_text(PREAMBLE + code)
+    words = [sys.executable, "-m", "clmap", "compare", script]
+    with subprocess.Popen(words, env=drivers.environment(drivers.pocl()), stdout=subprocess.PIPE) as process:
+        pid = int(process.stdout.readline())
+        process.terminate()
+    assert process.returncode == 128 + signal.SIGTERM and not Path(f"/proc/{pid}").exists()
+
+
+def test_launches_with_no_frame_get_the_machine_s_own_settings_back(run, board):
+    code = """
+        from tests.hardware import trees
+        def held():
+            for _ in range(3): frame(); cl.decisions()
+            return trees.set_mhz(trees.root(), 1)
+        print(held())
+        time.sleep(5.1)
+        print(held())
+    """
+    result = run("--deadline", "10ms", "--frame", "gray", code=code, PYTHONPATH=Path(__file__).parents[2])
+    assert result.stdout.split() == ["2000", "None"] and result.stderr.count("has not been launched") == 1
 
 
 def test_compare_with_no_watts_compares_time_alone_against_a_plain_run(run):

@@ -324,21 +324,24 @@ def test_9_programs_from_binaries_and_linking(rig):
 
 
 @pytest.mark.parametrize(
-    ("helper", "own", "value", "expected"),
+    ("helper", "own"),
     [
-        ("static int OVERLOADED g(int x) { return 1; }", "static int OVERLOADED g(long x) { return 7; }", "g(0)", 7),
-        ("#define CLK_ADDRESS_NONE 5", "#ifdef CLK_ADDRESS_NONE\n#define V 7\n#else\n#define V 1\n#endif", "V", 7),
+        ("OVERLOADED g(int x) { return 1; }", "OVERLOADED g(long x) { return 7; }\n#define SEVEN g(0)"),
+        (
+            "#define CLK_ADDRESS_NONE 5",
+            "#ifdef CLK_ADDRESS_NONE\n#define SEVEN 7\n#else\n#define SEVEN 1\n#endif",
+        ),
     ],
     ids=["an overload", "a driver's macro"],
-)  # fmt: skip
-def test_9_linked_units_do_not_see_each_others_names(rig, helper, own, value, expected):
-    kernel = f"kernel void k(global int *a) {{ a[get_global_id(0)] = {value} + zero(); }}"
-    units = f"{helper}\nint zero(void) {{ return 0; }}", f"{own}\nint zero(void); {kernel}"
+)
+def test_9_linked_units_do_not_see_each_others_names(rig, helper, own):
+    kernel = "int zero(void); kernel void k(global int *a) { a[get_global_id(0)] = SEVEN + zero(); }"
+    units = f"{helper}\nint zero(void) {{ return 0; }}", f"{own}\n{kernel}"
     with warnings.catch_warnings(action="ignore"):
-        sources = (unit.replace("OVERLOADED", "__attribute__((overloadable))") for unit in units)
+        sources = (unit.replace("OVERLOADED", "static int __attribute__((overloadable))") for unit in units)
         linked = cl.link_program(rig.context, [cl.Program(rig.context, s).compile() for s in sources])
     linked.k(rig.queue, (N,), None, buffer := rig.buffer())
-    assert set(rig.read(buffer)) == {expected}
+    assert set(rig.read(buffer)) == {7}
 
 
 def test_9_a_new_buffer_does_not_inherit_a_dead_one_s_contents(rig):

@@ -2,7 +2,8 @@
 
 import math
 import random
-from statistics import mean
+from itertools import pairwise
+from statistics import mean, mode
 
 import numpy as np
 import pytest
@@ -116,6 +117,31 @@ def test_frames_that_are_heavy_now_and_then_are_planned_for():
 def test_one_light_frame_does_not_make_the_next_late():
     (loop := Loop(0.02, noise=0.01)).run(100)
     assert not loop.run(10, lambda frame: 0.3 if frame == 2 else 1.0)[0]
+
+
+def test_one_slow_frame_is_not_blamed_on_the_configuration_that_runs_next():
+    steady = mode((loop := Loop(0.025, noise=0.02)).run(150)[2][100:])
+    _, joules, configs = loop.run(40, lambda frame: 1.3 if frame == 0 else 1.0)
+    assert configs[1] != configs[0] and mean(joules[5:]) < 1.1 * best_j(0.025)
+    assert mode(configs[5:]) == steady
+
+
+def test_frames_too_light_for_the_meter_do_not_explore_for_ever():
+    configs = Loop(2.0).run(400)[2][200:]
+    assert sum(a != b for a, b in pairwise(configs)) <= 30
+
+
+def test_the_fastest_gets_another_chance_after_unlucky_frames():
+    loop = Loop(0.0115, noise=0.05)
+    for config, time_s in [(TOP, 0.0118), *[(Configuration("big", 1800, "cpu"), 0.0109)] * 8]:
+        loop.controller.timed(config, time_s, is_late=False)
+    assert loop.run(200, devices=["cpu"])[2][100:].count(TOP) >= 80
+
+
+def test_a_cap_that_leaves_no_way_to_be_on_time_is_hopeless():
+    (loop := Loop(0.0115)).run(30)
+    loop.run(20, cap_mhz=1000)
+    assert loop.controller.is_hopeless
 
 
 def test_an_impossible_deadline_gets_the_fastest():

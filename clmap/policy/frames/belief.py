@@ -1,5 +1,6 @@
 """Unknown quantities that are alike, so that measuring one says something of the others."""
 
+import math
 from typing import TypeAlias
 
 import numpy as np
@@ -22,8 +23,17 @@ class Belief:
         """The mean and the variance of a weighted sum of the quantities."""
         return float(weights @ self.mean), max(float(weights @ self.covariance @ weights), 0.0)
 
+    def apart(self, index: int) -> Array:
+        """The deviation of each quantity less that one."""
+        return np.sqrt(np.maximum(self.variance + self.variance[index] - 2 * self.covariance[index], 0.0))
+
+    def log_chance(self, weights: Array, value: float, noise_variance: float) -> float:
+        """Of such a measurement of a weighted sum, but for a constant."""
+        mean, variance = self.expect(weights)
+        return -((value - mean) ** 2 / (variance + noise_variance) + math.log(variance + noise_variance)) / 2
+
     def learn(self, weights: Array, value: float, noise_variance: float) -> None:
-        """From a measurement of that sum."""
+        """From a measurement of a weighted sum."""
         mean, variance = self.expect(weights)
         link = self.covariance @ weights
         self.mean = self.mean + link * ((value - mean) / (variance + noise_variance))

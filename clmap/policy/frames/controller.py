@@ -16,14 +16,17 @@ from clmap.policy.frames.power import Power
 _LATE_SHARE = 0.012
 """Each frame earns this much credit, and a late one costs 1."""
 _MAX_CREDIT, _MAX_DEBT = 2.0, 3.0
-_RISK_IN_CREDIT, _RISK_IN_DEBT, _TRIAL_RISK = 0.03, 0.01, 0.3
-_LATE_PRICE = 1.0
-"""A late frame counts as this many frames' energy on top of its own, so a margin that is cheap is kept."""
+_RISK, _TRIAL_RISK = 0.03, 0.3
+_LATE_PRICE, _DEBT_PRICE = 1.0, 6.0
+"""A late frame counts as this many frames' energy on top of its own, so a margin that is cheap is kept.
+Each unit of debt adds to that."""
 _TRIAL_GAIN, _TRIAL_PRICE = 0.015, 0.1
-_TIME_HOPE, _TIME_HOPE_IN_CREDIT = 1.0, 2.5
+_TIME_HOPE, _TIME_HOPE_IN_DEBT, _TIME_HOPE_IN_CREDIT = 1.0, 2.0, 2.5
 _ENERGY_HOPE, _ENERGY_HOPE_UNTRIED = 0.8, 1.8
 """Deviations by which a configuration is taken to be better than believed, so that it gets tried."""
 _NEGLECT = 1.5
+_MAX_TRIALS, _TRIAL_SHARE, _TRIALS_AFTER_JUMP = 40.0, 0.05, 5.0
+"""Frames away from the best choice come out of a store, which each frame adds a little to."""
 _SWITCH_GAIN, _MOVE_GAIN = 0.005, 0.02
 _CAP_FRAMES = 30
 """After so many, a clock that a thermal cap held down may be asked for again."""
@@ -56,11 +59,13 @@ class Controller:
         self._current = self._indices[start]
         self._capped_until = np.zeros(len(space.configs))
         self._credit = 0.0
+        self._best = self._current
+        self._trials_left = _MAX_TRIALS
 
     @property
     def is_hopeless(self) -> bool:
-        """Whether even the fastest configuration that has been tried is late more often than not."""
-        tried = self.latencies.belief.mean[self.runs > 0]
+        """Whether all configurations that have been tried, and are not capped, are mostly late."""
+        tried = self.latencies.belief.mean[(self.runs > 0) & (self._capped_until <= self.latencies.frames)]
         return bool(tried.size) and tried.min() > math.log(self._deadline_s)
 
     @property
@@ -79,6 +84,9 @@ class Controller:
             self._current = self._indices[config]
             self.runs[self._current] += 1
             self.latencies.add(self._current, time_s, doubt)
+            earned = _TRIALS_AFTER_JUMP if self.latencies.has_just_jumped else _TRIAL_SHARE
+            spent = self._current != self._best
+            self._trials_left = min(max(self._trials_left + earned - spent, 0.0), _MAX_TRIALS)
 
     def metered(self, config: Configuration, busy_share: float, watts: float) -> None:
         if config in self._indices:
@@ -108,46 +116,62 @@ class Controller:
             return FrameChoice(configs[start], "the top clocks, until a frame has been timed")
         allowed_s = self._deadline_s - np.array([switch_s(config) for config in configs])
         risk, times_s = self.latencies.risk(allowed_s), np.exp(self.latencies.belief.mean)
-        limit = _RISK_IN_CREDIT if self._credit >= 0 else _RISK_IN_DEBT
-        is_safe = able & (risk <= max(limit, min(1.5 * risk[able].min(), _TRIAL_RISK)))
+        is_safe = able & (risk <= max(_RISK, min(1.5 * risk[able].min(), _TRIAL_RISK)))
         if is_safe[current] and not may_change:
             return FrameChoice(configs[current], "its power is still being measured")
         if not is_safe.any():
             return self._fastest(able, times_s)
+        if risk[able].min() > _RISK and (faster := self._maybe_faster(able, risk)) is not None:
+            return FrameChoice(configs[faster], "it may be faster, as none is sure to meet the deadline")
         energy_j, _ = self.power.costs(times_s, self._deadline_s, current)
         steadiness = 1 + _MOVE_GAIN * (1 - self.space.same_device[current]) + _SWITCH_GAIN
         steadiness[current] = 1.0
-        best = _least(energy_j * steadiness * (1 + _LATE_PRICE * risk), is_safe)
-        hope = _TIME_HOPE_IN_CREDIT if self._credit >= 0 else _TIME_HOPE
-        is_hopeful = able & (times_s < allowed_s) & (self.latencies.risk(allowed_s, hope) <= _RISK_IN_CREDIT)
+        price = _LATE_PRICE + _DEBT_PRICE * max(-self._credit, 0.0)
+        best = _least(energy_j * steadiness * (1 + price * risk), is_safe)
+        hope = _TIME_HOPE_IN_CREDIT if self._credit >= 0 else _TIME_HOPE_IN_DEBT
+        hoped_risk = self.latencies.risk(allowed_s, hope * self.latencies.belief.apart(best))
+        is_hopeful = able & (times_s < allowed_s) & (hoped_risk <= _RISK)
         _, unsure_j = self.power.costs(times_s, self._deadline_s, best)
         # A unit that one unlucky reading has ruled out gets another chance as the run goes on.
         neglect = np.sqrt(_NEGLECT * np.log((self.runs.sum() + 1) / (self.space.same_unit @ self.runs + 1)))
         hopes = np.maximum(np.where(self.runs > 0, _ENERGY_HOPE, _ENERGY_HOPE_UNTRIED), neglect)
         hoped_j = energy_j - hopes * unsure_j
-        gain = 1 - _TRIAL_GAIN - hoped_j * steadiness * (1 + _TRIAL_PRICE * risk) / energy_j[best]
-        gain[best] = 0.0
+        hoped_j *= steadiness * (1 + _TRIAL_PRICE * risk + price * hoped_risk)
+        gain = 1 - _TRIAL_GAIN - hoped_j / (energy_j[best] * (1 + price * hoped_risk[best]))
+        gain[best], self._best = 0.0, best
         # While the work itself is in doubt, a trial could not be told from it.
-        gain *= not self.latencies.has_just_jumped
+        gain *= not self.latencies.has_just_jumped and self._trials_left >= 1
         if (first := self._untried_unit(able, is_hopeful & (gain > 0), times_s)) is not None:
             return FrameChoice(configs[first], _SCOUTING)
-        if (trial := self._trial(is_safe, (is_safe | is_hopeful) & (gain > 0), gain, risk)) is not None:
+        # Where one has run more than the best, the doubt between them is mostly about the best.
+        promising = (is_safe | is_hopeful) & (gain > 0) & (self.runs <= self.runs[best])
+        if (trial := self._trial(is_safe, promising, gain, risk)) is not None:
             return FrameChoice(configs[trial], "it may take less energy, and is expected to be on time")
         return FrameChoice(configs[best], "the least energy that meets the deadline")
 
     def _trial(self, is_safe: Flags, promising: Flags, gain: Array, risk: Array) -> int | None:
         """Late frames are scarce, so it is the one that promises the most for its risk."""
         slowest = -self.latencies.belief.mean
-        for index in sorted(promising.nonzero()[0], key=lambda i: -gain[i] / (risk[i] + _RISK_IN_CREDIT)):
+        for index in sorted(promising.nonzero()[0], key=lambda i: -gain[i] / (risk[i] + _RISK)):
             if is_safe[index]:
                 return int(index)
             # The slowest of its unit that is safe says much about it, at no risk.
             kin = is_safe & (self.space.same_unit[index] > 0)
             if kin.any() and not self.runs[stone := _least(slowest, kin)]:
                 return stone
-            if self._credit >= 0 or (risk[index] <= _TRIAL_RISK and self._credit > 1 - _MAX_DEBT):
+            is_affordable = self._credit > 1 - _MAX_DEBT or gain[index] > risk[index]
+            if self._credit >= 0 or (risk[index] <= _TRIAL_RISK and is_affordable):
                 return int(index)
         return None
+
+    def _maybe_faster(self, able: Flags, risk: Array) -> int | None:
+        """One that a few unlucky frames have made to look no safer than the safest."""
+        belief, safest = self.latencies.belief, _least(risk, able)
+        hoped = belief.mean - _TIME_HOPE_IN_CREDIT * belief.apart(safest)
+        among = (
+            able & (self.runs > 0) & (self.runs < self.runs[safest]) & (hoped < belief.mean[safest] - 0.02)
+        )
+        return _least(hoped, among) if among.any() else None
 
     def _fastest(self, able: Flags, times_s: Array) -> FrameChoice:
         hoped_s = times_s * np.exp(-_TIME_HOPE * np.sqrt(self.latencies.belief.variance))

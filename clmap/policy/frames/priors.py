@@ -11,6 +11,9 @@ from clmap.core.config import Configuration
 from clmap.core.topology import Topology
 from clmap.policy.frames.belief import Array, Belief
 
+_LEAK = 0.03
+"""The share of the board's power by which holding the big cluster at its top clock may raise idle power."""
+
 
 class Space:
     """Configurations as columns of numbers. A *unit* is a cluster with a device, at any clocks."""
@@ -28,6 +31,9 @@ class Space:
         self.on_host = np.array([device.kind == "cpu" and not device.mhz for device in devices], float)
         """1 where the kernels run on the host's own cores."""
         self.is_smaller = np.array([cluster != topology.clusters[-1] for cluster in clusters], float)
+        held = self.host_clock**2
+        self.idling = np.array([held * (1 - self.is_smaller), held * self.is_smaller, np.ones(len(held))]).T
+        """Idle power is a weighted sum of these: a cluster that is held at a high clock leaks more."""
         fastest = topology.clusters[-1]
         speeds = np.array([len(cluster.cpus) * top for cluster, top in zip(clusters, tops, strict=True)])
         self.least_slowness = np.maximum(len(fastest.cpus) * max(fastest.mhz, default=1) / speeds, 1.0)
@@ -69,7 +75,7 @@ def log_times(space: Space, predicted_s: Array | None) -> Belief:
 def watts(
     space: Space, first_w: float, busy_share: float, modelled_w: Array | None, idle_w: float | None
 ) -> Belief:
-    """The power above idle during a frame, and last, idle power.
+    """The power above idle during a frame, and after those, the weights of `space.idling`.
 
     `first_w` is a meter's first reading, over a span of which frames took `busy_share`.
     """
@@ -83,9 +89,8 @@ def watts(
         *(device_w * space.device_clock**power / 2 for power in (1, 3)),
     ]
     mean = np.sum(terms, axis=0) if modelled_w is None else modelled_w
-    covariance = np.zeros((size + 1, size + 1))
+    covariance = np.diag([*np.zeros(size), *(top_w * np.array([_LEAK, _LEAK / 3, 0.5])) ** 2])
     covariance[:size, :size] = _both(mean) * (0.5**2 + space.same_unit * 0.3**2 + space.nearness * 0.1**2)
     for term in terms:
         covariance[:size, :size] += _both(term) * (0.4**2 + space.same_unit * 0.7**2)
-    covariance[size, size] = (top_w / 2) ** 2
-    return Belief(np.append(mean, top_w if idle_w is None else idle_w), covariance)
+    return Belief(np.append(mean, [0.0, 0.0, top_w if idle_w is None else idle_w]), covariance)

@@ -64,12 +64,12 @@ def _modelled_w(space: priors.Space, platform: Platform) -> tuple[Array, Array] 
 
 def learned(controller: Controller) -> dict[str, list[float]]:
     """For each configuration that has run: its frames, their seconds, and watts above idle and at idle."""
-    watts = controller.power.belief
+    power = controller.power
     return {
         str(config): [
             float(controller.runs[index]),
             math.exp(controller.latencies.belief.mean[index]),
-            *(() if watts is None else (float(watts.mean[index]), float(watts.mean[-1]))),
+            *(() if power.belief is None else (float(power.above_w[index]), float(power.idle_w[index]))),
         ]
         for index, config in enumerate(controller.space.configs)
         if controller.runs[index]
