@@ -226,7 +226,7 @@ def mixed(homes: list[str], runs: Runs) -> None:
     def least_s(home: str, *counts: int) -> float:
         return min(run([script(MIXED), *map(str, counts)], home)[0] for _ in range(3))
 
-    turns = 150
+    turns = math.ceil(50 * RUN_S / (least_s("intel", 50, 1, 40) - least_s("intel", 1, 1, 40)))
     ideal_s = least_s("intel", turns, 1, 0) + least_s("pocl", turns, 0, 40) - least_s("pocl", 1, 0, 1)
     for home in homes:
         plain_s, first, later = against_plain([script(MIXED), str(turns), "1", "40"], home, runs)

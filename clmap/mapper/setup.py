@@ -116,9 +116,12 @@ class Setup:
 
     def check_goal(self, goal: Goal) -> None:
         if goal.needs_energy and not self.platform.simulated and not self.platform.can_price_energy:
-            raise InputError(
-                f"the {goal} goal needs energy figures, but {self.platform.energy_gap}. See `clmap doctor`."
-            )
+            problem = f"the {goal} goal needs energy figures, but {self.platform.energy_gap}."
+            if self.settings.deadline:
+                problem += (
+                    " A deadline implies that goal; with the goal `runtime`, late frames are only counted."
+                )
+            raise InputError(f"{problem} See `clmap doctor`.")
         # Where the model lacks the goal, `auto` can still learn it from history.
         if self.model and self.chooses and (self.settings.policy != "auto" or self.settings.model):
             self.model.check_goal(goal)

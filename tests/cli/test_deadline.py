@@ -37,7 +37,8 @@ def frame():
     blur(queue, host.shape, None, b, c)
     cl.enqueue_copy(queue, host, c)
 """
-CAMERA = "for _ in range(40): frame()"
+# Without a rest of its own, the turns that a busy machine gives the program can look like rests.
+CAMERA = "for _ in range(40): frame(); time.sleep(0.02)"
 XU3 = "--platform", "odroid-xu3"
 
 
