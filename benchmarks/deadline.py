@@ -1,6 +1,6 @@
 """The deadline controller on a real RK3399's measured networks. It learns only the cost of what it picks.
 
-    python -m benchmarks.deadline ../shared/data/rk3399 [--seeds N] [--first-seed N] [--power-noise SHARE]
+    python -m benchmarks.deadline DATA/rk3399 [--seeds N] [--first-seed N] [--power-noise SHARE]
 
 A frame is one whole network. Its time has 5% noise, and so has the board's power during it. The controller
 is told each frame's time and the mean watts of its period, and has no model, no history and no idle power.
@@ -108,7 +108,8 @@ class Board:
 
     def replay(self, deadline_s: float, later: Scene, seed: int) -> Iterator[tuple[bool, float]]:
         """For each frame, whether it was late, and its joules above idle."""
-        noise, space = random.Random(seed), priors.Space(self.topology, list(self.network))
+        noise = random.Random(f"{seed} {min(self.network.values()).time_s:.6f}")  # Each network has its own.
+        space = priors.Space(self.topology, list(self.network))
         latencies, power = Latencies(priors.log_times(space, None)), Power(space, None)
         controller = Controller(deadline_s, space, latencies, power, self.topology.default())
         self.mhz = {}
@@ -178,7 +179,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--first-seed", type=int, default=100, help="the controller was tuned on 0 to 4")
+    parser.add_argument("--first-seed", type=int, default=1000, help="the controller was tuned on lower ones")
     parser.add_argument("--power-noise", type=float, default=NOISE)
     asked = parser.parse_args()
     delays = read_delays(asked.folder)

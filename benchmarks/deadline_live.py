@@ -1,6 +1,6 @@
 """A deadline end to end: `clmap compare` on a process whose speed and watts follow a sysfs tree's clocks.
 
-    python -m benchmarks.deadline_live ../shared/data/rk3399 [--frames N]
+    python -m benchmarks.deadline_live DATA/rk3399 [--frames N]
 
 The program is `tests/paced.py`, with no marks. It costs what each of a real RK3399's networks does on its two
 clusters, with 5% noise, scaled so that the fastest frame takes 40 ms. Needs CPUs 0 and 1, and PoCL.

@@ -1,6 +1,6 @@
 """The device tree's power model, and the filled-in quick sweep, against a real RK3399's measurements.
 
-python benchmarks/rk3399.py ../shared/data/rk3399
+python benchmarks/rk3399.py DATA/rk3399
 
 clmap builds the model from a tree with mainline Linux's figures. A part of a network stands for a kernel.
 """

@@ -1,6 +1,6 @@
 """Error of the simulated Odroid-XU3 on programs that it was not fitted to, and the plot of it.
 
-python benchmarks/simulator_accuracy.py ../shared/data/xu3 docs/images/simulator.png
+python benchmarks/simulator_accuracy.py DATA/xu3 docs/images/simulator.png
 """
 
 import argparse
