@@ -7,7 +7,7 @@ DEBIAN_PACKAGES=(
     python3-numpy python3-platformdirs python3-pyopencl python3-rich python3-scipy python3-setuptools
     python3-sklearn python3-charset-normalizer python3-markupsafe python3-tomlkit python3-venv python3-wheel
 )
-DEBIAN_TEST_PACKAGES=(python3-hypothesis python3-munkres python3-pytest)
+DEBIAN_TEST_PACKAGES=(python3-hypothesis python3-munkres python3-pytest python3-pytest-xdist)
 # PoCL links each kernel with ld.
 POCL_PACKAGES=(binutils pocl-opencl-icd)
 # PoCL's package brings no loader, which all but pyopencl's wheel need. A vendor's library must not be replaced.
@@ -124,7 +124,7 @@ install_for_tests() {
 
 run_pytest() {
     # A shell starts background jobs with SIGINT ignored, and some tests press Ctrl-C.
-    exec env --default-signal=INT "$VENV/bin/python" -m pytest "$@"
+    exec env --default-signal=INT "$VENV/bin/python" -m pytest --numprocesses 2 --dist loadfile "$@"
 }
 
 # run_example SOURCE PROGRAM: an example also passes where nothing is mapped, so this looks at its summary.
