@@ -25,7 +25,7 @@ static cl_int begin_unmarked(struct command *command, struct use *uses, size_t c
 // The mapper finds a program's frames from which way its data goes.
 static cl_int begin(struct command *command, struct use *uses, size_t count) {
     cl_int error = begin_unmarked(command, uses, count);
-    if (command->use_count)
+    if (uses && command->use_count)
         ring_mark(uses[command->use_count - 1].writes ? MARK_UPLOADED : MARK_DOWNLOADED);
     return error;
 }
