@@ -103,8 +103,10 @@ if library.exists() and beside_loader.is_dir():
 PYTHON
 }
 
-# install_for_tests [MORE_EXTRAS]
+# install_for_tests [MORE_EXTRAS]: once for a script and those that it calls, since it compiles the layer.
 install_for_tests() {
+    [[ ${INSTALLED_FOR_TESTS:-} == "$PWD/$VENV" ]] && return
+    export INSTALLED_FOR_TESTS=$PWD/$VENV
     if is_32_bit; then
         install_on_debian_packages --editable
         apt_require "${DEBIAN_TEST_PACKAGES[@]}"
