@@ -114,6 +114,8 @@ install_for_tests() {
         install_from_wheels "agon,compat,test${1:+,$1}"
         register_intel_driver
     fi
+    # The tests start clmap hundreds of times, perhaps where Python is told to keep no bytecode.
+    "$VENV/bin/python" -m compileall -q clmap
     apt_install "${POCL_PACKAGES[@]}" ||
         say "Tests that need PoCL may skip. As root, run: apt-get install ${POCL_PACKAGES[*]}"
     # A library that takes raw handles, for one test.

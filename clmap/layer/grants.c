@@ -79,7 +79,7 @@ static bool covers(const struct grant *grant, const struct launch *launch) {
         if (measure(launch, range->measure) - range->least > range->greatest - range->least)
             return false;
     }
-    return grant->signature == launch->kernel->signature && grant->scope == launch->scope &&
+    return grant->signature == launch->signature && grant->scope == launch->scope &&
            grant->home == launch->queue->device && grant->context == PEEK(launch->queue->context->record.id);
 }
 
@@ -139,7 +139,7 @@ bool grants_accept(const struct launch *launch, const struct grant_message *mess
         return false;
     *grant = (struct grant){
         .routine = launch->kernel->routine->id,
-        .signature = launch->kernel->signature,
+        .signature = launch->signature,
         .context = PEEK(launch->queue->context->record.id),
         .scope = launch->scope,
         .home = launch->queue->device,

@@ -98,6 +98,8 @@ static bool measure(struct launch *launch) {
     }
     launch->measures[MEASURE_DIMENSIONS] = launch->dimensions;
     launch->measures[MEASURE_BYTES] = launch->kernel->memory_bytes;
+    launch->signature = launch->kernel->signature;
+    launch->has_exec_info = launch->kernel->has_exec_info;
     return true;
 }
 

@@ -8,6 +8,8 @@ struct launch {
     struct queue *queue;
     struct kernel *kernel;
     const struct argument *arguments; // The kernel's, or a copy while the launch is held.
+    uint64_t signature;
+    bool has_exec_info; // This and the signature are the kernel's, which may change while the launch is held.
     cl_uint command_type, dimensions;
     const size_t *offset, *global, *local;
     cl_uint wait_count;

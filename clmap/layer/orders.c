@@ -74,7 +74,7 @@ static void describe_launch(struct frame *frame, const struct launch *launch) {
                          .measures = {launch->measures, sizeof launch->measures},
                          .group_items = (int64_t)group_items,
                          .hindrance = move_hindrance(launch),
-                         .has_exec_info = launch->kernel->has_exec_info,
+                         .has_exec_info = launch->has_exec_info,
                          .event = (int64_t)proxy_id(launch->proxy),
                          .wait_list = {waits, launch->proxy ? launch->wait_count * sizeof *waits : 0},
                      });

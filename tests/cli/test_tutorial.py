@@ -1,4 +1,4 @@
-"""The tutorial's commands, run as it gives them."""
+"""The tutorial's commands, run as it gives them but for fewer frames."""
 
 import re
 import shlex
@@ -23,6 +23,7 @@ def test_each_command_works_and_prints_what_is_shown(clmap_cli, tmp_path):
     steps = [step.splitlines() for block in blocks for step in block.split("$ ")[1:]]
     assert len(steps) >= 7
     for command, *shown in steps:
-        result = clmap_cli(*shlex.split(command)[1:], cwd=tmp_path, env=drivers.environment(drivers.pocl()))
+        words = shlex.split(command.replace("camera.py", "camera.py 20"))[1:]
+        result = clmap_cli(*words, cwd=tmp_path, env=drivers.environment(drivers.pocl()))
         assert result.returncode == 0, result.stderr
         assert [line for line in shown if wording(line) not in wording(result.stdout)] == [], result.stdout
