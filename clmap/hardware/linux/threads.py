@@ -3,6 +3,7 @@
 import os
 import re
 import struct
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -27,10 +28,13 @@ def recognise(pid: int, threads: set[int]) -> dict[int, bool]:
     driver, which is then held on the cluster too.
     """
     try:
-        drivers, python = _code(pid)
+        lines = Path(f"/proc/{pid}/maps").read_text(errors="replace").splitlines()
+        spans = {line: range(*(int(end, 16) for end in line.split()[0].split("-"))) for line in lines}
+        drivers, python = _code({line: span for line, span in spans.items() if " r-xp " in line})
         with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
             stacks = {
-                thread: _stack(memory.fileno(), Path(f"/proc/{pid}/task/{thread}")) for thread in threads
+                thread: _stack(memory.fileno(), Path(f"/proc/{pid}/task/{thread}"), spans.values())
+                for thread in threads
             }
     except OSError:
         return dict.fromkeys(threads, False)
@@ -45,14 +49,8 @@ def _points_into(stack: set[int], spans: list[range]) -> bool:
     return any(word in span for span in spans for word in stack)
 
 
-def _code(pid: int) -> tuple[list[range], list[range]]:
+def _code(spans: dict[str, range]) -> tuple[list[range], list[range]]:
     """Where the drivers' code lies, and where Python's, whose threads are never a driver's."""
-    lines = Path(f"/proc/{pid}/maps").read_text(errors="replace").splitlines()
-    spans = {
-        line: range(*(int(end, 16) for end in line.split()[0].split("-")))
-        for line in lines
-        if " r-xp " in line
-    }
     intel = any("/libintelocl" in line for line in spans)
     drivers = [
         span for line, span in spans.items() if _DRIVER_LIBRARY.search(line) or (intel and "/libtbb" in line)
@@ -60,11 +58,14 @@ def _code(pid: int) -> tuple[list[range], list[range]]:
     return drivers, [span for line, span in spans.items() if re.search(r"/(lib)?python3[^/]*$", line)]
 
 
-def _stack(memory: int, task: Path) -> set[int] | None:
+def _stack(memory: int, task: Path, mappings: Iterable[range]) -> set[int] | None:
     fields = sysfs.read(task / "syscall").split()
     if fields == ["running"]:
         return None
     with suppress(OSError, ValueError, IndexError, OverflowError):
-        data = os.pread(memory, _STACK_BYTES, int(fields[-2], 16))
+        # What lies past the end of a short stack may be Python's, and says nothing of this thread.
+        start = int(fields[-2], 16)
+        end = min((mapping.stop for mapping in mappings if start in mapping), default=start)
+        data = os.pread(memory, min(_STACK_BYTES, end - start), start)
         return {word for (word,) in struct.iter_unpack("P", data[: len(data) - len(data) % 8])}
     return set()

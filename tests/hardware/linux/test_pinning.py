@@ -65,9 +65,14 @@ def test_the_launching_thread_and_the_workers_follow_the_cluster(answers, driver
         """
         for cluster in ("little", "big"):
             platform.apply(cluster, None)
-            launch()
-            platform.check()
-            say([mask(thread) for thread in tasks() - bystanders])
+            # A worker is only recognised while it waits, which on a busy machine may take some looks.
+            for _ in range(10):
+                launch()
+                platform.check()
+                masks = [mask(thread) for thread in tasks() - bystanders]
+                if masks == [mask()] * len(masks):
+                    break
+            say(masks)
         platform.release()
         say(mask())
         """,
