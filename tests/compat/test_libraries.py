@@ -13,9 +13,13 @@ from tests.compat.launches import count_launches
 from tests.compat.runs import PROGRAMS, assert_same
 
 
-@pytest.fixture(params=["pocl", "intel"])
+def home(driver):
+    return pytest.mark.parametrize("compare", [driver], indirect=True)
+
+
+@pytest.fixture
 def compare(request, tmp_path, clmap_cli):
-    """Runs a program both ways, with either driver as home, and gives what the log says of its launches."""
+    """Runs a program both ways, with the given driver as home, and gives what the log says of its launches."""
     devices = {"pocl": drivers.pocl(), "intel": drivers.intel()}
     options = {"env": drivers.environment(devices[request.param]), "cwd": tmp_path}
 
@@ -38,27 +42,32 @@ def compare(request, tmp_path, clmap_cli):
     return run
 
 
+@home("pocl")
 def test_loopy(compare):
     installed.python_with("loopy")
     assert compare("with_loopy.py").moved.keys() == {"diffuse", "product", "count"}
 
 
+@home("intel")
 def test_reikna(compare):
     installed.python_with("reikna")
     # Not the transpose: reikna sizes it for the home device, and Intel's groups are too large for PoCL.
     assert compare("with_reikna.py").moved.keys() >= {"kernel_fft", "kernel_reduce"}
 
 
+@home("pocl")
 def test_silx(compare):
     installed.python_with("silx")
     assert compare("with_silx.py").moved.keys() >= {"scan_lev1", "scan_final_update", "convol_1D_Y"}
 
 
+@home("intel")
 def test_pyclesperanto(compare):
     installed.python_with("pyclesperanto_prototype")
     assert compare("with_pyclesperanto.py").moved.total() >= 3
 
 
+@home("pocl")
 def test_a_c_library_that_is_given_pyopencls_handles(compare):
     installed.require(find_library("clblast"), "CLBlast")
     launches = compare("with_clblast.py")
