@@ -19,7 +19,7 @@ def home(driver):
 
 @pytest.fixture
 def compare(request, tmp_path, clmap_cli):
-    """Runs a program both ways, with the given driver as home, and gives what the log says of its launches."""
+    """Runs a program both ways, from the given home, and gives what the log says of its launches."""
     devices = {"pocl": drivers.pocl(), "intel": drivers.intel()}
     options = {"env": drivers.environment(devices[request.param]), "cwd": tmp_path}
 
