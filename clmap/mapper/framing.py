@@ -45,11 +45,14 @@ class Framing:
 
     def launched(self, entry: Entry | Stretch) -> None:
         """Call this before the executor has taken the launches in."""
+        is_framed = self.is_searching or self._frames.open is not None
+        if not is_framed and self.pacer is None:
+            return
         by_number = self._books.tickets.by_number
         numbers, times_ns = (
             (entry.tickets, entry.times_ns) if isinstance(entry, Stretch) else ([entry.ticket], [entry.first])
         )
-        if self.is_searching or self._frames.open is not None:
+        if is_framed:
             self._has_launched = True
             known = [at for at, number in enumerate(numbers) if number in by_number]
             self._frames.launched(

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from clmap.analysis import cache
-from clmap.analysis.ir.library import builtin
 from clmap.core.files import atomic_write, cache_dir
 from clmap.layer.messages import EmbeddedHeader
 
@@ -120,6 +119,8 @@ def joined(units: Sequence[Recipe]) -> Recipe | None:
 
     Any other clash, as of two static functions, fails to compile, and the kernels then stay home.
     """
+    from clmap.analysis.ir.library import builtin  # Few programs link, and all wait for the mapper's imports.
+
     if not units or len({(unit.options, unit.folder) for unit in units}) > 1:
         return None
     *first, last = sorted(units, key=lambda unit: bool(_LASTING.search(unit.source)))

@@ -123,7 +123,7 @@ class Controller:
             return self._fastest(able, times_s)
         if risk[able].min() > _RISK and (faster := self._maybe_faster(able, risk)) is not None:
             return FrameChoice(configs[faster], "it may be faster, as none is sure to meet the deadline")
-        energy_j, _ = self.power.costs(times_s, self._deadline_s, current)
+        energy_j = self.power.costs(times_s, self._deadline_s)
         steadiness = 1 + _MOVE_GAIN * (1 - self.space.same_device[current]) + _SWITCH_GAIN
         steadiness[current] = 1.0
         price = _LATE_PRICE + _DEBT_PRICE * max(-self._credit, 0.0)
@@ -131,7 +131,7 @@ class Controller:
         hope = _TIME_HOPE_IN_CREDIT if self._credit >= 0 else _TIME_HOPE_IN_DEBT
         hoped_risk = self.latencies.risk(allowed_s, hope * self.latencies.belief.apart(best))
         is_hopeful = able & (times_s < allowed_s) & (hoped_risk <= _RISK)
-        _, unsure_j = self.power.costs(times_s, self._deadline_s, best)
+        unsure_j = self.power.doubts(times_s, self._deadline_s, best)
         # A unit that one unlucky reading has ruled out gets another chance as the run goes on.
         neglect = np.sqrt(_NEGLECT * np.log((self.runs.sum() + 1) / (self.space.same_unit @ self.runs + 1)))
         hopes = np.maximum(np.where(self.runs > 0, _ENERGY_HOPE, _ENERGY_HOPE_UNTRIED), neglect)

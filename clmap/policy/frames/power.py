@@ -1,5 +1,7 @@
 """What the board draws in each configuration, from a meter, a power model, or both."""
 
+from functools import cached_property
+
 import numpy as np
 
 from clmap.policy.frames import priors
@@ -56,20 +58,31 @@ class Power:
             watts = idle_w + busy_share * above_w
             belief.learn(weights, watts - self._resting_w[index], self._noise.variance * watts**2 / frames)
 
-    def costs(self, times_s: Array, period_s: float, against: int) -> tuple[Array, Array]:
-        """A period's joules but for what all pay alike, and the deviation of each less `against`'s."""
+    def costs(self, times_s: Array, period_s: float) -> Array:
+        """A period's joules, but for what all pay alike."""
         if self.belief is None and self._modelled is not None:
-            return self._modelled[0] * times_s + self._resting_w * period_s, np.zeros(len(times_s))
-        belief, size = self.belief or priors.watts(self._space, 1.0, 1.0, None, None), len(times_s)
+            return self._modelled[0] * times_s + self._resting_w * period_s
+        belief, size = self.belief or self._unmetered, len(times_s)
         above_w = np.maximum(belief.mean[:size], belief.mean[:size].max() / 100)
         idle_w = self._resting_w + self._space.idling @ belief.mean[size:]
+        return above_w * times_s + (idle_w - idle_w.min()) * period_s
+
+    def doubts(self, times_s: Array, period_s: float, against: int) -> Array:
+        """The deviation of each of `costs` less `against`'s."""
+        if self.belief is None and self._modelled is not None:
+            return np.zeros(len(times_s))
+        belief, size = self.belief or self._unmetered, len(times_s)
         # Each one's joules are a weighted sum of the belief, and `links` is its covariance with each term.
         idling = self._space.idling * period_s
         links = times_s[:, None] * belief.covariance[:size] + idling @ belief.covariance[size:]
         own = links.diagonal() * times_s + (links[:, size:] * idling).sum(axis=1)
         shared = links[:, against] * times_s[against] + links[:, size:] @ idling[against]
-        deviation = np.sqrt(np.maximum(own + own[against] - 2 * shared, 0.0))
-        return above_w * times_s + (idle_w - idle_w.min()) * period_s, deviation
+        return np.sqrt(np.maximum(own + own[against] - 2 * shared, 0.0))
+
+    @cached_property
+    def _unmetered(self) -> Belief:
+        """The shape of the watts, for use until there is a reading."""
+        return priors.watts(self._space, 1.0, 1.0, None, None)
 
     def _about(self, index: int, busy_share: float, first_w: float) -> tuple[Belief, Array]:
         """The belief, and the weights that give a span's mean power from it, less `_resting_w`."""
