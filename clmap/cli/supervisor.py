@@ -7,6 +7,7 @@ import select
 import signal
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import pairwise
 from typing import NoReturn
 
 from clmap.cli.program import Command
@@ -31,8 +32,11 @@ def supervise(command: Command, environment: Mapping[str, str]) -> int:
     own_mask = signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
     on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     failures, failure = os.pipe()
+    gate, opener = os.pipe()
     if (program := _fork()) == 0:
         try:
+            # A signal that came before there was a witness would be lost, or delivered twice.
+            os.read(gate, 1)
             signal.signal(signal.SIGCHLD, on_child)
             signal.pthread_sigmask(signal.SIG_SETMASK, own_mask)
             become(command, environment)
@@ -40,15 +44,11 @@ def supervise(command: Command, environment: Mapping[str, str]) -> int:
             os.write(failure, os.fsencode(error.strerror or ""))
         finally:
             os._exit(127)
-    os.close(failure)
+    _keep_only(failures, gate, opener)
+    witness = _Witness(program)
+    os.write(opener, b"y")
     if problem := os.read(failures, 256):
         raise InputError(f"{command.words[0]}: {os.fsdecode(problem)}.")
-    # Whoever is at the other end of the program's pipes must see them close when the program closes them.
-    with open(os.devnull, "r+b") as nowhere:
-        for descriptor in (0, 1):
-            os.dup2(nowhere.fileno(), descriptor)
-    os.closerange(3, min(os.sysconf("SC_OPEN_MAX"), 1 << 16))
-    witness = _Witness(program)
     while True:
         signalled = signal.sigwaitinfo(_SIGNALS)
         is_news_of_child = signalled.si_signo == signal.SIGCHLD and signalled.si_code > 0
@@ -71,6 +71,15 @@ def end_as(status: int) -> NoReturn:
         os.kill(os.getpid(), os.WTERMSIG(status))
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [os.WTERMSIG(status)])
     os._exit(os.WEXITSTATUS(status))
+
+
+def _keep_only(*kept: int) -> None:
+    """Whoever is at the other end of the program's pipes must see them close when the program closes them."""
+    with open(os.devnull, "r+b") as nowhere:
+        for descriptor in {0, 1} - set(kept):
+            os.dup2(nowhere.fileno(), descriptor)
+    for below, above in pairwise([*sorted({2, *kept}), min(os.sysconf("SC_OPEN_MAX"), 1 << 16)]):
+        os.closerange(max(below + 1, 3), above)
 
 
 def _fork() -> int:

@@ -23,6 +23,13 @@ echo $$
 while :; do sleep 0.02; done
 """
 
+# As on a busy machine, where the program may be signalled before its supervisor has run again.
+WITH_SLOW_FORKS = """
+import os, runpy, time
+os.register_at_fork(after_in_parent=lambda: time.sleep(0.3))
+runpy.run_module("clmap", run_name="__main__")
+"""
+
 
 @pytest.fixture(scope="session")
 def saxpy(tmp_path_factory):
@@ -105,9 +112,8 @@ def test_the_program_has_the_signals_locale_and_descriptors_that_it_was_given():
 
 @pytest.fixture
 def counting():
-    with subprocess.Popen(
-        [*CLMAP, "run", script(COUNTING)], stdout=subprocess.PIPE, text=True, start_new_session=True
-    ) as process:
+    command = [sys.executable, "-c", WITH_SLOW_FORKS, "run", script(COUNTING)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, start_new_session=True) as process:
         yield process, int(process.stdout.readline())
         process.kill()
 
