@@ -1,10 +1,10 @@
 """A paced loop on a made-up board: its speed and its watts follow the clocks in a sysfs tree.
 
-    python tests/paced.py FRAMES PERIOD_S [marked] [heavier] [noisy]
+    python tests/paced.py FRAMES PERIOD_S [marked] [heavier] [noisy] [telling]
 
 The tree is `trees.two_clusters` with `add_meter`. The program appends a line to `$DRAWN`: its age in seconds,
 and the joules above idle that each frame drew. `$COSTS` may replace `cost` with a table, as JSON:
-{"big@1800": [seconds, watts]}.
+{"big@1800": [seconds, watts]}. If telling, it prints each frame's setting, before it and as it works.
 """
 
 import json
@@ -40,12 +40,15 @@ class Board:
         self.costs = json.loads(os.environ.get("COSTS", "{}"))
         self.above_idle_j = []
 
-    def work(self, amount):
+    def setting(self):
         from tests.hardware import trees
 
         cpu, cluster = (0, "little") if os.sched_getaffinity(0) == {0} else (1, "big")
         top_khz = int((trees.policy_folder(self.root, cpu) / "cpuinfo_max_freq").read_text())
-        mhz = trees.set_mhz(self.root, cpu) or top_khz // 1000
+        return cluster, trees.set_mhz(self.root, cpu) or top_khz // 1000
+
+    def work(self, amount):
+        cluster, mhz = self.worked_at = self.setting()
         time_s, watts = self.costs[f"{cluster}@{mhz}"] if self.costs else cost(cluster, mhz)
         started_s = time.perf_counter()
         self.draw(IDLE_W + watts)
@@ -68,6 +71,7 @@ def main(frames, period_s, *options):
     first, second, buffer = program.first, program.second, cl.Buffer(context, cl.mem_flags.READ_WRITE, 8)
     due_s, noise = time.perf_counter(), random.Random(0)
     for number in range(int(frames)):
+        before = board.setting() if "telling" in options else None
         cl.enqueue_copy(queue, buffer, values)
         with cl.frame() if "marked" in options else nullcontext():
             first(queue, (1,), None, buffer).wait()
@@ -75,6 +79,8 @@ def main(frames, period_s, *options):
             board.work(amount * noise.lognormvariate(0, 0.05 * ("noisy" in options)))
             second(queue, (1,), None, buffer)
             cl.enqueue_copy(queue, values, buffer)
+        if before:
+            print("{}@{} {}@{}".format(*before, *board.worked_at))
         due_s = max(due_s + float(period_s), time.perf_counter())
         time.sleep(max(due_s - time.perf_counter(), 0))
     assert list(values) == [int(frames)] * 2

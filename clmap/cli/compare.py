@@ -18,7 +18,8 @@ import click
 
 from clmap.cli.launcher import guard_masks
 from clmap.cli.program import Command, find_command, mapping, own_environment, setting_variables
-from clmap.cli.run import check_with_mapper, checked_settings, setting_options
+from clmap.cli.run import checked_settings, mappers_refusal, setting_options
+from clmap.core.errors import InputError, warn_once
 from clmap.core.log import begin as begin_log
 from clmap.core.settings import Settings, variable
 from clmap.hardware.linux import sysfs
@@ -60,8 +61,7 @@ def command(
         tempfile.TemporaryDirectory(prefix="clmap-") as folder,
         _meters(settings, folder, mapped) as metering,
     ):
-        with mapping(mapped) as environment:
-            check_with_mapper(settings, environment)
+        mapped = _accepted(settings, mapped)
         runner = _Runner(found, metering, settings.is_real, as_json)
         baseline = {name: mapped[name] for name in map(variable, _MEASURING) if name in mapped}
         baseline |= {"CLMAP_POLICY": "home", "CLMAP_GOAL": "runtime", "CLMAP_LOG": f"{folder}/baseline.jsonl"}
@@ -84,6 +84,19 @@ def command(
             print_summary(mapped["CLMAP_LOG"], sys.stderr)
     result = comparison(outcomes[False], outcomes[True])
     print_lines(json.dumps(result, indent=2).splitlines() if as_json else comparison_lines(result))
+
+
+def _accepted(settings: Settings, variables: dict[str, str]) -> dict[str, str]:
+    """With no watts, a deadline goes without the goal that it implies."""
+    with mapping(variables):
+        problem = mappers_refusal(settings)
+    if problem and settings.deadline and variable("goal") not in variables:
+        with mapping(variables := variables | {variable("goal"): "runtime"}):
+            if not (problem := mappers_refusal(settings)):
+                warn_once("there are no watts here, so the goal is runtime. See `clmap doctor`.")
+    if problem:
+        raise InputError(problem)
+    return variables
 
 
 @contextmanager

@@ -94,7 +94,7 @@ def command(program: tuple[str, ...], is_module: bool, summary: bool, **flags: A
         os.environ.setdefault(variable("log_limit"), _TEMPORARY_LOG_LIMIT)
     ending = "plain" if not summary else "kept" if settings.log else "temporary"
     sets_machine = settings.is_real and not settings.dry_run
-    launch(found, ending=ending, sets_machine=sets_machine, check=partial(check_with_mapper, settings))
+    launch(found, ending=ending, sets_machine=sets_machine, check=partial(_check_with_mapper, settings))
 
 
 def checked_settings(
@@ -115,11 +115,14 @@ def _inputs(settings: Settings, *programs: str | None) -> list[Path]:
     ]
 
 
-def check_with_mapper(settings: Settings, environment: dict[str, str]) -> None:
-    """Most runs need not wait for the mapper here, so it starts up while the program does."""
-    if settings.depends_on_machine:
-        answer = loading.request({}, ask="check", quietly=True)
-        if answer and "error" in answer:
-            raise InputError(answer["error"])
+def _check_with_mapper(settings: Settings, environment: dict[str, str]) -> None:
+    if problem := mappers_refusal(settings):
+        raise InputError(problem)
     if settings.log is not None:
         log.begin(settings.log, environment)
+
+
+def mappers_refusal(settings: Settings) -> str | None:
+    """Most runs need not wait for the mapper here, so it starts up while the program does."""
+    answer = loading.request({}, ask="check", quietly=True) if settings.depends_on_machine else None
+    return answer.get("error") if answer else None

@@ -1,6 +1,7 @@
 """One process of the program: its messages, its settings, and the run that they have started."""
 
 import json
+import math
 import os
 from collections.abc import Mapping
 from contextlib import chdir, suppress
@@ -118,8 +119,9 @@ class Client:
         return [messages.Notice(json.dumps(notice).encode()) for notice in notices]
 
     @property
-    def deadline_s(self) -> float | None:
-        return self._run.setup.settings.deadline if self._run else None
+    def due_s(self) -> float:
+        """When it wants a tick out of turn, on the clock of `time.monotonic`."""
+        return self._run.framing.due_s if self._run else math.inf
 
     def catch_up(self) -> None:
         if self._run is not None:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Protocol
 
 from clmap.core.config import HOME, Configuration
@@ -104,6 +104,9 @@ class Books:
     """The run has ended, as `configure` ends it. Another thread's question may still be open."""
     unpriced: Counter[Ticket] | None = None
     """Launches that the whole run's energy has yet to count, if it is wanted."""
+    _standing: dict[int, tuple[Route, Choice, dict[str, object]]] = field(default_factory=dict)
+    """What each ticket was issued for, since the grants were last revoked."""
+    _standing_epoch: int = -1
 
     def count(self, ticket: Ticket, launches: int) -> None:
         if self.unpriced is not None:
@@ -112,10 +115,26 @@ class Books:
         self.learner.counted(ticket.route, ticket.config.device, launches)
 
     def ticket(self, launch: Launch, route: Route, choice: Choice, *, moved: bool, **more: object) -> Ticket:
-        device = choice.config.device
-        config, asked = self.switcher.in_force(device), self.switcher.kept(device)
         fields = {"policy": self.setup.settings.policy, "home_device": launch.home.id, "moved": moved, **more}
-        return self.tickets.issue(route, choice, config, asked, **fields)
+        ticket = self._issue(route, choice, fields)
+        if self._standing_epoch != self.program.ring["epoch"]:
+            self._standing, self._standing_epoch = {}, self.program.ring["epoch"]
+        self._standing[ticket.number] = route, choice, fields
+        return ticket
+
+    def amend_grants(self, before: tuple[Configuration, str], after: tuple[Configuration, str]) -> None:
+        """The clocks or the reason have changed, but no device. No launch need ask again to be logged so."""
+        if self.tickets.trim():
+            self.program.ring.revoke_grants()
+        if self._standing_epoch != self.program.ring["epoch"]:
+            return
+        for number, (route, choice, fields) in self._standing.items():
+            reason = after[1] if choice.reason == before[1] else choice.reason
+            amended = replace(choice, config=self.switcher.kept(choice.config.device), reason=reason)
+            if choice.config == before[0]:
+                amended = replace(amended, config=after[0])
+            self._standing[number] = route, amended, fields
+            self.tickets.redirect(number, self._issue(route, amended, fields))
 
     def obstacle(self, launch: Launch) -> Obstacle | None:
         """Why no other device can take the launch."""
@@ -125,6 +144,11 @@ class Books:
         if obstacle is None and self.program.unread:
             return Obstacle("the analysis of a kernel that has already run is not finished", lasting=False)
         return obstacle
+
+    def _issue(self, route: Route, choice: Choice, fields: dict[str, object]) -> Ticket:
+        device = choice.config.device
+        config, asked = self.switcher.in_force(device), self.switcher.kept(device)
+        return self.tickets.issue(route, choice, config, asked, **fields)
 
 
 def grant(
@@ -184,6 +208,9 @@ class Executor(Protocol):
 
     def switch(self, talk: Talk, config: Configuration) -> Talking[bool]:
         """Between launches. Returns whether it could be done."""
+
+    def set_clocks(self, config: Configuration) -> bool:
+        """With no launch waiting, and on the cluster in force. Returns whether it could be done."""
 
     def survey(self, talk: Talk, launch: Launch, route: Route, caller: messages.Caller) -> Talking[set[str]]:
         """For a batch: the devices that can take the launch, about each of which something is then known."""

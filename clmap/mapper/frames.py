@@ -1,6 +1,6 @@
 """A run's frames, from the ring: those that the program marks, or those found in its launches and waits."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -14,6 +14,7 @@ _MAX_TICKETS = 4096
 _SETTLED_BURSTS = 256
 """Until so many have been seen, the boundary is looked for again each time that their number has doubled."""
 _EARLY_DEADLINES = 6
+_ALIKE_FRAMES = 3
 _LOST_DEADLINES = 20
 """A frame that has lasted so many deadlines, and that many bursts, shows that the program has changed."""
 
@@ -38,6 +39,11 @@ class Frame:
     starters: int = 1
     """How many of its bursts the boundary's kernel has opened."""
     bursts: int = 0
+    waits: int = 0
+
+    @property
+    def outline(self) -> tuple[int, int]:
+        return self.tickets.total(), self.waits
 
     def add(self, tickets: Counter[Ticket]) -> None:
         if len(self.tickets) < _MAX_TICKETS:
@@ -65,10 +71,18 @@ class Frames:
         self._seen: list[tuple[Burst, Frame]] = []
         self._look_at = 3
         self._depth = 0
+        self._outlines: deque[tuple[int, int]] = deque(maxlen=_ALIKE_FRAMES)
         self._last_wait: Moment | None = None
         self._asked: Moment | None = None
         """When the launch that is next in the ring began to wait for the mapper."""
         self._has_waited, self._is_uploading, self._is_cut = True, False, False
+
+    @property
+    def seems_over(self) -> bool:
+        """Whether the open frame has made as many launches and waits as each of the last few had in all."""
+        if self.open is None or self.is_marked or not self._has_waited:
+            return False
+        return self._outlines.count(self.open.outline) == _ALIKE_FRAMES
 
     def mark(self, mark: int, now: Moment) -> None:
         if mark in (Mark.BEGUN, Mark.ENDED):
@@ -81,7 +95,7 @@ class Frames:
         elif not self._is_uploading and not self.is_marked:
             self._has_waited, self._last_wait = True, now
             for frame in filter(None, [self.open, self._seen[-1][1] if self._seen else None]):
-                frame.end = now
+                frame.end, frame.waits = now, frame.waits + 1
 
     def begins_at(self, kernel: str, now: Moment) -> bool:
         """A launch is about to be made. If it starts a frame, the last one ends, and this returns True."""
@@ -171,6 +185,7 @@ class Frames:
         frame, self.open = self.open, None
         if frame is not None and frame.end is not None:
             self.count += 1
+            self._outlines.append(frame.outline)
             self._ended(frame)
 
     def _look(self, now: Moment | None) -> None:
@@ -199,5 +214,5 @@ class Frames:
             elif self.open is not None:
                 self.open.starters += burst.kernel == boundary.kernel
             if self.open is not None:
-                self.open.end = part.end
+                self.open.end, self.open.waits = part.end, self.open.waits + part.waits
                 self.open.add(part.tickets)

@@ -1,11 +1,11 @@
 """Ties a run's frames to the ring, the log and, under a deadline for energy, the pacer."""
 
+import math
 import time
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from clmap.core.errors import warn_once
-from clmap.layer.messages import Mark
 from clmap.mapper.executor import Books, Executor
 from clmap.mapper.frames import Frame, Frames, Moment
 from clmap.mapper.ring import Entry, Stretch
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from clmap.mapper.pacing import Pacer  # It loads NumPy.
 
 _NO_FRAME = "no frame was found, as no launches repeated with a wait after them. See the setting `frame`."
+_AFTER_TURN_S = 0.004
+"""By then the launch that asked has had its answer, and the frame is under way."""
 _LAPSE_S, _LAPSE_DEADLINES = 5.0, 50
 """Launches that go on for both of these with no new frame get the machine's own settings."""
 
@@ -35,6 +37,8 @@ class Framing:
         """When the first launch since the start of the latest frame was made."""
         self.is_searching = bool(settings.deadline or settings.frame)
         """Whether frames are wanted of a program that does not mark them."""
+        self.due_s = math.inf
+        """When `tick` is next wanted, on the clock of `time.monotonic`."""
         self.pacer: Pacer | None = None
         if settings.deadline and settings.goal.needs_energy and settings.policy == "auto":
             from clmap.mapper import pacing
@@ -67,19 +71,22 @@ class Framing:
 
     def marked(self, entry: Entry) -> None:
         frames, self._waited_s = self._frames, entry.second * 1e-9
-        frames.mark(entry.detail, now := self._moment(entry.first))
+        frames.mark(entry.detail, self._moment(entry.first))
         if frames.is_marked:
             self._ring["wants_marks"] = self.is_searching = False
-        elif self.pacer and frames.open and entry.detail == Mark.WAITED:
-            # That the frame is late need not wait until it is known to be over.
-            self.pacer.wants_turn |= now.time_s - frames.open.start.time_s > (self._settings.deadline or 0.0)
 
-    def caught_up(self) -> None:
-        """Has the next frame ask before it starts, if the pacer wants that."""
-        wants_turn = self.pacer is not None and self.pacer.wants_turn
-        if wants_turn and not self._is_asking and not self._frames.is_marked:
+    def tick(self) -> None:
+        """After the ring has been read. Has the next frame ask before it starts, if the pacer wants that."""
+        if (pacer := self.pacer) is None:
+            return
+        running = self._frames.open
+        if running is not None and self._frames.seems_over and not self._is_simulated:
+            pacer.ended(running)
+            running = None
+        self.due_s = pacer.look(running)
+        if pacer.wants_turn and not self._is_asking and not self._frames.is_marked:
             self._ring.revoke_grants()
-        self._ring["wants_turn"] = self._is_asking = wants_turn
+        self._ring["wants_turn"] = self._is_asking = pacer.wants_turn
 
     def take_turn(self, talk: Talk, kernel: str | None) -> Talking[None]:
         """Before a launch of `kernel`, or with None, before a frame that the program has marked."""
@@ -90,6 +97,7 @@ class Framing:
         if starts and self.pacer is not None:
             yield from self.pacer.take_turn(talk)
             self._ring["wants_turn"] = self._is_asking = self.pacer.wants_turn
+            self.due_s = math.inf if self._is_simulated else time.monotonic() + _AFTER_TURN_S
 
     def limited(self, choice: Choice, route: Route) -> Choice:
         """A launch that may start a frame asks each time, if the pacer or a simulation needs that."""

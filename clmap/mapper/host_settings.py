@@ -44,6 +44,15 @@ class HostSettings:
                 talk.orders.append(_pinned(self._shared.pinner.narrowing()))
         return time.monotonic() - drained_s if is_switch else 0.0
 
+    def set_clocks(self, config: Configuration) -> bool:
+        """This process's grants stand. False if a thread would need pinning, which it must be told of."""
+        if self._platform.check().cluster != config.cluster:
+            return False
+        self._books.switcher.apply(config)
+        self._is_set = True
+        self._shared.revoke_grants(but=self._books.program.process.pid)
+        return True
+
     def look_for_workers(self) -> None:
         """A driver has just made a context, and may have started threads."""
         if self._is_set:

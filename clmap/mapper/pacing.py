@@ -1,13 +1,21 @@
-"""The policy under a deadline: all of a frame's launches run in the controller's configuration for it."""
+"""The policy under a deadline: all of a frame's launches run in the controller's configuration for it.
+
+The controller is consulted after each frame, while the program goes on. A change of clocks alone is made as
+the program rests. For any other change, or with no rest to make it in, the next frame waits for its *turn*.
+"""
 
 import hashlib
+import math
+import time
 from collections import Counter
 from dataclasses import replace
 
 from clmap.core.config import HOME, Configuration
 from clmap.core.errors import warn_once
 from clmap.mapper.executor import Books, Executor
+from clmap.mapper.frame_power import FramePower
 from clmap.mapper.frames import Frame, Moment
+from clmap.mapper.rests import Rests
 from clmap.mapper.talk import Talk, Talking
 from clmap.policy.actions import LONG, Action, Choice
 from clmap.policy.frames import starting
@@ -15,8 +23,10 @@ from clmap.policy.frames.controller import Controller, FrameChoice
 from clmap.policy.policies import Predict
 from clmap.policy.route import Route, Situation
 
-_STEADY_FRAMES = 8
-"""Once a choice has stood for so many frames, they start without waiting for the mapper."""
+_STEADY_FRAMES, _STEADY_EVERY = 8, 4
+"""Once a choice has stood for so many frames, it is made only every few: choosing takes energy too."""
+_CHOICES = 3
+"""A thermal cap shows only when a clock is read back, and the choice is then made again."""
 _HOPELESS_FRAMES = 8
 _HOPELESS = "no configuration meets the deadline of {:.4g} ms, so frames run at the fastest."
 _LAPSED = "the machine's own settings, as no frame has begun for a long time"
@@ -36,21 +46,26 @@ class Pacer:
         self._platform, self._switcher = books.setup.platform, books.switcher
         self._deadline_s = deadline_s
         self._controller: Controller | None = None
-        self._has_lapsed = False
+        self._power: FramePower | None = None
+        self._rests = Rests()
         self._key = ""
         self._turn: FrameChoice | None = None
+        self._planned: FrameChoice | None = None
+        """The next turn, if nothing has been learned since it was chosen."""
+        self._heard: Moment | None = None
+        """The end of the last frame."""
         self._routes: Counter[Route] = Counter()
-        """The launches of the last frame."""
+        """The launches of that frame."""
         self._able: dict[Route, dict[str, bool]] = {}
         """By route, for each device that can take it: whether it has been built there."""
         self._clocks_seen: dict[str, set[int | None]] = {}
         self._same_frames = self._hopeless_frames = 0
-        self._kernels_matter = False
-        self._has_switched = self._has_moved = self._is_verifying = self._is_metered = False
-        self._waits_s = {True: 0.0, False: 0.0}
-        """What a frame has lately waited for the mapper, by whether it began with a switch."""
-        self._span: tuple[Configuration, float, float] | None = None
-        """What the meter is to be asked about next: a configuration, since when, and its frames' seconds."""
+        self._has_lapsed = self._kernels_matter = self._wants_plan = False
+        self._has_switched = self._has_moved = self._is_verifying = False
+        self._switch_wait_s = 0.0
+        """What a frame whose turn brought a switch has lately waited for the mapper."""
+        self._rested_s = -math.inf
+        """When the last switch in a rest was complete."""
 
     def choose(self, route: Route, situation: Situation) -> Action:
         if self._has_lapsed:
@@ -66,11 +81,8 @@ class Pacer:
         )
         if self._turn and config.device != route.home and not able.get(config.device):
             why = route.barred.get(config.device) or situation.hindered.get(config.device)
-            config, reason = (
-                replace(config, device=route.home, device_mhz=None),
-                why or "it is still being built elsewhere",
-            )
-            config = replace(config, device_mhz=self._switcher.kept(route.home).device_mhz)
+            config = replace(config, device=route.home, device_mhz=self._switcher.kept(route.home).device_mhz)
+            reason = why or "it is still being built elsewhere"
         self._is_verifying |= config.device in situation.unverified
         holds = max(4, route.launches // 4) if to_build or situation.hindered or not self._turn else LONG
         return Choice(config, "deadline", reason, holds=holds, timed_first=1, build_ahead=to_build)
@@ -79,18 +91,35 @@ class Pacer:
         """The program goes on launching, but its frames have stopped or were never found."""
         if not self._has_lapsed:
             self._has_lapsed = self.wants_turn = True
-            self._turn = self._span = None
+            self._turn = self._planned = None
+            if self._power is not None:
+                self._power.forget()
             self._books.program.ring.revoke_grants()
+
+    def look(self, running: Frame | None) -> float:
+        """Does what can be done with no frame waiting. Returns when to look again, on `time.monotonic`."""
+        controller, rests, now_s = self._controller, self._rests, time.monotonic()
+        if controller is None or self._turn is None or self._platform.simulated:
+            return math.inf
+        if self._wants_plan and running is None and now_s < rests.plan_at_s:
+            return rests.plan_at_s
+        if self._wants_plan:
+            self._plan(controller, self._turn, is_resting=running is None and now_s < rests.next_start_s)
+            rests.note_planning(now_s, now_s := time.monotonic())
+        usual_s, longest_s = controller.expected_s(self._turn.config)
+        if running and now_s - running.start.time_s > max(longest_s, self._deadline_s):
+            # The work has grown, and the next frame will not wait for a rest.
+            self.wants_turn = True
+        return rests.look_at_s(running.start.time_s if running else rests.next_start_s, usual_s, now_s)
 
     def take_turn(self, talk: Talk) -> Talking[None]:
         """A frame is about to start."""
         if (controller := self._controller) is None:
             return
-        self._has_lapsed = False
+        self._has_lapsed = self._wants_plan = False
         before = self._turn
-        # A thermal cap shows only when a clock is read back, and the choice is then made again.
-        for _ in range(3):
-            turn = self._next_turn(controller)
+        for _ in range(_CHOICES):
+            turn, self._planned = self._planned or self._next_turn(controller), None
             if self._turn and turn.config == self._turn.config:
                 self._turn = turn
                 break
@@ -104,61 +133,56 @@ class Pacer:
             self._turn = turn
             if self._reached(controller) == turn.config:
                 break
-        self._same_frames = self._same_frames if self._turn == before else 0
-        self.wants_turn = self._same_frames < _STEADY_FRAMES or self._platform.simulated
-        if self._turn != before and self._turn:
+        if self._turn and self._turn != before:
             self._books.program.ring.revoke_grants()
             self._has_switched = not before or before.config != self._turn.config
             self._has_moved = self._turn.config.device != (before.config.device if before else self._home)
-            self._is_metered &= not self._has_switched
+            self._note_change(before)
+        # With no rest to plan in, a trial that went unheard would run twice.
+        self.wants_turn = self._platform.simulated or (self._has_switched and not self._rests.has_room)
 
     def begun(self, now: Moment) -> None:
-        """Asks the meter about whole periods, from the start of one frame to the start of a later one."""
-        if self._platform.simulated or self._controller is None or self._span is None:
-            return
-        config, start_s, busy_s = self._span
-        if now.time_s - start_s >= self._platform.shortest_measurable_s and busy_s:
-            if watts := self._platform.metered_watts(start_s, now.time_s, under_load=True):
-                self._controller.metered(config, min(busy_s / (now.time_s - start_s), 1.0), watts)
-            self._span, self._is_metered = (config, now.time_s, 0.0), True
+        if self._power is not None and self._power.read(now.time_s):
+            self._planned = None
 
     def ended(self, frame: Frame) -> None:
-        assert frame.end is not None
-        latency_s = frame.end.time_s - frame.start.time_s
-        if latency_s <= 0 or not frame.tickets:
+        """The frame is over, or seems to be."""
+        start, end = frame.start, frame.end
+        assert end is not None
+        latency_s, is_simulated = end.time_s - start.time_s, self._platform.simulated
+        if latency_s <= 0 or not frame.tickets or end == self._heard:
             return
-        self._routes = Counter()
+        self._heard, self._routes = end, Counter()
+        self._rests.note_frame(start.real_s, end.real_s)
         for ticket, launches in frame.tickets.items():
             self._routes[ticket.route] += launches
         is_first = self._controller is None
         kernels_s = sum(launches * (route.time_s or 0.0) for route, launches in self._routes.items())
         if not self._kernels_matter and (
-            self._platform.simulated or (not is_first and kernels_s > _KERNELS_SHARE * latency_s)
+            is_simulated or (not is_first and kernels_s > _KERNELS_SHARE * latency_s)
         ):
             self._kernels_matter = True
             self._books.program.ring.revoke_grants()
         controller = self._controller = self._controller or self._new_controller()
-        waited_s = (
-            0.0
-            if self._platform.simulated
-            else min(frame.end.waited_s - frame.start.waited_s, 0.8 * latency_s)
-        )
-        if self._turn and not self._has_moved and not self._is_verifying:
-            usual_s = self._waits_s[self._has_switched]
+        self._power = self._power or FramePower(self._platform, controller, self._deadline_s)
+        waited_s = 0.0 if is_simulated else min(end.waited_s - start.waited_s, 0.8 * latency_s)
+        if self._has_switched and not self._has_moved and not self._is_verifying:
             # One long wait, as for a first write of the clocks, says little of the next.
-            self._waits_s[self._has_switched] += (min(waited_s, 2 * usual_s + 2e-3) - usual_s) / 2
+            self._switch_wait_s += (min(waited_s, 2 * self._switch_wait_s + 2e-3) - self._switch_wait_s) / 2
         config = self._reached(controller) if self._turn else controller.space.configs[0]
         # A launch that is verified runs at home as well, and a program's first frame also compiles.
-        is_telling = not (self._is_verifying or self._has_lapsed) and (
-            self._platform.simulated or not is_first
-        )
+        is_odd = self._is_verifying or self._has_lapsed or (is_first and not is_simulated)
+        is_telling = not is_odd and start.real_s > self._rested_s
         doubt = _MOVED_DOUBT if self._has_moved else 0.0
         is_late = latency_s > self._deadline_s and not is_first
         controller.timed(config if is_telling else None, latency_s - waited_s, is_late=is_late, doubt=doubt)
-        self._meter(controller, config, frame, is_telling)
+        self._power.add(config, start, end, is_telling=is_telling)
         self._has_switched = self._has_moved = self._is_verifying = False
         self._same_frames += 1
-        self.wants_turn = self.wants_turn or self._next_turn(controller) != self._turn
+        is_capped = self._turn is not None and config != self._turn.config
+        is_due = self._same_frames < _STEADY_FRAMES or not self._same_frames % _STEADY_EVERY
+        self._wants_plan |= is_due or is_late or is_capped or controller.latencies.has_just_jumped
+        self._planned = None
         self._note_hope(controller)
 
     def save(self) -> None:
@@ -182,12 +206,51 @@ class Pacer:
             starting.recall(controller, history.frames(self._key))
         return controller
 
-    def _next_turn(self, controller: Controller) -> FrameChoice:
+    def _plan(self, controller: Controller, before: FrameChoice, *, is_resting: bool) -> None:
+        """Chooses for the next frame, and carries that out now if the frame is not needed for it."""
+        self._wants_plan, current = False, before
+        if is_resting and self._power is not None:
+            self._power.read(time.monotonic())
+        for _ in range(_CHOICES):
+            turn = self._planned = self._next_turn(controller, is_resting=is_resting)
+            if turn.config == current.config:
+                self._turn = turn
+                break
+            is_resting &= not self._books.program.ring.has_news
+            if not (is_resting and self._fits_rest(turn.config) and self._executor.set_clocks(turn.config)):
+                self.wants_turn = True
+                break
+            current = self._turn = turn
+            self._rested_s = time.monotonic()
+            if self._reached(controller) == turn.config:
+                break
+            self._planned = None
+        if self._turn and self._turn != before:
+            self._books.amend_grants(before, self._turn)
+            self._note_change(before)
+
+    def _note_change(self, before: FrameChoice | None) -> None:
+        assert self._turn is not None and self._power is not None
+        if before is None or before.config != self._turn.config:
+            self._same_frames = 0
+            self._power.note_switch()
+
+    def _fits_rest(self, config: Configuration) -> bool:
+        """A kernel that is pinned sets clocks of its own, so it has to ask after any change."""
+        assert self._turn is not None
+        settings, now = self._books.setup.settings, self._turn.config
+        return (
+            (config.cluster, config.device) == (now.cluster, now.device)
+            and not (settings.pin or settings.dry_run)
+            and time.monotonic() + self._switcher.cost_s(config) < self._rests.next_start_s
+        )
+
+    def _next_turn(self, controller: Controller, *, is_resting: bool = False) -> FrameChoice:
         """A device is on offer once all the frame's kernels that can run there have been built for it."""
+        assert self._power is not None
         known = [self._able.get(route, {}) for route in self._routes]
         offered = {d for able in known for d in able if all(other.get(d, True) for other in known)}
         offered = offered if self._kernels_matter else set()
-        is_metering = not self._platform.simulated and self._platform.shortest_measurable_s > 0
         # A device is first tried only if the frame has room to take its buffers there.
         largest = max(self._routes, key=lambda route: route.shape.transfer_bytes)
         copies_s = {
@@ -197,15 +260,11 @@ class Pacer:
         }
 
         def switch_s(config: Configuration) -> float:
-            if self._turn is not None and config == self._turn.config:
-                return self._waits_s[False]
-            return max(self._switcher.cost_s(config), *self._waits_s.values()) + copies_s.get(
-                config.device, 0.0
-            )
+            if (self._turn and config == self._turn.config) or (is_resting and self._fits_rest(config)):
+                return 0.0
+            return max(self._switcher.cost_s(config), self._switch_wait_s) + copies_s.get(config.device, 0.0)
 
-        return controller.choose(
-            {self._home, *offered}, switch_s, may_change=self._is_metered or not is_metering
-        )
+        return controller.choose({self._home, *offered}, switch_s, may_change=not self._power.is_awaited)
 
     def _reached(self, controller: Controller) -> Configuration:
         """The turn's configuration, under any thermal cap. A reading that has never moved shows none."""
@@ -224,32 +283,6 @@ class Pacer:
         if reached != asked:
             controller.capped(asked, reached)
         return reached
-
-    def _meter(self, controller: Controller, config: Configuration, frame: Frame, is_telling: bool) -> None:
-        assert frame.end is not None
-        latency_s = frame.end.time_s - frame.start.time_s
-        if self._platform.simulated:
-            period_s = max(latency_s, self._deadline_s)
-            joules = (
-                frame.end.joules
-                - frame.start.joules
-                + (self._platform.idle_watts(config) or 0.0) * (period_s - latency_s)
-            )
-            controller.metered(config, latency_s / period_s, joules / period_s)
-        elif self._span is not None and self._span[0] == config and is_telling:
-            # The span may have been put off to this frame's start.
-            start_s = self._span[1] if self._span[2] else frame.start.time_s
-            is_stale = frame.start.time_s < self._span[1]
-            self._span = self._span if is_stale else (config, start_s, self._span[2] + latency_s)
-        else:
-            # For one of its periods after a switch, a meter still shows the configuration before.
-            lag_s = self._platform.shortest_measurable_s / 4
-            is_usable = is_telling and lag_s < self._deadline_s / 10
-            self._span = (
-                (config, frame.start.time_s, latency_s)
-                if is_usable
-                else (config, frame.start.time_s + lag_s, 0.0)
-            )
 
     def _note_hope(self, controller: Controller) -> None:
         self._hopeless_frames = self._hopeless_frames + 1 if controller.is_hopeless else 0

@@ -134,6 +134,9 @@ class RealExecutor:
         is_switch = bool(self._books.switcher.cost_s(config))
         return self._settings.dry_run or (yield from self._host.apply(talk, config, is_switch)) is not None
 
+    def set_clocks(self, config: Configuration) -> bool:
+        return self._host.set_clocks(config)
+
     def survey(self, talk: Talk, launch: Launch, route: Route, caller: messages.Caller) -> Talking[set[str]]:
         return self._scout.survey(talk, launch, route, caller)
 

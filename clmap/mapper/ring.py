@@ -66,6 +66,10 @@ class Ring:
     def revoke_grants(self) -> None:
         self["epoch"] += 1
 
+    @property
+    def has_news(self) -> bool:
+        return self["reserved"] != self._position
+
     def read(self, *, is_last: bool = False) -> Iterator[Entry | Stretch]:
         """All that has been written. `is_last` passes over what a thread that has died left half done."""
         left = min((self["reserved"] - self._position) % 2**32, RING_ENTRIES)

@@ -134,7 +134,6 @@ class Run:
                 self.framing.marked(entry)
             else:
                 executor.absorb(entry, ())
-        self.framing.caught_up()
         if not self._is_simulated:
             self._means.overhead_s = (
                 max(0.0, self._program.ring["waited_ns"] * 1e-9 - self.books.unfelt_s)
@@ -145,6 +144,7 @@ class Run:
     def tick(self) -> None:
         self.catch_up()
         self._settle_unread()
+        self.framing.tick()
         self.executor.tick()
         if time.monotonic() > self._saved_at_s + _SAVE_EVERY_S:
             self.save()

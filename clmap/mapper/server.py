@@ -21,7 +21,6 @@ from clmap.mapper.wire import ProtocolError
 
 _LISTENER = 3
 _TICK_S = 0.05
-_SHORTEST_TICK_S = 0.004
 _WAITING_TICK_S = 0.001
 _CREDENTIALS = struct.Struct("iII")
 
@@ -79,7 +78,9 @@ class _Server:
         tick_at_s = 0.0
         while not self._is_ending:
             is_waiting = any(talk.until for talk in self._talks)
-            has_exits = self._sleep(_WAITING_TICK_S if is_waiting else self._tick_s)
+            tick_at_s = min([tick_at_s, *(client.due_s for client in self._clients.values())])
+            left_s = max(tick_at_s - time.monotonic(), 0.0)
+            has_exits = self._sleep(min(left_s, _WAITING_TICK_S) if is_waiting else left_s)
             # Whatever a process said before it died is heard first.
             is_due = has_exits or time.monotonic() >= tick_at_s
             dead = [client for client in self._clients.values() if is_due and not client.process.is_alive()]
@@ -97,14 +98,8 @@ class _Server:
                 if self._clients:
                     _silence(2)
             if is_due:
-                tick_at_s = time.monotonic() + self._tick_s
+                tick_at_s = time.monotonic() + _TICK_S
                 self._is_ending |= not (self._root or self._clients or self._talks or self._accept())
-
-    @property
-    def _tick_s(self) -> float:
-        """A late frame must be noticed within the next one."""
-        deadlines_s = filter(None, (client.deadline_s for client in self._clients.values()))
-        return max(min([_TICK_S, *deadlines_s]), _SHORTEST_TICK_S)
 
     def close(self) -> None:
         self._listener.close()

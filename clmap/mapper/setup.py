@@ -32,9 +32,9 @@ class SharedPlatform:
     users: dict[int, Callable[[], None]] = field(default_factory=dict)
     """By process: what revokes its grants."""
 
-    def revoke_grants(self) -> None:
-        for revoke in self.users.values():
-            revoke()
+    def revoke_grants(self, *, but: int | None = None) -> None:
+        for pid in self.users.keys() - {but}:
+            self.users[pid]()
 
     def leave(self, pid: int) -> None:
         self.users.pop(pid, None)

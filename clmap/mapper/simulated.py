@@ -73,6 +73,10 @@ class SimulatedExecutor:
         self._switch_s += self._switch(config)
         return True
 
+    def set_clocks(self, config: Configuration) -> bool:
+        """A simulated program has no time but its launches'."""
+        return False
+
     def survey(self, talk: Talk, launch: Launch, route: Route, caller: messages.Caller) -> Talking[set[str]]:
         yield from ()
         return (

@@ -79,7 +79,13 @@ class Tickets:
             if self._log.is_written:
                 self._describe(route, choice, record)
             self._by_choice[key] = self._new(route, config, asked, Line(record))
-        return self._by_choice[key]
+        ticket = self._by_choice[key]
+        self.redirect(ticket.number, ticket)
+        return ticket
+
+    def redirect(self, number: int, ticket: Ticket) -> None:
+        """Launches that bring this number from now on count as that ticket's."""
+        self.by_number[number], self.lines[number] = ticket, ticket.line
 
     def single(self, shared: Ticket, once: Any) -> Ticket:
         """For one launch that has something of its own."""
@@ -89,10 +95,7 @@ class Tickets:
 
     def _new(self, route: Route, config: Configuration, asked: Configuration, line: Line) -> Ticket:
         self._last = self._last % (2**32 - 1) + 1
-        self.by_number[self._last], self.lines[self._last] = (
-            Ticket(self._last, route, config, asked, line),
-            line,
-        )
+        self.redirect(self._last, Ticket(self._last, route, config, asked, line))
         return self.by_number[self._last]
 
     def _describe(self, route: Route, choice: Choice, record: dict[str, Any]) -> None:

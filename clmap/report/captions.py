@@ -1,5 +1,7 @@
 """The sentences that say what a report's figures are. The terminal and the page share them."""
 
+from collections.abc import Iterator
+
 from clmap.report import units
 from clmap.report.summary import OTHER_KERNELS, KernelRow, Report, Section
 from clmap.report.tally import Change, Figure
@@ -118,12 +120,29 @@ def about_run(report: Report) -> list[str]:
             f"{units.quantity(report.baseline_wall_s, 's')}, "
             f"{units.relative(facts.wall_s / report.baseline_wall_s)} (measured)."
         )
+    for simulated, theirs in report.baseline_whole_runs.items():
+        notes += _whole_run_change(facts.whole_runs[simulated], theirs)
     notes += [f"Model: {model}." for model in facts.models.ranked()]
     if facts.dry_run:
         notes.append("Dry run: choices were logged, and not applied.")
     if facts.runs > 1:
         notes.append(f"Totals are sums over {facts.runs:,} processes.")
     return notes
+
+
+def _whole_run_change(ours: WholeRun, theirs: WholeRun) -> Iterator[str]:
+    if ours.energy_j and theirs.energy_j:
+        sources = " and ".join(sorted(ours.energy_sources | theirs.energy_sources))
+        yield (
+            f"Whole-run energy: {units.quantity(ours.energy_j, 'J')} against the baseline's "
+            f"{units.quantity(theirs.energy_j, 'J')}, {units.relative(ours.energy_j / theirs.energy_j)} "
+            f"({sources})."
+        )
+    if ours.deadline_s and theirs.deadline_s:
+        yield (
+            f"Late frames: {ours.late_frames:,} of {ours.frames:,} against the baseline's "
+            f"{theirs.late_frames:,} of {theirs.frames:,}."
+        )
 
 
 def warnings(report: Report) -> list[str]:

@@ -32,6 +32,7 @@ def compare(report: Report, baseline: Report) -> Report:
         facts=replace(report.facts, damage=report.facts.damage + baseline.facts.damage),
         sections=sections,
         baseline_wall_s=baseline.facts.wall_s if all_real and complete else None,
+        baseline_whole_runs={kind: baseline.facts.whole_runs[kind] for kind in others} if complete else {},
     )
 
 

@@ -22,6 +22,8 @@ def report_json(report: Report) -> dict[str, Any]:
         "sections": [
             {
                 "whole_run": _whole_run(facts.whole_runs[section.simulated]),
+                "baseline_whole_run": (theirs := report.baseline_whole_runs.get(section.simulated))
+                and _whole_run(theirs),
                 **asdict(section),
                 "total": asdict(section.total),
             }

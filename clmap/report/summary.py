@@ -1,12 +1,13 @@
 """A log's launches, totalled by kernel in one pass and in bounded memory."""
 
 from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from clmap.report.launches import Facts, Launches, LoggedLaunch
 from clmap.report.tally import OTHERS, Change, Counts, Figure, LoggedValues, Pairs, ScaledSum
+from clmap.report.whole_run import WholeRun
 
 MAX_KERNELS = 1000
 OTHER_KERNELS = "(other kernels)"
@@ -78,6 +79,8 @@ class Report:
     facts: Facts
     sections: tuple[Section, ...]
     baseline_wall_s: float | None = None
+    baseline_whole_runs: Mapping[bool, WholeRun] = field(default_factory=dict)
+    """By whether they are simulated."""
 
 
 def summarise(

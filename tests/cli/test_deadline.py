@@ -13,6 +13,7 @@ import pytest
 from clmap.core.cost import Goal
 from clmap.core.errors import InputError
 from clmap.core.settings import Settings
+from clmap.report import units
 from tests import drivers, paced
 from tests.engine.rig import device_id, read_log
 from tests.hardware import boards, trees
@@ -86,14 +87,17 @@ def test_a_wrong_deadline_is_named(text):
 @pytest.mark.parametrize("marks", ["found", "marked"])
 def test_a_real_loop_comes_down_from_the_top_clock_and_all_is_put_back(run, board, marks):
     before = trees.snapshot(board)
-    result = run("--deadline", "100ms", paced.__file__, 40, 0.1, marks)
+    result = run("--deadline", "100ms", paced.__file__, 40, 0.1, marks, "telling")
     assert result.returncode == 0, result.stderr
     frames, (summary,) = read_log(run.log, "frame"), read_log(run.log, "summary")
     assert (summary["frames"], summary["late_frames"]) == (40, sum(frame["late"] for frame in frames))
     assert {frame["launches"] for frame in frames} == {2}
     assert frames[0]["config"].startswith("big@2000")
-    settings = [frame["config"].partition(":")[0].split("@") for frame in frames]
-    costs = [paced.cost(cluster, int(mhz)) for cluster, mhz in settings]
+    early, used = zip(*map(str.split, result.stdout.splitlines()), strict=True)
+    # On a busy machine, a frame may begin while its clock is being set.
+    assert sum(f["config"].startswith(f"{own}:") for f, own in zip(frames, used, strict=True)) >= 38
+    assert any(last != own == found for last, own, found in zip(used, used[1:], early[1:], strict=False))
+    costs = [paced.cost(cluster, int(mhz)) for cluster, mhz in (setting.split("@") for setting in used)]
     assert all(frame["latency_s"] >= time_s for frame, (time_s, _) in zip(frames, costs, strict=True))
     assert min(time_s * watts for time_s, watts in costs[-20:]) < 0.5 * costs[0][0] * costs[0][1]
     assert summary["energy_j"] > paced.IDLE_W * summary["wall_s"] and read_log(run.log, "power")
@@ -117,6 +121,17 @@ def test_a_simulated_board_holds_a_deadline_for_less_energy(run, flags, code):
     assert frames[-1]["latency_s"] == pytest.approx(launches[-1]["time_s"] + launches[-2]["time_s"], rel=1e-3)
     assert plain["simulated_s"] == pytest.approx(40 * 0.02)
     assert sum(launch["energy_j"] for launch in launches) < mapped["energy_j"] < 0.95 * plain["energy_j"]
+
+
+def test_a_report_sets_the_whole_run_against_the_baseline_s(run, clmap_cli, tmp_path):
+    run(*XU3, "--deadline", "20ms", "--policy", "home", code=CAMERA)
+    plain = run.log.rename(tmp_path / "plain.jsonl")
+    run(*XU3, "--deadline", "20ms", code=CAMERA)
+    ours_j, theirs_j = (read_log(log, "summary")[0]["energy_j"] for log in (run.log, plain))
+    (section,) = json.loads(clmap_cli("report", run.log, "--baseline", plain, "--json").stdout)["sections"]
+    assert section["baseline_whole_run"]["energy_j"] == pytest.approx(theirs_j)
+    text = " ".join(clmap_cli("report", run.log, "--baseline", plain).stdout.split())
+    assert f"{units.relative(ours_j / theirs_j)} (simulated). Late frames:" in text
 
 
 @pytest.mark.parametrize(
@@ -273,6 +288,13 @@ def test_compare_with_no_watts_compares_time_alone_against_a_plain_run(run):
     assert "Energy is not compared" in lines[-1]
 
 
+def test_compare_with_no_watts_still_counts_late_frames(run):
+    result = run("--runs", 1, "--json", "--deadline", "10us", code=CAMERA, command="compare")
+    found = json.loads(result.stdout)
+    assert [found[side]["late_frames"] for side in ("mapped", "baseline")] == [40, 40]
+    assert "the goal is runtime" in result.stderr
+
+
 def test_compare_on_a_simulated_board_shows_a_saving(run):
     found = json.loads(
         run("--runs", 2, "--json", *XU3, "--goal", "energy", code=CAMERA, command="compare").stdout
@@ -285,7 +307,8 @@ def test_compare_on_a_simulated_board_shows_a_saving(run):
 
 
 @pytest.mark.parametrize(
-    ("flags", "code", "status"), [([], "sys.exit(7)", 7), (["--deadline", "0"], "pass", 2)]
+    ("flags", "code", "status"),
+    [([], "sys.exit(7)", 7), (["--deadline", "0"], "pass", 2), (["--goal", "energy"], "pass", 2)],
 )
 def test_compare_stops_at_a_failure(run, flags, code, status):
     result = run(*flags, code=code, command="compare")

@@ -67,6 +67,22 @@ def test_frames_are_found(before, turn, frame, asks):
     assert len(found) >= 38 and set(found[4:]) == {frame}
 
 
+def test_host_work_is_not_taken_for_a_rest_once_it_fills_the_deadline():
+    assert set(frames_of("a._b." * 8 + "a._-b." * 60)) == {(24, "ab"), (29, "ab")}
+
+
+def test_a_frame_seems_over_once_it_has_done_all_that_the_last_few_did():
+    frames, ticket = Frames("a", 0.03, lambda now: None, lambda frame: None), FakeTicket("a")
+    now, verdicts = Moment(0.0, 0.0, 0.0, 0.0), []
+    for launches in (2, 2, 2, 2, 3, 2):
+        frames.launched([ticket] * launches, lambda at: now)
+        for _ in range(2):
+            assert not frames.seems_over
+            frames.mark(Mark.WAITED, now)
+        verdicts.append(frames.seems_over)
+    assert verdicts == [False, False, False, True, False, False]
+
+
 def test_a_count_that_varies_is_told_by_the_rest():
     counts = [2, 5, 3, 4, 2, 6] * 6
     assert [len(kernels) for _, kernels in frames_of("".join("a." * n + "_" for n in counts))][

@@ -5,6 +5,7 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 
 CPU_FOLDER = "devices/system/cpu"
@@ -87,9 +88,12 @@ def write(path: Path, text: str) -> None:
     """One write, as sysfs requires. Never creates the file. Raises `OSError` on a refusal."""
     if not path.stat().st_mode & 0o222:
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(path))
-    descriptor = os.open(path, os.O_WRONLY | os.O_TRUNC | os.O_NONBLOCK)
+    descriptor = os.open(path, os.O_WRONLY | os.O_NONBLOCK)
     try:
-        os.write(descriptor, text.encode("latin-1"))
+        size = os.write(descriptor, text.encode("latin-1"))
+        # For a tree of plain files. Cut before the write, one would be empty for a moment, as sysfs never is.
+        with suppress(OSError):
+            os.ftruncate(descriptor, size)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from None
     finally:

@@ -17,6 +17,8 @@ _LATE_SHARE = 0.012
 """Each frame earns this much credit, and a late one costs 1."""
 _MAX_CREDIT, _MAX_DEBT = 2.0, 3.0
 _RISK, _TRIAL_RISK = 0.03, 0.3
+_SCOUTING_RISK = 0.75
+"""What is expected of a unit that has never run is a guess: the small cluster may even be the faster."""
 _LATE_PRICE, _DEBT_PRICE = 1.0, 6.0
 """A late frame counts as this many frames' energy on top of its own, so a margin that is cheap is kept.
 Each unit of debt adds to that."""
@@ -71,6 +73,11 @@ class Controller:
     @property
     def tried_devices(self) -> set[str]:
         return {self.space.configs[index].device for index in self.runs.nonzero()[0]}
+
+    def expected_s(self, config: Configuration) -> tuple[float, float]:
+        """A frame's usual time, and the longest that jitter alone would explain."""
+        usual_s = math.exp(self.latencies.belief.mean[self._indices[config]])
+        return usual_s, usual_s * self.latencies.longest_factor
 
     def timed(
         self, config: Configuration | None, time_s: float, *, is_late: bool, doubt: float = 0.0
@@ -141,7 +148,8 @@ class Controller:
         gain[best], self._best = 0.0, best
         # While the work itself is in doubt, a trial could not be told from it.
         gain *= not self.latencies.has_just_jumped and self._trials_left >= 1
-        if (first := self._untried_unit(able, is_hopeful & (gain > 0), times_s)) is not None:
+        is_possible = able & (risk <= _SCOUTING_RISK) & (self._credit > 1 - _MAX_DEBT)
+        if (first := self._untried_unit(able, (is_hopeful | is_possible) & (gain > 0), times_s)) is not None:
             return FrameChoice(configs[first], _SCOUTING)
         # Where one has run more than the best, the doubt between them is mostly about the best.
         promising = (is_safe | is_hopeful) & (gain > 0) & (self.runs <= self.runs[best])

@@ -8,7 +8,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
-from statistics import median, median_low
+from statistics import median_low
 from typing import NamedTuple
 
 _REPEATS, _PAUSES = 3, 4
@@ -16,8 +16,8 @@ _UNEVEN, _LEAST_REST = 1.5, 0.04
 _LEAST_PAUSE_S = 1e-3
 _WHOLE_FRAME = 0.6
 """What repeats in less than this share of the deadline may be only a part of a frame."""
-_PACED = 0.15
-"""A loop whose period is within this share of the deadline is taken to be paced by it."""
+_PACED = 0.04
+"""A loop whose periods are all within this share of the deadline is taken to be paced by it."""
 
 
 class Burst(NamedTuple):
@@ -53,8 +53,7 @@ def find_boundary(bursts: Sequence[Burst], deadline_s: float) -> Boundary | None
     first, rested = repeating[0], _at_pauses(bursts)
     if rested and rested.boundary.kernel != first:
         # A set-up may have launched that kernel out of turn. Then the program rests before another.
-        first_pause_s = median(burst.pause_s for burst in bursts if burst.kernel == first)
-        if abs(rested.period_s / deadline_s - 1) < _PACED and first_pause_s < _LEAST_PAUSE_S:
+        if _is_paced_at(bursts, rested.boundary, first, deadline_s):
             return rested.boundary
         rested = None
     rhythms = [
@@ -67,6 +66,15 @@ def find_boundary(bursts: Sequence[Burst], deadline_s: float) -> Boundary | None
         key=lambda rhythm: round(math.log(max(rhythm.period_s, 1e-9), _UNEVEN)),
     )
     return next((r for r in ranked if r.period_s >= _WHOLE_FRAME * deadline_s), ranked[-1]).boundary
+
+
+def _is_paced_at(bursts: Sequence[Burst], boundary: Boundary, first: str, deadline_s: float) -> bool:
+    """The host's work inside a frame is a pause too. To take that for a rest would make every frame late."""
+    pauses_s = [burst.pause_s for burst in bursts if burst.kernel == first][2:]
+    starts_s = [burst.start_s for burst in bursts if burst.pause_s >= boundary.pause_s][1:_PAUSES]
+    # Only the first frames tell, as later ones have been slowed to about the deadline.
+    is_even = all(abs((end_s - start_s) / deadline_s - 1) < _PACED for start_s, end_s in pairwise(starts_s))
+    return is_even and sum(pause_s >= _LEAST_PAUSE_S for pause_s in pauses_s) <= len(pauses_s) // 10
 
 
 def _at_pauses(bursts: Sequence[Burst]) -> _Rhythm | None:

@@ -58,6 +58,11 @@ class Latencies:
     def has_just_jumped(self) -> bool:
         return self._jump is not None
 
+    @property
+    def longest_factor(self) -> float:
+        """A frame that takes more than this times what was expected is a jump."""
+        return math.exp(_JUMP * math.sqrt(self.jitter.variance))
+
     def add(self, index: int, time_s: float, doubt: float = 0.0) -> None:
         """`doubt` is the deviation of what else may have slowed this frame."""
         ones = np.ones(len(self._belief.mean))
