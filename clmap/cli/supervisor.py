@@ -44,6 +44,7 @@ def supervise(command: Command, environment: Mapping[str, str]) -> int:
             os.write(failure, os.fsencode(error.strerror or ""))
         finally:
             os._exit(127)
+    os.close(failure)
     _keep_only(failures, gate, opener)
     witness = _Witness(program)
     os.write(opener, b"y")
@@ -104,7 +105,8 @@ class _Witness:
         self._answers, answers = os.pipe()
         if _fork() == 0:
             try:
-                os.close(2)
+                if 2 not in (questions, answers):
+                    os.closerange(2, 3)
                 _serve(program, questions, answers)
             finally:
                 os._exit(0)

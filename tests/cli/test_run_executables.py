@@ -100,6 +100,12 @@ def test_the_summary_s_wall_time_covers_the_whole_process():
     assert read_log(Path("log"), "summary")[0]["wall_s"] > 1
 
 
+@pytest.mark.parametrize("closing", [">&- 2>&-", "<&- 2>&-", "<&- >&-", "<&- >&- 2>&-"])
+def test_it_runs_with_standard_streams_closed(closing):
+    words = [sys.executable, "-m", "clmap", "run", script("#!/bin/sh\nexit 3")]
+    assert subprocess.run(["sh", "-c", f'exec "$@" {closing}', "sh", *words], timeout=60).returncode == 3
+
+
 def test_the_program_has_the_signals_locale_and_descriptors_that_it_was_given():
     program = script('#!/bin/sh\ngrep "^Sig[BI]" /proc/self/status\necho "$LC_CTYPE"\nls /proc/self/fd\n')
     plain = {
