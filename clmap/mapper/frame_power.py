@@ -30,7 +30,7 @@ class FramePower:
         return not (self._is_read or platform.simulated) and platform.shortest_measurable_s > 0
 
     def note_switch(self) -> None:
-        self._is_read = False
+        self._span, self._is_read = None, False
 
     def forget(self) -> None:
         self._span = None

@@ -1,6 +1,6 @@
 """A run's frames, from the ring: those that the program marks, or those found in its launches and waits."""
 
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -14,7 +14,8 @@ _MAX_TICKETS = 4096
 _SETTLED_BURSTS = 256
 """Until so many have been seen, the boundary is looked for again each time that their number has doubled."""
 _EARLY_DEADLINES = 6
-_ALIKE_FRAMES = 3
+_ALIKE_FRAMES, _MAX_ALIKE_FRAMES = 3, 256
+"""After so many in a row, the next is expected to be alike too. One that proves longer raises the number."""
 _LOST_DEADLINES = 20
 """A frame that has lasted so many deadlines, and that many bursts, shows that the program has changed."""
 
@@ -71,7 +72,7 @@ class Frames:
         self._seen: list[tuple[Burst, Frame]] = []
         self._look_at = 3
         self._depth = 0
-        self._outlines: deque[tuple[int, int]] = deque(maxlen=_ALIKE_FRAMES)
+        self._outline, self._alike, self._enough_alike = (0, 0), 0, _ALIKE_FRAMES
         self._last_wait: Moment | None = None
         self._asked: Moment | None = None
         """When the launch that is next in the ring began to wait for the mapper."""
@@ -82,7 +83,12 @@ class Frames:
         """Whether the open frame has made as many launches and waits as each of the last few had in all."""
         if self.open is None or self.is_marked or not self._has_waited:
             return False
-        return self._outlines.count(self.open.outline) == _ALIKE_FRAMES
+        return self._alike >= self._enough_alike and self.open.outline == self._outline
+
+    @property
+    def may_be_over(self) -> bool:
+        """Whether the open frame has waited for its launches, and nothing tells if more will follow."""
+        return not self.is_marked and self._has_waited and self._alike < self._enough_alike
 
     def mark(self, mark: int, now: Moment) -> None:
         if mark in (Mark.BEGUN, Mark.ENDED):
@@ -185,7 +191,10 @@ class Frames:
         frame, self.open = self.open, None
         if frame is not None and frame.end is not None:
             self.count += 1
-            self._outlines.append(frame.outline)
+            if self._alike >= self._enough_alike and frame.outline > self._outline:
+                self._enough_alike = min(2 * self._alike, _MAX_ALIKE_FRAMES)
+            self._alike = 1 + self._alike * (frame.outline == self._outline)
+            self._outline = frame.outline
             self._ended(frame)
 
     def _look(self, now: Moment | None) -> None:

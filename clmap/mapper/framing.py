@@ -63,7 +63,13 @@ class Framing:
                 [by_number[numbers[at]] for at in known], lambda at: self._moment(times_ns[known[at]])
             )
         if self.pacer is not None:
+            if self._frames.open is None:
+                self.pacer.rests.note_launch(is_seen=True)
             self._watch_for_lapse(self.pacer, times_ns[-1] * 1e-9)
+
+    def ran_paused(self) -> None:
+        if self.pacer is not None:
+            self.pacer.rests.note_launch(is_seen=False)
 
     def ran_unreported(self, ticket: Ticket) -> None:
         """A launch that was verified is not in the ring."""
@@ -83,7 +89,7 @@ class Framing:
         if running is not None and self._frames.seems_over and not self._is_simulated:
             pacer.ended(running)
             running = None
-        self.due_s = pacer.look(running)
+        self.due_s = pacer.look(running, may_be_over=self._frames.may_be_over)
         if pacer.wants_turn and not self._is_asking and not self._frames.is_marked:
             self._ring.revoke_grants()
         self._ring["wants_turn"] = self._is_asking = pacer.wants_turn

@@ -45,7 +45,7 @@ class HostSettings:
         return time.monotonic() - drained_s if is_switch else 0.0
 
     def set_clocks(self, config: Configuration) -> bool:
-        """This process's grants stand. False if a thread would need pinning, which it must be told of."""
+        """Keeps this process's grants. False if its threads are not on the cluster: pinning needs a turn."""
         if self._platform.check().cluster != config.cluster:
             return False
         self._books.switcher.apply(config)

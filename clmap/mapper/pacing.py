@@ -39,21 +39,23 @@ _MAX_ROUTES = 4096
 
 
 class Pacer:
+    """`Framing` tells it of each frame, and `Decider` asks it about each launch."""
+
     def __init__(self, books: Books, executor: Executor, predict: Predict | None, deadline_s: float) -> None:
         self.wants_turn = True
         """Whether the next frame must ask before it starts."""
+        self.rests = Rests()
         self._books, self._executor, self._predict = books, executor, predict
         self._platform, self._switcher = books.setup.platform, books.switcher
         self._deadline_s = deadline_s
         self._controller: Controller | None = None
         self._power: FramePower | None = None
-        self._rests = Rests()
         self._key = ""
         self._turn: FrameChoice | None = None
         self._planned: FrameChoice | None = None
         """The next turn, if nothing has been learned since it was chosen."""
-        self._heard: Moment | None = None
-        """The end of the last frame."""
+        self._heard = (math.nan, math.nan)
+        """When the last frame began, and how long it took."""
         self._routes: Counter[Route] = Counter()
         """The launches of that frame."""
         self._able: dict[Route, dict[str, bool]] = {}
@@ -64,7 +66,7 @@ class Pacer:
         self._has_switched = self._has_moved = self._is_verifying = False
         self._switch_wait_s = 0.0
         """What a frame whose turn brought a switch has lately waited for the mapper."""
-        self._rested_s = -math.inf
+        self._switched_s = -math.inf
         """When the last switch in a rest was complete."""
 
     def choose(self, route: Route, situation: Situation) -> Action:
@@ -96,19 +98,20 @@ class Pacer:
                 self._power.forget()
             self._books.program.ring.revoke_grants()
 
-    def look(self, running: Frame | None) -> float:
+    def look(self, running: Frame | None, *, may_be_over: bool) -> float:
         """Does what can be done with no frame waiting. Returns when to look again, on `time.monotonic`."""
-        controller, rests, now_s = self._controller, self._rests, time.monotonic()
+        controller, rests, now_s = self._controller, self.rests, time.monotonic()
         if controller is None or self._turn is None or self._platform.simulated:
             return math.inf
         if self._wants_plan and running is None and now_s < rests.plan_at_s:
             return rests.plan_at_s
         if self._wants_plan:
-            self._plan(controller, self._turn, is_resting=running is None and now_s < rests.next_start_s)
+            self._plan(controller, self._turn, is_resting=running is None and rests.is_resting(now_s))
             rests.note_planning(now_s, now_s := time.monotonic())
         usual_s, longest_s = controller.expected_s(self._turn.config)
-        if running and now_s - running.start.time_s > max(longest_s, self._deadline_s):
-            # The work has grown, and the next frame will not wait for a rest.
+        busy_until_s = running.end.time_s if running and running.end and may_be_over else now_s
+        if running and busy_until_s - running.start.time_s > max(longest_s, self._deadline_s):
+            # This frame is late, so the next may follow it with no rest in which to choose a faster clock.
             self.wants_turn = True
         return rests.look_at_s(running.start.time_s if running else rests.next_start_s, usual_s, now_s)
 
@@ -138,8 +141,9 @@ class Pacer:
             self._has_switched = not before or before.config != self._turn.config
             self._has_moved = self._turn.config.device != (before.config.device if before else self._home)
             self._note_change(before)
-        # With no rest to plan in, a trial that went unheard would run twice.
-        self.wants_turn = self._platform.simulated or (self._has_switched and not self._rests.has_room)
+        # With no rest to plan in, a configuration that is tried for one frame needs another turn to end it.
+        must_end_trial = self._has_switched and not self.rests.has_room
+        self.wants_turn = self._platform.simulated or self._turn is None or must_end_trial
 
     def begun(self, now: Moment) -> None:
         if self._power is not None and self._power.read(now.time_s):
@@ -150,10 +154,16 @@ class Pacer:
         start, end = frame.start, frame.end
         assert end is not None
         latency_s, is_simulated = end.time_s - start.time_s, self._platform.simulated
-        if latency_s <= 0 or not frame.tickets or end == self._heard:
+        if latency_s <= 0 or not frame.tickets:
             return
-        self._heard, self._routes = end, Counter()
-        self._rests.note_frame(start.real_s, end.real_s)
+        (heard_start_s, heard_s), self._heard = self._heard, (start.real_s, latency_s)
+        self.rests.note_frame(start.real_s, end.real_s)
+        if self._controller and start.real_s == heard_start_s:
+            # It has been learned from, when it seemed to be over. It may have gone on since, and been late.
+            if latency_s > self._deadline_s >= heard_s:
+                self._controller.timed(None, latency_s, is_late=True)
+            return
+        self._routes = Counter()
         for ticket, launches in frame.tickets.items():
             self._routes[ticket.route] += launches
         is_first = self._controller is None
@@ -172,7 +182,7 @@ class Pacer:
         config = self._reached(controller) if self._turn else controller.space.configs[0]
         # A launch that is verified runs at home as well, and a program's first frame also compiles.
         is_odd = self._is_verifying or self._has_lapsed or (is_first and not is_simulated)
-        is_telling = not is_odd and start.real_s > self._rested_s
+        is_telling = not is_odd and start.real_s > self._switched_s
         doubt = _MOVED_DOUBT if self._has_moved else 0.0
         is_late = latency_s > self._deadline_s and not is_first
         controller.timed(config if is_telling else None, latency_s - waited_s, is_late=is_late, doubt=doubt)
@@ -216,12 +226,15 @@ class Pacer:
             if turn.config == current.config:
                 self._turn = turn
                 break
-            is_resting &= not self._books.program.ring.has_news
-            if not (is_resting and self._fits_rest(turn.config) and self._executor.set_clocks(turn.config)):
+            fits = is_resting and not self._books.program.ring.has_news and self._fits_rest(turn.config)
+            if not (fits and self._executor.set_clocks(turn.config)):
                 self.wants_turn = True
+                if is_resting and _differ_in_clocks_alone(turn.config, current.config):
+                    # The switch may have been priced as free, and the frame would now pay for it.
+                    self._planned = None
                 break
             current = self._turn = turn
-            self._rested_s = time.monotonic()
+            self._switched_s = time.monotonic()
             if self._reached(controller) == turn.config:
                 break
             self._planned = None
@@ -236,13 +249,13 @@ class Pacer:
             self._power.note_switch()
 
     def _fits_rest(self, config: Configuration) -> bool:
-        """A kernel that is pinned sets clocks of its own, so it has to ask after any change."""
+        """A kernel that is pinned or excluded has clocks of its own, so it has to ask after any change."""
         assert self._turn is not None
-        settings, now = self._books.setup.settings, self._turn.config
+        settings = self._books.setup.settings
         return (
-            (config.cluster, config.device) == (now.cluster, now.device)
-            and not (settings.pin or settings.dry_run)
-            and time.monotonic() + self._switcher.cost_s(config) < self._rests.next_start_s
+            _differ_in_clocks_alone(config, self._turn.config)
+            and not (settings.pin or settings.exclude or settings.dry_run)
+            and self.rests.is_resting(time.monotonic() + self._switcher.cost_s(config))
         )
 
     def _next_turn(self, controller: Controller, *, is_resting: bool = False) -> FrameChoice:
@@ -290,3 +303,7 @@ class Pacer:
             message = _HOPELESS.format(self._deadline_s * 1e3)
             warn_once(message)
             self._books.log.note(message)
+
+
+def _differ_in_clocks_alone(one: Configuration, other: Configuration) -> bool:
+    return (one.cluster, one.device) == (other.cluster, other.device)

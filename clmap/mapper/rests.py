@@ -4,7 +4,7 @@ from collections import deque
 from itertools import pairwise
 
 _SPARE_S = 0.002
-"""For waking late."""
+"""The mapper may wake this much later than it asked to."""
 _POLL_S = 0.001
 _SHORTEST_PERIOD_S = 0.004
 """Quicker frames are taken several at a time, or the mapper would never sleep."""
@@ -17,11 +17,21 @@ class Rests:
         self._starts_s: deque[float] = deque(maxlen=5)
         self._end_s = self._planned_s = 0.0
         self._planning_s = 0.002
+        self._is_busy = self._has_unseen_launches = False
 
     def note_frame(self, start_s: float, end_s: float) -> None:
         if not self._starts_s or start_s > self._starts_s[-1]:
             self._starts_s.append(start_s)
-        self._end_s = end_s
+        self._end_s, self._is_busy = end_s, False
+
+    def note_launch(self, *, is_seen: bool) -> None:
+        """One that is in no frame. If it is not seen in the ring, any later rest may hide another."""
+        self._is_busy = True
+        self._has_unseen_launches |= not is_seen
+
+    def is_resting(self, until_s: float) -> bool:
+        """Whether no kernel is likely to run from the end of the last frame until then."""
+        return not (self._is_busy or self._has_unseen_launches) and until_s < self.next_start_s
 
     def note_planning(self, start_s: float, end_s: float) -> None:
         # One long wait, as for a clock that a cap holds down, says little of the next.

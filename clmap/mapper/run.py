@@ -89,6 +89,7 @@ class Run:
         launch = launches[0]
         yield from self._await_analysis(launch)
         if launch.is_paused:
+            self.framing.ran_paused()
             talk.orders.append(grant(self._program, launch, 0, launches=LONG))
             return
         route, is_exact = self._route(launch)

@@ -131,17 +131,19 @@ def about_run(report: Report) -> list[str]:
 
 
 def _whole_run_change(ours: WholeRun, theirs: WholeRun) -> Iterator[str]:
-    if ours.energy_j and theirs.energy_j:
-        sources = " and ".join(sorted(ours.energy_sources | theirs.energy_sources))
+    if (ours_j := ours.energy_j) and (theirs_j := theirs.energy_j):
+        sources, subject = " and ".join(sorted(ours.energy_sources | theirs.energy_sources)), ""
+        if ours.frames and theirs.frames and ours.frames != theirs.frames:
+            ours_j, theirs_j, subject = ours_j / ours.frames, theirs_j / theirs.frames, " for each frame"
         yield (
-            f"Whole-run energy: {units.quantity(ours.energy_j, 'J')} against the baseline's "
-            f"{units.quantity(theirs.energy_j, 'J')}, {units.relative(ours.energy_j / theirs.energy_j)} "
-            f"({sources})."
+            f"Whole-run energy{subject}: {units.quantity(ours_j, 'J')} against the baseline's "
+            f"{units.quantity(theirs_j, 'J')}, {units.relative(ours_j / theirs_j)} ({sources})."
         )
     if ours.deadline_s and theirs.deadline_s:
+        own = f", whose deadline was {units.quantity(theirs.deadline_s, 's')}"
         yield (
             f"Late frames: {ours.late_frames:,} of {ours.frames:,} against the baseline's "
-            f"{theirs.late_frames:,} of {theirs.frames:,}."
+            f"{theirs.late_frames:,} of {theirs.frames:,}{own * (ours.deadline_s != theirs.deadline_s)}."
         )
 
 

@@ -133,6 +133,59 @@ def test_a_report_sets_the_whole_run_against_the_baseline_s(run, clmap_cli, tmp_
     text = " ".join(clmap_cli("report", run.log, "--baseline", plain).stdout.split())
     assert f"{units.relative(ours_j / theirs_j)} (simulated). Late frames:" in text
 
+    run(*XU3, "--deadline", "25ms", code=CAMERA.replace("40", "20"))
+    ratio = 2 * read_log(run.log, "summary")[0]["energy_j"] / theirs_j
+    text = " ".join(clmap_cli("report", run.log, "--baseline", plain).stdout.split())
+    assert "energy for each frame" in text and f"{units.relative(ratio)} (simulated)" in text
+    assert "whose deadline was 20 ms" in text
+
+
+PACED = """
+from contextlib import nullcontext
+from tests import paced
+board, due_s = paced.Board(), time.monotonic()
+def launch():
+    grey(queue, (1,), None, a, b).wait()
+def rest():
+    global due_s
+    due_s = max(due_s + 0.1, time.monotonic())
+    time.sleep(max(due_s - time.monotonic(), 0))
+def marked_frame():
+    with cl.frame():
+        launch()
+        board.work(1)
+    return board.worked_at
+"""
+
+
+@pytest.mark.parametrize("between", ["cl.paused()", "nullcontext()"], ids=["paused", "mapped"])
+def test_no_clock_changes_while_launches_run_between_frames(run, board, between):
+    code = f"""
+for _ in range(20):
+    marked_frame()
+    with {between}:
+        launch()
+        before = board.setting()
+        rest()
+        print(before[1], board.setting()[1])
+"""
+    result = run("--deadline", "100ms", code=PACED + code, PYTHONPATH=Path(__file__).parents[2])
+    before, after = zip(*map(str.split, result.stdout.splitlines()), strict=True)
+    assert before == after and len(set(before)) > 1
+
+
+def test_a_first_switch_that_cannot_be_made_is_made_later(run, board):
+    code = """
+cl.enqueue_marker(cl.CommandQueue(context), wait_for=[gate := cl.UserEvent(context)])
+for number in range(20):
+    if number == 3:
+        gate.set_status(cl.command_execution_status.COMPLETE)
+    print(marked_frame()[1])
+    rest()
+"""
+    result = run("--deadline", "100ms", code=PACED + code, PYTHONPATH=Path(__file__).parents[2])
+    assert min(map(int, result.stdout.split())) < 1400
+
 
 @pytest.mark.parametrize(
     ("flags", "code", "message"),

@@ -83,6 +83,17 @@ def test_a_frame_seems_over_once_it_has_done_all_that_the_last_few_did():
     assert verdicts == [False, False, False, True, False, False]
 
 
+def test_frames_no_longer_seem_over_where_one_in_four_goes_on():
+    frames = Frames("a", 0.03, lambda now: None, lambda frame: None)
+    now, wrong = Moment(0.0, 0.0, 0.0, 0.0), 0
+    for kernels in ["a", "a", "a", "ab"] * 10:
+        for kernel in kernels:
+            wrong += kernel == "b" and frames.seems_over
+            frames.launched([FakeTicket(kernel)], lambda at: now)
+            frames.mark(Mark.WAITED, now)
+    assert wrong == 1 and frames.may_be_over
+
+
 def test_a_count_that_varies_is_told_by_the_rest():
     counts = [2, 5, 3, 4, 2, 6] * 6
     assert [len(kernels) for _, kernels in frames_of("".join("a." * n + "_" for n in counts))][
