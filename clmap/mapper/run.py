@@ -35,6 +35,8 @@ AUTO_PATIENCE_S = 2.0
 """How long a launch waits for its analysis under `auto`, where a model or the log needs it."""
 
 _PATIENCE_S = 300.0
+_ANALYSIS_S = 0.05
+"""What an analysis that no launch waits for is taken to cost the program, whose cores it shares."""
 _MAX_ROUTES = 2048
 _EXACT_ROUTES = 32
 """A simulated kernel's first shapes are priced exactly. Later ones share the price of their bucket."""
@@ -185,6 +187,7 @@ class Run:
         if launch.build.is_pending:
             if not program.unread:
                 program.ring.revoke_grants()
+            self.books.background_s += _ANALYSIS_S * (launch.build not in program.unread)
             program.unread.setdefault(launch.build, set()).add(launch.name)
 
     def _settle_unread(self) -> None:

@@ -18,6 +18,7 @@ from clmap.mapper.processes import Process
 from clmap.mapper.services import Services
 from clmap.mapper.talk import Talk
 from clmap.mapper.wire import ProtocolError
+from clmap.mapper.workers import leave_idle_jobs
 
 _LISTENER = 3
 _TICK_S = 0.05
@@ -33,6 +34,7 @@ def serve(root_pid: int) -> None:
         server.run()
     finally:
         server.close()
+    leave_idle_jobs()
     # A worker's thread may be in the middle of a job, whose result no one wants any more.
     os._exit(0)
 

@@ -9,7 +9,9 @@ from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
 from importlib import import_module
+from itertools import islice
 from typing import Any
+from weakref import WeakSet
 
 from clmap.core.errors import ClmapError, described
 
@@ -17,6 +19,9 @@ _NICENESS = 3
 _IDLE_S = 5.0
 """A worker holds a compiler or all the drivers, so it does not stay for long."""
 _PATIENCE_S = 600
+_MAX_LEFT_JOBS = 8
+
+_idle_workers: "WeakSet[Worker]" = WeakSet()
 
 
 class Job:
@@ -50,6 +55,8 @@ class Worker:
         self._jobs: deque[Job] = deque()
         self._changed = threading.Condition()
         self._is_running = False
+        if is_idle:
+            _idle_workers.add(self)
 
     def submit(self, function: str, *arguments: Any) -> Job:
         return self.take(Job(function, *arguments))
@@ -73,9 +80,32 @@ class Worker:
             self._jobs.remove(job)
             self._jobs.appendleft(job)
 
+    def leave_jobs(self) -> None:
+        """Gives the next few jobs to a process that needs no mapper."""
+        with self._changed:
+            calls = [job.call for job in islice(self._jobs, _MAX_LEFT_JOBS) if not job.done]
+            self._jobs.clear()
+        if calls:
+            import pickle
+            import subprocess
+            import tempfile
+
+            with suppress(OSError), tempfile.TemporaryFile() as stream:
+                stream.writelines(map(pickle.dumps, calls))
+                stream.seek(0)
+                self._start(stream, subprocess.DEVNULL)
+
+    def _start(self, calls: Any, results: Any) -> Any:
+        import subprocess
+
+        words = [sys.executable, "-I", "-S", sys.argv[0], "worker", "idle" * self._is_idle, sys.argv[-1]]
+        return subprocess.Popen(
+            words, stdin=calls, stdout=results, stderr=subprocess.DEVNULL, env=self._environment
+        )
+
     def _feed(self) -> None:
         import pickle
-        import subprocess
+        from subprocess import PIPE
 
         process = None
         while job := self._next():
@@ -83,14 +113,7 @@ class Worker:
             if job.done:
                 continue
             try:
-                process = process or subprocess.Popen(
-                    [sys.executable, "-I", "-S", sys.argv[0], "worker", "idle" * self._is_idle, sys.argv[-1]],
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    stderr=subprocess.DEVNULL,
-                    env=self._environment,
-                )
-                assert process.stdin is not None and process.stdout is not None
+                process = process or self._start(PIPE, PIPE)
                 pickle.dump(call, process.stdin)
                 process.stdin.flush()
                 outcome = pickle.load(process.stdout)
@@ -107,6 +130,15 @@ class Worker:
         with self._changed:
             self._is_running = bool(self._changed.wait_for(lambda: self._jobs, _IDLE_S))
             return self._jobs.popleft() if self._is_running else None
+
+
+def leave_idle_jobs() -> None:
+    """At the mapper's end. A short program that keeps all cores busy leaves none for its idle jobs.
+
+    Their results are cached, so the next run has them.
+    """
+    for worker in list(_idle_workers):
+        worker.leave_jobs()
 
 
 def _stop(process: Any) -> None:

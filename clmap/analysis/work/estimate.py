@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from clmap.analysis.summary import ImageShape, KernelSummary, LaunchShape
-from clmap.analysis.work.evaluate import ENDLESS, Bindings, Formulas
+from clmap.analysis.work.evaluate import Bindings, Formulas
+from clmap.analysis.work.expressions import ENDLESS
 from clmap.analysis.work.sampling import sample, share
 from clmap.analysis.work.strides import Counted, Turns, describe_accesses
 from clmap.analysis.work.totals import OPERATION_KINDS, MemoryAccess, Work

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-ENDLESS = 2**40
-"""The turns of a loop that no known condition ends."""
+from clmap.analysis.work.expressions import ENDLESS
+
 MAX_STEPS = 50_000_000
 """For one launch: a value at one point is a step, and an operation costs as much as 1,000 more."""
 whole_range = partial(np.arange, dtype=np.int64)

@@ -14,6 +14,9 @@ Terms = dict[tuple[int, ...], float]
 ZERO, ONE = 0, 1
 """The first two expressions of every table. They are false and true as well."""
 
+ENDLESS = 2**40
+"""The turns of a loop that no known condition ends."""
+
 MAX_EXPRESSIONS = 100_000
 _MAX_DEPTH = 48
 _MAX_TERMS = 64

@@ -1,7 +1,6 @@
 """Closed forms for what a loop carries from turn to turn, and for how many turns it makes."""
 
-from clmap.analysis.work.evaluate import ENDLESS
-from clmap.analysis.work.expressions import ONE, ZERO, Expressions
+from clmap.analysis.work.expressions import ENDLESS, ONE, ZERO, Expressions
 
 
 def solve_carried(table: Expressions, turn: int, phis: dict[int, tuple[int, int]]) -> dict[int, int]:
