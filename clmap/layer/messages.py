@@ -155,7 +155,7 @@ class Request(NamedTuple):
 
 
 class DeviceFact(NamedTuple):
-    """The driver's answer to one of `DEVICE_QUERIES`, or to `PLATFORM_NAME`."""
+    """The driver's answer to one of `DEVICE_QUERIES`, or about the device's platform."""
 
     device: int
     query: int
@@ -381,7 +381,7 @@ FROM_MAPPER = (Grant, Prepare, Drain, Trial, Fetch, Shed, Pinned, Answer, Notice
 RECORDS: tuple[type[tuple], ...] = (*FROM_LAYER, *FROM_MAPPER)
 ENUMS = (ArgumentKind, Hindrance, Measure, Permit, Scope, Access, Origin, Mark, EntryKind)
 
-PLATFORM_NAME = 0x0902
+PLATFORM_VERSION, PLATFORM_NAME, PLATFORM_VENDOR = 0x0901, 0x0902, 0x0903
 DEVICE_QUERIES = {
     "type": 0x1000,
     "compute_units": 0x1002,
@@ -396,6 +396,7 @@ DEVICE_QUERIES = {
     "little_endian": 0x1026,
     "available": 0x1027,
     "name": 0x102B,
+    "vendor": 0x102C,
     "driver_version": 0x102D,
     "version": 0x102F,
     "extensions": 0x1030,

@@ -71,7 +71,7 @@ static void describe(struct frame *frame, unsigned number, cl_uint query) {
     char value[16384];
     size_t size = 0;
     cl_int error = CL_INVALID_VALUE;
-    if (query != CL_PLATFORM_NAME)
+    if (query > CL_PLATFORM_VENDOR)
         error = driver.clGetDeviceInfo(device, query, sizeof value, value, &size);
     else if (platform_of(device))
         error =
@@ -81,7 +81,8 @@ static void describe(struct frame *frame, unsigned number, cl_uint query) {
 }
 
 void devices_describe(struct frame *frame, bool afresh) {
-    static const cl_uint queries[] = {CL_PLATFORM_NAME, DEVICE_QUERIES};
+    static const cl_uint queries[] = {CL_PLATFORM_VERSION, CL_PLATFORM_NAME, CL_PLATFORM_VENDOR,
+                                      DEVICE_QUERIES};
     lock();
     for (unsigned number = afresh ? 0 : described_count; number < device_count; number++)
         for (size_t at = 0; at < sizeof queries / sizeof *queries; at++)

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 import shlex
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -15,12 +14,14 @@ from clmap.layer import messages
 from clmap.layer.messages import Origin
 from clmap.mapper import sources, wire
 from clmap.mapper.devices import Devices
+from clmap.mapper.foreign_caches import CACHE_BREAKER
 from clmap.mapper.sources import Recipe
 from clmap.mapper.workers import Job, Worker
 
 NO_SOURCE = "the program came from a binary, IL or linking, and its source has not been seen"
 UNSEEN_BINARY = f"{NO_SOURCE}: if the program keeps a cache of binaries, empty that once"
 UNFINISHED = "the analysis of its source is not finished"
+_AS_ONE_SOURCE = "its linked parts, read as one source in which no name may be defined twice,"
 
 _DRIVER_VARIABLES = {
     "pocl": ("POCL_EXTRA_BUILD_FLAGS",),
@@ -28,8 +29,6 @@ _DRIVER_VARIABLES = {
     "clover": ("CLOVER_EXTRA_BUILD_OPTIONS", "CLOVER_EXTRA_COMPILE_OPTIONS"),
     "oclgrind": ("OCLGRIND_BUILD_OPTIONS",),
 }
-# pyopencl ends a source with a name that is new each time, so that no driver finds it in a cache.
-_CACHE_BREAKER = re.compile(rb"\n\n__constant int pyopencl_defeat_cache_\w+ = 0;\Z")
 
 
 def driver_options(driver: str, environment: dict[str, str]) -> bytes:
@@ -118,7 +117,8 @@ class Build:
         if self.analysis is None or not is_built_here:
             problem = UNSEEN_BINARY if self.digest and self.recipe is None else NO_SOURCE
         elif self.summary is None:
-            problem = f"the source could not be analysed: {(self.analysis.error or '').strip()[:400]}"
+            what = "the source" if len(self.units) < 2 else _AS_ONE_SOURCE
+            problem = f"{what} could not be analysed: {(self.analysis.error or '').strip()[:400]}"
         elif summary is None or len(summary.arguments) != argument_count:
             problem = "the driver compiled another kernel than the one analysed"
         elif self.has_changed_header():
@@ -178,21 +178,23 @@ class Builds:
         # A program that is built over and over, as by a tuner, has kernels of its latest builds only.
         if len(earlier) > 8:
             self._builds.pop(earlier.pop(0), None)
-        drivers = {d.found.driver for n, d in self._devices.by_number.items() if message.devices >> n & 1}
+        numbers = [number for number in self._devices.by_number if message.devices >> number & 1]
+        drivers = {self._devices.by_number[number].found.driver for number in numbers}
         options = message.options + b"".join(driver_options(driver, environment) for driver in drivers)
         given = Recipe(message.source.rstrip(b"\0"), options, folder, message.started_ns)
         if message.origin == Origin.SOURCE and given.source:
             build.recipe = sources.with_headers(given, headers)
         elif message.origin == Origin.BINARY and (binaries := self._binaries.get(message.program)):
             build.digest = binaries[0].digest
-            recipes = [sources.recall(binary, given, environment) for binary in binaries]
+            labels = [self._devices.labels(number) for number in numbers]
+            recipes = [sources.recall(binary, given, labels, environment) for binary in binaries]
             build.recipe = recipes[0] if all(recipe == recipes[0] for recipe in recipes) else None
         elif message.origin == Origin.LINKED:
             inputs = [self[number].units for number in wire.numbers(message.inputs)]
             build.units = tuple(unit for units in inputs for unit in units) if all(inputs) else ()
             build.recipe = sources.joined(build.units)
         if build.recipe is not None:
-            build.recipe = replace(build.recipe, source=_CACHE_BREAKER.sub(b"", build.recipe.source))
+            build.recipe = replace(build.recipe, source=CACHE_BREAKER.sub(b"", build.recipe.source))
             build.units = build.units or (build.recipe,)
             build.analysis = self._analyse(build.recipe)
 

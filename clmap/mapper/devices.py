@@ -6,7 +6,14 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from clmap.hardware.linux.devices import FoundDevice, assign_ids, found_device, free_id
-from clmap.layer.messages import DEVICE_QUERIES, MAX_DEVICES, MAX_SITES, PLATFORM_NAME
+from clmap.layer.messages import (
+    DEVICE_QUERIES,
+    MAX_DEVICES,
+    MAX_SITES,
+    PLATFORM_NAME,
+    PLATFORM_VENDOR,
+    PLATFORM_VERSION,
+)
 from clmap.mapper.wire import ProtocolError
 
 Facts = Mapping[int, bytes]
@@ -128,6 +135,13 @@ class Devices:
             _number(facts, "memory_bytes"),
             max(1, _number(facts, "alignment_bits") // 8),
         )
+
+    def labels(self, number: int) -> tuple[str, ...]:
+        """The vendor, name and version of the platform and of the device, and the driver's version."""
+        queries = [PLATFORM_VENDOR, PLATFORM_NAME, PLATFORM_VERSION]
+        queries += [DEVICE_QUERIES[name] for name in ("vendor", "name", "version", "driver_version")]
+        answers = (self._facts[number].get(query, b"") for query in queries)
+        return tuple(answer.removesuffix(b"\0").decode(errors="replace") for answer in answers)
 
     def at_site(self, site: int) -> int:
         """A bit for each device of that site's context."""

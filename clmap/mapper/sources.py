@@ -1,22 +1,22 @@
 """The source behind a program that was made from a binary, from headers in memory, or by linking."""
 
-import hashlib
 import os
 import re
 from collections.abc import Sequence
-from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
 
 from clmap.analysis import cache
 from clmap.core.files import atomic_write, cache_dir
 from clmap.layer.messages import EmbeddedHeader
+from clmap.mapper import foreign_caches
+from clmap.mapper.foreign_caches import BinaryDigest
 
 _DEFINED = re.compile(rb"#\s*define\s+(\w+)")
 _FUNCTION = re.compile(rb"(\w+)\s*\([^(){};]*\)\s*\{")
 _LASTING = re.compile(
     rb"#\s*(?:include|undef|pragma(?!\s+(?:unroll|OPENCL\s+EXTENSION\b[^\n]*enable)))|\\\s*\Z"
+    rb"|\b_Pragma\b|\b__COUNTER__\b"
 )
 
 
@@ -32,63 +32,27 @@ class Recipe:
     """A header that has changed since then is not the one that the driver read."""
 
 
-class BinaryDigest(NamedTuple):
-    digest: str
-    size: int
-
-
 def remember(binary: BinaryDigest, recipe: Recipe) -> None:
     """The program has read this binary, and may build from it in this run or a later one."""
     texts = [recipe.source.decode("latin-1"), recipe.options.decode("latin-1"), str(recipe.folder)]
-    cache.store(cache.digest("binary", binary.digest), [*texts, recipe.started_ns], {})
+    cache.store(cache.digest("recipe", binary.digest), [*texts, recipe.started_ns], {})
 
 
-def recall(binary: BinaryDigest, given: Recipe, environment: dict[str, str]) -> Recipe | None:
-    """`given` is how the binary is being built."""
-    if known := cache.load(cache.digest("binary", binary.digest)):
+def recall(
+    binary: BinaryDigest, given: Recipe, devices: Sequence[tuple[str, ...]], environment: dict[str, str]
+) -> Recipe | None:
+    """`given` is how the binary is being built, and `devices` has each one's `Devices.labels`."""
+    if known := cache.load(cache.digest("recipe", binary.digest)):
         source, options, folder, started_ns = known
         return Recipe(source.encode("latin-1"), options.encode("latin-1"), Path(folder), started_ns)
-    # pyopencl builds its cached binaries with their first options, and only if their headers are unchanged.
-    # tinygrad gives no options at either time.
-    find = _in_pyopencls_cache if b"pyopencl" in given.options else _in_tinygrads_cache
-    if found := find(binary, environment):
+    # tinygrad gives no options, at either time.
+    if b"pyopencl" in given.options:
+        found = foreign_caches.in_pyopencls(binary, given.options, devices, environment)
+    else:
+        found = foreign_caches.in_tinygrads(binary, environment)
+    if found:
         remember(binary, recipe := replace(given, source=found))
         return recipe
-    return None
-
-
-def _users_caches(environment: dict[str, str]) -> Path:
-    return Path(environment.get("XDG_CACHE_HOME") or Path(environment.get("HOME") or Path.home(), ".cache"))
-
-
-def _in_pyopencls_cache(binary: BinaryDigest, environment: dict[str, str]) -> bytes | None:
-    """It keeps each source beside its binary, so those from before clmap was installed are known too."""
-    for path in _users_caches(environment).glob("pyopencl/pyopencl-compiler-cache-*/*/binary"):
-        with suppress(OSError):
-            if (
-                path.stat().st_size == binary.size
-                and hashlib.sha256(path.read_bytes()).hexdigest() == binary.digest
-            ):
-                return path.with_name("source.cl").read_bytes()
-    return None
-
-
-def _in_tinygrads_cache(binary: BinaryDigest, environment: dict[str, str]) -> bytes | None:
-    """A table for each device, from source to pickled binary. The pickle is trimmed, never loaded."""
-    path = Path(environment.get("CACHEDB") or _users_caches(environment) / "tinygrad" / "cache.db")
-    if not os.path.isfile(path):
-        return None
-    import sqlite3
-
-    address = f"{path.absolute().as_uri()}?mode=ro"
-    with suppress(sqlite3.Error), closing(sqlite3.connect(address, timeout=0.1, uri=True)) as database:
-        tables = "SELECT name FROM sqlite_master WHERE type = 'table' AND name GLOB 'compile_cl_*'"
-        for (table,) in database.execute(tables).fetchall():
-            quoted = table.replace('"', '""')
-            rows = f'SELECT CAST(key AS BLOB), val FROM "{quoted}" WHERE length(val) - ? BETWEEN 2 AND 32'
-            for source, pickled in database.execute(rows, (binary.size,)):
-                if hashlib.sha256(pickled[-2 - binary.size : -2]).hexdigest() == binary.digest:
-                    return bytes(source)
     return None
 
 

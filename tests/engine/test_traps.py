@@ -331,8 +331,10 @@ def test_9_programs_from_binaries_and_linking(rig):
             "#define CLK_ADDRESS_NONE 5",
             "#ifdef CLK_ADDRESS_NONE\n#define SEVEN 7\n#else\n#define SEVEN 1\n#endif",
         ),
+        ('_Pragma("pack(1)")', "struct S { char c; int i; };\n#define SEVEN (sizeof(struct S) - 1)"),
+        ("constant int first = __COUNTER__;", "#define SEVEN (7 + __COUNTER__)"),
     ],
-    ids=["an overload", "a driver's macro"],
+    ids=["an overload", "a driver's macro", "a pragma", "a counter"],
 )
 def test_9_linked_units_do_not_see_each_others_names(rig, helper, own):
     kernel = "int zero(void); kernel void k(global int *a) { a[get_global_id(0)] = SEVEN + zero(); }"
