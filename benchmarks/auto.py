@@ -17,6 +17,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -175,7 +176,18 @@ def run(words: list[str], home: str, state: str | None = None, *flags: str) -> t
     started_s = time.perf_counter()
     done = subprocess.run(command, env=os.environ | variables, check=True, stdout=subprocess.PIPE, text=True)
     time_s = time.perf_counter() - started_s
+    while state and has_helpers():
+        time.sleep(0.02)
     return time_s, done.stdout
+
+
+def has_helpers() -> bool:
+    """A build that outlives its run must not slow the next one."""
+    for path in Path("/proc").glob("[0-9]*/cmdline"):
+        with suppress(OSError):
+            if b"mapper/start.py\0worker" in path.read_bytes():
+                return True
+    return False
 
 
 def vendors_with_first(home: str) -> Path:

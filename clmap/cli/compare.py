@@ -131,8 +131,9 @@ class _Runner:
             others = {k: text for k, text in own_environment().items() if k not in setting_variables()}
             started_s, ended_s = self._call(others | {"CLMAP_DISABLE": "1"}, "plain")
         else:
-            # The mapper starts beside the program, so what the program waits for it counts.
-            with mapping(variables, ending="plain") as environment:
+            # The mapper starts beside the program, so what the program waits for it counts. A build
+            # that went on after the program's end would be charged to the next run.
+            with mapping(variables, ending="plain", after_jobs=True) as environment:
                 if self.is_real:
                     guard_masks(environment)
                 if "CLMAP_LOG" in variables:

@@ -86,10 +86,13 @@ def own_environment() -> dict[str, str]:
 
 
 @contextmanager
-def mapping(variables: Mapping[str, str], *, ending: str = "") -> Iterator[dict[str, str]]:
+def mapping(
+    variables: Mapping[str, str], *, ending: str = "", after_jobs: bool = False
+) -> Iterator[dict[str, str]]:
     """The environment for a child that is mapped by `variables` alone, whatever the user's own ask for.
 
     When the block ends, the mapper has written all that it has to, and has put the machine's settings back.
+    With `after_jobs`, its background builds are over too.
     """
     before = dict(os.environ)
     for name in setting_variables():
@@ -97,7 +100,7 @@ def mapping(variables: Mapping[str, str], *, ending: str = "") -> Iterator[dict[
     os.environ.update(variables)
     try:
         yield start_mapper(ending=ending)
-        loading.request({}, ask="conclude")
+        loading.request({}, ask="conclude", after_jobs=after_jobs)
     finally:
         os.environ.clear()
         os.environ.update(before)

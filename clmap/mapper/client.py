@@ -30,10 +30,11 @@ from clmap.mapper.talk import Talk, Talking, Until
 from clmap.mapper.targets import Targets
 from clmap.mapper.tickets import Tickets
 from clmap.mapper.wire import ProtocolError
-from clmap.mapper.workers import Job, Worker
+from clmap.mapper.workers import Job, Worker, all_done
 from clmap.policy.actions import LONG
 
 _LISTING_PATIENCE_S = 120.0
+_JOBS_PATIENCE_S = 30.0
 _TIMING_PATIENCE_S = 0.05
 """How long a reader of the log waits for the times of launches that have only just ended."""
 
@@ -315,6 +316,8 @@ class Client:
             elif question.get("ask") == "conclude":
                 # Those that have ended are cleared away at the next tick.
                 yield Until(lambda: all(other.process.is_alive() for other in self._others.values()), 60.0)
+                if question.get("after_jobs"):
+                    yield Until(all_done, _JOBS_PATIENCE_S)
                 self._services.conclude(quietly=bool(question.get("quietly")))
             elif question.get("ask") == "files":
                 check_files(_settings(environment, folder, overrides))

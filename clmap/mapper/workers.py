@@ -21,7 +21,7 @@ _IDLE_S = 5.0
 _PATIENCE_S = 600
 _MAX_LEFT_JOBS = 8
 
-_idle_workers: "WeakSet[Worker]" = WeakSet()
+_workers: "WeakSet[Worker]" = WeakSet()
 
 
 class Job:
@@ -55,8 +55,13 @@ class Worker:
         self._jobs: deque[Job] = deque()
         self._changed = threading.Condition()
         self._is_running = False
-        if is_idle:
-            _idle_workers.add(self)
+        self._in_hand: Job | None = None
+        _workers.add(self)
+
+    @property
+    def is_busy(self) -> bool:
+        with self._changed:
+            return any(job and not job.done for job in (self._in_hand, *self._jobs))
 
     def submit(self, function: str, *arguments: Any) -> Job:
         return self.take(Job(function, *arguments))
@@ -81,7 +86,9 @@ class Worker:
             self._jobs.appendleft(job)
 
     def leave_jobs(self) -> None:
-        """Gives the next few jobs to a process that needs no mapper."""
+        """Gives the next few jobs to a process that needs no mapper, if they use only idle cores."""
+        if not self._is_idle:
+            return
         with self._changed:
             calls = [job.call for job in islice(self._jobs, _MAX_LEFT_JOBS) if not job.done]
             self._jobs.clear()
@@ -129,7 +136,8 @@ class Worker:
     def _next(self) -> Job | None:
         with self._changed:
             self._is_running = bool(self._changed.wait_for(lambda: self._jobs, _IDLE_S))
-            return self._jobs.popleft() if self._is_running else None
+            self._in_hand = self._jobs.popleft() if self._is_running else None
+            return self._in_hand
 
 
 def leave_idle_jobs() -> None:
@@ -137,8 +145,12 @@ def leave_idle_jobs() -> None:
 
     Their results are cached, so the next run has them.
     """
-    for worker in list(_idle_workers):
+    for worker in list(_workers):
         worker.leave_jobs()
+
+
+def all_done() -> bool:
+    return not any(worker.is_busy for worker in list(_workers))
 
 
 def _stop(process: Any) -> None:

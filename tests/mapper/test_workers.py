@@ -11,9 +11,11 @@ from clmap.layer import loading
 from clmap.mapper import workers
 idle, other, folder = workers.Worker(is_idle=True), workers.Worker(), sys.argv[1]
 sys.argv = loading.python_command("mapper")[3:]
+assert workers.all_done()
 for worker, name in [(other, "dropped"), (idle, "kept")]:
     worker.submit("time:sleep", 1)
     worker.submit("os:mkdir", os.path.join(folder, name))
+assert not workers.all_done()
 workers.leave_idle_jobs()
 os._exit(0)
 """
