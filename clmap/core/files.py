@@ -10,7 +10,7 @@ from clmap.core.errors import InputError
 
 
 def state_dir() -> Path:
-    """The folder for history, installed models and the restore journal. It may not exist yet."""
+    """The folder for history, installed models and the restore record. It may not exist yet."""
     if override := os.environ.get("CLMAP_STATE_DIR"):
         return Path(override).absolute()
     import platformdirs

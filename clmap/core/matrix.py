@@ -57,6 +57,11 @@ def read_matrix(path: Path, *, minus_infinity: bool = False) -> LabelledMatrix:
             f"{path}, line {full[1].line}, column {first + 1}: {quoted(full[1].cells[first])} is not a "
             f"number, and line {full[0].line} is already a header. Keep one row of column names."
         )
+    if first and len(set(header[first:])) == 1 < width - first and not _CORNER.fullmatch(header[0]):
+        warn_once(
+            f"{path}, line {above[-1].line if above else 1} is read as a header, though all its columns are "
+            f"called {quoted(header[-1])}. If it is a row of values, write a plain number in each cell."
+        )
     read = number_reader([row.cells for row in rows], separator)
     rows = without_total(path, rows, read)
 

@@ -15,7 +15,7 @@ from clmap.layer import loading
 _PAUSED, _BATCH, _GOAL_SHIFT = 1, 2, 2
 
 
-class _Options(TypedDict, total=False):
+class _GivenSettings(TypedDict, total=False):
     goal: str | None
     platform: str | os.PathLike[str] | None
     policy: str | None
@@ -44,7 +44,7 @@ class Decision(dict[str, Any]):
             raise AttributeError(name) from None
 
 
-def configure(**options: Unpack[_Options]) -> None:
+def configure(**options: Unpack[_GivenSettings]) -> None:
     """Change settings for the whole process. Code beats flags, and flags beat variables.
 
     A setting that is left out stays as it is, and None hands it back to its flag or variable.

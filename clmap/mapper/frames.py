@@ -122,7 +122,7 @@ class Frames:
             first = names.index(kernel) if kernel in names else 0
             self._count(tickets[:first])
             self._open_burst(names[first], (not first and self._asked) or at(first), tickets[first:])
-            # A named kernel may come after others, which then do not use up the wait.
+            # Other kernels may come between the wait and the named one, which must still start a frame.
             self._has_waited = self._is_named and kernel not in names
         else:
             self._count(tickets)

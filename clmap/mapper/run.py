@@ -175,7 +175,7 @@ class Run:
         if launch.is_paused or (settings.policy == "home" and not is_observed):
             patience_s = 0.0 if not self._is_simulated or launch.is_paused else patience_s
         elif settings.policy == "auto" and not self._is_simulated and not launch.is_in_batch:
-            # With no model, a first decision rests on the history, and a source that has one is in the cache.
+            # With no model, waiting gains nothing: a source that is not in the cache has no history either.
             is_needed = self.setup.model or self.books.log.is_written or settings.pin or settings.verify
             patience_s = AUTO_PATIENCE_S if is_needed and launch.build not in program.unread else 0.0
         builds = [launch.build, *program.unread]

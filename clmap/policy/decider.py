@@ -19,6 +19,8 @@ _RETRY_AFTER = 16
 
 
 class Decider:
+    """Asks the policy that the settings name about a route, unless the kernel is pinned or excluded."""
+
     def __init__(
         self,
         settings: Settings,

@@ -113,6 +113,7 @@ def test_a_message_names_the_cell(tmp_path, text, message):
         ("x,1,2\ny,3,6\nAverage,2,4\n", ((1, 2), (3, 6)), "the row 'Average' equals the mean.*left out"),
         ("job,a,b,Total\nx,3,2,5\ny,5,4,9\n", ((3, 2), (5, 4)), "column 4: the column 'Total'.*left out"),
         ("0,1\n1,0\n", ((0, 1), (1, 0)), "line 1: 0, 1 may be.*read as values"),
+        ("fft,timeout,timeout\nsort,3,4\nzip,5,6\n", ((3, 4), (5, 6)), "line 1 is read as a header"),
         ("0,1,2\n2,1,0\n", ((0, 1, 2), (2, 1, 0)), "line 1: 0, 1, 2 may be.*read as values"),
         ("job,a,b\nx,timeout,2\ny,crash,4\n", ((2,), (4,)), r"column 2 \('a'\) is read as labels"),
         ("a,b\ntimeout,2\ncrash,4\n3,1\n", ((2,), (4,), (1,)), r"column 1 \('a'\) is read as labels"),

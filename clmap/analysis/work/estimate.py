@@ -29,7 +29,7 @@ def estimate_work(kernel: KernelSummary, shape: LaunchShape) -> Work:
     if kernel.work_plan is not None and math.prod(shape.global_size) > 0:
         try:
             with np.errstate(all="ignore"):
-                return _Estimate(kernel, shape).work()
+                return _WorkEstimate(kernel, shape).work()
         except (ArithmeticError, ValueError, TypeError, RecursionError, MemoryError):
             pass
     return _static_work(kernel, shape)
@@ -59,7 +59,7 @@ def _claims(body: Mapping[str, Any]) -> int:
     return max((share(loop["axis"]) + _claims(loop) for loop in body["loops"]), default=0)
 
 
-class _Estimate:
+class _WorkEstimate:
     def __init__(self, kernel: KernelSummary, shape: LaunchShape) -> None:
         self._plan, self._steering, self._shape = kernel.work_plan, kernel.steering, shape
         self._formulas = _formulas(self._plan["nodes"])

@@ -33,14 +33,14 @@ class Planned:
 def plan_kernel(module: Module, kernel: Function) -> Planned:
     try:
         walk = Walk(kernel)
-        planner = _Planner(module, kernel, walk)
+        planner = _WorkPlanner(module, kernel, walk)
         return Planned(planner.coalesced(), *planner.plan(), walk)
     except (TooComplex, RecursionError, ArithmeticError, LookupError, ValueError):
         # Code too odd to follow still has its static counts.
         return Planned(0, (), None, None)
 
 
-class _Planner:
+class _WorkPlanner:
     def __init__(self, module: Module, kernel: Function, walk: Walk) -> None:
         self._module, self._kernel, self._walk, self._table = module, kernel, walk, walk.table
         self._ids = [self._table.variable(kind, axis) for axis in (2, 1, 0) for kind in ("group", "item")]

@@ -83,7 +83,7 @@ def _drifted(before: float, latest: list[float]) -> bool:
     return min(latest) > before * _DRIFT_FACTOR or max(latest) < before / _DRIFT_FACTOR
 
 
-class _Contents(NamedTuple):
+class _HistoryFile(NamedTuple):
     routes: dict[str, Any]
     verified: dict[str, bool]
     frames: dict[str, Any]
@@ -99,8 +99,8 @@ class History:
         self._frames: dict[str, Any] = {}
 
     @cached_property
-    def _stored(self) -> _Contents:
-        return self._read() or _Contents({}, {}, {})
+    def _stored(self) -> _HistoryFile:
+        return self._read() or _HistoryFile({}, {}, {})
 
     def verified(self, key: str) -> bool | None:
         """Whether a kernel gave home's results on another device; None if it has not been tried."""
@@ -147,7 +147,7 @@ class History:
         except OSError as error:
             warn_once(f"{self._path}: {error.strerror}. What this run learned is not kept.")
 
-    def _read(self) -> _Contents | None:
+    def _read(self) -> _HistoryFile | None:
         """None for a file of a later release, which must be left as it is."""
         data: Any = None
         try:
@@ -157,16 +157,16 @@ class History:
             verified = {
                 key: same for key, same in dict(data.get("verified", {})).items() if type(same) is bool
             }
-            return _Contents(dict(data["routes"]), verified, dict(data.get("frames", {})))
+            return _HistoryFile(dict(data["routes"]), verified, dict(data.get("frames", {})))
         except (FileNotFoundError, NotADirectoryError):
-            return _Contents({}, {}, {})
+            return _HistoryFile({}, {}, {})
         except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
             version = data.get("version") if isinstance(data, dict) else None
             if isinstance(error, InputError) and isinstance(version, int) and version > VERSION:
                 warn_once(str(error))
                 return None
             warn_once(f"{self._path} is damaged, so the history starts afresh.")
-            return _Contents({}, {}, {})
+            return _HistoryFile({}, {}, {})
 
 
 def _acquire(descriptor: int) -> None:

@@ -19,7 +19,7 @@ _MAX_ROUTES = 4096
 _UNKNOWN = Estimate(1.0, None)
 _FOLLOWER_S = 2e-4
 
-Options = dict[str, tuple[Configuration, Estimate]]
+BestByDevice = dict[str, tuple[Configuration, Estimate]]
 """The best configuration on each device."""
 
 
@@ -97,7 +97,7 @@ class Knowledge:
             route.options = options
         return route.options
 
-    def by_device(self, route: Route) -> Options:
+    def by_device(self, route: Route) -> BestByDevice:
         """Empty until something is known of home. A small launch may follow its data to any device."""
         options = self.options(route)
         if not self._platform.simulated:

@@ -8,8 +8,8 @@ from clmap.core.cost import Goal
 from clmap.policy.actions import LONG, Action, AwaitTiming, Choice
 from clmap.policy.auto import estimates
 from clmap.policy.auto.explore import Explorer, Findings
-from clmap.policy.auto.knowledge import Knowledge, Options
-from clmap.policy.auto.planning import Moves, Planner
+from clmap.policy.auto.knowledge import BestByDevice, Knowledge
+from clmap.policy.auto.planning import ChainPlanner, Moves
 from clmap.policy.auto.referee import Referee
 from clmap.policy.route import Route, Situation, Touch
 from clmap.policy.switching import Switcher
@@ -35,7 +35,7 @@ class Learner:
         self._is_real = is_real
         self._explorer = Explorer(knowledge.means)
         self._referee = Referee()
-        self._planner = Planner(knowledge, switcher, self._explorer, is_real=is_real)
+        self._planner = ChainPlanner(knowledge, switcher, self._explorer, is_real=is_real)
         self._recalls = False
         self._moved: set[Route] = set()
         self._spell_launches, self._spell_at_home_s = 0, 0.0
@@ -110,7 +110,7 @@ class Learner:
             findings.to_build += self._planner.scout(route, situation)
         if action is not None:
             self._begin_spell()
-            # If the trial wins, the plan then need not wait for a trace.
+            # Record the use of buffers from now, so that a chain can be planned as soon as the trial wins.
             if not isinstance(action, AwaitTiming):
                 self._planner.begin_trace()
             return action
@@ -190,7 +190,7 @@ class Learner:
             self._begin_spell()
 
     def _choice(
-        self, route: Route, situation: Situation, options: Options, favourite: str, findings: Findings
+        self, route: Route, situation: Situation, options: BestByDevice, favourite: str, findings: Findings
     ) -> Choice:
         device, record = route.device, self.knowledge.record(route)
         guard = "copies and the build would cost more than another device saves"
@@ -218,7 +218,7 @@ class Learner:
         )
         return replace(choice, reason=lasting, guard=lasting) if lasting and device == route.home else choice
 
-    def _explained(self, route: Route, options: Options, device: str) -> Choice:
+    def _explained(self, route: Route, options: BestByDevice, device: str) -> Choice:
         if device not in options:
             return Choice(self._switcher.kept(route.home), "home", "no model, and not yet timed")
         config, estimate = options[device]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from clmap.policy.auto import budget, explore, placement
 from clmap.policy.auto.explore import SETUP_S, Explorer
-from clmap.policy.auto.knowledge import Knowledge, Options
+from clmap.policy.auto.knowledge import BestByDevice, Knowledge
 from clmap.policy.auto.placement import Use
 from clmap.policy.prediction import Estimate
 from clmap.policy.route import Route, Situation, Touch
@@ -24,7 +24,9 @@ class Moves(NamedTuple):
     """Whether that is a new plan, under which earlier choices no longer hold."""
 
 
-class Planner:
+class ChainPlanner:
+    """Records a window of launches with their buffers, and assigns devices to its routes together."""
+
     def __init__(
         self, knowledge: Knowledge, switcher: Switcher, explorer: Explorer, *, is_real: bool
     ) -> None:
@@ -87,7 +89,7 @@ class Planner:
         route.is_unscouted = bool(missing)
         return sorted(unbuilt)
 
-    def options(self, route: Route, *, hoping: bool) -> Options:
+    def options(self, route: Route, *, hoping: bool) -> BestByDevice:
         options = self._knowledge.by_device(route)
         if options and self._knowledge.record(route).verdict is False:
             return {route.home: options[route.home]}

@@ -1,4 +1,7 @@
-"""The configuration for the next frame: the one that takes the least energy and is still on time."""
+"""The configuration for the next frame: the one that takes the least energy and is still on time.
+
+A *unit* is a cluster and a device, at any clocks.
+"""
 
 import math
 from collections.abc import Callable, Collection
@@ -146,12 +149,12 @@ class Controller:
         hoped_j *= steadiness * (1 + _TRIAL_PRICE * risk + price * hoped_risk)
         gain = 1 - _TRIAL_GAIN - hoped_j / (energy_j[best] * (1 + price * hoped_risk[best]))
         gain[best], self._best = 0.0, best
-        # While the work itself is in doubt, a trial could not be told from it.
+        # Just after latencies jump, a trial's result could not be told from the change in the scene.
         gain *= not self.latencies.has_just_jumped and self._trials_left >= 1
         is_possible = able & (risk <= _SCOUTING_RISK) & (self._credit > 1 - _MAX_DEBT)
         if (first := self._untried_unit(able, (is_hopeful | is_possible) & (gain > 0), times_s)) is not None:
             return FrameChoice(configs[first], _SCOUTING)
-        # Where one has run more than the best, the doubt between them is mostly about the best.
+        # Another frame would teach little of a configuration that has run more often than the best.
         promising = (is_safe | is_hopeful) & (gain > 0) & (self.runs <= self.runs[best])
         if (trial := self._trial(is_safe, promising, gain, risk)) is not None:
             return FrameChoice(configs[trial], "it may take less energy, and is expected to be on time")
@@ -163,7 +166,7 @@ class Controller:
         for index in sorted(promising.nonzero()[0], key=lambda i: -gain[i] / (risk[i] + _RISK)):
             if is_safe[index]:
                 return int(index)
-            # The slowest of its unit that is safe says much about it, at no risk.
+            # First try its unit's slowest safe clocks: they say much about it, and risk no late frame.
             kin = is_safe & (self.space.same_unit[index] > 0)
             if kin.any() and not self.runs[stone := _least(slowest, kin)]:
                 return stone

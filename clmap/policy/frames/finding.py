@@ -60,7 +60,7 @@ def find_boundary(bursts: Sequence[Burst], deadline_s: float) -> Boundary | None
         _at_kernel(bursts, first, first),
         _at_kernel(bursts, first, min(repeating, key=counts.__getitem__)),
     ]
-    # Of two with about one period, the one with a pause comes first: it can find its place again.
+    # Of two rhythms with about one period, prefer that marked by a pause: it recovers from a miscount.
     ranked = sorted(
         filter(None, [rested, *rhythms]),
         key=lambda rhythm: round(math.log(max(rhythm.period_s, 1e-9), _UNEVEN)),

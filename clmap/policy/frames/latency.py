@@ -79,7 +79,7 @@ class Latencies:
         self._last_score = 0.0 if has_jumped else score
         if has_jumped:
             self._jump = _Jump(copy(self._belief), miss, score)
-        # Jumps count as jitter until it is known, since they may only show that it is larger than assumed.
+        # For the first 20 samples a jump counts as jitter, since the assumed jitter may just be too small.
         if not doubt and not (has_jumped and self.jitter.samples > 20):
             self.jitter.add(miss, variance)
         self._belief.doubt(ones * (miss if has_jumped else _DRIFT * math.sqrt(self.jitter.variance)))

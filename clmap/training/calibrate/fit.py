@@ -40,7 +40,7 @@ def fit(start: Description, measurements: Sequence[Measurement]) -> Description:
         warn_once(
             "no energy was measured, so the power constants are only typical ones. Trust no energy figure."
         )
-    problem = _Problem(start, measurements, _unknowns(start))
+    problem = _Fitting(start, measurements, _unknowns(start))
     origins = problem.informing_origins()
     problem.unknowns = [unknown for unknown in problem.unknowns if origins[unknown]]
     if not problem.unknowns:
@@ -112,7 +112,7 @@ def _moved(unknown: _Unknown, spreads: float) -> float:
     return float(min(max(value, unknown.spec.low), unknown.spec.high))
 
 
-class _Problem:
+class _Fitting:
     """The variables are each unknown's distance from its prior, in spreads."""
 
     def __init__(

@@ -44,7 +44,7 @@ class Task:
 
 
 @dataclass(frozen=True, slots=True)
-class _Trial:
+class _BenchCase:
     act: Callable[[], object]
     """What is timed. A kernel's trial returns its event."""
     prepare: Callable[[], object] = lambda: None
@@ -86,7 +86,9 @@ class Bench:
         group = task.job.groups[0]
         replay = Replay(queue, task.job.captured, group.kernel)
         check_replay(replay)
-        self._measure(task, group, queue, _Trial(replay.enqueue, replay.restore), _Trial(_stand_in_work))
+        self._measure(
+            task, group, queue, _BenchCase(replay.enqueue, replay.restore), _BenchCase(_stand_in_work)
+        )
 
     def _run_workload(self, task: Task, queue: cl.CommandQueue) -> None:
         run = WorkloadRun(queue, registry.get(task.job.program), task.job.size)
@@ -97,9 +99,9 @@ class Bench:
                 restore = step.save(unchanged=[at for at, argument in arguments if argument.read_only])
                 step.kernel.set_args(*step.arguments)
                 sizes = step.launch.global_size, step.launch.local_size
-                kernel = _Trial(partial(cl.enqueue_nd_range_kernel, queue, step.kernel, *sizes), restore)
+                kernel = _BenchCase(partial(cl.enqueue_nd_range_kernel, queue, step.kernel, *sizes), restore)
                 self._measure(
-                    task, group, queue, kernel, _Trial(partial(_workload_host_work, run.plan, step))
+                    task, group, queue, kernel, _BenchCase(partial(_workload_host_work, run.plan, step))
                 )
                 restore()
             step.enqueue().wait()
@@ -107,9 +109,9 @@ class Bench:
         run.check()
 
     def _measure(
-        self, task: Task, group: LaunchGroup, queue: cl.CommandQueue, kernel: _Trial, host: _Trial
+        self, task: Task, group: LaunchGroup, queue: cl.CommandQueue, kernel: _BenchCase, host: _BenchCase
     ) -> None:
-        trials: dict[str, Callable[[], _Trial]] = {
+        trials: dict[str, Callable[[], _BenchCase]] = {
             parts.kernel_part(task.job, group): lambda: kernel,
             parts.host_part(task.job, group): lambda: host,
             parts.copies_part(group): lambda: _copies(queue, round(group.copy_bytes)),
@@ -139,7 +141,7 @@ class Bench:
                 )
             time.sleep(0.1)
 
-    def _read(self, trial: _Trial, config: Configuration, *, on_device: bool) -> Reading:
+    def _read(self, trial: _BenchCase, config: Configuration, *, on_device: bool) -> Reading:
         kernel_times = Times()
 
         def once() -> float:
@@ -195,7 +197,7 @@ def _profiled_s(event: cl.Event) -> float | None:
     return time_ns * 1e-9 if time_ns > 1 else None
 
 
-def _copies(queue: cl.CommandQueue, size_bytes: int) -> _Trial:
+def _copies(queue: cl.CommandQueue, size_bytes: int) -> _BenchCase:
     """Half of the bytes go to the device, and half come back."""
     half = max(size_bytes // 2, 1)
     host = np.ones(min(half, _COPY_CHUNK_BYTES), np.uint8)
@@ -206,7 +208,7 @@ def _copies(queue: cl.CommandQueue, size_bytes: int) -> _Trial:
             cl.enqueue_copy(queue, buffer, host[: half - done])
             cl.enqueue_copy(queue, host[: half - done], buffer)
 
-    return _Trial(copy)
+    return _BenchCase(copy)
 
 
 def _workload_host_work(plan: Plan, step: Step) -> None:
