@@ -21,6 +21,7 @@ from clmap.mapper.workers import Job, Worker
 NO_SOURCE = "the program came from a binary, IL or linking, and its source has not been seen"
 UNSEEN_BINARY = f"{NO_SOURCE}: if the program keeps a cache of binaries, empty that once"
 UNFINISHED = "the analysis of its source is not finished"
+_UNSEEN_HEADERS = "its binary was cached without clmap, and a header may have changed: empty that cache once"
 _AS_ONE_SOURCE = "its linked parts, read as one source in which no name may be defined twice,"
 
 _DRIVER_VARIABLES = {
@@ -122,7 +123,8 @@ class Build:
         elif summary is None or len(summary.arguments) != argument_count:
             problem = "the driver compiled another kernel than the one analysed"
         elif self.has_changed_header():
-            problem = "a header has changed since the program was built"
+            is_unseen = self.recipe is not None and not self.recipe.started_ns
+            problem = _UNSEEN_HEADERS if is_unseen else "a header has changed since the program was built"
         else:
             read_only = sum(
                 1 << at for at, argument in enumerate(summary.arguments[:64]) if argument.read_only

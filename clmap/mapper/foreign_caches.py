@@ -29,8 +29,8 @@ def in_pyopencls(
 ) -> bytes | None:
     """`devices` has each one's `Devices.labels`.
 
-    A program may have kept the binary itself, and be loading it with other options or after a header has
-    changed. So the entry must be the one for these options, and include none but pyopencl's own headers.
+    A program may have kept the binary itself, and be loading it with other options. So the entry must be the
+    one for these.
     """
     for path in _users_caches(environment).glob("pyopencl/pyopencl-compiler-cache-*/*/binary"):
         with suppress(OSError, ValueError):
@@ -39,11 +39,14 @@ def in_pyopencls(
                 and hashlib.sha256(path.read_bytes()).hexdigest() == binary.digest
             ):
                 source = CACHE_BREAKER.sub(b"", path.with_name("source.cl").read_bytes())
-                if _OTHERS_HEADER.search(source.replace(b"\\\n", b"")) or b" -include" in b" " + options:
-                    return None
                 if path.parent.name in _pyopencls_keys(source, options, devices):
                     return source
     return None
+
+
+def may_include_others(source: bytes, options: bytes) -> bool:
+    """Than pyopencl's own headers, which change only with its version."""
+    return bool(_OTHERS_HEADER.search(source.replace(b"\\\n", b""))) or b" -include" in b" " + options
 
 
 def _pyopencls_keys(source: bytes, options: bytes, devices: Sequence[tuple[str, ...]]) -> Iterator[str]:

@@ -29,7 +29,7 @@ class Recipe:
     folder: Path
     """Where relative paths start."""
     started_ns: int
-    """A header that has changed since then is not the one that the driver read."""
+    """A header that has changed since then is not the one that the driver read. 0 if none can be trusted."""
 
 
 def remember(binary: BinaryDigest, recipe: Recipe) -> None:
@@ -51,7 +51,8 @@ def recall(
     else:
         found = foreign_caches.in_tinygrads(binary, environment)
     if found:
-        remember(binary, recipe := replace(given, source=found))
+        started_ns = 0 if foreign_caches.may_include_others(found, given.options) else given.started_ns
+        remember(binary, recipe := replace(given, source=found, started_ns=started_ns))
         return recipe
     return None
 

@@ -37,10 +37,17 @@ print(values[0])
     [
         ("", "-DSTEP=100", "from source", True),
         ("#include <pyopencl-complex.h>", "-DSTEP=100", "-DSTEP=100", True),
+        ("#ifdef CUDA\n#include <cuda.h>\n#endif", "-DSTEP=100", "from source", True),
         ("", "-DSTEP=100", "", False),
         ('#include "step.h"', "-I .", "-I .", False),
     ],
-    ids=["pyopencl loads it", "its own header", "other options", "a header that has changed"],
+    ids=[
+        "pyopencl loads it",
+        "its own header",
+        "an unread header",
+        "other options",
+        "a header that has changed",
+    ],
 )
 def test_one_moves_only_if_its_code_is_known(
     clmap_cli, tmp_path, monkeypatch, include, first_options, later_options, moves
