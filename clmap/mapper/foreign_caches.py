@@ -45,7 +45,7 @@ def in_pyopencls(
 
 
 def may_include_others(source: bytes, options: bytes) -> bool:
-    """Than pyopencl's own headers, which change only with its version."""
+    """Whether it names a header other than pyopencl's own, which change only with its version."""
     return bool(_OTHERS_HEADER.search(source.replace(b"\\\n", b""))) or b" -include" in b" " + options
 
 
