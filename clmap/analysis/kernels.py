@@ -49,15 +49,18 @@ def kernel_keys(unoptimised: Module) -> dict[str, str]:
 
 def _summarise(unoptimised: Module, optimised: Module, name: str) -> KernelSummary:
     kernel = optimised.functions[name]
-    written = unoptimised.reachable(unoptimised.functions[name])
-    read_only = proofs.read_only_arguments(unoptimised, written)
+    functions = unoptimised.reachable(unoptimised.functions[name])
+    read_only = proofs.read_only_arguments(unoptimised, functions)
+    uses_floats = bool(proofs.float_widths(functions))
     at_own_id = pixels.images_at_own_id(kernel)
     plain_samplers = pixels.needs_plain_samplers(optimised.reachable(kernel))
     arguments = tuple(
         replace(
             argument := _argument(kernel, at, at in read_only),
-            overwritten_bytes_per_item=overwritten_bytes_per_item(written[0], written[0].parameters[at]),
-            layout=contents.layout(written[0], written[0].parameters[at], argument.element),
+            overwritten_bytes_per_item=overwritten_bytes_per_item(functions[0], functions[0].parameters[at]),
+            layout=contents.layout(functions[0], functions[0].parameters[at], argument.element)
+            if uses_floats
+            else "B",
             must_cover_launch=parameter.text in at_own_id,
             must_be_plain=plain_samplers and argument.kind == "sampler",
         )
@@ -66,15 +69,15 @@ def _summarise(unoptimised: Module, optimised: Module, name: str) -> KernelSumma
     planned = plan_kernel(optimised, kernel)
     return KernelSummary(
         name=source_name(name),
-        key=_key(unoptimised, written),
+        key=_key(unoptimised, functions),
         arguments=arguments,
         counts=static_counts(optimised, kernel, planned.coalesced),
         steering=planned.steering,
-        uses_floats=bool(proofs.float_widths(written)),
-        extensions=proofs.extensions(unoptimised, written),
-        depends_on_groups=proofs.depends_on_groups(unoptimised, written),
+        uses_floats=uses_floats,
+        extensions=proofs.extensions(unoptimised, functions),
+        depends_on_groups=proofs.depends_on_groups(unoptimised, functions),
         ties=find_ties(unoptimised, optimised, name, planned.walk),
-        reads_grid=proofs.reads_grid(unoptimised, written),
+        reads_grid=proofs.reads_grid(unoptimised, functions),
         work_plan=planned.data,
         required_local_size=proofs.required_local_size(kernel),
     )
@@ -94,7 +97,7 @@ def _key(module: Module, functions: list[Function]) -> str:
             if name in module.structs and name not in structs:
                 structs.add(name)
                 code.append(module.structs[name])
-    return digest(*(re.sub(r" [#!]\d+", "", text) for text in code))[:32]
+    return digest(*(re.sub(r'("[^"]*")| [#!]\d+', r"\1", text) for text in code))[:32]
 
 
 def _argument(kernel: Function, position: int, read_only: bool) -> Argument:

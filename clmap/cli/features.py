@@ -43,8 +43,9 @@ def command(
     Example:
       clmap features gemm.cl --kernel gemm --global 512,512 --arg n=512
     """
-    from clmap.analysis.describe import describe_kernel, find_kernel, read_launch
+    from clmap.analysis.describe import describe_kernel
     from clmap.analysis.files import analyse_file
+    from clmap.cli.launch_flags import find_kernel, read_launch
 
     if global_size is None and (local_size is not None or arguments):
         raise InputError("--local and --arg describe a launch. Give its size too, such as --global 1024.")

@@ -22,6 +22,7 @@ from tests.analysis.helpers import kernel_of
         ("??=ifdef __ODD__\nx\n%:endif", {"__ODD__"}),
         ("#ifndef cl_khr_fp64\n#define cl_khr_fp64\nx\n#endif", {"cl_khr_fp64"}),
         ("#ifndef __WAVE\n#define __WAVE 32\n#endif", {"__WAVE"}),
+        ('#include "tests_it.h"\n#define _TUNED 1\n#if _TUNED\nx\n#endif', {"_TUNED"}),
         ("#ifndef mad\nx\n#endif", {"mad"}),
         ("int n = sizeof(size_t);", {"__SIZEOF_POINTER__"}),
         ("int n = sizeof (global float *);", {"__SIZEOF_POINTER__"}),

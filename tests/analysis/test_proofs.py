@@ -90,6 +90,7 @@ IMMOVABLE = {
     "do { all = 1; for (int k = 0; k < n; k++) all &= p[k]; } while (!all); out[0]++;": "waits",
     "volatile global int *p = (void global *)other; int was; "
     "do was = *p & ~1; while (atomic_cmpxchg(p, was, was | 1) != was);": "waits",
+    "global int *p = (global int *)other; while (atomic_dec(p) <= 0) atomic_inc(p); out[0]++;": "waits",
     "if (i >= n) return; barrier(CLK_LOCAL_MEM_FENCE); out[i] = 1;": "barrier",
     "for (int k = lane; k < n; k += 64) { barrier(CLK_LOCAL_MEM_FENCE); out[k] = 1; }": "barrier",
     "if (in[i] > 0) for (int k = 0; k < n; k++) barrier(CLK_LOCAL_MEM_FENCE);": "barrier",
@@ -215,6 +216,25 @@ def test_floats_and_extensions():
     }
     kernels = kernels_of(cases, "#pragma OPENCL EXTENSION cl_khr_fp16 : enable")
     assert {body: (kernel.uses_floats, kernel.extensions) for body, kernel in kernels.items()} == cases
+
+
+def test_the_key_tells_strings_apart_that_look_like_metadata():
+    source = 'constant char text[] = "item #%d"; kernel void k(global char *a) { a[0] = text[a[1]]; }'
+    assert kernel_of(source % 1).key != kernel_of(source % 2).key
+
+
+@pytest.mark.parametrize("name", ["get_image_index", "read_image_px", "vload", "vstore", "atomic_add_3"])
+def test_a_helper_is_no_built_in_whatever_its_name(name):
+    source = """int NAME(global int *p, int x, int y) { return p[x * y]; }
+    int vload7(global int *p) { return *p; }
+    kernel void k(global int *a, global int *b) { a[0] = NAME(b, a[1], 2) + vload7(b); }"""
+    kernel = kernel_of(source.replace("NAME", name))
+    assert (kernel.ties, kernel.arguments[1].read_only) == ((), True)
+
+
+def test_a_kernel_with_no_float_work_is_compared_exactly():
+    kernels = kernels_of(["((global int *)a)[i] = idx[i];", "a[i] = idx[i];"])
+    assert [kernel.arguments[0].layout for kernel in kernels.values()] == ["B", "f"]
 
 
 def test_the_key_follows_the_code_and_not_its_text():

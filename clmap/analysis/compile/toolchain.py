@@ -1,6 +1,7 @@
 """Finds clang, and tells toolchains apart without running or importing them."""
 
 import os
+import shutil
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
@@ -42,8 +43,8 @@ def _clang(program: str) -> Clang:
 
 
 def _on_path(name: str) -> str | None:
-    paths = [name] if os.sep in name else [os.path.join(folder, name) for folder in os.get_exec_path()]
-    return next((os.path.abspath(p) for p in paths if os.path.isfile(p) and os.access(p, os.X_OK)), None)
+    found = shutil.which(name)
+    return found and os.path.abspath(found)
 
 
 @cache

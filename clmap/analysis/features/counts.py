@@ -3,7 +3,6 @@
 from collections import Counter
 
 from clmap.analysis.ir.effects import arithmetic, touches
-from clmap.analysis.ir.library import builtin
 from clmap.analysis.ir.module import CASTS, FLOAT_BINARY, INT_BINARY, Function, Instruction, Module
 from clmap.analysis.work.totals import MAIN_MEMORY
 
@@ -43,7 +42,7 @@ def static_counts(module: Module, kernel: Function, coalesced: int) -> dict[str,
 
 
 def _computations(step: Instruction) -> int:
-    if step.opcode == "call" and builtin(step.detail)[0] == "multiply_add":
+    if step.builtin[0] == "multiply_add":
         return 2
     return step.opcode == "fneg" or bool(arithmetic(step)[0])
 

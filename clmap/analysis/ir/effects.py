@@ -3,7 +3,6 @@
 import re
 from dataclasses import dataclass
 
-from clmap.analysis.ir.library import builtin
 from clmap.analysis.ir.module import FLOAT_BINARY, INT_BINARY, Function, Instruction, Module, Value
 from clmap.analysis.ir.types import Type
 
@@ -34,7 +33,7 @@ def touches(step: Instruction) -> list[PointerUse]:
         return [PointerUse("atomic", operands[0], operands[1].type.size)]
     if step.opcode != "call":
         return []
-    kind, name = builtin(step.detail)
+    kind, name = step.builtin
     if kind == "image" and not name.startswith("get_"):
         # A sampler may stand between the image and the coordinates.
         pixel = next((operand for operand in operands[1:] if operand.type.kind in ("int", "float")), None)
@@ -82,7 +81,7 @@ def arithmetic(step: Instruction) -> tuple[dict[str, int], int]:
         kind = "division" if step.opcode.endswith(("div", "rem")) else "arithmetic"
         name = step.opcode
     elif step.opcode == "call" and step.operands:
-        kind, name = builtin(step.detail)
+        kind, name = step.builtin
     else:
         return {}, 0
     operand = step.operands[0].type
@@ -113,8 +112,8 @@ def operations(step: Instruction) -> dict[str, int]:
         return {"integer": step.operands[-1].type.lanes}
     if step.opcode in ("atomicrmw", "cmpxchg"):
         return {"atomic": 1}
-    if step.opcode == "call" and (kind := builtin(step.detail)[0]) in ("atomic", "barrier"):
+    if (kind := step.builtin[0]) in ("atomic", "barrier"):
         return {kind: 1}
-    if step.opcode == "call" and kind == "image":
+    if kind == "image":
         return {kind: 1} if touches(step) else {}
     return arithmetic(step)[0]

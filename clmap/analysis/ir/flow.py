@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from clmap.analysis.ir.graphs import reverse_postorder
 from clmap.analysis.ir.module import Function
 
 MAX_LOOP_DEPTH = 10
@@ -30,7 +31,7 @@ class Region:
 class Flow:
     def __init__(self, function: Function) -> None:
         self.successors = {name: list(dict.fromkeys(b[-1].labels)) for name, b in function.blocks.items()}
-        self.order = self._reverse_postorder(next(iter(function.blocks)))
+        self.order = reverse_postorder(next(iter(function.blocks)), self.successors)
         self.top = Region(self.order[0], set(self.order))
         self.region_of = dict.fromkeys(self.order, self.top)
         self._find_loops()
@@ -47,19 +48,6 @@ class Flow:
             reached = [after.get(target, set()) for target in targets]
             after[node] = {node} | (set.intersection(*reached) if reached else set())
         return after
-
-    def _reverse_postorder(self, entry: str) -> list[str]:
-        order, seen, stack = [], {entry}, [(entry, iter(self.successors[entry]))]
-        while stack:
-            block, targets = stack[-1]
-            target = next((target for target in targets if target not in seen), None)
-            if target is None:
-                order.append(block)
-                stack.pop()
-            else:
-                seen.add(target)
-                stack.append((target, iter(self.successors[target])))
-        return order[::-1]
 
     def _find_loops(self) -> None:
         rank = {block: position for position, block in enumerate(self.order)}

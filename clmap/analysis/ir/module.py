@@ -36,6 +36,9 @@ class Instruction:
     """A call's function, a comparison's predicate, or flags such as `volatile`."""
     element: Type = OTHER
     """What a `getelementptr` steps over."""
+    builtin: tuple[str, str] = ("", "")
+    """A call's kind and plain name, as `library.builtin` gives them. One of the program's own functions is
+    `unknown`, whatever it is called."""
 
     def pointer_sources(self) -> tuple[Value, ...]:
         """The operands whose memory this result may point into."""
@@ -62,6 +65,12 @@ class Function:
     def instructions(self) -> Iterator[Instruction]:
         for block in self.blocks.values():
             yield from block
+
+    def uncast(self, value: Value) -> str:
+        """The name of what a value is a cast of, where the casts change no bit."""
+        while (step := self.definitions.get(value.text)) and step.opcode in ("bitcast", "addrspacecast"):
+            value = step.operands[0]
+        return value.text
 
     def roots(self, pointer: str) -> set[str]:
         """Where a pointer may come from: parameters, variables, or instructions that hide its origin."""

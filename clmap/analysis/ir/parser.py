@@ -6,6 +6,7 @@ a type's members.
 
 import re
 
+from clmap.analysis.ir.library import builtin
 from clmap.analysis.ir.module import (
     ASSEMBLY,
     CASTS,
@@ -49,9 +50,10 @@ def parse(text: str) -> Module:
         text = _QUOTED_NAME.sub(lambda name: _QUOTED_PREFIX + _unescape(name[1]).hex(), text)
     spaces = GPU_SPACES if re.search(r'^target triple = "(amdgcn|nvptx)', text, re.M) else SPIR_SPACES
     structs = dict(re.findall(rf"^(%{_NAME}) = type (.*)", text, re.M))
-    reader = _Reader(Types(structs, spaces))
+    defined = list(_FUNCTION.finditer(text))
+    reader = _Reader(Types(structs, spaces), {match[2] for match in defined})
     metadata = dict(re.findall(r"^!(\d+) = !\{(.*)\}", text, re.M))
-    functions = [reader.function(match, metadata) for match in _FUNCTION.finditer(text)]
+    functions = [reader.function(match, metadata) for match in defined]
     variables = {
         match[1]: Variable(spaces.get(int(match[2] or 0), "private"), match[3] == "constant", match[0])
         for match in _VARIABLE.finditer(text)
@@ -100,8 +102,8 @@ def _metadata_items(node: str) -> list[str]:
 
 
 class _Reader:
-    def __init__(self, types: Types) -> None:
-        self._types = types
+    def __init__(self, types: Types, own_functions: set[str]) -> None:
+        self._types, self._own_functions = types, own_functions
         self._values: dict[str, Value] = {}
 
     def function(self, match: re.Match[str], metadata: dict[str, str]) -> Function:
@@ -160,6 +162,8 @@ class _Reader:
             step.operands = tuple(self._value(item) for item in _split(rest) if not item.startswith("label "))
         elif opcode == "call":
             self._call(step, rest)
+            is_own = step.detail in self._own_functions
+            step.builtin = ("unknown", step.detail) if is_own else builtin(step.detail)
         elif opcode == "phi":
             step.type, end = self._types.read(rest)
             pairs = [_split(item[1:]) for item in _split(rest[end:])]

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from clmap.analysis.ir.effects import touches
-from clmap.analysis.ir.library import builtin
 from clmap.analysis.ir.module import Function, Instruction, Module, Value
 from clmap.analysis.safety.proofs import outside_calls
 from clmap.analysis.summary import Tie, TieKind
@@ -30,7 +29,7 @@ def declared_addresses(module: Module, functions: list[Function]) -> Iterator[Ti
             value.kind == "pointer" and value.space != "local"
             for value in (call.type, *(operand.type for operand in call.operands))
         )
-        if shared and builtin(call.detail)[0] in ("unknown", "enqueue"):
+        if shared and call.builtin[0] in ("unknown", "enqueue"):
             yield _tie("may hand a pointer to code that the analysis cannot see")
 
 

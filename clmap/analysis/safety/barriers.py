@@ -2,7 +2,6 @@
 
 from collections import defaultdict, deque
 
-from clmap.analysis.ir.library import builtin
 from clmap.analysis.ir.module import Function, Instruction, Module, Value
 from clmap.analysis.safety import uniformity
 from clmap.analysis.safety.control import Branching
@@ -55,7 +54,7 @@ def _proves(module: Module, kernel: str) -> bool:
 
 
 def _is_barrier(step: Instruction) -> bool:
-    return step.opcode == "call" and builtin(step.detail)[0] in ("barrier", "group_copy")
+    return step.builtin[0] in ("barrier", "group_copy")
 
 
 class _Divergence:

@@ -1,7 +1,6 @@
 """Which bytes of a buffer hold floats, so that a comparison can be exact about all the others."""
 
 from clmap.analysis.ir.effects import touches
-from clmap.analysis.ir.library import builtin
 from clmap.analysis.ir.module import Function, Instruction, Value
 from clmap.analysis.ir.types import Type
 
@@ -32,14 +31,11 @@ def _steps_over(kernel: Function, step: Instruction, parameter: Value) -> bool:
     """Whether it indexes the parameter itself as an array of structs."""
     if step.opcode != "getelementptr" or step.element.kind != "struct":
         return False
-    pointer = step.operands[0]
-    while (cast := kernel.definitions.get(pointer.text)) and cast.opcode in ("bitcast", "addrspacecast"):
-        pointer = cast.operands[0]
-    return pointer.text == parameter.text
+    return kernel.uncast(step.operands[0]) == parameter.text
 
 
 def _written(step: Instruction) -> str:
-    kind, name = builtin(step.detail) if step.opcode == "call" else (step.opcode, "")
+    kind, name = step.builtin if step.opcode == "call" else (step.opcode, "")
     if kind not in ("store", "vstore") or (value := step.operands[0].type).kind != "float":
         return "B"
     return "e" if "half" in name else _LETTERS.get(value.bits, "B")

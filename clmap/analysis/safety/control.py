@@ -1,5 +1,6 @@
 """Which blocks of a function a branch decides about."""
 
+from clmap.analysis.ir.graphs import closure, reverse_postorder
 from clmap.analysis.ir.module import Function
 
 _EXIT = ""
@@ -22,13 +23,11 @@ class Branching:
     def decided_by(self, block: str) -> set[str]:
         """Those that may run between the block's branch and its join. In a loop, the block may be one."""
         ends = (self.join(block), _EXIT)
-        found: set[str] = set()
-        pending = [block]
-        while pending:
-            fresh = [to for to in self.successors[pending.pop()] if to not in found and to not in ends]
-            found.update(fresh)
-            pending += fresh
-        return found
+
+        def onward(name: str) -> list[str]:
+            return [target for target in self.successors[name] if target not in ends]
+
+        return closure(onward(block), onward)
 
     def _post_dominators(self) -> dict[str, str]:
         """By the method of Cooper, Harvey and Kennedy, on the reversed graph."""
@@ -59,12 +58,4 @@ class Branching:
         for block, targets in self.successors.items():
             for target in targets:
                 sources[target].append(block)
-        order, seen, stack = [], {_EXIT}, [(_EXIT, iter(sources[_EXIT]))]
-        while stack:
-            source = next((source for source in stack[-1][1] if source not in seen), None)
-            if source is None:
-                order.append(stack.pop()[0])
-            else:
-                seen.add(source)
-                stack.append((source, iter(sources[source])))
-        return order[::-1]
+        return reverse_postorder(_EXIT, sources)

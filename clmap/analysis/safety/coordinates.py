@@ -9,7 +9,6 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from clmap.analysis.ir.effects import touches
-from clmap.analysis.ir.library import builtin
 from clmap.analysis.ir.module import INT_BINARY, Function, Instruction, Value
 from clmap.analysis.safety.uniformity import number
 
@@ -119,12 +118,12 @@ def _constant_lane(vector: Value, lane: int) -> str:
 
 
 def _name(step: Instruction) -> str:
-    return builtin(step.detail)[1] if step.opcode == "call" else step.opcode
+    return step.builtin[1] if step.opcode == "call" else step.opcode
 
 
 def _reads_data(step: Instruction) -> bool:
     """A field of a struct that is passed by value is an argument like any other."""
-    is_helper = step.opcode == "call" and builtin(step.detail)[0] == "unknown"
+    is_helper = step.builtin[0] == "unknown"
     return is_helper or any(t.pixel is not None or t.pointer.type.space != "private" for t in touches(step))
 
 

@@ -63,9 +63,9 @@ def _misaligns(kernel: Function, walk: Walk) -> bool:
     }
     item = table.variable("item", 0)
     return any(
-        table.terms(site.address).get(product, 0) % min(site.touch.width_bytes, _WIDEST_ALIGNMENT)
+        table.terms(point.address).get(product, 0) % min(point.touch.width_bytes, _WIDEST_ALIGNMENT)
         for body in walk.body.nested()
-        for site in body.sites
-        if site.touch.pointer.text in vectors and site.touch.index is None
+        for point in body.access_points
+        if point.touch.pointer.text in vectors and point.touch.index is None
         for product in ((), (item,))
     )

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from clmap.analysis.ir.library import builtin
 from clmap.analysis.ir.module import Function, Instruction
 from clmap.analysis.summary import Tie, TieKind
 
@@ -42,7 +41,7 @@ def image_ties(functions: list[Function]) -> Iterator[Tie]:
 
 
 def _picks_level_or_sample(step: Instruction) -> bool:
-    kind, name = builtin(step.detail) if step.opcode == "call" else ("", "")
+    kind, name = step.builtin
     if kind != "image":
         return False
     # A plain read takes coordinates, and a plain write takes a colour too.

@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from clmap.analysis.ir.graphs import closure
 from clmap.analysis.ir.library import builtin
 
 _COMMENT_OR_STRING = re.compile(
@@ -65,6 +66,8 @@ class _Scan:
     """The names in each definition of the program's own macros."""
     settled: set[str] = field(default_factory=set)
     """Those that the program defines, unconditionally, before it tests them."""
+    has_included: bool = False
+    """Headers are read after the source. From its first `#include` on, any name may have been tested."""
 
 
 def device_macros(texts: Iterable[bytes], option_macros: Iterable[str]) -> frozenset[str]:
@@ -80,7 +83,9 @@ def device_macros(texts: Iterable[bytes], option_macros: Iterable[str]) -> froze
         _scan(_QUESTION.sub(r"\1", code), scan)
         if _POINTER_WIDTH_MATTERS.search(code):
             found.add("__SIZEOF_POINTER__")
-    tested, used = _expanded(scan.tested, scan.bodies), _expanded(scan.used, scan.bodies)
+    tested, used = (
+        closure(names, lambda name: scan.bodies.get(name, ())) for names in (scan.tested, scan.used)
+    )
     found.update(name for name in tested | used if _SET_BY_DRIVERS.fullmatch(name))
     found.update(name for name in tested if _RESERVED.fullmatch(name) and name not in scan.settled)
     # PoCL, for one, defines built-in functions as macros.
@@ -141,20 +146,12 @@ def _scan(code: str, scan: _Scan) -> None:
                 open_conditionals[-1].matters = True
         else:
             current.matters = True
+            scan.has_included |= word.startswith("include")
             if word == "define" and names:
                 scan.bodies.setdefault(names[0], set()).update(names[1:])
-                if len(open_conditionals) == 1 and names[0] not in scan.tested:
+                if len(open_conditionals) == 1 and names[0] not in scan.tested and not scan.has_included:
                     scan.settled.add(names[0])
                 if rest.strip() == guard and not _SET_BY_DRIVERS.fullmatch(names[0]):
                     current.tested.discard(names[0])
             else:
                 scan.used.update(names)
-
-
-def _expanded(names: set[str], bodies: dict[str, set[str]]) -> set[str]:
-    found, pending = set(names), list(names)
-    while pending:
-        fresh = bodies.get(pending.pop(), set()) - found
-        found |= fresh
-        pending += fresh
-    return found

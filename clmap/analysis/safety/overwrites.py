@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-from clmap.analysis.ir.library import builtin
 from clmap.analysis.ir.module import Function, Instruction, Value
 from clmap.analysis.safety.control import Branching
 from clmap.analysis.safety.proofs import UNDEFINED
@@ -69,7 +68,7 @@ def _written(kernel: Function, step: Instruction, position: int) -> tuple[_Line,
         return None
     if step.opcode == "store" and position == 1:
         return _NOTHING, size
-    kind, name = builtin(step.detail) if step.opcode == "call" else ("", "")
+    kind, name = step.builtin
     if kind == "vstore" and "half" not in name and (index := _index(kernel, step.operands[1])):
         return _NOTHING.plus(index, size), size
     return None
@@ -117,7 +116,7 @@ def _index(kernel: Function, value: Value, depth: int = 0) -> _Line | None:
     if step is None or step.type.kind != "int" or step.type.bits < 32 or depth > _MAX_DEPTH:
         return None
     if step.opcode == "call":
-        is_id = builtin(step.detail)[1] == "get_global_id" and step.operands[0].text == "0"
+        is_id = step.builtin[1] == "get_global_id" and step.operands[0].text == "0"
         return _Line(1, 0) if is_id else None
     if step.opcode in ("trunc", "zext", "sext"):
         return _index(kernel, step.operands[0], depth + 1)

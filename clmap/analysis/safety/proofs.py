@@ -7,7 +7,8 @@ another driver's compiler may keep them.
 from collections import defaultdict
 from collections.abc import Iterator
 
-from clmap.analysis.ir.library import GROUP_QUERIES, builtin, only_reads
+from clmap.analysis.ir.graphs import closure
+from clmap.analysis.ir.library import GROUP_QUERIES, only_reads
 from clmap.analysis.ir.module import GLOBAL_NAME, Function, Instruction, Module, Value
 from clmap.analysis.safety.images import image_extensions
 
@@ -35,11 +36,7 @@ def read_only_arguments(module: Module, functions: list[Function]) -> set[int]:
                     made_from[target].append((function.name, operand.text))
                 else:
                     pending.append((function.name, operand.text))
-    written = set(pending)
-    while pending:
-        fresh = set(made_from[pending.pop()]) - written
-        written |= fresh
-        pending += fresh
+    written = closure(pending, made_from.__getitem__)
     if any(name in UNDEFINED for _, name in written):
         return set()
     kernel = functions[0]
@@ -74,7 +71,7 @@ def depends_on_groups(module: Module, functions: list[Function]) -> bool:
         return True
     return any(
         name in GROUP_QUERIES or kind in ("barrier", "group_copy", "sub_group", "unknown")
-        for kind, name in (builtin(call.detail) for call in outside_calls(module, functions))
+        for kind, name in (call.builtin for call in outside_calls(module, functions))
     )
 
 
@@ -83,7 +80,7 @@ def required_local_size(kernel: Function) -> tuple[int, ...] | None:
 
 
 def reads_grid(module: Module, functions: list[Function]) -> bool:
-    calls = [builtin(call.detail) for call in outside_calls(module, functions)]
+    calls = [call.builtin for call in outside_calls(module, functions)]
     return any(kind == "unknown" or name in _GRID_QUERIES for kind, name in calls)
 
 
@@ -95,7 +92,7 @@ def extensions(module: Module, functions: list[Function]) -> frozenset[str]:
     needed = {f"cl_khr_fp{bits}" for bits in float_widths(functions) & {16, 64}}
     needed.update(image_extensions(functions[0]))
     for call in outside_calls(module, functions):
-        kind, name = builtin(call.detail)
+        kind, name = call.builtin
         if kind != "atomic":
             continue
         extended = any(word in name for word in ("min", "max", "_and", "_or", "xor"))

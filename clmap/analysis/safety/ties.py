@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from itertools import chain
 
-from clmap.analysis.ir.library import builtin
 from clmap.analysis.ir.module import ASSEMBLY, Function, Instruction, Module
 from clmap.analysis.ir.parser import source_name
 from clmap.analysis.safety.addresses import declared_addresses, exposed_addresses
@@ -27,14 +26,14 @@ _STANDARD_ONLY = "Write it with OpenCL's standard functions, or define the funct
 
 def find_ties(unoptimised: Module, optimised: Module, name: str, walk: Walk | None) -> tuple[Tie, ...]:
     """`walk` follows the optimised kernel, and is None for one too complex to follow."""
-    written = unoptimised.reachable(unoptimised.functions[name])
+    functions = unoptimised.reachable(unoptimised.functions[name])
     kernel = optimised.functions[name]
     found = chain(
-        _call_ties(unoptimised, written),
-        _memory_ties(unoptimised, written),
-        image_ties(written),
+        _call_ties(unoptimised, functions),
+        _memory_ties(unoptimised, functions),
+        image_ties(functions),
         pixel_ties(optimised.reachable(kernel)),
-        declared_addresses(unoptimised, written),
+        declared_addresses(unoptimised, functions),
         exposed_addresses(optimised, optimised.reachable(kernel)),
         hazards(unoptimised, optimised, name, walk),
     )
@@ -43,7 +42,7 @@ def find_ties(unoptimised: Module, optimised: Module, name: str, walk: Walk | No
 
 def _call_ties(module: Module, functions: list[Function]) -> Iterator[Tie]:
     for call in outside_calls(module, functions):
-        kind, name = builtin(call.detail)
+        kind, name = call.builtin
         if call.detail == ASSEMBLY:
             yield Tie(TieKind.DEVICE_CODE, "contains inline assembly", "Write that part in OpenCL C.")
         elif kind == "unknown":

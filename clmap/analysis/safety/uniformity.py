@@ -7,7 +7,6 @@ holds modulo the value's width, so nothing here assumes that integers do not ove
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from clmap.analysis.ir.library import builtin
 from clmap.analysis.ir.module import Instruction, Value
 
 _ALL_BITS = 64
@@ -66,7 +65,7 @@ def result(step: Instruction, inputs: Sequence[Spread], group: Sequence[int] | N
 
 
 def _call(step: Instruction, inputs: Sequence[Spread], group: Sequence[int] | None) -> Spread:
-    kind, name = builtin(step.detail)
+    kind, name = step.builtin
     if name in ("get_local_id", "get_global_id"):
         axis = number(step.operands[0])
         if axis is None or axis not in range(3):

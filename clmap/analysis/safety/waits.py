@@ -3,13 +3,16 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from clmap.analysis.ir.flow import Flow, Region, TooComplex
-from clmap.analysis.ir.library import builtin
-from clmap.analysis.ir.module import Function, Instruction, Module, Value
+from clmap.analysis.ir.graphs import closure
+from clmap.analysis.ir.module import Function, Instruction, Module
+
+_RAISES, _LOWERS = ("inc", "add"), ("dec", "sub")
 
 
 def may_wait(module: Module, function: Function) -> bool:
     """Whether a loop keeps asking memory the same question, and tests the answer."""
     polls = {step for step in function.instructions() if _polls(step) or _helper_polls(module, step)}
+    polls |= _semaphores(function)
     if not polls:
         return False
     try:
@@ -39,21 +42,18 @@ def _made_from(
     steps: Iterable[Instruction], inside: dict[str, Instruction], ends: Callable[[Instruction], bool]
 ) -> set[Instruction]:
     """The steps and all that goes into them, as far back as those at which the search `ends`."""
-    found = set(steps)
-    pending = list(found)
-    while pending:
-        if not ends(step := pending.pop()):
-            fresh = {inside[value.text] for value in step.operands if value.text in inside} - found
-            found |= fresh
-            pending += fresh
-    return found
+
+    def inputs(step: Instruction) -> list[Instruction]:
+        return [] if ends(step) else [inside[value.text] for value in step.operands if value.text in inside]
+
+    return closure(steps, inputs)
 
 
 def _atomic(step: Instruction) -> str:
     """The name of the atomic operation; empty for any other step."""
     if step.opcode in ("atomicrmw", "cmpxchg"):
         return step.opcode
-    kind, name = builtin(step.detail) if step.opcode == "call" else ("", "")
+    kind, name = step.builtin
     return name if kind == "atomic" else ""
 
 
@@ -61,16 +61,30 @@ def _polls(step: Instruction) -> bool:
     if step.opcode == "load":
         watched = "volatile" in step.detail or "atomic" in step.detail
         return watched and step.operands[0].type.space != "private"
-    name = _atomic(step)
-    # Taking tickets from a counter always makes progress, unless it adds nothing.
-    counts = any(word in name for word in ("inc", "dec", "add", "sub"))
-    return bool(name) and (not counts or any(operand.text == "0" for operand in step.operands[1:2]))
+    if _counts(step, _RAISES + _LOWERS):
+        # Taking tickets from a counter always makes progress, unless it adds nothing.
+        return any(operand.text == "0" for operand in step.operands[1:2])
+    return bool(_atomic(step))
+
+
+def _semaphores(function: Function) -> set[Instruction]:
+    """The atomics on a counter that the function both raises and lowers. A try at it may make no progress."""
+    raising, lowering = (
+        {step: function.uncast(step.operands[0]) for step in function.instructions() if _counts(step, words)}
+        for words in (_RAISES, _LOWERS)
+    )
+    both = set(raising.values()) & set(lowering.values())
+    return {step for step, address in (raising | lowering).items() if address in both}
+
+
+def _counts(step: Instruction, words: Iterable[str]) -> bool:
+    return any(word in _atomic(step) for word in words)
 
 
 def _helper_polls(module: Module, step: Instruction) -> bool:
     helper = module.functions.get(step.detail) if step.opcode == "call" else None
     called = module.reachable(helper) if helper else ()
-    return any(_polls(inner) for function in called for inner in function.instructions())
+    return any(_semaphores(function) or any(map(_polls, function.instructions())) for function in called)
 
 
 def _is_retry(function: Function, test: Instruction) -> bool:
@@ -80,28 +94,20 @@ def _is_retry(function: Function, test: Instruction) -> bool:
     """
     if test.opcode not in ("icmp", "fcmp"):
         return False
-    first, second = (_uncast(function, operand) for operand in test.operands)
+    first, second = (function.uncast(operand) for operand in test.operands)
     for result, compared in ((first, second), (second, first)):
         swap = function.definitions.get(result)
-        if swap and _atomic(swap).endswith("_cmpxchg") and _uncast(function, swap.operands[1]) == compared:
-            return _is_read_of(function, compared, _uncast(function, swap.operands[0]))
+        if swap and _atomic(swap).endswith("_cmpxchg") and function.uncast(swap.operands[1]) == compared:
+            return _is_read_of(function, compared, function.uncast(swap.operands[0]))
     return False
 
 
 def _is_read_of(function: Function, name: str, address: str) -> bool:
     step = function.definitions.get(name)
-    sources = (
-        [_uncast(function, value) for value in step.operands] if step and step.opcode == "phi" else [name]
-    )
+    sources = [function.uncast(value) for value in step.operands] if step and step.opcode == "phi" else [name]
     return all(
         read is not None
         and (read.opcode == "load" or _atomic(read))
-        and _uncast(function, read.operands[0]) == address
+        and function.uncast(read.operands[0]) == address
         for read in map(function.definitions.get, sources)
     )
-
-
-def _uncast(function: Function, value: Value) -> str:
-    while (step := function.definitions.get(value.text)) and step.opcode in ("bitcast", "addrspacecast"):
-        value = step.operands[0]
-    return value.text

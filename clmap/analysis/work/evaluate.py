@@ -52,7 +52,7 @@ def _while_nonzero(slope: Any, offset: Any) -> Any:
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     "chance": lambda: np.float64(0.5),
     "negative": lambda value: value < 0,
-    "unsigned": lambda value: value >= 0,
+    "non_negative": lambda value: value >= 0,
     "zero": lambda value: value == 0,
     "not": lambda chance: ~chance if chance.dtype == bool else 1 - chance,
     "all": lambda *chances: reduce(operator.mul, chances),
@@ -78,7 +78,7 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "or": lambda left, right: _integers(left) | _integers(right),
     "xor": lambda left, right: _integers(left) ^ _integers(right),
     "while_negative": lambda slope, offset: _turns(offset >= 0, slope > 0, -(offset // slope)),
-    "while_unsigned": lambda slope, offset: _turns(offset < 0, slope < 0, offset // -slope + 1),
+    "while_non_negative": lambda slope, offset: _turns(offset < 0, slope < 0, offset // -slope + 1),
     "while_nonzero": _while_nonzero,
 }
 

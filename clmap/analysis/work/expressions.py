@@ -22,8 +22,8 @@ _MAX_DEPTH = 48
 _MAX_TERMS = 64
 _MAX_DEGREE = 8
 _MAX_FLAT_FACTORS = 32
-COMPARISONS = ("negative", "zero", "unsigned")
-"""Each tests one operand against 0; `unsigned` means not negative."""
+COMPARISONS = ("negative", "zero", "non_negative")
+"""Each tests one operand against 0."""
 LOGIC = ("all", "either", "not")
 BINDERS = ("search", "repeat")
 """Operations whose first operand is a variable that only they give values to."""
@@ -187,8 +187,8 @@ class Expressions:
         if operation == "unknown":
             return self.unknown(*operands, identity=detail)
         if operation in COMPARISONS and (value := self.number(operands[0])) is not None:
-            return int({"negative": value < 0, "zero": value == 0, "unsigned": value >= 0}[operation])
-        if operation == "unsigned" and (self.opaque[operands[0]] or self._never_negative(operands[0])):
+            return int({"negative": value < 0, "zero": value == 0, "non_negative": value >= 0}[operation])
+        if operation == "non_negative" and (self.opaque[operands[0]] or self._never_negative(operands[0])):
             return ONE
         return self.node(operation, *operands, detail=detail)
 

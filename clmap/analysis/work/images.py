@@ -1,6 +1,5 @@
 """Images as memory: an image's size as variables of the launch, and the address of a pixel."""
 
-from clmap.analysis.ir.library import builtin
 from clmap.analysis.ir.module import Function, Instruction, Value
 from clmap.analysis.work.expressions import ZERO, Expressions
 from clmap.analysis.work.vectors import lanes_of
@@ -17,7 +16,7 @@ class Images:
 
     def query(self, step: Instruction) -> int | None:
         """The value of `get_image_width` and its like; None for any other instruction."""
-        kind, name = builtin(step.detail) if step.opcode == "call" else ("", "")
+        kind, name = step.builtin
         if (
             kind != "image"
             or not step.operands
@@ -49,6 +48,6 @@ class Images:
     def _is_normalised(self, step: Instruction) -> bool:
         """A sampler that is passed as an argument counts as not normalised."""
         made = self._kernel.definitions.get(step.operands[1].text)
-        if made is None or builtin(made.detail)[1] != "__translate_sampler_initializer":
+        if made is None or made.builtin[1] != "__translate_sampler_initializer":
             return False
         return made.operands[0].text.isdigit() and bool(int(made.operands[0].text) & _NORMALISED)

@@ -77,6 +77,6 @@ def _linear_limit(table: Expressions, turn: int, condition: int) -> int | None:
     operation, operands, _ = table.nodes[condition]
     if operation == "not":
         inner, operands, _ = table.nodes[operands[0]]
-        operation = {"negative": "unsigned", "unsigned": "negative", "zero": "nonzero"}.get(inner, "")
-    line = table.linear(operands[0], turn) if operation in ("negative", "unsigned", "nonzero") else None
+        operation = {"negative": "non_negative", "non_negative": "negative", "zero": "nonzero"}.get(inner, "")
+    line = table.linear(operands[0], turn) if operation in ("negative", "non_negative", "nonzero") else None
     return None if line is None else table.node(f"while_{operation}", *line)

@@ -11,10 +11,11 @@ from typing import Any
 
 from clmap.analysis.ir.effects import arithmetic, operations
 from clmap.analysis.ir.flow import TooComplex
+from clmap.analysis.ir.graphs import closure
 from clmap.analysis.ir.module import Function, Instruction, Module
 from clmap.analysis.work.expressions import BINDERS, LOGIC, ONE, ZERO
 from clmap.analysis.work.induction import last_turn
-from clmap.analysis.work.symbolic import Body, Site, Walk
+from clmap.analysis.work.symbolic import AccessPoint, Body, Walk
 from clmap.analysis.work.totals import MAIN_MEMORY
 from clmap.analysis.work.variation import describe_axis, slope
 
@@ -55,10 +56,10 @@ class _WorkPlanner:
     def coalesced(self) -> int:
         table = self._table
         return sum(
-            slope(table, site.address, table.variable("item", 0)) == site.width
+            slope(table, point.address, table.variable("item", 0)) == point.width
             for body in self._walk.body.nested()
-            for site in body.sites
-            if site.touch.space(self._module, self._kernel) in MAIN_MEMORY
+            for point in body.access_points
+            if point.touch.space(self._module, self._kernel) in MAIN_MEMORY
         )
 
     def plan(self) -> tuple[tuple[int, ...], dict[str, Any]]:
@@ -114,9 +115,9 @@ class _WorkPlanner:
                 empty = {"when": when, "operations": Counter(), "instructions": 0, "lanes": 0, "accesses": []}
                 by_name[name] = blocks.setdefault(when, empty)
                 self._count(name, by_name[name])
-        for site in body.sites:
-            if site.repeats != ZERO:
-                by_name[site.block]["accesses"].append(self._access(site))
+        for point in body.access_points:
+            if point.repeats != ZERO:
+                by_name[point.block]["accesses"].append(self._access(point))
         data["blocks"] = list(blocks.values())
         data["loops"] = [self._body(inner, condition(name)) for name, inner in body.inner.items()]
         return data
@@ -151,9 +152,9 @@ class _WorkPlanner:
             self._helpers[helper.name] = total
         return self._helpers[helper.name]
 
-    def _access(self, site: Site) -> dict[str, Any]:
-        table, touch = self._table, site.touch
-        terms = table.terms(site.address)
+    def _access(self, point: AccessPoint) -> dict[str, Any]:
+        table, touch = self._table, point.touch
+        terms = table.terms(point.address)
         known = {p: factor for p, factor in terms.items() if not any(table.opaque[atom] for atom in p)}
         hidden = table.mask(atom for product in terms if product not in known for atom in product)
         roots = self._kernel.roots(touch.pointer.text)
@@ -164,7 +165,7 @@ class _WorkPlanner:
             "argument": positions[0] if positions else None,
             "width": touch.width_bytes,
             "address": self._export(table.polynomial(known)),
-            "repeats": self._steers(ONE if table.opaque[site.repeats] else site.repeats),
+            "repeats": self._steers(ONE if table.opaque[point.repeats] else point.repeats),
             "irregular": [
                 self._export(v)
                 for v in table.variables(hidden)
@@ -203,12 +204,7 @@ class _WorkPlanner:
         return self._export(expression)
 
     def _subexpressions(self, roots: set[int]) -> list[int]:
-        found, pending = set(roots), list(roots)
-        while pending:
-            fresh = set(self._table.nodes[pending.pop()][1]) - found
-            found |= fresh
-            pending += fresh
-        return sorted(found)
+        return sorted(closure(roots, lambda node: self._table.nodes[node][1]))
 
     def _axis(self, variable: int, control: list[int]) -> dict[str, Any]:
         shape, cuts = describe_axis(self._table, variable, self._later_axes(variable), control)

@@ -6,7 +6,6 @@ stretch of code that has no loop or join.
 
 from clmap.analysis.ir.effects import touches
 from clmap.analysis.ir.flow import Flow
-from clmap.analysis.ir.library import builtin
 from clmap.analysis.ir.module import Function, Instruction
 
 _Held = frozenset[tuple[str, int]]
@@ -29,7 +28,7 @@ def redundant_loads(kernel: Function, flow: Flow) -> set[Instruction]:
 
 
 def _affects_memory(step: Instruction) -> bool:
-    if step.opcode == "call" and builtin(step.detail)[0] in ("barrier", "fence", "unknown"):
+    if step.builtin[0] in ("barrier", "fence", "unknown"):
         return True
     return any(touch.pointer.type.space != "private" for touch in touches(step))
 

@@ -3,7 +3,6 @@
 import struct
 from collections.abc import Sequence
 
-from clmap.analysis.ir.library import builtin
 from clmap.analysis.ir.module import CASTS, Instruction, Value
 from clmap.analysis.work.expressions import ONE, ZERO, Expressions
 from clmap.analysis.work.vectors import constant_lanes, vector_value
@@ -198,7 +197,7 @@ class Semantics:
     def _unsigned_less(self, left: int, right: int, less: int) -> int:
         """LLVM folds `a <= i && i < b` into one unsigned comparison, in which negative numbers are large."""
         table = self._table
-        left_small, right_small = table.apply("unsigned", left), table.apply("unsigned", right)
+        left_small, right_small = table.apply("non_negative", left), table.apply("non_negative", right)
         if table.number(right) is not None:
             return table.all(left_small, less) if right_small == ONE else table.any(left_small, less)
         if table.number(left) is not None:
@@ -208,7 +207,7 @@ class Semantics:
 
     def _call(self, step: Instruction, inputs: list[int]) -> int | None:
         table = self._table
-        kind, name = builtin(step.detail)
+        kind, name = step.builtin
         if kind == "query":
             return self._query(name, table.number(inputs[0]) if inputs else 0)
         if kind == "atomic":

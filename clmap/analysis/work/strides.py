@@ -56,20 +56,20 @@ def describe_accesses(
     named = formulas.variables
     ids = [{named[key] for key in (("item", axis), ("group", axis)) if key in named} for axis in range(3)]
     accesses, spans = [], []
-    for site, strides, low, high in zip(counted, measured, lows, highs, strict=True):
-        hidden = set(site.planned["irregular"])
-        variables = ids + [{loop.variable} for loop in site.loops]
+    for point, strides, low, high in zip(counted, measured, lows, highs, strict=True):
+        hidden = set(point.planned["irregular"])
+        variables = ids + [{loop.variable} for loop in point.loops]
         known = [
             None if math.isnan(s) or hidden & names else s
             for s, names in zip(strides, variables, strict=False)
         ]
-        spans.append((-np.inf, np.inf) if hidden else (low, high + site.width_bytes))
-        limit = min(spans[-1][1] - spans[-1][0], buffer_bytes.get(site.planned["argument"], np.inf))
-        mask = formulas.masks[site.planned["address"]]
+        spans.append((-np.inf, np.inf) if hidden else (low, high + point.width_bytes))
+        limit = min(spans[-1][1] - spans[-1][0], buffer_bytes.get(point.planned["argument"], np.inf))
+        mask = formulas.masks[point.planned["address"]]
         moves = [any(mask & formulas.masks[name] for name in names) for names in variables]
-        extents = [*global_size, *(loop.mean for loop in site.loops)]
+        extents = [*global_size, *(loop.mean for loop in point.loops)]
         accesses.append(
-            _access(site, known, min(limit, _lattice_bytes(site.width_bytes, known, extents, moves)))
+            _access(point, known, min(limit, _lattice_bytes(point.width_bytes, known, extents, moves)))
         )
     return tuple(accesses), _touched_bytes(accesses, spans, buffer_bytes)
 
@@ -82,7 +82,7 @@ def _probe(
     group_size: Sequence[int],
 ) -> Any:
     """Addresses by access; by no step or one along each dimension and depth of loop; and by place."""
-    loops = {loop for site in counted for loop in site.loops}
+    loops = {loop for point in counted for loop in point.loops}
     rows = 4 + max((loop.depth for loop in loops), default=0)
 
     def places(axis: int, extent: float) -> Any:
@@ -99,8 +99,8 @@ def _probe(
             values.update({variable: value for variable, value in pairs if variable is not None})
     probes = scope.inner(values, 2)
     addresses = np.empty((len(counted), rows, _FRACTIONS.shape[1]))
-    for row, site in enumerate(counted):
-        addresses[row] = probes[site.planned["address"]]
+    for row, point in enumerate(counted):
+        addresses[row] = probes[point.planned["address"]]
     return addresses
 
 
@@ -118,18 +118,18 @@ def _lattice_bytes(width: int, strides: list[float | None], extents: list[float]
     return distinct
 
 
-def _access(site: Counted, strides: list[float | None], most_bytes: float) -> MemoryAccess:
-    planned = site.planned
+def _access(point: Counted, strides: list[float | None], most_bytes: float) -> MemoryAccess:
+    planned = point.planned
     return MemoryAccess(
         space=planned["space"],
         kind=planned["kind"],
         argument=planned["argument"],
-        count=site.count,
-        width_bytes=site.width_bytes,
+        count=point.count,
+        width_bytes=point.width_bytes,
         item_strides=(strides[0], strides[1], strides[2]),
-        loop_stride=strides[-1] if site.loops else 0.0,
-        loop_trips=site.loops[-1].mean if site.loops else 1.0,
-        footprint_bytes=float(min(site.count * site.width_bytes, most_bytes)),
+        loop_stride=strides[-1] if point.loops else 0.0,
+        loop_trips=point.loops[-1].mean if point.loops else 1.0,
+        footprint_bytes=float(min(point.count * point.width_bytes, most_bytes)),
     )
 
 

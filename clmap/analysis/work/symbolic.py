@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from clmap.analysis.ir.effects import PointerUse, touches
 from clmap.analysis.ir.flow import Flow, Region, TooComplex
-from clmap.analysis.ir.library import GROUP_QUERIES, builtin
+from clmap.analysis.ir.library import GROUP_QUERIES
 from clmap.analysis.ir.module import Function, Instruction, Value
 from clmap.analysis.work.expressions import ONE, ZERO, Expressions
 from clmap.analysis.work.images import Images
@@ -18,7 +18,7 @@ MAX_BLOCKS = 2_000
 
 
 @dataclass(slots=True)
-class Site:
+class AccessPoint:
     """One access in the code."""
 
     block: str
@@ -42,7 +42,7 @@ class Body:
     runs: dict[str, int] = field(default_factory=dict)
     """Whether each block runs in a turn, or each inner loop is entered."""
     inner: dict[str, "Body"] = field(default_factory=dict)
-    sites: list[Site] = field(default_factory=list)
+    access_points: list[AccessPoint] = field(default_factory=list)
 
     def nested(self) -> Iterator["Body"]:
         """This and every loop inside it."""
@@ -53,8 +53,8 @@ class Body:
     def rewrite(self, change: Callable[[int], int]) -> None:
         self.stays = change(self.stays)
         self.runs = {block: change(condition) for block, condition in self.runs.items()}
-        for site in self.sites:
-            site.address, site.repeats = change(site.address), change(site.repeats)
+        for point in self.access_points:
+            point.address, point.repeats = change(point.address), change(point.repeats)
         for body in self.inner.values():
             body.rewrite(change)
 
@@ -180,26 +180,26 @@ class Walk:
                     region,
                 )
             for touch in touches(step):
-                body.sites.append(self._site(block, step, touch))
+                body.access_points.append(self._access_point(block, step, touch))
                 if step in self._redundant:
-                    body.sites[-1].repeats = ZERO
+                    body.access_points[-1].repeats = ZERO
         return [_Edge(block, block, target, taken) for target, taken in self._branch(block).items()]
 
-    def _site(self, block: str, step: Instruction, touch: PointerUse) -> Site:
+    def _access_point(self, block: str, step: Instruction, touch: PointerUse) -> AccessPoint:
         table = self.table
         if touch.pixel is not None:
-            return Site(
+            return AccessPoint(
                 block, touch, *self._images.locate(step, touch.pixel, self._value(touch.pixel, block))
             )
         address, width = self._value(touch.pointer, block), table.constant(touch.width_bytes)
         if touch.index is not None:
             address = table.add(address, self._value(touch.index, block), touch.width_bytes)
         if touch.shared_elements is None:
-            return Site(block, touch, address, width)
+            return AccessPoint(block, touch, address, width)
         share = self._value(touch.shared_elements, block)
         for axis in range(3):
             share = table.node("ratio", share, table.variable("local_size", axis))
-        return Site(
+        return AccessPoint(
             block, touch, table.add(address, table.variable("item", 0), touch.width_bytes), width, share
         )
 
@@ -252,7 +252,7 @@ def _grouped_axes(kernel: Function) -> list[bool]:
     """The dimensions in which the kernel can tell where one work-group ends."""
     grouped = [False] * 3
     for step in kernel.instructions():
-        kind, name = builtin(step.detail) if step.opcode == "call" else ("", "")
+        kind, name = step.builtin
         if name in GROUP_QUERIES or kind == "group_copy":
             axis = step.operands[0].text if step.operands else ""
             grouped = [was or axis == str(at) or not axis.isdigit() for at, was in enumerate(grouped)]

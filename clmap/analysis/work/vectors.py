@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from clmap.analysis.ir.library import builtin
 from clmap.analysis.ir.module import Instruction, Value
 from clmap.analysis.ir.types import Type
 from clmap.analysis.work.expressions import Expressions
@@ -30,7 +29,7 @@ def vector_value(
     if width > _MAX_LANES or any(kind.kind == "pointer" for kind in kinds) or step.opcode == "bitcast":
         return None
     lanes = [lanes_of(table, value, kind, width) for value, kind in zip(inputs, kinds[1:], strict=True)]
-    name = builtin(step.detail)[1] if step.opcode == "call" else step.opcode
+    name = step.builtin[1] if step.opcode == "call" else step.opcode
     if name in ("extractelement", "insertelement"):
         at = table.number(inputs[-1])
         if at not in range(width):
