@@ -22,4 +22,4 @@ if TYPE_CHECKING:
     from clmap.dropin.api import goal as goal
     from clmap.dropin.api import paused as paused
 
-_names.stand_in(globals())
+_names.mirror_pyopencl(globals())

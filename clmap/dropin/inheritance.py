@@ -57,13 +57,13 @@ def install(layer_path: str, own: "frozenset[int]") -> None:
     ]
     if hasattr(starters[0], "is_clmaps"):
         return
-    stand_ins = {id(function): _Starter(function, layer_path, own) for function in starters if function}
+    wrappers = {id(function): _Starter(function, layer_path, own) for function in starters if function}
     if os.execve in os.supports_fd:
-        os.supports_fd.add(stand_ins[id(os.execve)])
+        os.supports_fd.add(wrappers[id(os.execve)])
     # Under every name, since `threading` and the program have bound theirs with `from ... import`.
     for module in list(sys.modules.values()):
         if issubclass(type(module), type(sys)):
             names = object.__getattribute__(module, "__dict__")  # `vars` would load a lazy module.
             for name, value in list(names.items()):
-                if id(value) in stand_ins:
-                    names[name] = stand_ins[id(value)]
+                if id(value) in wrappers:
+                    names[name] = wrappers[id(value)]

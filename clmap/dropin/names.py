@@ -66,7 +66,7 @@ def _is_the_command() -> bool:
     return os.path.basename(program) == "clmap" or module in ("clmap", "clmap.layer.build")
 
 
-def stand_in(names: dict[str, Any]) -> None:
+def mirror_pyopencl(names: dict[str, Any]) -> None:
     if not _is_the_command():
         from clmap.dropin import api, link
 

@@ -27,7 +27,7 @@ static char *start_command, *overrides;
 static _Atomic bool closed, greeted;
 static pid_t forked_from;
 static _Atomic pid_t own_pid; // From the greeting on.
-static struct frame news;
+static struct packet news;
 static pthread_mutex_t greeting = PTHREAD_MUTEX_INITIALIZER;
 
 struct connection {
@@ -89,10 +89,7 @@ static int dial(struct connection *connection) {
 
 static int64_t cpu_time_ns(pid_t pid) {
     clockid_t clock;
-    struct timespec time;
-    if (pid <= 0 || clock_getcpuclockid(pid, &clock) || clock_gettime(clock, &time))
-        return 0;
-    return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
+    return pid <= 0 || clock_getcpuclockid(pid, &clock) ? 0 : clock_ns(clock);
 }
 
 // Time is counted in polls that run out, so that a program that was stopped or suspended blames no one.
@@ -116,7 +113,7 @@ static bool await(struct connection *connection, short events) {
     return false;
 }
 
-static bool send_frame(struct connection *connection, struct frame *frame, int descriptor) {
+static bool send_packet(struct connection *connection, struct packet *packet, int descriptor) {
     union {
         struct cmsghdr header;
         char room[CMSG_SPACE(sizeof(int))];
@@ -124,9 +121,9 @@ static bool send_frame(struct connection *connection, struct frame *frame, int d
     control.header = (struct cmsghdr){
         .cmsg_len = CMSG_LEN(sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
     memcpy(CMSG_DATA(&control.header), &descriptor, sizeof descriptor);
-    bool is_well = frame_seal(frame);
-    for (size_t sent = 0; is_well && sent < frame->size;) {
-        struct msghdr message = {.msg_iov = &(struct iovec){frame->data + sent, frame->size - sent},
+    bool is_well = packet_seal(packet);
+    for (size_t sent = 0; is_well && sent < packet->size;) {
+        struct msghdr message = {.msg_iov = &(struct iovec){packet->data + sent, packet->size - sent},
                                  .msg_iovlen = 1};
         if (descriptor >= 0 && !sent) {
             message.msg_control = &control;
@@ -138,7 +135,7 @@ static bool send_frame(struct connection *connection, struct frame *frame, int d
         else
             is_well = errno == EINTR || (errno == EAGAIN && await(connection, POLLOUT));
     }
-    frame_free(frame);
+    packet_free(packet);
     return is_well;
 }
 
@@ -153,18 +150,18 @@ static bool receive(struct connection *connection, void *to, size_t size) {
     return true;
 }
 
-enum turn { TURN_GOES_ON, TURN_ENDS, TURN_FAILS };
+enum progress { PROGRESS_GOES_ON, PROGRESS_ENDS, PROGRESS_FAILS };
 
-static enum turn carry_out(pid_t mapper, struct bytes rest, struct frame *reply, obey_function obey,
-                           void *data) {
+static enum progress carry_out(pid_t mapper, struct bytes rest, struct packet *reply, obey_function obey,
+                               void *data) {
     union order order;
     while (rest.size) {
         if (!order_read(&rest, &order))
-            return TURN_FAILS;
+            return PROGRESS_FAILS;
         if (order.message == MESSAGE_END) {
             if (order.end.for_good)
                 close_channel(false);
-            return TURN_ENDS;
+            return PROGRESS_ENDS;
         }
         if (order.message == MESSAGE_NOTICE) {
             python_notify(order.notice.text);
@@ -172,24 +169,24 @@ static enum turn carry_out(pid_t mapper, struct bytes rest, struct frame *reply,
             let_mapper_see_threads(mapper);
             note_pinned(order.pinned.own, order.pinned.pinned);
         } else if (!obey || !obey(&order, reply, data)) {
-            return TURN_FAILS;
+            return PROGRESS_FAILS;
         }
     }
-    return TURN_GOES_ON;
+    return PROGRESS_GOES_ON;
 }
 
-static enum turn take_turn(struct connection *connection, struct frame *reply, obey_function obey,
-                           void *data) {
-    struct frame_header header;
+static enum progress take_turn(struct connection *connection, struct packet *reply, obey_function obey,
+                               void *data) {
+    struct packet_header header;
     if (!receive(connection, &header, sizeof header) || header.version != VERSION ||
-        header.size > MAX_FRAME_BYTES)
-        return TURN_FAILS;
+        header.size > MAX_PACKET_BYTES)
+        return PROGRESS_FAILS;
     void *body = malloc(header.size + 1);
-    enum turn turn = TURN_FAILS;
+    enum progress progress = PROGRESS_FAILS;
     if (body && receive(connection, body, header.size))
-        turn = carry_out(connection->mapper, (struct bytes){body, header.size}, reply, obey, data);
+        progress = carry_out(connection->mapper, (struct bytes){body, header.size}, reply, obey, data);
     free(body);
-    return turn;
+    return progress;
 }
 
 // A shortage in this process is no fault of the mapper's, and may pass.
@@ -211,32 +208,33 @@ static bool hang_up(struct connection *connection, bool is_well) {
     return false;
 }
 
-void channel_tell(struct frame *frame) {
+void channel_tell(struct packet *packet) {
     int saved_errno = errno;
     struct connection connection;
-    if (!frame->failed && channel_greet() && connect_or_lose(&connection))
-        hang_up(&connection, send_frame(&connection, frame, -1));
-    frame_free(frame);
+    if (!packet->failed && channel_greet() && connect_or_lose(&connection))
+        hang_up(&connection, send_packet(&connection, packet, -1));
+    packet_free(packet);
     errno = saved_errno;
 }
 
-bool channel_converse(struct frame *frame, obey_function obey, void *data) {
+bool channel_converse(struct packet *packet, obey_function obey, void *data) {
     int saved_errno = errno, cancel_state;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     struct connection connection;
-    enum turn turn = TURN_FAILS;
-    if (!frame->failed && connect_or_lose(&connection)) {
+    enum progress progress = PROGRESS_FAILS;
+    if (!packet->failed && connect_or_lose(&connection)) {
         int64_t started_ns = now_ns();
         do {
-            turn =
-                send_frame(&connection, frame, -1) ? take_turn(&connection, frame, obey, data) : TURN_FAILS;
-        } while (turn == TURN_GOES_ON && (now_ns() - started_ns) / 1000000000 < LONGEST_CONVERSATION_S);
-        hang_up(&connection, turn == TURN_ENDS);
+            progress = send_packet(&connection, packet, -1) ? take_turn(&connection, packet, obey, data)
+                                                            : PROGRESS_FAILS;
+        } while (progress == PROGRESS_GOES_ON &&
+                 (now_ns() - started_ns) / 1000000000 < LONGEST_CONVERSATION_S);
+        hang_up(&connection, progress == PROGRESS_ENDS);
     }
-    frame_free(frame);
+    packet_free(packet);
     pthread_setcancelstate(cancel_state, NULL);
     errno = saved_errno;
-    return turn == TURN_ENDS;
+    return progress == PROGRESS_ENDS;
 }
 
 void channel_start(void) {
@@ -244,7 +242,7 @@ void channel_start(void) {
         spawn_mapper(&address, start_command);
 }
 
-void channel_add_environment(struct frame *frame, const char *given) {
+void channel_add_environment(struct packet *packet, const char *given) {
     size_t size = 0;
     for (char **entry = environ; entry && *entry; entry++)
         size += strlen(*entry) + 1;
@@ -252,10 +250,10 @@ void channel_add_environment(struct frame *frame, const char *given) {
     for (char **entry = environ; joined && entry && *entry && end + strlen(*entry) < joined + size; entry++)
         end = stpcpy(end, *entry) + 1;
     lock();
-    frame_add(frame, &(struct environment_message){MESSAGE_ENVIRONMENT,
-                                                   {joined, end - joined},
-                                                   text_bytes(getcwd(folder, sizeof folder)),
-                                                   text_bytes(given ? given : overrides)});
+    packet_add(packet, &(struct environment_message){MESSAGE_ENVIRONMENT,
+                                                     {joined, end - joined},
+                                                     text_bytes(getcwd(folder, sizeof folder)),
+                                                     text_bytes(given ? given : overrides)});
     unlock();
     free(joined);
 }
@@ -269,20 +267,20 @@ void channel_keep_overrides(const char *given) {
 
 static void greet(void) {
     channel_start();
-    struct frame frame = {0};
-    channel_add_environment(&frame, NULL);
-    devices_describe(&frame, true);
+    struct packet packet = {0};
+    channel_add_environment(&packet, NULL);
+    devices_describe(&packet, true);
     own_pid = getpid();
-    frame_add(&frame, &(struct hello_message){MESSAGE_HELLO, own_pid, forked_from});
+    packet_add(&packet, &(struct hello_message){MESSAGE_HELLO, own_pid, forked_from});
     struct connection connection;
     int descriptor = ring_create();
     if (descriptor >= 0 && !dial(&connection))
-        hang_up(&connection, send_frame(&connection, &frame, descriptor));
+        hang_up(&connection, send_packet(&connection, &packet, descriptor));
     else
         channel_lose();
     if (descriptor >= 0)
         close(descriptor);
-    frame_free(&frame);
+    packet_free(&packet);
 }
 
 bool channel_greet(void) {
@@ -298,14 +296,14 @@ bool channel_greet(void) {
 
 void channel_tell_later(const void *message) {
     if (!PEEK(closed))
-        frame_add(&news, message);
+        packet_add(&news, message);
 }
 
-struct frame channel_take_news(void) {
-    struct frame taken = news;
-    news = (struct frame){0};
+struct packet channel_take_news(void) {
+    struct packet taken = news;
+    news = (struct packet){0};
     if (taken.failed)
-        frame_free(&taken);
+        packet_free(&taken);
     return taken;
 }
 
@@ -313,9 +311,9 @@ void channel_part(void) {
     // A child of vfork, or of a bare clone, shares the greeting without being the process that made it.
     if (!PEEK(greeted) || own_pid != getpid())
         return;
-    struct frame frame = {0};
-    frame_add(&frame, &(struct bye_message){MESSAGE_BYE});
-    channel_converse(&frame, NULL, NULL);
+    struct packet packet = {0};
+    packet_add(&packet, &(struct bye_message){MESSAGE_BYE});
+    channel_converse(&packet, NULL, NULL);
     close_channel(false);
 }
 

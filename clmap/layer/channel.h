@@ -11,18 +11,18 @@ void channel_start(void);
 bool channel_greet(void);
 
 // Carries out one order, and may add its outcome to `reply`. Returns false for one that makes no sense.
-typedef bool (*obey_function)(const union order *order, struct frame *reply, void *data);
+typedef bool (*obey_function)(const union order *order, struct packet *reply, void *data);
 
-// Both free the frame, and do nothing once the mapper is lost. The first does not wait for it.
-void channel_tell(struct frame *frame);
-bool channel_converse(struct frame *frame, obey_function obey, void *data);
+// Both free the packet, and do nothing once the mapper is lost. The first does not wait for it.
+void channel_tell(struct packet *packet);
+bool channel_converse(struct packet *packet, obey_function obey, void *data);
 
 // For news that can wait for the next question. Both need the lock.
 void channel_tell_later(const void *message);
-struct frame channel_take_news(void);
+struct packet channel_take_news(void);
 
 // Adds the process's environment, folder and overrides. NULL stands for the overrides that it has.
-void channel_add_environment(struct frame *frame, const char *given);
+void channel_add_environment(struct packet *packet, const char *given);
 void channel_keep_overrides(const char *given);
 
 // Gives up on the mapper for good, with one warning.

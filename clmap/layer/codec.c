@@ -9,54 +9,54 @@ struct bytes text_bytes(const char *text) {
     return (struct bytes){text, text ? strlen(text) : 0};
 }
 
-static void append(struct frame *frame, const void *data, uint64_t size) {
-    if (!frame->size)
-        frame->size = sizeof(struct frame_header);
-    frame->failed |= size > MAX_FRAME_BYTES - frame->size;
-    if (!frame->failed && frame->size + size > frame->room) {
-        size_t room = 2 * frame->size + size + 256;
-        unsigned char *grown = realloc(frame->data, room);
-        frame->failed = !grown;
-        frame->data = grown ? grown : frame->data;
-        frame->room = grown ? room : frame->room;
+static void append(struct packet *packet, const void *data, uint64_t size) {
+    if (!packet->size)
+        packet->size = sizeof(struct packet_header);
+    packet->failed |= size > MAX_PACKET_BYTES - packet->size;
+    if (!packet->failed && packet->size + size > packet->room) {
+        size_t room = 2 * packet->size + size + 256;
+        unsigned char *grown = realloc(packet->data, room);
+        packet->failed = !grown;
+        packet->data = grown ? grown : packet->data;
+        packet->room = grown ? room : packet->room;
     }
-    if (!frame->failed && size) {
-        memcpy(frame->data + frame->size, data, size);
-        frame->size += size;
+    if (!packet->failed && size) {
+        memcpy(packet->data + packet->size, data, size);
+        packet->size += size;
     }
 }
 
-void frame_add(struct frame *frame, const void *message) {
+void packet_add(struct packet *packet, const void *message) {
     const unsigned char *field = message;
     int64_t kind;
     memcpy(&kind, field, sizeof kind);
-    append(frame, field, sizeof kind);
+    append(packet, field, sizeof kind);
     field += sizeof kind;
     for (const char *letter = LAYOUTS[kind]; *letter; letter++) {
         if (*letter == 'n') {
-            append(frame, field, sizeof(int64_t));
+            append(packet, field, sizeof(int64_t));
             field += sizeof(int64_t);
         } else {
             struct bytes bytes;
             memcpy(&bytes, field, sizeof bytes);
-            append(frame, &bytes.size, sizeof bytes.size);
-            append(frame, bytes.data, bytes.size);
+            append(packet, &bytes.size, sizeof bytes.size);
+            append(packet, bytes.data, bytes.size);
             field += sizeof bytes;
         }
     }
 }
 
-bool frame_seal(struct frame *frame) {
-    append(frame, NULL, 0);
-    if (!frame->failed)
-        memcpy(frame->data, &(struct frame_header){VERSION, frame->size - sizeof(struct frame_header)},
-               sizeof(struct frame_header));
-    return !frame->failed;
+bool packet_seal(struct packet *packet) {
+    append(packet, NULL, 0);
+    if (!packet->failed)
+        memcpy(packet->data, &(struct packet_header){VERSION, packet->size - sizeof(struct packet_header)},
+               sizeof(struct packet_header));
+    return !packet->failed;
 }
 
-void frame_free(struct frame *frame) {
-    free(frame->data);
-    *frame = (struct frame){0};
+void packet_free(struct packet *packet) {
+    free(packet->data);
+    *packet = (struct packet){0};
 }
 
 static const void *take(struct bytes *rest, uint64_t size) {

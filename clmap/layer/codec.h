@@ -5,22 +5,22 @@
 
 #include "messages.h"
 
-// Records that are being gathered, after room for the frame's header. Start it as {0}.
-struct frame {
+// Records that are being gathered, after room for the packet's header. Start it as {0}.
+struct packet {
     unsigned char *data;
     size_t size, room;
-    bool failed; // Memory ran out, or the frame grew too large.
+    bool failed; // Memory ran out, or the packet grew too large.
 };
 
-struct frame_header {
+struct packet_header {
     uint32_t version, size;
 };
 
 // `message` is any struct NAME_message.
-void frame_add(struct frame *frame, const void *message);
-// Fills in the header, and returns whether the frame can be sent.
-bool frame_seal(struct frame *frame);
-void frame_free(struct frame *frame);
+void packet_add(struct packet *packet, const void *message);
+// Fills in the header, and returns whether the packet can be sent.
+bool packet_seal(struct packet *packet);
+void packet_free(struct packet *packet);
 
 // Takes the next of the mapper's records off `rest`. Its bytes point into that memory.
 bool order_read(struct bytes *rest, union order *order);

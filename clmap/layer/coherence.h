@@ -1,5 +1,6 @@
-// Where each root's contents are valid, and what a use of them must wait for. It never waits itself.
+// Where each root's contents are valid, and what a use of them must wait for.
 //
+// A root is a buffer or image with storage of its own; a sub-buffer shares its root's.
 // A root is valid at one site at least. The program's commands use it only at home, and only while they are
 // counted in its state; a launch takes it away only while none is.
 #pragma once

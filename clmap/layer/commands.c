@@ -9,7 +9,7 @@ static struct use handle_use(cl_mem handle, bool writes) {
     return use_of(memory ? memory->root : NULL, writes);
 }
 
-static cl_int begin_unmarked(struct command *command, struct use *uses, size_t count) {
+static cl_int begin_unreported(struct command *command, struct use *uses, size_t count) {
     batch_flush();
     command->queue = record_find(&queue_kind, command->handle);
     if (command->blocking == BLOCKS_TO_THE_END && command->queue && !command->queue->in_order)
@@ -24,7 +24,7 @@ static cl_int begin_unmarked(struct command *command, struct use *uses, size_t c
 
 // The mapper finds a program's frames from which way its data goes.
 static cl_int begin(struct command *command, struct use *uses, size_t count) {
-    cl_int error = begin_unmarked(command, uses, count);
+    cl_int error = begin_unreported(command, uses, count);
     if (uses && command->use_count)
         ring_mark(uses[command->use_count - 1].writes ? MARK_UPLOADED : MARK_DOWNLOADED);
     return error;
@@ -185,7 +185,7 @@ static cl_int unmap(cl_command_queue queue, cl_mem memory, void *pointer, cl_uin
                     const cl_event *waits, cl_event *event) {
     struct command command = {.handle = queue, .wait_count = wait_count, .waits = waits};
     struct use use = READS(memory);
-    cl_int error = begin_unmarked(&command, &use, 1);
+    cl_int error = begin_unreported(&command, &use, 1);
     if (!error)
         error = driver.clEnqueueUnmapMemObject(queue, memory, pointer, wait_count, waits, event);
     // Some drivers accept an unmap that no map came before.

@@ -38,7 +38,7 @@ static struct bytes binary_of(cl_program program) {
         return (struct bytes){0};
     while (at < MAX_DEVICES - 1 && !sizes[at])
         at++;
-    binaries[at] = sizes[at] && sizes[at] < MAX_FRAME_BYTES / 2 ? malloc(sizes[at]) : NULL;
+    binaries[at] = sizes[at] && sizes[at] < MAX_PACKET_BYTES / 2 ? malloc(sizes[at]) : NULL;
     size_t list_bytes = size_found / sizeof *sizes * sizeof *binaries;
     bool known =
         binaries[at] && !driver.clGetProgramInfo(program, CL_PROGRAM_BINARIES, list_bytes, binaries, NULL);
@@ -88,7 +88,7 @@ static bool is_at_site(struct context *home, const struct prepare_message *order
     return devices >> order->device & 1;
 }
 
-bool errand_prepare(const struct launch *launch, const struct prepare_message *order, struct frame *reply) {
+bool errand_prepare(const struct launch *launch, const struct prepare_message *order, struct packet *reply) {
     cl_device_id device = device_handle(order->device);
     struct routine *routine = launch->kernel->routine;
     if (!device || (uint64_t)order->site >= MAX_SITES || process_is_fork() ||
@@ -111,7 +111,7 @@ bool errand_prepare(const struct launch *launch, const struct prepare_message *o
     outcome.error = error;
     outcome.first = (int64_t)group_items;
     outcome.second = (int64_t)local_bytes;
-    frame_add(reply, &outcome);
+    packet_add(reply, &outcome);
     free((void *)outcome.contents.data);
     return true;
 }
@@ -124,7 +124,7 @@ static bool wait_for_program(struct steps *steps, int64_t patience_ms) {
     return is_over;
 }
 
-bool errand_trial(const struct launch *launch, const struct trial_message *order, struct frame *reply) {
+bool errand_trial(const struct launch *launch, const struct trial_message *order, struct packet *reply) {
     uint64_t wanted[3];
     size_t sizes[3];
     if (order->sizes.size != launch->dimensions * sizeof *wanted || (uint64_t)order->device >= MAX_DEVICES ||
@@ -166,7 +166,7 @@ bool errand_trial(const struct launch *launch, const struct trial_message *order
     unlock();
     outcome.hindrance = entry.detail;
     outcome.error = entry.detail == HINDRANCE_FAILED ? entry.second : 0;
-    frame_add(reply, &outcome);
+    packet_add(reply, &outcome);
     return true;
 }
 
@@ -199,13 +199,13 @@ static bool is_whole_rows(const struct image *image, size_t offset, size_t size)
     return offset % row_bytes == 0 && size % row_bytes == 0 && offset % slice_bytes + size <= slice_bytes;
 }
 
-bool errand_fetch(const struct launch *launch, const struct fetch_message *order, struct frame *reply) {
+bool errand_fetch(const struct launch *launch, const struct fetch_message *order, struct packet *reply) {
     if ((uint64_t)order->argument >= launch->kernel->argument_count || (uint64_t)order->site >= MAX_SITES)
         return false;
     batch_flush();
     struct memory *memory = argument_memory(&launch->arguments[order->argument]);
     size_t offset = size_from(order->offset), size = size_from(order->size);
-    if (memory && (!size || size > MAX_FRAME_BYTES / 2 || size > memory->size ||
+    if (memory && (!size || size > MAX_PACKET_BYTES / 2 || size > memory->size ||
                    offset > memory->size - size || !is_whole_rows(memory->image, offset, size)))
         return false;
     struct outcome_message outcome = {MESSAGE_OUTCOME, .hindrance = HINDRANCE_RELEASED};
@@ -234,12 +234,12 @@ bool errand_fetch(const struct launch *launch, const struct fetch_message *order
     }
     if (!outcome.hindrance && !outcome.contents.size)
         outcome.hindrance = HINDRANCE_FAILED;
-    frame_add(reply, &outcome);
+    packet_add(reply, &outcome);
     free(contents);
     return true;
 }
 
-void errand_drain(const struct drain_message *order, struct frame *reply) {
+void errand_drain(const struct drain_message *order, struct packet *reply) {
     batch_flush();
     struct steps waits = {0};
     lock();
@@ -250,6 +250,6 @@ void errand_drain(const struct drain_message *order, struct frame *reply) {
     }
     unlock();
     is_over = wait_for_program(&waits, order->patience_ms) && is_over;
-    frame_add(reply, &(struct outcome_message){
-                         MESSAGE_OUTCOME, .hindrance = is_over ? HINDRANCE_NONE : HINDRANCE_WAITS_FOR_HOST});
+    packet_add(reply, &(struct outcome_message){
+                          MESSAGE_OUTCOME, .hindrance = is_over ? HINDRANCE_NONE : HINDRANCE_WAITS_FOR_HOST});
 }

@@ -4,7 +4,7 @@
 #include "codec.h"
 #include "launch.h"
 
-bool errand_prepare(const struct launch *launch, const struct prepare_message *order, struct frame *reply);
-bool errand_trial(const struct launch *launch, const struct trial_message *order, struct frame *reply);
-bool errand_fetch(const struct launch *launch, const struct fetch_message *order, struct frame *reply);
-void errand_drain(const struct drain_message *order, struct frame *reply);
+bool errand_prepare(const struct launch *launch, const struct prepare_message *order, struct packet *reply);
+bool errand_trial(const struct launch *launch, const struct trial_message *order, struct packet *reply);
+bool errand_fetch(const struct launch *launch, const struct fetch_message *order, struct packet *reply);
+void errand_drain(const struct drain_message *order, struct packet *reply);

@@ -97,7 +97,7 @@ OTHER(clEnqueueAcquireD3D10ObjectsKHR, 1_0)
 OTHER(clEnqueueReleaseD3D10ObjectsKHR, 1_0)
 USED(clSetEventCallback, 1_1, cl_int, (cl_event, cl_int, event_callback, void *))
 USED(clCreateSubBuffer, 1_1, cl_mem, (cl_mem, cl_bitfield, cl_uint, const void *, cl_int *))
-USED(clSetMemObjectDestructorCallback, 1_1, cl_int, (cl_mem, memory_callback, void *))
+OTHER(clSetMemObjectDestructorCallback, 1_1)
 USED(clCreateUserEvent, 1_1, cl_event, (cl_context, cl_int *))
 USED(clSetUserEventStatus, 1_1, cl_int, (cl_event, cl_int))
 USED(clEnqueueReadBufferRect, 1_1, cl_int,

@@ -8,7 +8,7 @@ from typing import Any, get_type_hints
 from clmap.layer import messages
 
 _C_TYPES = {"B": "uint8_t", "H": "uint16_t", "I": "uint32_t", "Q": "uint64_t", "q": "int64_t", "f": "float"}
-_CONSTANTS = ("VERSION", "MAX_FRAME_BYTES", "MAX_DEVICES", "MAX_SITES", "RING_ENTRIES", "MASK_BYTES")
+_CONSTANTS = ("VERSION", "MAX_PACKET_BYTES", "MAX_DEVICES", "MAX_SITES", "RING_ENTRIES", "MASK_BYTES")
 
 
 def header_text() -> str:

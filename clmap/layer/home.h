@@ -18,7 +18,8 @@ struct command {
     cl_uint wait_count;
     const cl_event *waits;
     enum blocking blocking;
-    uint32_t timing, token;
+    uint32_t timing;
+    uint32_t token; // What it put in the queue's `activity`, which stays there until another command comes.
     int64_t copied_bytes;
 };
 

@@ -37,9 +37,8 @@ class WayIn(NamedTuple):
 
 def find_way_in(environment: Mapping[str, str] = os.environ) -> WayIn:
     """Looks where the dynamic linker would. Loading the library to ask it would load its drivers too."""
-    folders = [folder or "." for folder in environment.get("LD_LIBRARY_PATH", "").split(":")]
-    if folders == ["."]:
-        folders = []
+    given = environment.get("LD_LIBRARY_PATH")
+    folders = [folder or "." for folder in given.split(":")] if given else []
     cached = _cached_libraries()
     ours = _machine(LAYER)
     for name in ("libOpenCL.so.1", "libOpenCL.so"):

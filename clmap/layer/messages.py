@@ -1,18 +1,18 @@
 """All that the layer and the mapper tell each other. The build writes the C side's header from this file.
 
 They talk in two ways. A *conversation* is one connection to the mapper's socket, in which they take turns
-to send a frame of records, until the mapper sends `End`. The *ring* is shared memory, in which the layer
+to send a packet of records, until the mapper sends `End`. The *ring* is shared memory, in which the layer
 reports launches without a system call.
 
-A frame is `VERSION` and its length, as two 32-bit words. A record is its kind, then its fields. A number
-takes 64 bits, and bytes follow their length. Every field is one or the other.
+A packet starts with `VERSION` and its length, as two 32-bit words. A record is its kind, then its fields. A
+number takes 64 bits, and bytes follow their length. Every field is one or the other.
 """
 
 import zlib
 from enum import IntEnum, IntFlag
 from typing import NamedTuple
 
-MAX_FRAME_BYTES = 96 << 20
+MAX_PACKET_BYTES = 96 << 20
 MAX_DEVICES = 64
 MAX_SITES = 8
 """A site is a context in which buffers have copies. Site 0 is the program's own."""
@@ -50,6 +50,7 @@ class Hindrance(IntEnum):
     FORKED = 10
     EXITING = 11
     UNSEEN_CALLS = 12
+    WRITE_PROTECTED = 13
 
 
 class Measure(IntEnum):
@@ -98,7 +99,7 @@ class Origin(IntEnum):
 
 
 class Mark(IntEnum):
-    """What the program's frames are told by."""
+    """The events from which the mapper finds where a frame starts and ends."""
 
     WAITED = 0
     UPLOADED = 1
@@ -117,7 +118,7 @@ class EntryKind(IntEnum):
     LAUNCH = 6
     """`detail` is a `Hindrance`, `first` the time, and `second` the bytes copied or the driver's error."""
     TOUCH = 1
-    """The next launch uses a buffer: `detail` is a `Access`, `first` its id and `second` its size."""
+    """The next launch uses a buffer: `detail` is an `Access`, `first` its id and `second` its size."""
     HOST_TOUCH = 2
     """As `TOUCH`, for any other command."""
     FREED = 3
@@ -165,7 +166,8 @@ class DeviceFact(NamedTuple):
 class Binary(NamedTuple):
     """A program was made from this binary, or the program has read it from an earlier `Building`."""
 
-    build: int
+    owner: int
+    """With `was_read`, the build that it was read from; else the program that was made from it."""
     was_read: int
     contents: bytes
 

@@ -4,6 +4,7 @@
 #include "events.h"
 #include "sites.h"
 #include "timing.h"
+#include "transfer.h"
 
 struct move {
     struct launch *launch;
@@ -119,6 +120,10 @@ static enum hindrance start(struct move *move, const struct terms *terms, cl_int
     // In the program's own context nothing is copied, so other users are no concern.
     if (!is_free && site->index)
         return HINDRANCE_IN_USE;
+    // A buffer that may have been written comes home whole, even if the kernel never does write it.
+    for (size_t at = 0; site->index && at < move->use_count; at++)
+        if (move->uses[at].writes && transfer_is_protected(move->uses[at].root))
+            return HINDRANCE_WRITE_PROTECTED;
 
     queue_mark(launch->queue, &move->visit.waits);
     events_as_steps(launch->queue, launch->wait_count, launch->waits, &move->visit.waits);
@@ -159,8 +164,8 @@ static struct step *return_host_memory(struct move *move) {
     return marker ? stream_step(move->stream, marker) : step_keep(move->step);
 }
 
-// From here on, what the queue has sent elsewhere is what its next launches follow.
-static void close_round(struct queue *queue, uint64_t batch) {
+// Unless this launch is in the same batch as the queue's last moved launches, it must follow them.
+static void follow_earlier_moves(struct queue *queue, uint64_t batch) {
     if (queue->moved.count && (!batch || queue->batch != batch)) {
         steps_clear(&queue->before_batch);
         steps_add_all(&queue->before_batch, &queue->moved);
@@ -181,19 +186,41 @@ static void hand_over(struct move *move, uint64_t batch, cl_event proxy) {
     step_drop(last);
 }
 
+static bool waits_in_the_call(const struct launch *launch, const struct terms *terms) {
+    struct site *site = process_hindrance() ? NULL : site_find(launch->queue->context, terms->site);
+    const struct stream *launches = site ? site_stream(site, terms->device) : NULL;
+    const struct stream *transfers = launches && site->index ? site_transfers(site) : NULL;
+    return (launches && launches->runs_in_the_call) || (transfers && transfers->runs_in_the_call);
+}
+
+// A stream that runs in the call would wait for earlier commands under the lock, which the program's
+// callbacks on those commands may need. So they are waited for first, without it.
+static void lock_for_move(const struct launch *launch, const struct terms *terms) {
+    lock();
+    if (waits_in_the_call(launch, terms) && !move_hindrance(launch)) {
+        struct steps waits = {0};
+        context_mark(launch->queue->context, &waits);
+        steps_add_all(&waits, &launch->queue->moved);
+        unlock();
+        steps_wait(&waits);
+        lock();
+    }
+}
+
 bool move_launch(struct launch *launch, const struct terms *terms, uint64_t batch, struct ring_entry *entry) {
     struct use uses[launch->kernel->argument_count + 1];
     struct move move = {.launch = launch, .uses = uses, .visit.timing = entry->timing};
     cl_int error = CL_OUT_OF_HOST_MEMORY;
-    lock();
+    lock_for_move(launch, terms);
     move.use_count = launch_uses(launch, terms->read_only, uses);
-    // A launch that is held was looked at then, and can no longer go to the program's queue.
+    // `batch_hold` has checked a held launch for hindrances. Its call has returned, so in the program's own
+    // context it must run, whatever has changed since.
     entry->detail = launch->proxy && terms->site == 0 ? HINDRANCE_NONE : move_hindrance(launch);
     cl_event proxy = launch->proxy;
     if (!entry->detail && launch->event && !(proxy = proxy_new(launch->queue, launch->command_type)))
         entry->detail = HINDRANCE_FAILED;
     if (!entry->detail) {
-        close_round(launch->queue, batch);
+        follow_earlier_moves(launch->queue, batch);
         steps_add_all(&move.visit.waits, &launch->queue->before_batch);
         entry->detail = start(&move, terms, &error);
     }
@@ -218,7 +245,7 @@ bool move_trial(struct launch *launch, const struct terms *terms, struct ring_en
     struct use uses[launch->kernel->argument_count + 1];
     struct move move = {.launch = launch, .uses = uses, .visit.keeps_nothing = true};
     cl_int error = CL_INVALID_VALUE;
-    lock();
+    lock_for_move(launch, terms);
     move.use_count = launch_uses(launch, terms->read_only, uses);
     entry->detail = terms->site ? move_hindrance(launch) : HINDRANCE_FAILED;
     if (!entry->detail) {

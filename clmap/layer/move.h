@@ -1,4 +1,5 @@
-// Running a launch on a kernel and a queue of the layer's own. Nothing here waits.
+// Running a launch on a kernel and a queue of the layer's own. It waits only where PoCL's single-threaded
+// device takes part.
 #pragma once
 #include "launch.h"
 #include "steps.h"

@@ -19,6 +19,7 @@ struct stream {
     struct site *site;
     struct step *last_launch;
     bool needs_finish;       // See `works_in_finish`.
+    bool runs_in_the_call;   // See the function of this name.
     int64_t clock_offset_ns; // From the host's clock to the device's; 0 until it is needed.
 };
 
@@ -36,7 +37,7 @@ struct context {
     struct site site;
     struct queue *queues;
     struct steps orphans;          // Markers on queues that the program has released while they were busy.
-    struct steps waiting_for_host; // Those of them that follow a kernel that waits for the host.
+    struct steps waiting_for_host; // The orphans whose queue had a kernel that waits for the host.
     struct context *next_context;
 };
 
@@ -56,7 +57,8 @@ struct queue {
     // The last launch on each stream since the program last waited for the queue.
     _Atomic bool has_sent;
     struct steps sent;
-    // A kernel that waits for the host has been enqueued since, or before, `host_marker`.
+    // Whether a kernel that waits for the host was enqueued after `host_marker`, which ends when the earlier
+    // such kernels have.
     _Atomic bool waits_for_host;
     struct step *host_marker;
 };

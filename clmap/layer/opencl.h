@@ -39,7 +39,6 @@ enum {
     CL_OUT_OF_HOST_MEMORY = -6,
     CL_PROFILING_INFO_NOT_AVAILABLE = -7,
     CL_BUILD_PROGRAM_FAILURE = -11,
-    CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST = -14,
     CL_COMPILE_PROGRAM_FAILURE = -15,
     CL_INVALID_VALUE = -30,
     CL_INVALID_EVENT = -58,
@@ -79,6 +78,7 @@ enum {
     CL_MEM_OBJECT_IMAGE3D = 0x10F2,
     CL_MEM_OBJECT_IMAGE2D_ARRAY = 0x10F3,
     CL_MEM_OBJECT_IMAGE1D = 0x10F4,
+    CL_MEM_HOST_PTR = 0x1103,
     CL_MEM_MAP_COUNT = 0x1104,
     CL_IMAGE_ELEMENT_SIZE = 0x1111,
     CL_SAMPLER_NORMALIZED_COORDS = 0x1152,
@@ -111,7 +111,6 @@ enum {
 #endif
 
 typedef void (*context_callback)(const char *, const void *, size_t, void *);
-typedef void (*memory_callback)(cl_mem, void *);
 typedef void (*program_callback)(cl_program, void *);
 typedef void (*event_callback)(cl_event, cl_int, void *);
 typedef void (*svm_callback)(cl_command_queue, cl_uint, void **, void *);

@@ -23,15 +23,11 @@ struct question {
 
 static _Thread_local int64_t answered_at_cpu_ns;
 
-static int64_t thread_cpu_ns(void) {
-    struct timespec time = {0};
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
-    return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
-}
+static int64_t thread_cpu_ns(void) { return clock_ns(CLOCK_THREAD_CPUTIME_ID); }
 
 void host_time_forget(void) { answered_at_cpu_ns = 0; }
 
-static void describe_argument(struct frame *frame, const struct argument *argument) {
+static void describe_argument(struct packet *packet, const struct argument *argument) {
     struct binding_message message = {MESSAGE_BINDING, .kind = argument->kind,
                                       .size = (int64_t)argument->size};
     const struct memory *memory = argument_memory(argument);
@@ -52,10 +48,10 @@ static void describe_argument(struct frame *frame, const struct argument *argume
         message.value = (struct bytes){shape, sizeof shape};
         message.format = memory->image->format.image_channel_data_type;
     }
-    frame_add(frame, &message);
+    packet_add(packet, &message);
 }
 
-static void describe_launch(struct frame *frame, const struct launch *launch) {
+static void describe_launch(struct packet *packet, const struct launch *launch) {
     const struct routine *routine = launch->kernel->routine;
     size_t group_items = 0;
     driver.clGetKernelWorkGroupInfo(launch->kernel_handle, device_handle(launch->queue->device),
@@ -64,22 +60,22 @@ static void describe_launch(struct frame *frame, const struct launch *launch) {
     uint64_t waits[launch->proxy ? launch->wait_count + 1 : 1];
     for (cl_uint at = 0; launch->proxy && at < launch->wait_count; at++)
         waits[at] = proxy_id(launch->waits[at]);
-    frame_add(frame, &(struct enqueue_message){
-                         .message = MESSAGE_ENQUEUE,
-                         .build = (int64_t)routine->build->id,
-                         .name = text_bytes(routine->name),
-                         .scope = launch->scope,
-                         .device = launch->queue->device,
-                         .context_devices = (int64_t)launch->queue->context->site.devices,
-                         .measures = {launch->measures, sizeof launch->measures},
-                         .group_items = (int64_t)group_items,
-                         .hindrance = move_hindrance(launch),
-                         .has_exec_info = launch->has_exec_info,
-                         .event = (int64_t)proxy_id(launch->proxy),
-                         .wait_list = {waits, launch->proxy ? launch->wait_count * sizeof *waits : 0},
-                     });
+    packet_add(packet, &(struct enqueue_message){
+                           .message = MESSAGE_ENQUEUE,
+                           .build = (int64_t)routine->build->id,
+                           .name = text_bytes(routine->name),
+                           .scope = launch->scope,
+                           .device = launch->queue->device,
+                           .context_devices = (int64_t)launch->queue->context->site.devices,
+                           .measures = {launch->measures, sizeof launch->measures},
+                           .group_items = (int64_t)group_items,
+                           .hindrance = move_hindrance(launch),
+                           .has_exec_info = launch->has_exec_info,
+                           .event = (int64_t)proxy_id(launch->proxy),
+                           .wait_list = {waits, launch->proxy ? launch->wait_count * sizeof *waits : 0},
+                       });
     for (cl_uint at = 0; at < launch->kernel->argument_count; at++)
-        describe_argument(frame, &launch->arguments[at]);
+        describe_argument(packet, &launch->arguments[at]);
 }
 
 static struct launch *launch_at(const struct question *question, int64_t position) {
@@ -100,7 +96,7 @@ static bool follow_grant(struct question *question, const struct grant_message *
     return true;
 }
 
-static bool obey(const union order *order, struct frame *reply, void *data) {
+static bool obey(const union order *order, struct packet *reply, void *data) {
     struct question *question = data;
     struct launch *launch;
     switch (order->message) {
@@ -131,15 +127,15 @@ static bool obey(const union order *order, struct frame *reply, void *data) {
 static void ask(struct question *question) {
     int64_t started_ns = now_ns(), host_ns = answered_at_cpu_ns ? thread_cpu_ns() - answered_at_cpu_ns : -1;
     lock();
-    struct frame frame = channel_take_news();
-    devices_describe(&frame, false);
-    frame_add(&frame, &(struct caller_message){MESSAGE_CALLER, syscall(SYS_gettid),
-                                               question->launches[0]->proxy != NULL, may_wait(), host_ns,
-                                               (int64_t)grants_count_launches() + 1});
+    struct packet packet = channel_take_news();
+    devices_describe(&packet, false);
+    packet_add(&packet, &(struct caller_message){MESSAGE_CALLER, syscall(SYS_gettid),
+                                                 question->launches[0]->proxy != NULL, may_wait(), host_ns,
+                                                 (int64_t)grants_count_launches() + 1});
     for (size_t at = 0; at < question->count; at++)
-        describe_launch(&frame, question->launches[at]);
+        describe_launch(&packet, question->launches[at]);
     unlock();
-    channel_converse(&frame, obey, question);
+    channel_converse(&packet, obey, question);
     ring_count_wait(now_ns() - started_ns);
     answered_at_cpu_ns = thread_cpu_ns();
 }
@@ -171,8 +167,8 @@ void orders_ask_for_turn(void) {
     if (!shared || !PEEK(shared->wants_turn))
         return;
     int64_t started_ns = now_ns();
-    struct frame frame = {0};
-    frame_add(&frame, &(struct turn_message){MESSAGE_TURN, syscall(SYS_gettid)});
-    channel_converse(&frame, obey, &(struct question){0});
+    struct packet packet = {0};
+    packet_add(&packet, &(struct turn_message){MESSAGE_TURN, syscall(SYS_gettid)});
+    channel_converse(&packet, obey, &(struct question){0});
     ring_count_wait(now_ns() - started_ns);
 }

@@ -6,8 +6,9 @@
 #include "channel.h"
 #include "orders.h"
 #include "sites.h"
+#include "steps.h"
 
-enum { MAX_SENT_BYTES = MAX_FRAME_BYTES / 2, MAX_LINKED = 256 };
+enum { MAX_SENT_BYTES = MAX_PACKET_BYTES / 2, MAX_LINKED = 256 };
 
 void *twin_find(const struct twin *twins, unsigned site, unsigned device) {
     while (twins && (twins->site != site || twins->device != device))
@@ -109,9 +110,9 @@ static cl_program create_with_source(cl_context context, cl_uint count, const ch
 static void tell_binary(uint64_t id, bool was_read, const void *contents, size_t size) {
     if (!contents || !size || size > MAX_SENT_BYTES)
         return;
-    struct frame frame = {0};
-    frame_add(&frame, &(struct binary_message){MESSAGE_BINARY, (int64_t)id, was_read, {contents, size}});
-    channel_tell(&frame);
+    struct packet packet = {0};
+    packet_add(&packet, &(struct binary_message){MESSAGE_BINARY, (int64_t)id, was_read, {contents, size}});
+    channel_tell(&packet);
 }
 
 static cl_program create_with_binary(cl_context context, cl_uint count, const cl_device_id *devices,
@@ -159,27 +160,25 @@ static uint64_t devices_among(const struct context *context, cl_uint count, cons
     return mask;
 }
 
-// Tells the mapper, after what is in `frame`, and makes this the build that new kernels come from.
-static void announce(struct frame *frame, struct program *program, uint64_t devices, const char *options,
+// Tells the mapper, after what is in `packet`, and makes this the build that new kernels come from.
+static void announce(struct packet *packet, struct program *program, uint64_t devices, const char *options,
                      struct bytes inputs) {
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
     struct building_message message = {
         .message = MESSAGE_BUILDING,
         .build = (int64_t)new_id(),
         .program = (int64_t)PEEK(program->record.id),
         .origin = program->origin,
         .devices = (int64_t)devices,
-        .started_ns = now.tv_sec * INT64_C(1000000000) + now.tv_nsec,
+        .started_ns = clock_ns(CLOCK_REALTIME),
         .source =
             program->origin == ORIGIN_SOURCE ? source_of(PEEK(program->record.handle)) : (struct bytes){0},
         .options = text_bytes(options),
         .inputs = inputs,
     };
-    channel_add_environment(frame, NULL);
-    frame_add(frame, &message);
+    channel_add_environment(packet, NULL);
+    packet_add(packet, &message);
     free((void *)message.source.data);
-    channel_tell(frame);
+    channel_tell(packet);
     lock();
     // A driver refuses to build a program again while kernels of it exist, the layer's included.
     if (!program->record.holds) {
@@ -209,7 +208,7 @@ static cl_int build(cl_program handle, cl_uint count, const cl_device_id *device
                     program_callback notify, void *data) {
     struct program *program = record_find(&program_kind, handle);
     if (program)
-        announce(&(struct frame){0}, program, devices_among(program->context, count, devices), options,
+        announce(&(struct packet){0}, program, devices_among(program->context, count, devices), options,
                  (struct bytes){0});
     return conclude(program, driver.clBuildProgram(handle, count, devices, options, notify, data));
 }
@@ -219,15 +218,15 @@ static cl_int compile(cl_program handle, cl_uint count, const cl_device_id *devi
                       program_callback notify, void *data) {
     struct program *program = record_find(&program_kind, handle);
     if (program) {
-        struct frame frame = {0};
+        struct packet packet = {0};
         for (cl_uint at = 0; headers && names && at < header_count; at++) {
             struct bytes source =
                 record_find(&program_kind, headers[at]) ? source_of(headers[at]) : (struct bytes){0};
-            frame_add(&frame, &(struct embedded_header_message){MESSAGE_EMBEDDED_HEADER,
-                                                                text_bytes(names[at]), source});
+            packet_add(&packet, &(struct embedded_header_message){MESSAGE_EMBEDDED_HEADER,
+                                                                  text_bytes(names[at]), source});
             free((void *)source.data);
         }
-        announce(&frame, program, devices_among(program->context, count, devices), options,
+        announce(&packet, program, devices_among(program->context, count, devices), options,
                  (struct bytes){0});
     }
     return conclude(program, driver.clCompileProgram(handle, count, devices, options, header_count, headers,
@@ -250,7 +249,7 @@ static cl_program link_programs(cl_context context, cl_uint count, const cl_devi
         builds[at] = input && input->build ? input->build->id : 0;
     }
     unlock();
-    announce(&(struct frame){0}, program, devices_among(program->context, count, devices), options,
+    announce(&(struct packet){0}, program, devices_among(program->context, count, devices), options,
              (struct bytes){builds, input_count * sizeof *builds});
     host_time_forget();
     return handle;

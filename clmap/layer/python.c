@@ -68,7 +68,7 @@ EXPORTED char *clmap_take_notice(void) {
     return notice;
 }
 
-static bool keep_answer(const union order *order, struct frame *reply, void *data) {
+static bool keep_answer(const union order *order, struct packet *reply, void *data) {
     (void)reply;
     char **answer = data;
     if (order->message != MESSAGE_ANSWER || *answer)
@@ -80,13 +80,13 @@ static bool keep_answer(const union order *order, struct frame *reply, void *dat
 // NULL if there is no mapper to answer.
 EXPORTED char *clmap_request(const char *overrides, const char *text) {
     batch_flush();
-    struct frame frame = {0};
-    channel_add_environment(&frame, overrides);
-    frame_add(&frame, &(struct request_message){MESSAGE_REQUEST, text_bytes(text)});
+    struct packet packet = {0};
+    channel_add_environment(&packet, overrides);
+    packet_add(&packet, &(struct request_message){MESSAGE_REQUEST, text_bytes(text)});
     char *answer = NULL;
     if (channel_configure())
-        channel_converse(&frame, keep_answer, &answer);
-    frame_free(&frame);
+        channel_converse(&packet, keep_answer, &answer);
+    packet_free(&packet);
     return answer;
 }
 

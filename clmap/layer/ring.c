@@ -39,9 +39,9 @@ static void make_room(struct shared *shared, uint32_t end) {
     for (int looks = 0; ring_memory() == shared && !has_room(shared, end); looks++) {
         if (looks == MAX_LOOKS)
             channel_lose();
-        struct frame frame = {0};
-        frame_add(&frame, &(struct look_message){MESSAGE_LOOK});
-        channel_converse(&frame, NULL, NULL);
+        struct packet packet = {0};
+        packet_add(&packet, &(struct look_message){MESSAGE_LOOK});
+        channel_converse(&packet, NULL, NULL);
         sched_yield(); // The mapper cannot read past an entry that another thread is still writing.
     }
 }
@@ -67,9 +67,9 @@ static inline void put(struct shared *shared, uint32_t position, enum entry_kind
     entry->second = fields->second;
     atomic_store_explicit(&entry->lap, (uint8_t)(position / RING_ENTRIES + 1), memory_order_release);
     if (position % LOOK_EVERY == LOOK_EVERY - 1) {
-        struct frame frame = {0};
-        frame_add(&frame, &(struct look_message){MESSAGE_LOOK});
-        channel_tell(&frame);
+        struct packet packet = {0};
+        packet_add(&packet, &(struct look_message){MESSAGE_LOOK});
+        channel_tell(&packet);
     }
 }
 

@@ -26,7 +26,7 @@ static inline struct shared *ring_memory(void) {
 // `entry` has the detail, ticket, timing and second; the uses are reported if the mapper wants them.
 void ring_launch(const struct ring_entry *entry, const struct use *uses, size_t count);
 void ring_host_uses(const struct use *uses, size_t count);
-// `MARK_WAITED` and `MARK_UPLOADED` are reported only if the mapper wants them.
+// Marks before `MARK_BEGUN` are reported only if the mapper wants them.
 void ring_mark(enum mark mark);
 void ring_freed(const struct memory *root);
 void ring_time(enum entry_kind kind, uint32_t timing, int64_t first, int64_t second);

@@ -66,7 +66,7 @@ static cl_platform_id platform_of(cl_device_id device) {
     return platform;
 }
 
-static void describe(struct frame *frame, unsigned number, cl_uint query) {
+static void describe(struct packet *packet, unsigned number, cl_uint query) {
     cl_device_id device = devices[number].handle;
     char value[16384];
     size_t size = 0;
@@ -77,16 +77,16 @@ static void describe(struct frame *frame, unsigned number, cl_uint query) {
         error =
             devices[number].loader->clGetPlatformInfo(platform_of(device), query, sizeof value, value, &size);
     if (!error && size <= sizeof value)
-        frame_add(frame, &(struct device_fact_message){MESSAGE_DEVICE_FACT, number, query, {value, size}});
+        packet_add(packet, &(struct device_fact_message){MESSAGE_DEVICE_FACT, number, query, {value, size}});
 }
 
-void devices_describe(struct frame *frame, bool afresh) {
+void devices_describe(struct packet *packet, bool afresh) {
     static const cl_uint queries[] = {CL_PLATFORM_VERSION, CL_PLATFORM_NAME, CL_PLATFORM_VENDOR,
                                       DEVICE_QUERIES};
     lock();
     for (unsigned number = afresh ? 0 : described_count; number < device_count; number++)
         for (size_t at = 0; at < sizeof queries / sizeof *queries; at++)
-            describe(frame, number, queries[at]);
+            describe(packet, number, queries[at]);
     described_count = device_count;
     unlock();
 }
@@ -150,8 +150,10 @@ static struct stream *stream_at(struct stream **slot, struct site *site, int64_t
     stream->needs_finish = works_in_finish(devices[device].handle);
     stream->queue =
         driver.clCreateCommandQueue(site->context, devices[device].handle, CL_QUEUE_PROFILING_ENABLE, NULL);
-    if (stream->queue)
+    if (stream->queue) {
+        stream->runs_in_the_call = runs_in_the_call(stream->queue);
         return *slot = stream;
+    }
     free(stream);
     return NULL;
 }

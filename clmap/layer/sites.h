@@ -10,7 +10,7 @@ unsigned device_number(cl_device_id handle, const struct dispatch *loader);
 uint64_t device_mask(cl_uint count, const cl_device_id *handles, const struct dispatch *loader);
 cl_device_id device_handle(int64_t number);
 // Describes the devices that the mapper has not heard of; with `afresh`, all.
-void devices_describe(struct frame *frame, bool afresh);
+void devices_describe(struct packet *packet, bool afresh);
 
 // Makes the layer's context for a site, if it has none. Called without the lock.
 cl_int site_open(unsigned index, uint64_t mask, bool is_cpu);

@@ -2,7 +2,9 @@
 // It is a library of its own, which does what a loader would, and sends each call through the layer.
 #include <dlfcn.h>
 #include <pthread.h>
+#include <stdbool.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "opencl.h"
 
@@ -54,12 +56,40 @@ typedef intptr_t word;
     word a, word b, word c, word d, word e, word f, word g, word h, word i, word j, word k, word l, word m,  \
         word n, word o, word p
 
-// A function that the library lacks fails, with a null pointer if it makes an object.
-static word missing(const char *name) { return name[2] == 'C' && name[3] == 'r' ? 0 : CL_INVALID_OPERATION; }
+// The functions since OpenCL 1.2 that return a pointer, and which of their arguments is for the error,
+// from 1.
+static const struct {
+    const char *name;
+    unsigned error_at;
+} MAKERS[] = {{"clCloneKernel", 2},
+              {"clCreateBufferWithProperties", 6},
+              {"clCreateCommandQueueWithProperties", 4},
+              {"clCreateImageWithProperties", 7},
+              {"clCreatePipe", 6},
+              {"clCreateProgramWithIL", 4},
+              {"clCreateSamplerWithProperties", 3},
+              {"clSVMAlloc", 0}};
+
+// A function that the library lacks fails.
+static word missing(const char *name, const word *arguments) {
+    for (size_t at = 0; at < sizeof MAKERS / sizeof *MAKERS; at++) {
+        if (!strcmp(name, MAKERS[at].name)) {
+            cl_int *error = NULL;
+            if (MAKERS[at].error_at)
+                memcpy((void *)&error, &arguments[MAKERS[at].error_at - 1], sizeof error);
+            if (error)
+                *error = CL_INVALID_OPERATION;
+            return 0;
+        }
+    }
+    bool wraps_graphics_object = strstr(name, "Create") && strstr(name, "From");
+    return wraps_graphics_object ? 0 : CL_INVALID_OPERATION;
+}
 
 #define OTHER(name, version)                                                                                 \
     EXPORTED word name(WORDS) {                                                                              \
         word (*function)(WORDS) = (word(*)(WORDS))(void (*)(void))loaded()->name;                            \
-        return function ? function(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p) : missing(#name);         \
+        return function ? function(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p)                           \
+                        : missing(#name, (word[]){a, b, c, d, e, f, g});                                     \
     }
 #include "functions.h"

@@ -2,15 +2,16 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 enum { SHORTEST_NAP_NS = 20000, LONGEST_NAP_NS = 1000000 };
 
-int64_t now_ns(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
+int64_t clock_ns(clockid_t clock) {
+    struct timespec time = {0};
+    clock_gettime(clock, &time);
+    return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
 }
+
+int64_t now_ns(void) { return clock_ns(CLOCK_MONOTONIC); }
 
 // Whenever memory for the bookkeeping runs out, waiting on the spot keeps the order right.
 struct step *step_new(cl_event event, cl_context context, const struct stream *stream) {

@@ -1,5 +1,8 @@
-// Ordering commands across queues, contexts and drivers, without blocking. All but the waits need the lock.
+// Ordering commands across queues, contexts and drivers. All but the waits need the lock. Nothing else
+// blocks, except on a queue that `runs_in_the_call`.
 #pragma once
+#include <time.h>
+
 #include "messages.h"
 #include "objects.h"
 
@@ -46,4 +49,5 @@ cl_int stream_follow(const struct stream *stream, struct steps *steps);
 cl_int steps_wait(struct steps *steps);
 bool steps_wait_at_most(struct steps *steps, int64_t patience_ms);
 
+int64_t clock_ns(clockid_t clock); // 0 if it cannot be read.
 int64_t now_ns(void);

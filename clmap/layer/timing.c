@@ -112,6 +112,7 @@ void timing_of_copy(const struct step *step, uint32_t timing, size_t size) {
     struct stopwatch *watch = stopwatch_new(ENTRY_KIND_COPIED, timing, true);
     if (watch) {
         watch->size = size;
+        // Again, which publishes the size to the thread that runs the callback.
         atomic_store(&watch->pending, 1);
     }
     stopwatch_stop(watch, step ? step->event : NULL);

@@ -1,6 +1,10 @@
 #include "transfer.h"
 
+#include <errno.h>
+#include <linux/futex.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "ring.h"
 #include "sites.h"
@@ -183,8 +187,25 @@ cl_int transfer_copy(const struct memory *root, const struct copy *from, const s
     return error ? error : unmapping;
 }
 
+// The kernel ORs 0 into the word, atomically, and fails where the program itself would crash.
+static bool is_protected(uintptr_t address) {
+    uint32_t nobody = 0;
+    return syscall(SYS_futex, &nobody, FUTEX_WAKE_OP_PRIVATE, 0, 0L, address & ~(uintptr_t)3,
+                   FUTEX_OP(FUTEX_OP_OR, 0, FUTEX_OP_CMP_EQ, 0)) < 0 &&
+           errno == EFAULT;
+}
+
+bool transfer_is_protected(const struct memory *root) {
+    uintptr_t start = 0;
+    if (root->flags & CL_MEM_USE_HOST_PTR)
+        driver.clGetMemObjectInfo(PEEK(root->record.handle), CL_MEM_HOST_PTR, sizeof start, &start, NULL);
+    return start && (is_protected(start) || is_protected(start + root->size - 1));
+}
+
+// A driver may write to host memory when it maps it, whatever the mapping is for.
 bool transfer_can_lend(const struct memory *root) {
-    return !root->image && !is_closed_to_host(root, true) && !is_closed_to_host(root, false);
+    return !root->image && !is_closed_to_host(root, true) && !is_closed_to_host(root, false) &&
+           !transfer_is_protected(root);
 }
 
 // A driver may keep a copy of memory that it is given to use. Mapping brings the two into step, so a loan is

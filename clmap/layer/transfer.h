@@ -12,6 +12,9 @@ void transfer_free(const struct memory *root, struct copy *copy);
 cl_int transfer_copy(const struct memory *root, const struct copy *from, const struct copy *to,
                      struct steps *waits, uint32_t timing, struct passed *passed);
 
+// Whether the root uses host memory that must not be written, such as a constant table or a mapped file.
+bool transfer_is_protected(const struct memory *root);
+
 // A loan copies nothing: the home buffer stays mapped, and the other driver works on the mapped storage.
 bool transfer_can_lend(const struct memory *root);
 cl_int transfer_lend(const struct memory *root, const struct copy *home, struct copy *to, struct steps *waits,

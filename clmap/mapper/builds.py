@@ -156,8 +156,8 @@ class Builds:
     def note_binary(self, message: messages.Binary) -> None:
         binary = sources.BinaryDigest(hashlib.sha256(message.contents).hexdigest(), len(message.contents))
         if not message.was_read:
-            self._binaries.setdefault(message.build, []).append(binary)
-        elif recipe := self[message.build].recipe:
+            self._binaries.setdefault(message.owner, []).append(binary)
+        elif recipe := self[message.owner].recipe:
             sources.remember(binary, recipe)
 
     def note_release(self, program: int) -> None:

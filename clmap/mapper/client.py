@@ -62,7 +62,7 @@ class Client:
         self._allowed = allowed_cpus(process.pid)
 
     def answer(self, talk: Talk, records: list[Any]) -> Talking[None]:
-        """Takes in a conversation's first frame."""
+        """Takes in a conversation's first packet."""
         environment: dict[str, str] = {}
         folder, overrides, headers = Path("/"), {}, []
         for at, record in enumerate(records):

@@ -56,13 +56,13 @@ class Talk:
         return reply[0]
 
     def receive(self) -> list[Any] | None:
-        """The next frame's records, once it is whole. Raises `EOFError` if the thread has hung up."""
+        """The next packet's records, once it is whole. Raises `EOFError` if the thread has hung up."""
         while self._is_their_turn:
-            size = wire.frame_size(self._received) if len(self._received) >= wire.HEADER.size else None
+            size = wire.packet_size(self._received) if len(self._received) >= wire.HEADER.size else None
             if size is not None and len(self._received) >= size:
-                frame, self._received = bytes(self._received[:size]), self._received[size:]
+                packet, self._received = bytes(self._received[:size]), self._received[size:]
                 self._is_their_turn, self._heard_s = False, time.monotonic()
-                return wire.decode(frame)
+                return wire.decode(packet)
             try:
                 data, descriptors, _, _ = socket.recv_fds(self.connection, _CHUNK_BYTES, 1)
             except BlockingIOError:
@@ -96,12 +96,12 @@ class Talk:
 
     def send(self) -> None:
         self.has_granted |= any(type(order) is messages.Grant for order in self.orders)
-        frame, self.orders, self._is_their_turn = wire.encode(self.orders), [], True
+        packet, self.orders, self._is_their_turn = wire.encode(self.orders), [], True
         try:
-            sent = self.connection.send(frame)
+            sent = self.connection.send(packet)
         except BlockingIOError:
             sent = 0
-        if sent < len(frame):
+        if sent < len(packet):
             self.connection.settimeout(_SEND_PATIENCE_S)
-            self.connection.sendall(frame[sent:])
+            self.connection.sendall(packet[sent:])
             self.connection.setblocking(False)

@@ -1,4 +1,4 @@
-"""Frames of records, as `layer/messages.py` defines them. Nothing that is read is trusted."""
+"""Packets of records, as `layer/messages.py` defines them. Nothing that is read is trusted."""
 
 import struct
 from collections.abc import Iterable
@@ -31,31 +31,31 @@ def encode(records: Iterable[tuple[Any, ...]]) -> bytes:
     return HEADER.pack(messages.VERSION, len(body)) + body
 
 
-def frame_size(start: bytes | bytearray) -> int:
-    """Of the frame that begins with these bytes, with its header."""
+def packet_size(start: bytes | bytearray) -> int:
+    """Of the packet that begins with these bytes, with its header."""
     version, size = HEADER.unpack_from(start)
     if version != messages.VERSION:
         raise ProtocolError("the layer is from another version of clmap. Install clmap again")
-    if size > messages.MAX_FRAME_BYTES:
-        raise ProtocolError(f"a frame of {size} bytes")
+    if size > messages.MAX_PACKET_BYTES:
+        raise ProtocolError(f"a packet of {size} bytes")
     return int(HEADER.size + size)
 
 
-def decode(frame: bytes, kinds: range = range(len(messages.FROM_LAYER))) -> list[Any]:
+def decode(packet: bytes, kinds: range = range(len(messages.FROM_LAYER))) -> list[Any]:
     records, at, read = [], HEADER.size, _NUMBER.unpack_from
     try:
-        while at < len(frame):
-            (kind,), at = read(frame, at), at + 8
+        while at < len(packet):
+            (kind,), at = read(packet, at), at + 8
             if kind not in kinds:
                 raise ProtocolError(f"a record of kind {kind}")
             values: list[Any] = []
             for is_bytes in _IS_BYTES[kind]:
-                (value,), at = read(frame, at), at + 8
+                (value,), at = read(packet, at), at + 8
                 if is_bytes:
-                    if not 0 <= value <= len(frame) - at:
+                    if not 0 <= value <= len(packet) - at:
                         raise ProtocolError(f"{value} bytes that are not there")
                     at += value
-                values.append(frame[at - value : at] if is_bytes else value)
+                values.append(packet[at - value : at] if is_bytes else value)
             records.append(tuple.__new__(messages.RECORDS[kind], values))
     except struct.error:
         raise ProtocolError("a record that is cut short") from None

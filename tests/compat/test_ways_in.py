@@ -70,6 +70,25 @@ def test_of_two_libraries_the_linkers_first_counts(folders, layout, tmp_path, mo
     assert loading.find_way_in({}) == (str(tmp_path / folders[0] / "libOpenCL.so.1"), folders[0] == "mali")
 
 
+def test_a_library_in_the_current_folder_is_found(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(loading.STAND_IN, "libOpenCL.so.1")
+    assert loading.find_way_in({"LD_LIBRARY_PATH": "."}) == (str(tmp_path / "libOpenCL.so.1"), True)
+    assert loading.find_way_in({"LD_LIBRARY_PATH": ""}) == loading.find_way_in({})
+
+
+def test_a_function_that_the_library_lacks_fails_as_its_kind_does():
+    code = """
+import ctypes, sys
+library, error = ctypes.CDLL(sys.argv[1]), ctypes.c_int()
+library.clSVMAlloc.restype = library.clCloneKernel.restype = ctypes.c_void_p
+print(library.clSVMAlloc(0, 0, 8, 0), library.clCloneKernel(0, ctypes.byref(error)), error.value)
+print(library.clCreateSubDevicesEXT(0, 0, 0, 0, 0))
+"""
+    output = subprocess.check_output([sys.executable, "-c", code, loading.STAND_IN], env={}, text=True)
+    assert output.split() == ["None", "None", "-59", "-59"]
+
+
 def doctor(runner, *flags, **variables):
     return runner.run([sys.executable, "-m", "clmap", "doctor", *flags], **variables)[0].text
 

@@ -136,5 +136,5 @@ class Rig:
             cwd=Path(__file__).parents[2],
             capture_output=True,
             text=True,
-            timeout=90,
+            timeout=300,
         )

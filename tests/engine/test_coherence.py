@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import subprocess
 
 import clmap.tools
 import numpy as np
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import Bundle, RuleBasedStateMachine, consumes, rule, run_state_machine_as_test
 
 import clmap as cl
+from clmap.layer.build import compiler
 from tests.engine.rig import READ_WRITE, N, create_image, last, spun
 from tests.mapping import end_run
 
@@ -325,6 +327,35 @@ def test_devices_of_one_context_need_no_copy(rig):
         assert (rig.read(buffer) == np.arange(N) + 2).all()
         """,
         POCL_DEVICES="pthread basic",
+    )
+    assert done.returncode == 0, done.stderr
+
+
+def test_a_move_to_the_single_threaded_device_lets_a_callback_release_a_buffer(rig, tmp_path):
+    # A callback in Python would wait for the interpreter's lock as well.
+    (source := tmp_path / "callback.c").write_text(
+        "void call(void *event, int status, void **words) { ((int (*)(void *))words[0])(words[1]); }"
+    )
+    subprocess.run([*compiler(), "-shared", "-fPIC", source, "-o", tmp_path / "callback.so"], check=True)
+    done = rig.child(
+        """
+        import ctypes, os
+        loader, single = ctypes.CDLL(cl._cl.__file__), drivers.pocl().platform.get_devices()[0]
+        assert single.name.startswith(("basic", "cpu-minimal"))
+        rig = Rig(drivers.pocl().platform.get_devices()[1], single)
+        rig.add(buffer := rig.buffer())
+        doomed = rig.buffer()
+        with cl.paused():
+            busy = rig.kernel("spin")(rig.queue, (N,), None, doomed, np.int32(200_000))
+        loader.clRetainMemObject(handle := ctypes.c_void_p(doomed.int_ptr))
+        words = (ctypes.c_void_p * 2)(ctypes.cast(loader.clReleaseMemObject, ctypes.c_void_p), handle)
+        call = ctypes.CDLL(os.environ["CALLBACK"]).call
+        loader.clSetEventCallback(ctypes.c_void_p(busy.int_ptr), 0, call, words)
+        rig.add(buffer)
+        assert last()["moved"] and (rig.read(buffer) == np.arange(N) + 2).all()
+        """,
+        POCL_DEVICES="pthread basic",
+        CALLBACK=tmp_path / "callback.so",
     )
     assert done.returncode == 0, done.stderr
 

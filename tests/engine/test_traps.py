@@ -267,6 +267,24 @@ def test_9_host_memory_is_current_without_a_map_as_on_a_cpu_driver(rig, size):
         assert (values == start + 1).all()
 
 
+def test_9_write_protected_host_memory_is_never_written(rig):
+    done = rig.child("""
+        import mmap
+        size = 256 * N
+        # Intel's driver keeps a copy of memory that is not aligned, and writes it back when it is mapped.
+        table = np.frombuffer(mmap.mmap(-1, 4 * size + 4, prot=mmap.PROT_READ), np.int32, offset=4)
+        constant = cl.Buffer(rig.context, cl.mem_flags.READ_ONLY | cl.mem_flags.USE_HOST_PTR, hostbuf=table)
+        out = rig.buffer(np.ones(size, np.int32))
+        rig.kernel("blend")(rig.queue, (size,), None, out, constant, np.int32(2))
+        assert last()["moved"], last()
+        unproved = rig.build("kernel void k(global int *a, int n) { if (n) a[0] = 1; }").k
+        unproved(rig.queue, (1,), None, constant, np.int32(0))
+        assert (rig.read(out) == 5).all()
+        assert not last()["moved"] and "write-protected" in last()["reason"], last()
+    """)
+    assert done.returncode == 0, done.stderr
+
+
 @pytest.mark.parametrize("shape", [(N,), (N // 4, 4), (N // 16, 4, 4)])
 def test_9_images_and_samplers(rig, shape):
     rank, place = len(shape), ("x", "(int2)(x, y)", "(int4)(x, y, z, 0)")[len(shape) - 1]
@@ -416,11 +434,14 @@ def busy_ticks():
 for cluster, cpu in (("big", 1), ("little", 0)):
     for device in (rig.home, rig.other):
         cl.configure(policy=f"fixed:{cluster}:{device}")
-        for _ in range(2):
+        # A worker that is running when the mapper looks for workers is found at a later look.
+        for turn in range(30):
             before = busy_ticks()
             rig.kernel("spin")(rig.queue, (N,), (16,), buffer, np.int32(150_000)).wait()
-        busy = [thread for thread, ticks in busy_ticks().items() if ticks > before.get(thread, 0)]
-        assert busy and all(os.sched_getaffinity(thread) == {cpu} for thread in busy)
+            busy = [thread for thread, ticks in busy_ticks().items() if ticks > before.get(thread, 0)]
+            if turn and (are_pinned := busy and all(os.sched_getaffinity(each) == {cpu} for each in busy)):
+                break
+        assert are_pinned
 """,
     )
 

@@ -26,16 +26,16 @@ def grant(**changes):
     return wire.encode([messages.Grant(**fields), messages.End(0)])
 
 
-def framed(body):
+def with_header(body):
     return wire.HEADER.pack(messages.VERSION, len(body)) + body
 
 
 ANSWERS = {
     "noise": random.Random(1).randbytes(4096),
-    "noise in a frame": framed(random.Random(2).randbytes(4096)),
+    "noise in a packet": with_header(random.Random(2).randbytes(4096)),
     "another version": wire.HEADER.pack(messages.VERSION ^ 1, 0),
-    "too long a frame": wire.HEADER.pack(messages.VERSION, 2**32 - 1),
-    "half a frame": grant()[:-20],
+    "too long a packet": wire.HEADER.pack(messages.VERSION, 2**32 - 1),
+    "half a packet": grant()[:-20],
     "a grant for another launch": grant(launch=1),
     "a grant on no device": grant(flags=messages.Permit.MOVE, device=-1),
     "a range of no argument": grant(launches=9, ranges=wire.packed([999, 0, 0])),
@@ -53,10 +53,10 @@ def main(fault, program):
             continue
         with connection:
             start, descriptors, _, _ = socket.recv_fds(connection, wire.HEADER.size, 1)
-            frame = start + connection.recv(wire.frame_size(start) - len(start), socket.MSG_WAITALL)
+            packet = start + connection.recv(wire.packet_size(start) - len(start), socket.MSG_WAITALL)
             if descriptors:
                 shared = mmap.mmap(descriptors[0], 0)
-            if not any(type(record) is messages.Caller for record in wire.decode(frame)):
+            if not any(type(record) is messages.Caller for record in wire.decode(packet)):
                 continue
             if fault == "hangs":
                 time.sleep(60)

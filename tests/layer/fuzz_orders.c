@@ -2,7 +2,7 @@
 // says. Nothing may crash, leak or warn twice. Unless the mapper says what is not so of the buffer that is
 // updated, which the layer has to believe, the results must be right too.
 //
-// The input's first byte chooses the buffers' flags. The rest is the bodies of frames, with SEPARATOR
+// The input's first byte chooses the buffers' flags. The rest is the bodies of packets, with SEPARATOR
 // between.
 #include <sys/socket.h>
 
@@ -151,7 +151,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     }
     CHECK(toy_settle() == 0 && warnings <= 1);
     grants_forget();
-    frame_free(&news);
+    packet_free(&news);
     closed = true;
     return 0;
 }

@@ -15,10 +15,10 @@ from tests.layer.rig import HERE, INTEL, POCL, finish
 WARNING = "clmap: the mapper does not answer, so the program carries on unmapped.\n"
 FAULTS = [
     "noise",
-    "noise in a frame",
+    "noise in a packet",
     "another version",
-    "too long a frame",
-    "half a frame",
+    "too long a packet",
+    "half a packet",
     "a grant for another launch",
     "a grant on no device",
     "a range of no argument",

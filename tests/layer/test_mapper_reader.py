@@ -48,7 +48,7 @@ def damaged(draw, data):
     return data[:at] + draw(st.binary(max_size=9)) + data[at + draw(st.integers(0, 9)) :]
 
 
-def framed(body):
+def with_header(body):
     return wire.HEADER.pack(messages.VERSION, len(body)) + body
 
 
@@ -58,21 +58,21 @@ def body_of(sent):
 
 @fuzz(150)
 @given(st.lists(records(messages.FROM_LAYER), max_size=4), st.data())
-def test_a_frame_is_read_exactly_or_refused(sent, data):
+def test_a_packet_is_read_exactly_or_refused(sent, data):
     assert wire.decode(wire.encode(sent)) == sent
-    frame = framed(data.draw(damaged(body_of(sent))))
+    packet = with_header(data.draw(damaged(body_of(sent))))
     with suppress(ProtocolError):
-        assert wire.encode(wire.decode(frame)) == frame
+        assert wire.encode(wire.decode(packet)) == packet
 
 
 @fuzz(100)
 @given(st.sampled_from([messages.VERSION, 0, messages.VERSION ^ 1]), st.integers(0, 2**32 - 1))
 def test_a_header_of_another_version_or_a_huge_size_is_refused(version, size):
-    if version == messages.VERSION and size <= messages.MAX_FRAME_BYTES:
-        assert wire.frame_size(wire.HEADER.pack(version, size)) == 8 + size
+    if version == messages.VERSION and size <= messages.MAX_PACKET_BYTES:
+        assert wire.packet_size(wire.HEADER.pack(version, size)) == 8 + size
     else:
         with pytest.raises(ProtocolError):
-            wire.frame_size(wire.HEADER.pack(version, size))
+            wire.packet_size(wire.HEADER.pack(version, size))
 
 
 ENTRIES = st.tuples(
@@ -136,7 +136,7 @@ STRAYS = records(kind for kind in messages.FROM_LAYER if kind is not messages.En
 
 @st.composite
 def nonsense(draw):
-    """The body of a frame: a sound question with some fields changed, records added, or bytes damaged."""
+    """The body of a packet: a sound question with some fields changed, records added, or bytes damaged."""
     sent = list(QUESTION)
     for at in draw(st.lists(st.integers(0, len(sent) - 1), max_size=3)):
         field, kind = draw(st.sampled_from(list(type(sent[at]).__annotations__.items())))
@@ -145,7 +145,7 @@ def nonsense(draw):
         sent.insert(draw(st.integers(0, len(sent))), draw(STRAYS))
     body = draw(damaged(body_of(sent))) if draw(st.integers(0, 4)) == 0 else body_of(sent)
     with suppress(ProtocolError):
-        assume(not any(type(record) is messages.Environment for record in wire.decode(framed(body))))
+        assume(not any(type(record) is messages.Environment for record in wire.decode(with_header(body))))
     return body
 
 
@@ -168,11 +168,11 @@ class Mapper:
         with socket.socket(socket.AF_UNIX) as connection, suppress(ConnectionError):
             connection.settimeout(60)
             connection.connect(self.address)
-            socket.send_fds(connection, [framed(body_of([self.environment]) + body)], descriptors)
+            socket.send_fds(connection, [with_header(body_of([self.environment]) + body)], descriptors)
             with connection.makefile("rb") as stream:
                 while header := stream.read(wire.HEADER.size):
-                    frame = header + stream.read(wire.frame_size(header) - len(header))
-                    said = wire.decode(frame, range(len(messages.FROM_LAYER), len(messages.RECORDS)))
+                    packet = header + stream.read(wire.packet_size(header) - len(header))
+                    said = wire.decode(packet, range(len(messages.FROM_LAYER), len(messages.RECORDS)))
                     orders += said
                     outcome = messages.Outcome(messages.Hindrance.FAILED, -5, 0, 0, b"")
                     connection.sendall(wire.encode([outcome] if said else []))

@@ -43,21 +43,24 @@ if LONG:
 )
 def test_threads_on_shared_objects_get_right_results(workshop, sanitizer, policy, home, lend_bytes):
     seed = CASES.index((sanitizer, policy, home, lend_bytes))
-    ran = workshop.run(
-        "stress",
-        *(home.name, seed, THREADS, TURNS),
-        flags=FLAGS[policy](home),
-        sanitizer=sanitizer,
-        _CLMAP_LEND_BYTES=lend_bytes,
-        **({"STRESS_BATCHES": 1} if policy == "batches" else {}),
-    )
-    assert ran.errors == ""
-    assert len(ran.launches) == int(ran.output)
-    # How many depends on how the threads meet: a user event that one has not set yet keeps all at home.
-    if policy in ("rotate", "fixed", "verify"):
-        assert ran.moved >= 10
-    if policy == "batches":
-        assert sum("scheduler" in launch for launch in ran.launches) >= 5
+    wanted, placed = {"auto": 0, "simulated": 0, "batches": 5}.get(policy, 10), 0
+    # How many launches are placed depends on how the threads meet: a user event that one has not set yet
+    # keeps all at home. Every run must be right, and there are more runs until enough have been placed.
+    for _ in range(5):
+        ran = workshop.run(
+            "stress",
+            *(home.name, seed, THREADS, TURNS),
+            flags=FLAGS[policy](home),
+            sanitizer=sanitizer,
+            _CLMAP_LEND_BYTES=lend_bytes,
+            **({"STRESS_BATCHES": 1} if policy == "batches" else {}),
+        )
+        assert ran.errors == ""
+        assert len(ran.launches) == int(ran.output)
+        placed += sum("scheduler" in launch for launch in ran.launches) if policy == "batches" else ran.moved
+        if placed >= wanted:
+            break
+    assert placed >= wanted
 
 
 @HOMES

@@ -29,8 +29,8 @@ def test_records_have_no_race(units):
 
 
 def test_both_ends_write_the_same_bytes(units):
-    frame = wire.encode([Trial(-1, 2, 3, 4, 5, 2**63 - 1, b"abc", 7), messages.Answer(b"")])
-    assert units("print_frame") == frame.hex()
+    packet = wire.encode([Trial(-1, 2, 3, 4, 5, 2**63 - 1, b"abc", 7), messages.Answer(b"")])
+    assert units("print_packet") == packet.hex()
 
 
 def grant(**changes):
@@ -39,7 +39,7 @@ def grant(**changes):
 
 
 def sensible_talks():
-    """Each is a list of frames, for the fuzzer to start from."""
+    """Each is a list of packets, for the fuzzer to start from."""
     here, sibling = (Prepare(0, device, 0, 0, 0, b"", b"", b"", 0) for device in (0, 1))
     away = Prepare(0, 2, 1, 0b100, 1, b"source", b"binary!", b"-w", 1)
     apart = Prepare(0, 0, 2, 0b011, 0, b"source", b"binary", b"", 0)
@@ -65,8 +65,8 @@ def test_no_answer_of_the_mapper_harms_the_program(workshop, tmp_path):
     sources = [path for path in build.layer_sources() if path.name not in ("channel.c", "sites.c")]
     sources += [HERE / "fuzz_orders.c", HERE / "toy_driver.c"]
     fuzzer = workshop.compile("fuzz_orders", sources, *SANITIZERS["fuzzer"])
-    for number, frames in enumerate(sensible_talks()):
-        said = b"".join(wire.encode(frame)[wire.HEADER.size :] + b"NEXT" for frame in frames)
+    for number, packets in enumerate(sensible_talks()):
+        said = b"".join(wire.encode(packet)[wire.HEADER.size :] + b"NEXT" for packet in packets)
         for choices in (0, 4, 7):
             (tmp_path / f"{number}-{choices}").write_bytes(bytes([choices]) + said)
     effort = ["-max_total_time=180"] if LONG else ["-seed=1", "-runs=10000"]

@@ -179,6 +179,10 @@ static cl_mem create_buffer(cl_context context, cl_bitfield flags, size_t size, 
     return (cl_mem)buffer;
 }
 
+static cl_int memory_info(cl_mem memory, QUERY) {
+    return ANSWER(void *, OBJECT(memory)->owns_data ? NULL : OBJECT(memory)->data);
+}
+
 static cl_mem create_part(cl_mem whole, cl_bitfield flags, cl_uint type, const void *info, cl_int *error) {
     struct object *part = create(whole, error);
     part->data = OBJECT(whole)->data + ((const cl_buffer_region *)info)->origin;
@@ -326,6 +330,7 @@ const struct dispatch toy_driver = {
     .clCreateCommandQueue = create_queue,
     .clGetCommandQueueInfo = queue_info,
     .clCreateBuffer = create_buffer,
+    .clGetMemObjectInfo = memory_info,
     .clCreateSubBuffer = create_part,
     .clCreateProgramWithSource = from_source,
     .clCreateProgramWithBinary = from_binary,

@@ -106,29 +106,29 @@ static void threads(void) {
         pthread_join(all[at], NULL);
 }
 
-static struct frame two_orders(void) {
-    struct frame frame = {0};
-    frame_add(&frame, &(struct trial_message){MESSAGE_TRIAL, -1, 2, 3, 4, 5, INT64_MAX, {"abc", 3}, 7});
-    frame_add(&frame, &(struct answer_message){MESSAGE_ANSWER, text_bytes(NULL)});
-    CHECK(frame_seal(&frame));
-    return frame;
+static struct packet two_orders(void) {
+    struct packet packet = {0};
+    packet_add(&packet, &(struct trial_message){MESSAGE_TRIAL, -1, 2, 3, 4, 5, INT64_MAX, {"abc", 3}, 7});
+    packet_add(&packet, &(struct answer_message){MESSAGE_ANSWER, text_bytes(NULL)});
+    CHECK(packet_seal(&packet));
+    return packet;
 }
 
 // The test compares this with what the mapper would write.
-static void print_frame(void) {
-    struct frame frame = two_orders();
-    for (size_t at = 0; at < frame.size; at++)
-        printf("%02x", frame.data[at]);
-    frame_free(&frame);
+static void print_packet(void) {
+    struct packet packet = two_orders();
+    for (size_t at = 0; at < packet.size; at++)
+        printf("%02x", packet.data[at]);
+    packet_free(&packet);
 }
 
 static void reading(void) {
-    struct frame frame = two_orders();
-    const size_t whole = frame.size - sizeof(struct frame_header), first = 9 * 8 + 3;
+    struct packet packet = two_orders();
+    const size_t whole = packet.size - sizeof(struct packet_header), first = 9 * 8 + 3;
     union order order;
     for (size_t size = 0; size <= whole; size++) {
         // A block of exactly this size, so that AddressSanitizer sees any read past it.
-        void *copy = memcpy(malloc(size), frame.data + sizeof(struct frame_header), size);
+        void *copy = memcpy(malloc(size), packet.data + sizeof(struct packet_header), size);
         struct bytes rest = {copy, size};
         CHECK(order_read(&rest, &order) == (size >= first));
         if (size >= first) {
@@ -138,7 +138,7 @@ static void reading(void) {
         }
         free(copy);
     }
-    frame_free(&frame);
+    packet_free(&packet);
     const int64_t wrong[][2] = {
         {-1}, {MESSAGE_LOOK}, {MESSAGE_KINDS}, {MESSAGE_ANSWER, -8}, {MESSAGE_ANSWER, 1}};
     for (size_t at = 0; at < COUNT(wrong); at++)
@@ -147,13 +147,13 @@ static void reading(void) {
 }
 
 static void limits(void) {
-    struct frame frame = {0};
-    CHECK(frame_seal(&frame) && frame.size == sizeof(struct frame_header));
-    frame_add(&frame, &(struct answer_message){MESSAGE_ANSWER, {"", MAX_FRAME_BYTES}});
-    frame_add(&frame, &(struct answer_message){MESSAGE_ANSWER, {"", UINT64_MAX}});
-    CHECK(!frame_seal(&frame));
-    frame_free(&frame);
-    CHECK(!frame.failed && !frame.data);
+    struct packet packet = {0};
+    CHECK(packet_seal(&packet) && packet.size == sizeof(struct packet_header));
+    packet_add(&packet, &(struct answer_message){MESSAGE_ANSWER, {"", MAX_PACKET_BYTES}});
+    packet_add(&packet, &(struct answer_message){MESSAGE_ANSWER, {"", UINT64_MAX}});
+    CHECK(!packet_seal(&packet));
+    packet_free(&packet);
+    CHECK(!packet.failed && !packet.data);
 }
 
 int main(int count, char **words) {
@@ -164,7 +164,7 @@ int main(int count, char **words) {
     TEST(holds);
     TEST(reuse);
     TEST(threads);
-    TEST(print_frame);
+    TEST(print_packet);
     TEST(reading);
     TEST(limits);
     return 2;
