@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Literal, Protocol, TypeAlias
 
 from clmap.core.config import Configuration
 from clmap.core.cost import Source
@@ -117,8 +117,6 @@ class RealPlatform(Platform, Protocol):
     def device(self, device_id: str) -> "pyopencl.Device":
         """Only where the platform found the devices itself."""
 
-    def device_id(self, device: Any) -> str: ...
-
     def driver_version(self, device_id: str) -> str: ...
 
     @property
@@ -131,7 +129,10 @@ class RealPlatform(Platform, Protocol):
         """The joules used in that span, during which a kernel ran in `config`."""
 
     def metered_watts(self, start_s: float, end_s: float, *, under_load: bool) -> float | None:
-        """The meters' mean, if they cover the span. Only one that stands still `under_load` is no meter."""
+        """The meters' mean, if they cover the span.
+
+        `under_load` says that kernels ran then, so a reading that stands still may mean a frozen meter.
+        """
 
     def temperature_c(self) -> float | None: ...
 

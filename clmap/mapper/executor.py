@@ -37,7 +37,7 @@ class Program:
     builds: Builds
     targets: Targets
     environment: dict[str, str]
-    unread: dict[Build, set[str]] = field(default_factory=dict)
+    unanalysed: dict[Build, set[str]] = field(default_factory=dict)
     """Kernels that have been launched before their analysis was there, and so may have stored addresses."""
     has_stored_addresses: bool = False
     """Whether one of those turned out to."""
@@ -140,8 +140,8 @@ class Books:
         """Why no other device can take the launch."""
         obstacle = guards.kernel_obstacle(launch, exact=self.setup.settings.exact)
         if obstacle is None and self.program.has_stored_addresses:
-            return Obstacle(guards.hindered(messages.Hindrance.TIED), lasting=True)
-        if obstacle is None and self.program.unread:
+            return guards.hindered(messages.Hindrance.TIED)._replace(lasting=True)
+        if obstacle is None and self.program.unanalysed:
             return Obstacle("the analysis of a kernel that has already run is not finished", lasting=False)
         return obstacle
 

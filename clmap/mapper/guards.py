@@ -1,7 +1,8 @@
 """The guards on correctness. A launch moves only if none of these finds an obstacle.
 
 A grant covers later launches too. What can differ between them is either checked by the layer each time, as
-a `Hindrance`, or kept within bounds by `move_ranges`.
+a `Hindrance`, or kept within bounds by `move_ranges`. A change in an argument's kind, a sampler's modes or
+the bytes of local memory changes the kernel's signature, which the grant must match.
 """
 
 import math
@@ -17,7 +18,7 @@ from clmap.policy.route import Obstacle
 
 EXACT = "exact=True keeps kernels that use floats at home"
 
-_HINDRANCES = {
+_HINDRANCES: dict[int, str] = {
     Hindrance.WAITS_FOR_HOST: "a user event or a kernel waits for the program, and a move would too",
     Hindrance.IN_USE: "a buffer is mapped, or in use by another thread",
     Hindrance.TIED: "a kernel may have stored a pointer to one of its buffers",
@@ -26,6 +27,7 @@ _HINDRANCES = {
     Hindrance.UNEVEN: "the local size does not divide the global size",
     Hindrance.BAD_WAIT_LIST: "its wait list holds an event that is invalid or has failed",
     Hindrance.NO_ROOM: "copies of its buffers would take memory that the program may need",
+    Hindrance.WRITE_PROTECTED: "it may write to a buffer whose host memory is write-protected",
     Hindrance.FORKED: "the process was forked from one that had used a driver",
     Hindrance.EXITING: "the process is ending",
     Hindrance.UNSEEN_CALLS: "the program uses an extension through which clmap cannot follow its buffers",
@@ -35,8 +37,9 @@ _NO_ADDRESSING, _REPEATING = 0, (3, 4)
 _KINDS = {"image": ArgumentKind.IMAGE, "sampler": ArgumentKind.SAMPLER, "local": ArgumentKind.SIZE_ONLY}
 
 
-def hindered(hindrance: int, device: str = "", error: int = 0) -> str:
-    return _HINDRANCES.get(hindrance) or f"the launch failed on {device}: OpenCL error {error}"  # type: ignore[call-overload]
+def hindered(hindrance: int, device: str = "", error: int = 0) -> Obstacle:
+    reason = _HINDRANCES.get(hindrance) or f"the launch failed on {device}: OpenCL error {error}"
+    return Obstacle(reason, lasting=hindrance in (Hindrance.FAILED, Hindrance.NO_ROOM))
 
 
 def permits(launch: Launch) -> Permit:
@@ -78,7 +81,7 @@ def kernel_obstacle(launch: Launch, *, exact: bool) -> Obstacle | None:
     """Why no other device, real or simulated, can take the launch."""
     summary, hindrance = launch.kernel.summary, launch.head.hindrance
     if hindrance == Hindrance.FORKED:
-        return Obstacle(hindered(hindrance), lasting=True)
+        return hindered(hindrance)._replace(lasting=True)
     obstacle = replay_obstacle(launch)
     if obstacle is not None or summary is None:
         return obstacle
@@ -91,7 +94,7 @@ def kernel_obstacle(launch: Launch, *, exact: bool) -> Obstacle | None:
     elif summary.depends_on_groups and launch.local_size is None:
         reason = "the kernel depends on a local size that the launch leaves to the driver"
     else:
-        passing = _image_fault(launch, exact=exact) or (hindered(hindrance) if hindrance else None)
+        passing = _image_fault(launch, exact=exact) or (hindered(hindrance).reason if hindrance else None)
         return Obstacle(passing, lasting=False) if passing else None
     return Obstacle(reason, lasting=True)
 

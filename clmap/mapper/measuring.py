@@ -157,8 +157,8 @@ class Measurer:
     def _stayed_home(self, ticket: Ticket, entry: Entry) -> Ticket:
         """The layer has not moved a launch that its grant covered."""
         route, device = ticket.route, ticket.config.device
-        reason = guards.hindered(entry.detail, device, entry.second)
-        if entry.detail in (Hindrance.FAILED, Hindrance.NO_ROOM) and device != route.home:
+        reason, lasting = guards.hindered(entry.detail, device, entry.second)
+        if lasting and device != route.home:
             route.bar(device, reason)
             self._books.wants_shedding = True
         config, asked = (

@@ -29,7 +29,7 @@ class DriverError(ClmapError):
 
 
 class OpenDevice:
-    """Nothing that is made on it is released but programs and buffers: a worker lives for seconds."""
+    """Only programs that were built ahead are released, since a worker lives for seconds."""
 
     def __init__(self, library: ctypes.CDLL, platform: c_void_p, handle: c_void_p) -> None:
         self._library, self._platform, self.handle = library, platform, handle

@@ -51,9 +51,9 @@ class Pacer:
         self._controller: Controller | None = None
         self._power: FramePower | None = None
         self._key = ""
-        self._turn: FrameChoice | None = None
+        self._choice: FrameChoice | None = None
         self._planned: FrameChoice | None = None
-        """The next turn, if nothing has been learned since it was chosen."""
+        """The next frame's choice, if nothing has been learned since it was made."""
         self._heard = (math.nan, math.nan)
         """When the last frame began, and how long it took."""
         self._routes: Counter[Route] = Counter()
@@ -77,23 +77,23 @@ class Pacer:
             self._able.clear()
         able = self._able[route] = {device: device in situation.ready | situation.quick for device in others}
         to_build = tuple(device for device in sorted(able) if not able[device] and self._kernels_matter)
-        config, reason = self._turn or (
+        config, reason = self._choice or (
             self._switcher.fastest(route.home),
             "the top clocks, until frames are found",
         )
-        if self._turn and config.device != route.home and not able.get(config.device):
+        if self._choice and config.device != route.home and not able.get(config.device):
             why = route.barred.get(config.device) or situation.hindered.get(config.device)
             config = replace(config, device=route.home, device_mhz=self._switcher.kept(route.home).device_mhz)
             reason = why or "it is still being built elsewhere"
         self._is_verifying |= config.device in situation.unverified
-        holds = max(4, route.launches // 4) if to_build or situation.hindered or not self._turn else LONG
+        holds = max(4, route.launches // 4) if to_build or situation.hindered or not self._choice else LONG
         return Choice(config, "deadline", reason, holds=holds, timed_first=1, build_ahead=to_build)
 
     def lapse(self) -> None:
         """The program goes on launching, but its frames have stopped or were never found."""
         if not self._has_lapsed:
             self._has_lapsed = self.wants_turn = True
-            self._turn = self._planned = None
+            self._choice = self._planned = None
             if self._power is not None:
                 self._power.forget()
             self._books.program.ring.revoke_grants()
@@ -101,14 +101,14 @@ class Pacer:
     def look(self, running: Frame | None, *, may_be_over: bool) -> float:
         """Does what can be done with no frame waiting. Returns when to look again, on `time.monotonic`."""
         controller, rests, now_s = self._controller, self.rests, time.monotonic()
-        if controller is None or self._turn is None or self._platform.simulated:
+        if controller is None or self._choice is None or self._platform.simulated:
             return math.inf
         if self._wants_plan and running is None and now_s < rests.plan_at_s:
             return rests.plan_at_s
         if self._wants_plan:
-            self._plan(controller, self._turn, is_resting=running is None and rests.is_resting(now_s))
+            self._plan(controller, self._choice, is_resting=running is None and rests.is_resting(now_s))
             rests.note_planning(now_s, now_s := time.monotonic())
-        usual_s, longest_s = controller.expected_s(self._turn.config)
+        usual_s, longest_s = controller.expected_s(self._choice.config)
         busy_until_s = running.end.time_s if running and running.end and may_be_over else now_s
         if running and busy_until_s - running.start.time_s > max(longest_s, self._deadline_s):
             # This frame is late, so the next may follow it with no rest in which to choose a faster clock.
@@ -120,30 +120,34 @@ class Pacer:
         if (controller := self._controller) is None:
             return
         self._has_lapsed = self._wants_plan = False
-        before = self._turn
+        before = self._choice
         for _ in range(_CHOICES):
-            turn, self._planned = self._planned or self._next_turn(controller), None
-            if self._turn and turn.config == self._turn.config:
-                self._turn = turn
+            chosen, self._planned = self._planned or self._next_choice(controller), None
+            if self._choice and chosen.config == self._choice.config:
+                self._choice = chosen
                 break
-            if self._turn and self._turn.config.device != turn.config.device and self._turn.config.device_mhz:
+            if (
+                self._choice
+                and self._choice.config.device != chosen.config.device
+                and self._choice.config.device_mhz
+            ):
                 # The device that is left goes back to its governor, which lets it rest.
                 yield from self._executor.switch(
-                    talk, replace(turn.config, device=self._turn.config.device, device_mhz=None)
+                    talk, replace(chosen.config, device=self._choice.config.device, device_mhz=None)
                 )
-            if not (yield from self._executor.switch(talk, turn.config)):
+            if not (yield from self._executor.switch(talk, chosen.config)):
                 break
-            self._turn = turn
-            if self._reached(controller) == turn.config:
+            self._choice = chosen
+            if self._reached(controller) == chosen.config:
                 break
-        if self._turn and self._turn != before:
+        if self._choice and self._choice != before:
             self._books.program.ring.revoke_grants()
-            self._has_switched = not before or before.config != self._turn.config
-            self._has_moved = self._turn.config.device != (before.config.device if before else self._home)
+            self._has_switched = not before or before.config != self._choice.config
+            self._has_moved = self._choice.config.device != (before.config.device if before else self._home)
             self._note_change(before)
         # With no rest to plan in, a configuration that is tried for one frame needs another turn to end it.
         must_end_trial = self._has_switched and not self.rests.has_room
-        self.wants_turn = self._platform.simulated or self._turn is None or must_end_trial
+        self.wants_turn = self._platform.simulated or self._choice is None or must_end_trial
 
     def begun(self, now: Moment) -> None:
         if self._power is not None and self._power.read(now.time_s):
@@ -179,7 +183,7 @@ class Pacer:
         if self._has_switched and not self._has_moved and not self._is_verifying:
             # One long wait, as for a first write of the clocks, says little of the next.
             self._switch_wait_s += (min(waited_s, 2 * self._switch_wait_s + 2e-3) - self._switch_wait_s) / 2
-        config = self._reached(controller) if self._turn else controller.space.configs[0]
+        config = self._reached(controller) if self._choice else controller.space.configs[0]
         # A launch that is verified runs at home as well, and a program's first frame also compiles.
         is_odd = self._is_verifying or self._has_lapsed or (is_first and not is_simulated)
         is_telling = not is_odd and start.real_s > self._switched_s
@@ -189,7 +193,7 @@ class Pacer:
         self._power.add(config, start, end, is_telling=is_telling)
         self._has_switched = self._has_moved = self._is_verifying = False
         self._same_frames += 1
-        is_capped = self._turn is not None and config != self._turn.config
+        is_capped = self._choice is not None and config != self._choice.config
         is_due = self._same_frames < _STEADY_FRAMES or not self._same_frames % _STEADY_EVERY
         self._wants_plan |= is_due or is_late or is_capped or controller.latencies.has_just_jumped
         self._planned = None
@@ -222,43 +226,43 @@ class Pacer:
         if is_resting and self._power is not None:
             self._power.read(time.monotonic())
         for _ in range(_CHOICES):
-            turn = self._planned = self._next_turn(controller, is_resting=is_resting)
-            if turn.config == current.config:
-                self._turn = turn
+            chosen = self._planned = self._next_choice(controller, is_resting=is_resting)
+            if chosen.config == current.config:
+                self._choice = chosen
                 break
-            fits = is_resting and not self._books.program.ring.has_news and self._fits_rest(turn.config)
-            if not (fits and self._executor.set_clocks(turn.config)):
+            fits = is_resting and not self._books.program.ring.has_news and self._fits_rest(chosen.config)
+            if not (fits and self._executor.set_clocks(chosen.config)):
                 self.wants_turn = True
-                if is_resting and _differ_in_clocks_alone(turn.config, current.config):
+                if is_resting and _differ_in_clocks_alone(chosen.config, current.config):
                     # The switch may have been priced as free, and the frame would now pay for it.
                     self._planned = None
                 break
-            current = self._turn = turn
+            current = self._choice = chosen
             self._switched_s = time.monotonic()
-            if self._reached(controller) == turn.config:
+            if self._reached(controller) == chosen.config:
                 break
             self._planned = None
-        if self._turn and self._turn != before:
-            self._books.amend_grants(before, self._turn)
+        if self._choice and self._choice != before:
+            self._books.amend_grants(before, self._choice)
             self._note_change(before)
 
     def _note_change(self, before: FrameChoice | None) -> None:
-        assert self._turn is not None and self._power is not None
-        if before is None or before.config != self._turn.config:
+        assert self._choice is not None and self._power is not None
+        if before is None or before.config != self._choice.config:
             self._same_frames = 0
             self._power.note_switch()
 
     def _fits_rest(self, config: Configuration) -> bool:
         """A kernel that is pinned or excluded has clocks of its own, so it has to ask after any change."""
-        assert self._turn is not None
+        assert self._choice is not None
         settings = self._books.setup.settings
         return (
-            _differ_in_clocks_alone(config, self._turn.config)
+            _differ_in_clocks_alone(config, self._choice.config)
             and not (settings.pin or settings.exclude or settings.dry_run)
             and self.rests.is_resting(time.monotonic() + self._switcher.cost_s(config))
         )
 
-    def _next_turn(self, controller: Controller, *, is_resting: bool = False) -> FrameChoice:
+    def _next_choice(self, controller: Controller, *, is_resting: bool = False) -> FrameChoice:
         """A device is on offer once all the frame's kernels that can run there have been built for it."""
         assert self._power is not None
         known = [self._able.get(route, {}) for route in self._routes]
@@ -273,16 +277,16 @@ class Pacer:
         }
 
         def switch_s(config: Configuration) -> float:
-            if (self._turn and config == self._turn.config) or (is_resting and self._fits_rest(config)):
+            if (self._choice and config == self._choice.config) or (is_resting and self._fits_rest(config)):
                 return 0.0
             return max(self._switcher.cost_s(config), self._switch_wait_s) + copies_s.get(config.device, 0.0)
 
         return controller.choose({self._home, *offered}, switch_s, may_change=not self._power.is_awaited)
 
     def _reached(self, controller: Controller) -> Configuration:
-        """The turn's configuration, under any thermal cap. A reading that has never moved shows none."""
-        assert self._turn is not None
-        asked = self._turn.config
+        """The chosen configuration, under any thermal cap. A reading that has never moved shows none."""
+        assert self._choice is not None
+        asked = self._choice.config
         found = self._switcher.in_force(asked.device)
 
         def lower(part: str, wanted: int | None, read: int | None) -> int | None:

@@ -22,7 +22,7 @@ from clmap.mapper.scouting import Scout
 from clmap.mapper.talk import Talk, Talking, Until
 from clmap.mapper.tickets import Ticket
 from clmap.mapper.verifying import Comparison, Verifier
-from clmap.policy.actions import LONG, Action, AwaitTiming, Choice, Probe, Ready
+from clmap.policy.actions import LONG, RETRY_AFTER, Action, AwaitTiming, Choice, Probe, Ready
 from clmap.policy.route import Route, Situation, Touch
 from clmap.policy.switching import CANNOT_WAIT
 
@@ -109,12 +109,12 @@ class RealExecutor:
             else (yield from self._host.apply(talk, choice.config, choice.switch))
         )
         if switch_s is None:
-            choice = books.switcher.refuse(choice, CANNOT_WAIT, 16)
+            choice = books.switcher.refuse(choice, CANNOT_WAIT, RETRY_AFTER)
         device = choice.config.device
         if (
             device != route.home
             and self._scout.wants_verified
-            and not self._verifier.verdict(launch, self._devices[device])
+            and not self._verifier.gives_same_results(launch, self._devices[device])
         ):
             (comparison,) = yield from self._verifier.with_home(
                 talk, launch, [self._scout.apart(launch, device)]
@@ -177,7 +177,7 @@ class RealExecutor:
             self._left_home_s = time.monotonic()
         is_idle = self._is_auto and time.monotonic() - self._left_home_s > _COPIES_KEPT_S
         if books.wants_shedding or (
-            is_home and (choice.recalls or is_idle) and not books.learner.has_moved_routes
+            is_home and (choice.revokes or is_idle) and not books.learner.has_moved_routes
         ):
             talk.orders.append(messages.Shed())
             books.wants_shedding, self._left_home_s = False, math.inf
@@ -245,12 +245,13 @@ class RealExecutor:
         device, site = self._scout.target(launch, choice.config.device)
         overwritten, filling = guards.overwritten(launch, site)
         ranges = ranges + guards.move_ranges(launch, device) + filling
-        if route.time_s is None:
-            # Every launch is timed until it is known whether they are too short for that.
-            holds = min(holds, 8 * (route.launches + 1))
-        order = grant(self._books.program, launch, ticket.number, ranges, holds, Permit.MOVE)
         # Every moved launch has its figures, unless that would cost the program what `auto` has gained.
         is_sampled = self._is_auto and not self._books.log.is_written
+        every = max(1, route.launches_in(2e-4))
+        if route.time_s is None or (every == 1 and not is_sampled):
+            # They may yet turn out too short for each to be timed, since an early time can be a slow one.
+            holds = min(holds, 8 * (route.launches + 1))
+        order = grant(self._books.program, launch, ticket.number, ranges, holds, Permit.MOVE)
         return order._replace(
             device=device.number,
             site=site,
@@ -259,5 +260,5 @@ class RealExecutor:
             room_bytes=self._targets.room_bytes(launch, device, sparing=self._is_auto),
             lend_bytes=self._targets.lend_bytes(launch.home, device),
             timed_first=timed_first if is_sampled else max(timed_first, 1),
-            timed_every=timed_every if is_sampled else max(1, route.launches_in(2e-4)),
+            timed_every=timed_every if is_sampled else every,
         )

@@ -146,7 +146,7 @@ class Run:
 
     def tick(self) -> None:
         self.catch_up()
-        self._settle_unread()
+        self._settle_unanalysed()
         self.framing.tick()
         self.executor.tick()
         if time.monotonic() > self._saved_at_s + _SAVE_EVERY_S:
@@ -177,24 +177,26 @@ class Run:
         elif settings.policy == "auto" and not self._is_simulated and not launch.is_in_batch:
             # With no model, waiting gains nothing: a source that is not in the cache has no history either.
             is_needed = self.setup.model or self.books.log.is_written or settings.pin or settings.verify
-            patience_s = AUTO_PATIENCE_S if is_needed and launch.build not in program.unread else 0.0
-        builds = [launch.build, *program.unread]
+            patience_s = AUTO_PATIENCE_S if is_needed and launch.build not in program.unanalysed else 0.0
+        builds = [launch.build, *program.unanalysed]
         if any(build.is_pending for build in builds):
             program.builds.hurry(launch.build)
             if patience_s:
                 yield Until(lambda: not any(build.is_pending for build in builds), patience_s)
-        self._settle_unread()
+        self._settle_unanalysed()
         if launch.build.is_pending:
-            if not program.unread:
+            if not program.unanalysed:
                 program.ring.revoke_grants()
-            self.books.background_s += _ANALYSIS_S * (launch.build not in program.unread)
-            program.unread.setdefault(launch.build, set()).add(launch.name)
+            self.books.background_s += _ANALYSIS_S * (launch.build not in program.unanalysed)
+            program.unanalysed.setdefault(launch.build, set()).add(launch.name)
 
-    def _settle_unread(self) -> None:
+    def _settle_unanalysed(self) -> None:
         program = self._program
-        for build in [build for build in program.unread if not build.is_pending]:
+        for build in [build for build in program.unanalysed if not build.is_pending]:
             kernels = build.summary.kernels if build.summary else {}
-            ties = (tie for name in program.unread.pop(build) & kernels.keys() for tie in kernels[name].ties)
+            ties = (
+                tie for name in program.unanalysed.pop(build) & kernels.keys() for tie in kernels[name].ties
+            )
             program.has_stored_addresses |= any(tie.kind == TieKind.ADDRESS for tie in ties)
             program.ring.revoke_grants()
 
@@ -259,7 +261,7 @@ class Run:
             situation = replace(self.executor.situation(launch, route, caller), has_waited=has_waited)
             action = self._decider.decide(route, situation)
             if isinstance(action, Choice):
-                if action.recalls:
+                if action.revokes:
                     self._program.ring.revoke_grants()
                 choice = self.framing.limited(action, route)
                 if unreported := (yield from self.executor.run(talk, launch, route, choice, ranges)):

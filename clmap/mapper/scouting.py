@@ -36,7 +36,9 @@ class Scout:
                 continue
             target, obstacle = self.target(launch, device), everywhere
             if obstacle is None and (obstacle := self.obstacle(launch, target)) is None:
-                is_verified = not self.wants_verified or self._verifier.verdict(launch, target.device)
+                is_verified = not self.wants_verified or self._verifier.gives_same_results(
+                    launch, target.device
+                )
                 needed = [target] if is_verified else [target, self.apart(launch, device)]
                 unverified |= set() if is_verified else {device}
                 if self._settings.dry_run or all(self._targets.fit(launch, other) for other in needed):
@@ -74,7 +76,7 @@ class Scout:
                 yield from self.probe(talk, launch, route, device)
             if device in situation.unverified and device not in route.barred:
                 yield from self._verify_held(talk, launch, route, device)
-                if not self._verifier.verdict(launch, self._devices[device]):
+                if not self._verifier.gives_same_results(launch, self._devices[device]):
                     continue
             if device not in route.barred and not (yield from self.prove(talk, launch, route, device)):
                 able.add(device)
@@ -100,21 +102,21 @@ class Scout:
         ):
             return obstacle
         self.lend_bytes[place_of(target.site)] = self._targets.lend_bytes(launch.home, device)
-        # What is known to be wrong there stays home under every policy.
-        verdict = self._verifier.verdict(launch, device) if self.wants_verified else None
-        if verdict is False:
+        # Only `auto`, `verify` and `clmap check` compare results, or heed an earlier comparison.
+        is_same = self._verifier.gives_same_results(launch, device) if self.wants_verified else None
+        if is_same is False:
             return Obstacle(f"verify: the results differ on {device.id}", lasting=True)
         if (
             self._is_auto
-            and verdict is None
+            and is_same is None
             and trials.scratch_bytes(launch) >= self._targets.room_bytes(launch, device, sparing=True)
         ):
-            return Obstacle(guards.hindered(Hindrance.NO_ROOM), lasting=False)
+            return guards.hindered(Hindrance.NO_ROOM)._replace(lasting=False)
         return None
 
     def make_ready(self, talk: Talk, launch: Launch, device: str) -> Talking[None]:
         targets = [self.target(launch, device)]
-        if self.wants_verified and not self._verifier.verdict(launch, self._devices[device]):
+        if self.wants_verified and not self._verifier.gives_same_results(launch, self._devices[device]):
             targets.append(self.apart(launch, device))
         for target in targets:
             if self._targets.fit(launch, target) is None and not guards.device_obstacle(
@@ -134,10 +136,7 @@ class Scout:
         outcome = yield from trials.try_out(talk, launch, target, sizes, room_bytes, lend_bytes)
         if not outcome.hindrance:
             return max(outcome.first, 1) * 1e-9 * launch.items / math.prod(sizes)
-        obstacle = Obstacle(
-            guards.hindered(outcome.hindrance, device, outcome.error),
-            outcome.hindrance in (Hindrance.FAILED, Hindrance.NO_ROOM),
-        )
+        obstacle = guards.hindered(outcome.hindrance, device, outcome.error)
         if obstacle.lasting:
             route.bar(device, obstacle.reason)
         return obstacle

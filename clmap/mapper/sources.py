@@ -74,8 +74,8 @@ def with_headers(recipe: Recipe, headers: Sequence[EmbeddedHeader]) -> Recipe | 
         newest_ns = max(path.stat().st_ctime_ns for path in folder.rglob("*"))
     except (OSError, ValueError):
         return None
-    options = b'-I "%b" %b' % (os.fsencode(folder), recipe.options) if " " in str(folder) else None
-    options = options or b"-I %b %b" % (os.fsencode(folder), recipe.options)
+    quoted = f'"{folder}"' if " " in str(folder) else folder
+    options = b"-I %b %b" % (os.fsencode(quoted), recipe.options)
     return replace(recipe, options=options, started_ns=max(recipe.started_ns, newest_ns))
 
 

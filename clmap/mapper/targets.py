@@ -93,7 +93,7 @@ class Targets:
             build.refusals[launch.name, device.number] = refusal
             return
         source = binary = options = b""
-        is_new = bool(target.site) and not any(key[1:] == (target.site, device.number) for key in build.twins)
+        is_new = bool(target.site) and not _has_twins(build, target)
         if is_new:
             source, options, path = _recipe_for(build, device, self._environment)
             binary = binaries.read(path) or b""
@@ -190,7 +190,7 @@ class Targets:
         return job
 
     def _is_built(self, build: Build, target: Target) -> bool:
-        if any(key[1:] == (target.site, target.device.number) for key in build.twins):
+        if _has_twins(build, target):
             return True
         path = _recipe_for(build, target.device, self._environment)[2]
         job = self._builds_ahead.get(path)
@@ -219,6 +219,10 @@ class Targets:
                 if os.path.isfile(rival) and not os.path.samefile(rival, header):
                     return True
         return False
+
+
+def _has_twins(build: Build, target: Target) -> bool:
+    return any(key[1:] == (target.site, target.device.number) for key in build.twins)
 
 
 def _recipe_for(

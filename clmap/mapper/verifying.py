@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from clmap.analysis import cache
 from clmap.core.errors import warn_once
-from clmap.layer.messages import Hindrance
 from clmap.mapper import guards, trials
 from clmap.mapper.devices import VisibleDevice
 from clmap.mapper.executor import Books, grant
@@ -43,7 +42,7 @@ class Verifier:
         self._seen: dict[tuple[str | bytes, ...], bool] = {}
         self._told: set[str] = set()
 
-    def verdict(self, launch: Launch, device: VisibleDevice) -> bool | None:
+    def gives_same_results(self, launch: Launch, device: VisibleDevice) -> bool | None:
         """None if the kernel has not been compared there. What the user asks for is redone in each run."""
         key = _key(launch, device)
         if key not in self._seen and self._history is not None and not self.is_asked_for:
@@ -96,9 +95,7 @@ class Verifier:
         outcome = yield from trials.try_out(talk, launch, target, launch.global_size, room_bytes, lend_bytes)
         self._books.wants_shedding |= trials.scratch_bytes(launch) >= (lend_bytes or 2**63)
         if outcome.hindrance:
-            is_lasting = outcome.hindrance in (Hindrance.FAILED, Hindrance.NO_ROOM)
-            reason = guards.hindered(outcome.hindrance, device.id, outcome.error)
-            return Comparison(obstacle=Obstacle(reason, is_lasting)), None
+            return Comparison(obstacle=guards.hindered(outcome.hindrance, device.id, outcome.error)), None
         found = Comparison(max(outcome.first, 1) * 1e-9, end_s=time.monotonic())
         return found, (yield from trials.fetch(talk, launch, target.site, pieces))
 

@@ -9,6 +9,8 @@ from clmap.policy.route import Route, Situation
 
 LONG = 1 << 20
 """The most launches that a choice holds for."""
+RETRY_AFTER = 16
+"""The launches that it holds for, after an obstacle that may pass."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +30,7 @@ class Choice:
     """Whether a cluster or a clock must change first."""
     timed_first: int = 0
     timed_every: int = 0
-    recalls: bool = False
+    revokes: bool = False
     """Whether other routes' choices no longer hold."""
     build_ahead: tuple[str, ...] = ()
     """Devices to build the program for in the background."""
@@ -41,7 +43,7 @@ class Ready(NamedTuple):
 
 
 class Probe(NamedTuple):
-    """Time a small part of the launch in this configuration, on copies."""
+    """Time a small part of the launch on this one's device, on copies, under the clocks in force."""
 
     config: Configuration
 

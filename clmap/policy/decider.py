@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 
 from clmap.core.config import Configuration
 from clmap.core.settings import Settings
-from clmap.policy.actions import LONG, Action, Choice, Policy, Ready
+from clmap.policy.actions import LONG, RETRY_AFTER, Action, Choice, Policy, Ready
 from clmap.policy.policies import ByModel, Fixed, Predict, Rotate, Stay
 from clmap.policy.route import Route, Situation
 from clmap.policy.switching import Switcher
@@ -14,8 +14,6 @@ from clmap.policy.switching import Switcher
 _FIRST_SAMPLES = 3
 _SAMPLE_EVERY_S = 0.025
 """Of a kernel's own time. Timing a launch costs some 20 us."""
-_RETRY_AFTER = 16
-"""Launches that stay home after an obstacle that may pass."""
 
 
 class Decider:
@@ -71,7 +69,7 @@ class Decider:
         reason = route.barred.get(device) or situation.hindered.get(device)
         if device == route.home or reason is None:
             return choice if device == route.home or device in situation.ready else Ready(device)
-        retry_after = LONG if device in route.barred else 0 if choice.chooser == "fixed" else _RETRY_AFTER
+        retry_after = LONG if device in route.barred else 0 if choice.chooser == "fixed" else RETRY_AFTER
         return replace(
             choice,
             config=self._fallback(choice, route),

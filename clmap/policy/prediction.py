@@ -14,6 +14,7 @@ class Estimate(NamedTuple):
     time_s: float
     energy_j: float | None
     measured: bool = False
+    """Whether the time was. The energy may come from a power model."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from statistics import median_low
 from typing import NamedTuple
 
 from clmap.analysis.summary import KernelSummary, LaunchShape
@@ -16,7 +17,7 @@ class Obstacle(NamedTuple):
 
     reason: str
     lasting: bool
-    """Whether it lies in the kernel, and so holds for every launch."""
+    """Whether the device is to be barred for all of the route's launches."""
 
 
 @dataclass(eq=False, slots=True)
@@ -69,8 +70,9 @@ class Route:
     """The devices that it can never run on, and why."""
     predictions: dict[frozenset[str], Prediction | None] = field(default_factory=dict)
     predicted_host_s: float = 0.0
-    unswitched: tuple[int, int] = (-1, 0)
-    """The count of switches when it first wanted another host setting, and its launches until then."""
+    switches_when_refused: int = -1
+    launches_when_refused: int = 0
+    """The run's count of switches and its own of launches, when it first wanted another host setting."""
     record: Record | None = None
     options: dict[Configuration, Estimate] | None = None
     device: str = ""
@@ -89,7 +91,7 @@ class Route:
     def note_host(self, host_s: float) -> None:
         """The lower median of three, since the host also does things only once."""
         self.host_samples_s = (*self.host_samples_s[-2:], host_s)
-        self.host_s = sorted(self.host_samples_s)[(len(self.host_samples_s) - 1) // 2]
+        self.host_s = median_low(self.host_samples_s)
 
     def launches_in(self, time_s: float) -> int:
         """How many of its launches take about that long; 0 until it has been timed."""
@@ -115,4 +117,4 @@ class Situation:
     can_probe: bool = False
     """Whether a small part of the launch can be timed alone."""
     has_waited: bool = False
-    """Whether this launch has been held up for a timing already."""
+    """Whether this launch has already been held up, for a build, a probe or a timing."""

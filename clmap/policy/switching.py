@@ -6,13 +6,12 @@ from dataclasses import replace
 from clmap.core.config import Configuration
 from clmap.core.errors import warn_once
 from clmap.hardware.protocol import Platform
-from clmap.policy.actions import Choice
+from clmap.policy.actions import RETRY_AFTER, Choice
 from clmap.policy.prediction import ANY
 from clmap.policy.route import Route, Situation
 
 CANNOT_WAIT = "a user event or a kernel waits for the program, so the cluster and clock stay"
 
-_RETRY_AFTER = 16
 _REPAY_FACTOR = 2.0
 _ASSUMED_GAIN = 0.2
 """The share of a launch that a switch is taken to save where no estimate says more."""
@@ -104,7 +103,7 @@ class Switcher:
         if not cost_s:
             return choice
         if not self._platform.simulated and not situation.may_wait:
-            return self.refuse(choice, CANNOT_WAIT, _RETRY_AFTER if must_repay else 0)
+            return self.refuse(choice, CANNOT_WAIT, RETRY_AFTER if must_repay else 0)
         if must_repay and (missing := self._launches_to_repay(choice, route, cost_s)) > 0:
             return self.refuse(choice, "too short to repay a switch of cluster or clock", missing)
         return replace(choice, switch=True)
@@ -122,15 +121,15 @@ class Switcher:
 
     def _launches_to_repay(self, choice: Choice, route: Route, cost_s: float) -> int:
         """Launches are expected to go on for as long as they have gone on since the last switch."""
-        if route.unswitched[0] != self._switches:
-            route.unswitched = self._switches, route.launches
+        if route.switches_when_refused != self._switches:
+            route.switches_when_refused, route.launches_when_refused = self._switches, route.launches
         gain_s = self._gain_s(choice, route)
         if gain_s is None:
             return 1
         # Waiting for launches in flight loses the host's overlap with them, and no more.
         cost_s += min(self._wait_s, route.host_s)
         needed = math.ceil(min(_REPAY_FACTOR * cost_s / max(gain_s, 1e-12), 1e9))
-        return needed - (route.launches - route.unswitched[1] + 1)
+        return needed - (route.launches - route.launches_when_refused + 1)
 
     def _gain_s(self, choice: Choice, route: Route) -> float | None:
         share, time_s = _ASSUMED_GAIN, route.time_s

@@ -133,6 +133,7 @@ def test_a_device_takes_what_it_leaves_out_from_the_one_it_is_like(tmp_path):
         ('kind = "cpu"', 'kind = "cpu"\ncores = 2', r"devices.cpu.cores: unknown key"),
         ("[clusters.big]", '[clusters."b g"]', r"clusters.b g: a name is"),
         ("[clusters.big]", "[clusters.LITTLE]", r"clusters: two names differ only in letter case"),
+        ("[clusters.big]", "[clusters.base]", r"clusters.base: .*reserved"),
         ("[clusters.big]", "[clusters.memory]", r"clusters.memory: .*reserved"),
         ("[clusters.big]", "[cluster.big]", r"cluster: unknown key. Did you mean 'clusters'"),
         ('name = "toy"', "name = 3", r"line 3: name: found 3; expected text"),

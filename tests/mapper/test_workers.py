@@ -13,7 +13,7 @@ idle, other, folder = workers.Worker(is_idle=True), workers.Worker(), sys.argv[1
 sys.argv = loading.python_command("mapper")[3:]
 assert workers.all_done()
 for worker, name in [(other, "dropped"), (idle, "kept")]:
-    worker.submit("time:sleep", 1)
+    worker.submit("subprocess:call", ["sh", "-c", 'until [ -e "$0" ]; do sleep 0.05; done', folder + ".go"])
     worker.submit("os:mkdir", os.path.join(folder, name))
 assert not workers.all_done()
 workers.leave_idle_jobs()
@@ -24,9 +24,11 @@ os._exit(0)
 def test_only_idle_jobs_outlive_the_mapper(tmp_path):
     (folder := tmp_path / "made").mkdir()
     subprocess.run([sys.executable, "-c", ENDS_EARLY, folder], check=True)
+    folder.with_suffix(".go").touch()
     end_s = time.monotonic() + 120
     while not os.listdir(folder) and time.monotonic() < end_s:
         time.sleep(0.05)
+    time.sleep(0.5)
     assert os.listdir(folder) == ["kept"]
 
 

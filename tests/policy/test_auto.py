@@ -102,7 +102,7 @@ class Machine:
                 self.learner.timed(
                     route, action.config, kernel.times_s["there"] + kernel.after_home_s, cold=True
                 )
-        if action.recalls or action.switch:
+        if action.revokes or action.switch:
             self.grants.clear()
         self.switcher.apply(action.config)
         return action, 0

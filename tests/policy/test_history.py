@@ -97,3 +97,11 @@ def test_any_stored_route_reads_as_usable_times(tmp_path_factory, route):
     record = History(path).record("k")
     assert record.launches >= 0
     assert all(0 < timings.typical < float("inf") for timings in record.timings.values())
+
+
+def test_a_difference_is_not_forgotten_when_another_input_hides_it(tmp_path):
+    for is_same in (True, False, True):
+        history = History(tmp_path / "h.json")
+        history.note_verified("k", is_same)
+        history.save({})
+    assert History(tmp_path / "h.json").verified("k") is False

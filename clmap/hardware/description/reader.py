@@ -42,7 +42,7 @@ _UNITS = {
     "volts": "volts",
 }
 _OTHER_UNITS = {"ghz": "mhz", "khz": "mhz", "hz": "mhz", "mv": "volts", "millivolts": "volts"}
-_RESERVED_NAMES = ("any", "gpu", "memory")
+_RESERVED_NAMES = ("any", "gpu", "memory", "base")
 """An unpinned thread's cluster, and the rails that are not a cluster's."""
 _CLUSTER_NAME = re.compile(r"[a-z][\w.-]*", re.ASCII)
 _NODE = re.compile(r"\w[\w.:,@+-]*", re.ASCII)
@@ -154,7 +154,8 @@ def _parts(kind: str, data: Mapping[str, Any], form: re.Pattern[str]) -> dict[st
     for name, table in tables.items():
         parts[name.lower()] = _table(kind, name, table)
         if not form.fullmatch(name.lower()):
-            raise _BadKey(kind, name, "a name is a letter, then letters, digits, '-', '_' or '.'.")
+            first = "a letter" if form is _CLUSTER_NAME else "a letter or digit"
+            raise _BadKey(kind, name, f"a name is {first}, then letters, digits, '-', '_' or '.'.")
     if len(parts) < len(tables):
         raise _BadKey("", kind, "two names differ only in letter case.")
     return parts

@@ -51,9 +51,9 @@ class _Clock:
 
 
 class Clocks:
-    """Those of one scope of the custody. Not thread-safe: the caller holds a lock around all that writes.
+    """All the clusters' clocks, or all the devices', under one lock and one restore record.
 
-    `noun` is what a message calls the thing that has a name and a clock.
+    `noun` is `cluster` or `device`, for messages. Not thread-safe: the caller locks around all that writes.
     """
 
     def __init__(

@@ -70,7 +70,7 @@ def main(root: str, state: str, parent: str, lifeline: str, alarm: str, *scopes:
 
 
 def _stand_in_for_package() -> None:
-    """Let clmap's modules be imported without its `__init__`, which imports pyopencl."""
+    """Let clmap's modules be imported without its `__init__`, which would map this process too."""
     package = types.ModuleType("clmap")
     package.__path__ = [str(Path(__file__).absolute().parents[2])]
     sys.modules["clmap"] = package

@@ -7,7 +7,7 @@ import time
 import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Final, NamedTuple
+from typing import TYPE_CHECKING, Final, NamedTuple
 
 from clmap.core.config import Configuration
 from clmap.core.cost import Source
@@ -18,7 +18,7 @@ from clmap.hardware.linux.clocks import Clocks
 from clmap.hardware.linux.cpufreq import PolicyClock
 from clmap.hardware.linux.custody import Custody, Loan
 from clmap.hardware.linux.devfreq import NodeClock
-from clmap.hardware.linux.devices import FoundDevice, describe_device, free_id
+from clmap.hardware.linux.devices import FoundDevice
 from clmap.hardware.linux.energy import Pricing
 from clmap.hardware.linux.machine import find_machine
 from clmap.hardware.linux.metering import Metering
@@ -49,7 +49,7 @@ class _Changes(NamedTuple):
 
 
 class HostPlatform:
-    """A `RealPlatform`, which has the meaning of each member. `open_platform` has that of the arguments."""
+    """This machine. `RealPlatform` documents the members, and `open_platform` the arguments."""
 
     simulated: Final = False
 
@@ -71,7 +71,6 @@ class HostPlatform:
         self.root = machine.root
         self.topology = machine.topology
         self.all_devices = dict(machine.devices)
-        self._ids = {x.handle.int_ptr: name for name, x in self.all_devices.items() if x.handle is not None}
         self._custody = Custody(self.root)
         policies = {
             x.cluster.name: [
@@ -97,16 +96,6 @@ class HostPlatform:
         if device_id not in self.all_devices:
             raise unknown("device", device_id, self.all_devices)
         return self.all_devices[device_id].handle
-
-    def device_id(self, device: Any) -> str:
-        """Also for a device that was not enumerated, such as a sub-device: it is never a target."""
-        with self._lock:
-            if device.int_ptr not in self._ids:
-                found = replace(describe_device(device), emulated=True)
-                kin = (name for name, other in self.all_devices.items() if other.name == found.name)
-                device_id = free_id(f"{next(kin, found.kind)}-part", self.all_devices)
-                self.all_devices[device_id], self._ids[device.int_ptr] = found, device_id
-            return self._ids[device.int_ptr]
 
     def include(self, device_id: str) -> None:
         """Add a device that is not a target by default to `topology`."""

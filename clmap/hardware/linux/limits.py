@@ -17,7 +17,7 @@ from clmap.hardware.linux.thermal import Cooling, read_cooling
 _QUIET_S = 0.25
 """Longer than a thermal governor's step (0.1 s), and than the kernel takes to show a new limit."""
 _LOOK_EVERY_S = 0.01
-_DEADLINE_S = 1.0
+_TIMEOUT_S = 1.0
 # The files cannot be read at one instant, so they are read until they agree this often.
 _AGREEING_LOOKS = 3
 
@@ -121,8 +121,8 @@ class Limits:
     def _widen(self, path: Path, widest: int, before: _Look) -> None:
         """And check that the limit was its owner's: a driver may make a request with no cooling device."""
         self._loan.write(path, widest)
-        deadline_s = _DEADLINE_S if self._is_owners.get((path, before.text), True) else 0.0
-        moved = sysfs.wait_until(lambda: sysfs.read_raw(path) not in (before.text, None), deadline_s)
+        timeout_s = _TIMEOUT_S if self._is_owners.get((path, before.text), True) else 0.0
+        moved = sysfs.wait_until(lambda: sysfs.read_raw(path) not in (before.text, None), timeout_s)
         # If a cap has come since, at the very same clock, the limit cannot move.
         self._is_owners[path, before.text] = moved or self._look(path).cooling != before.cooling
         if not self._is_owners[path, before.text]:
@@ -138,7 +138,7 @@ class Limits:
         started_s = since_s = time.monotonic()
         first = look = self._look(path)
         agreeing = 1
-        while time.monotonic() < started_s + _DEADLINE_S + quiet_s or agreeing > 1:
+        while time.monotonic() < started_s + _TIMEOUT_S + quiet_s or agreeing > 1:
             capped = look.cooling.is_active or look.cooling != first.cooling
             if quiet_s and capped and look.ceiling < self.files.highest:
                 break

@@ -32,7 +32,8 @@ def users_description(platform_file: str | None = None) -> "Description | None":
 def find_description(machine: "Machine", users: "Description | None") -> "Description | None":
     """The first with a power model of: the user's file, a shipped one that fits, and the device tree's.
 
-    The user's figures are laid over the tree's. With no power model, it is the one that is nearest to it.
+    The user's figures are laid over the tree's. If none has a power model, that mixture is returned, or
+    else the user's file.
     """
     from clmap.hardware.description import shipped_descriptions
     from clmap.hardware.linux.device_tree import describe_from_tree

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from clmap.hardware.linux import sysfs
+from clmap.hardware.linux.policies import to_mhz
 
 _LOOK_EVERY_S = 0.1
 """Ten of cpufreq's ticks."""
@@ -20,7 +21,7 @@ def cluster_totals(policy: Path) -> Totals:
     lines = re.findall(
         r"^([0-9]{4,9}) +([0-9]{1,18})$", sysfs.read(policy / "stats/time_in_state"), re.MULTILINE
     )
-    return {round(int(khz) / 1000): int(ticks) for khz, ticks in lines}
+    return {to_mhz(int(khz)): int(ticks) for khz, ticks in lines}
 
 
 def device_totals(node: Path) -> Totals:
@@ -28,7 +29,7 @@ def device_totals(node: Path) -> Totals:
     lines = re.findall(
         r"^[* ]*([0-9]{8,11}):.* ([0-9]{1,18})$", sysfs.read(node / "trans_stat"), re.MULTILINE
     )
-    return {round(int(hz) / 1e6): int(milliseconds) for hz, milliseconds in lines}
+    return {to_mhz(int(hz) // 1000): int(milliseconds) for hz, milliseconds in lines}
 
 
 class Residency:

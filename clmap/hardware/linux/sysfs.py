@@ -100,9 +100,9 @@ def write(path: Path, text: str) -> None:
         os.close(descriptor)
 
 
-def wait_until(condition: Callable[[], bool], deadline_s: float) -> bool:
+def wait_until(condition: Callable[[], bool], timeout_s: float) -> bool:
     """For a write to show: newer kernels apply a limit from a work queue, usually within a millisecond."""
-    end, pause_s = time.monotonic() + deadline_s, 50e-6
+    end, pause_s = time.monotonic() + timeout_s, 50e-6
     while not condition():
         if time.monotonic() >= end:
             return False

@@ -7,6 +7,7 @@ import time
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from statistics import median_low
 from typing import Any, NamedTuple
 
 from clmap.core.config import Configuration
@@ -38,7 +39,7 @@ class Timings:
     @property
     def typical(self) -> float:
         """The lower median, which a spike does not move."""
-        return _lower_median(self.warm) if self.warm else min(self.cold)
+        return median_low(self.warm) if self.warm else min(self.cold)
 
 
 @dataclass(slots=True)
@@ -66,17 +67,13 @@ class Record:
             timings.warm, timings.outdated = [], False
         timings.warm = [*timings.warm, per_item_s][-_SAMPLES_KEPT:]
         earlier, latest = timings.warm[:-_DRIFT_SAMPLES], timings.warm[-_DRIFT_SAMPLES:]
-        if len(earlier) >= 2 and _drifted(_lower_median(earlier), latest):
+        if len(earlier) >= 2 and _drifted(median_low(earlier), latest):
             timings.warm = latest
             if min(latest) > min(earlier):
                 # The cause may be the data, which would have changed the other configurations' times too.
                 for other in self.timings.values():
                     other.outdated = other is not timings
                 self.changed.update(self.timings)
-
-
-def _lower_median(values: list[float]) -> float:
-    return sorted(values)[(len(values) - 1) // 2]
 
 
 def _drifted(before: float, latest: list[float]) -> bool:
@@ -136,9 +133,13 @@ class History:
                     return
                 for key, record in records.items():
                     stored.routes[key] = _merged(_parse(stored.routes.pop(key, None)), record)
+                # A difference that was seen once stands: other inputs may merely not show it.
+                compared = {
+                    key: same and stored.verified.get(key, True) for key, same in self._verified.items()
+                }
                 routes, verified = (
                     dict(list(entries.items())[-_MAX_RECORDS:])
-                    for entries in (stored.routes, stored.verified | self._verified)
+                    for entries in (stored.routes, stored.verified | compared)
                 )
                 data = {"format": FORMAT, "version": VERSION, "routes": routes, "verified": verified}
                 data["frames"] = dict(list((stored.frames | self._frames).items())[-_MAX_FRAMES:])

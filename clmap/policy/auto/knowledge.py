@@ -18,6 +18,7 @@ _WORTH_KEEPING_S = 5e-3
 _MAX_ROUTES = 4096
 _UNKNOWN = Estimate(1.0, None)
 _FOLLOWER_S = 2e-4
+"""A shorter launch may follow its buffers to a device on which it was never timed."""
 
 BestByDevice = dict[str, tuple[Configuration, Estimate]]
 """The best configuration on each device."""

@@ -36,7 +36,7 @@ class Learner:
         self._explorer = Explorer(knowledge.means)
         self._referee = Referee()
         self._planner = ChainPlanner(knowledge, switcher, self._explorer, is_real=is_real)
-        self._recalls = False
+        self._revokes = False
         self._moved: set[Route] = set()
         self._spell_launches, self._spell_at_home_s = 0, 0.0
 
@@ -124,7 +124,7 @@ class Learner:
             self._follow(self._planner.review(route, situation.touches, self.launches))
         if is_budgeted:
             options, favourite = self._planner.options(route, hoping=False), route.device
-        self._recalls |= self._planner.note_hope(route)
+        self._revokes |= self._planner.note_hope(route)
         is_on_trial = route.device != route.home and self._planner.hope(route, route.device) > 1
         if is_on_trial and route.awaited > 1 and situation.may_wait and not situation.has_waited:
             return AwaitTiming()
@@ -143,8 +143,8 @@ class Learner:
         # What repays a move grows with the length of the run, so the question comes up again.
         holds = min(holds, max(16, route.launches // 8) if findings.to_build else LONG)
         holds = min(holds, choice.holds, max(2, route.launches) if is_contested else LONG)
-        recalls, self._recalls = self._recalls, False
-        return replace(choice, holds=holds, recalls=recalls, build_ahead=tuple(findings.to_build))
+        revokes, self._revokes = self._revokes, False
+        return replace(choice, holds=holds, revokes=revokes, build_ahead=tuple(findings.to_build))
 
     def _explore(self, route: Route, situation: Situation, findings: Findings) -> Action | None:
         if not situation.may_wait or self._referee.wants_home:
@@ -176,9 +176,9 @@ class Learner:
         self._referee.begin_spell(self.launches + 2 * max(len(self._moved), 1), is_moved)
 
     def _follow(self, moves: Moves) -> None:
-        self._recalls |= moves.recalls
+        self._revokes |= moves.revokes
         for route, device in moves.devices.items():
-            if moves.recalls and device != route.device:
+            if moves.revokes and device != route.device:
                 self.knowledge.record(route).verdict = None
             self._place(route, device)
 
@@ -229,7 +229,7 @@ class Learner:
         if prediction is not None and (config == prediction.config or not estimate.measured):
             return Choice(config, prediction.chooser, prediction.reason, prediction)
         if len(self.knowledge.options(route)) > 1:
-            reason = f"the best measured for {route.goal}"
+            reason = f"the best for {route.goal}, by measured times"
         elif self.knowledge.is_tiny(route):
             reason = "too short to gain from another configuration"
         else:

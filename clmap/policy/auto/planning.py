@@ -20,7 +20,7 @@ _UNSCOUTED_SHARE = 0.1
 
 class Moves(NamedTuple):
     devices: placement.Assignment
-    recalls: bool = False
+    revokes: bool = False
     """Whether that is a new plan, under which earlier choices no longer hold."""
 
 
@@ -93,7 +93,7 @@ class ChainPlanner:
         options = self._knowledge.by_device(route)
         if options and self._knowledge.record(route).verdict is False:
             return {route.home: options[route.home]}
-        if options and route.planned is not None and route.planned.device in options:
+        if options and route.planned is not None and route.planned.device not in route.barred:
             options[route.planned.device] = route.planned, self._knowledge.expected(route, route.planned)
         for device, (config, found) in options.items() if hoping else ():
             if (factor := self.hope(route, device)) > 1:
@@ -157,7 +157,7 @@ class ChainPlanner:
         configs = dict.fromkeys(config for table in tables.values() for config in table)
         switch_s = max(map(self._switcher.cost_s, configs))
         plan = budget.plan(problem, tables, self._knowledge.max_slowdown or 1.0, switch_s)
-        recalls = any(route.planned != config for route, config in plan.items())
+        revokes = any(route.planned != config for route, config in plan.items())
         for route, config in plan.items():
             route.planned = config
-        return Moves({route: config.device for route, config in plan.items()}, recalls)
+        return Moves({route: config.device for route, config in plan.items()}, revokes)

@@ -5,6 +5,7 @@ the program's own pace, in seconds for each launch that it completes, is measure
 """
 
 from collections import deque
+from statistics import median_low
 
 _SPELL_S = 0.1
 _SPELL_LAUNCHES = 8
@@ -15,10 +16,6 @@ _PLAIN = 2.5
 """One that needs no spell at home. A kernel that was timed while the host was held up may have taken twice
 as long as it otherwise does."""
 _WORTH_IT = 1.03
-
-
-def _median(paces: deque[float]) -> float:
-    return sorted(paces)[(len(paces) - 1) // 2]
 
 
 class Referee:
@@ -65,15 +62,17 @@ class Referee:
         `kernels_at_home_s` is what the kernel of an average launch takes at home. No pace there is better.
         """
         at_home, moved = self._paces[False], self._paces[True]
-        if moved and kernels_at_home_s > _PLAIN * _median(moved):
+        if moved and kernels_at_home_s > _PLAIN * median_low(moved):
             return True
         if not at_home or not moved:
             return None
-        if min(at_home) > _CLEAR * _median(moved):
+        if min(at_home) > _CLEAR * median_low(moved):
             return True
-        if self._home_spells and min(moved) > _CLEAR * _median(at_home):
+        if self._home_spells and min(moved) > _CLEAR * median_low(at_home):
             return False
-        return _median(at_home) > _WORTH_IT * _median(moved) if self._home_spells >= _MAX_SPELLS else None
+        return (
+            median_low(at_home) > _WORTH_IT * median_low(moved) if self._home_spells >= _MAX_SPELLS else None
+        )
 
     def spell_at_home_s(self) -> float:
         """About how long one would take."""

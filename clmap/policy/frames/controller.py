@@ -121,6 +121,7 @@ class Controller:
         uncapped = able & (self._capped_until <= self.latencies.frames)
         able = uncapped if uncapped.any() else able
         if not self.latencies.frames:
+            # Stay on the current cluster and device, if they can be used.
             alike = self.space.same_unit[current] > 0
             start = _least(self.latencies.belief.mean - 99 * alike, able)
             return FrameChoice(configs[start], "the top clocks, until a frame has been timed")

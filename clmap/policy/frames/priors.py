@@ -8,11 +8,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from clmap.core.config import Configuration
-from clmap.core.topology import Topology
+from clmap.core.topology import Device, Topology
 from clmap.policy.frames.belief import Array, Belief
 
 _LEAK = 0.03
 """The share of the board's power by which holding the big cluster at its top clock may raise idle power."""
+_LEVEL_VARIANCE = 9.0
+"""Of the logarithm of a frame's time, before any has run: a deviation is a factor of 20."""
 
 
 class Space:
@@ -21,7 +23,9 @@ class Space:
     def __init__(self, topology: Topology, configs: Sequence[Configuration]) -> None:
         self.configs = tuple(configs)
         clusters = [topology.cluster(config.cluster) for config in configs]
-        devices = [topology.device(config.device) for config in configs]
+        # Home may be a sub-device or an emulator, which the topology leaves out.
+        targets = {device.id: device for device in topology.devices}
+        devices = [targets.get(config.device, Device(config.device, "cpu", "")) for config in configs]
         tops = [max(cluster.mhz, default=1) for cluster in clusters]
         self.host_clock = np.array([(c.mhz or top) / top for c, top in zip(configs, tops, strict=True)])
         """As a share of the top one."""
@@ -67,9 +71,9 @@ def log_times(space: Space, predicted_s: Array | None) -> Belief:
         + np.eye(len(host)) * 0.02**2
     )
     if predicted_s is not None:
-        return Belief(np.log(predicted_s), 9.0 + shape)
+        return Belief(np.log(predicted_s), _LEVEL_VARIANCE + shape)
     mean = (0.2 + 0.6 * on_host) * (host + np.log(space.least_slowness)) + 0.8 * device
-    return Belief(mean, 9.0 + shape)
+    return Belief(mean, _LEVEL_VARIANCE + shape)
 
 
 def watts(

@@ -1,10 +1,14 @@
+import math
 import subprocess
 import sys
 import textwrap
+from types import SimpleNamespace
 
 import pytest
 
 from clmap.core import errors
+from clmap.hardware.linux import sampler
+from clmap.hardware.linux.meters import sensors
 from clmap.hardware.platforms import open_platform
 from tests.hardware import trees
 
@@ -31,6 +35,21 @@ def host():
     yield open_host
     for platform in opened:
         platform.close()
+
+
+@pytest.fixture
+def now_s(monkeypatch):
+    """The meters' clock, as a list of one number for the test to advance. Nothing samples by itself."""
+    clock = [100.0]
+    monkeypatch.setattr(sampler, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
+    monkeypatch.setattr(sampler, "_thread", SimpleNamespace(start_new_thread=lambda *_: None))
+    return clock
+
+
+@pytest.fixture
+def no_stalls(monkeypatch):
+    """A busy machine may hold the sampler up, which would count as a hole in its readings."""
+    monkeypatch.setattr(sensors, "_LONGEST_GAP_S", math.inf)
 
 
 @pytest.fixture

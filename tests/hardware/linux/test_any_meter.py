@@ -13,7 +13,6 @@ import time
 import warnings
 from contextlib import suppress
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -23,7 +22,7 @@ from clmap.core.config import Configuration
 from clmap.core.cost import Source
 from clmap.core.errors import ClmapWarning, InputError
 from clmap.core.settings import Settings
-from clmap.hardware.linux import metering, meters, sampler
+from clmap.hardware.linux import metering, meters
 from clmap.hardware.linux.meters.command import CommandMeter
 from tests.hardware import boards, trees
 from tests.hardware.boards import DEVICES
@@ -112,7 +111,7 @@ def test_a_numbered_psys_zone_is_not_added_to_its_packages(root):
 
 
 @pytest.mark.parametrize(("name", "watts"), [("", 4.5), ("curr2_input", 1.0), ("in3_input", 1.5)])
-def test_a_named_sensor_beats_the_machines_own(root, host, name, watts):
+def test_a_named_sensor_beats_the_machines_own(root, host, no_stalls, name, watts):
     trees.vendor_sensors(boards.jetson(root), enabled=True)
     platform = host(devices={}, meter=str(root / HWMON.format(1) / name))
     start_live(platform)
@@ -177,11 +176,8 @@ BIG, LITTLE = Configuration.parse("big@1800:cpu"), Configuration.parse("little@8
 
 
 @pytest.fixture
-def bench(root, host, monkeypatch):
+def bench(root, host, now_s):
     """Opens a metered platform on a clock of its own. `launch` gives the last second's watts and label."""
-    now_s = [100.0]
-    monkeypatch.setattr(sampler, "time", SimpleNamespace(perf_counter=lambda: now_s[0]))
-    monkeypatch.setattr(sampler, "_thread", SimpleNamespace(start_new_thread=lambda *_: None))
 
     def open_bench(*, has_model=True):
         sensor = ina226(boards.rk3399(root) if has_model else root)
@@ -296,6 +292,7 @@ def test_a_failing_command_gives_one_warning_and_never_zero_joules(host, monkeyp
         warnings.simplefilter("always")
         platform = metered_by(host, "sh", "-c", script)
         time.sleep(0.2)
+        assert "no reading" in said or eventually(lambda: platform.pricing.metering.meters[0].fault)
         priced = [platform.energy(CONFIG, *span(0.02)) for _ in range(3)]
         platform.close()
     assert all(figure is None or (figure[0] > 0 and figure[1] is Source.ESTIMATED) for figure in priced)

@@ -3,7 +3,6 @@ import os
 from dataclasses import replace
 from itertools import permutations
 
-import pyopencl as cl
 import pytest
 
 from clmap.core.config import Configuration
@@ -59,8 +58,7 @@ def test_a_real_xu3_matches_the_shipped_description(root, build):
 def test_real_drivers(host):
     pocl, intel = drivers.pocl(), drivers.intel()
     platform = host()
-    assert (platform.device_id(pocl), platform.device_id(intel)) == ("cpu-pocl", "cpu-intel")
-    assert platform.device("cpu-pocl") == pocl
+    assert (platform.device("cpu-pocl"), platform.device("cpu-intel")) == (pocl, intel)
     assert platform.driver_version("cpu-intel") == intel.driver_version
     with pytest.raises(InputError, match="Did you mean 'cpu-pocl'"):
         platform.device("cpu-poc")
@@ -68,21 +66,11 @@ def test_real_drivers(host):
 
 def test_oclgrind_is_a_target_only_once_included(host):
     device, platform = drivers.oclgrind(), host()
-    assert platform.device_id(device) == "oclgrind"
+    assert platform.device("oclgrind") == device
     assert "oclgrind" not in [device.id for device in platform.topology.devices]
     platform.include("oclgrind")
     platform.include("oclgrind")
     assert [device.id for device in platform.topology.devices].count("oclgrind") == 1
-
-
-def test_a_sub_device_has_an_id_and_is_no_target(host):
-    part = drivers.pocl().create_sub_devices([cl.device_partition_property.EQUALLY, 1])[0]
-    platform = host()
-    before = platform.topology
-    assert (
-        platform.device_id(part) == platform.device_id(part) == f"{platform.device_id(drivers.pocl())}-part"
-    )
-    assert platform.topology == before
 
 
 def test_pocl_ids_survive_a_change_of_order(clmap_cli):

@@ -1,10 +1,7 @@
 import ctypes
 import math
-import os
 import threading
 import time
-from contextlib import contextmanager
-from itertools import pairwise
 
 import pytest
 
@@ -14,6 +11,7 @@ from clmap.core.errors import ClmapWarning, InputError
 from clmap.hardware.description import load_description
 from clmap.hardware.linux import meters, sampler
 from tests import drivers
+from tests.engine.rig import device_id
 from tests.hardware import trees
 
 CONFIG = Configuration("all", None, "cpu")
@@ -22,33 +20,12 @@ RANGE_UJ = 6_000_000
 
 
 def wave_w(t_s):
-    """Two swells on a ramp. Both ends are calm, so that a late write there on a busy machine is no error."""
+    """Two swells on a ramp."""
     return 0.5 + t_s / 2 + 4 * (1 - math.cos(2 * math.pi * t_s / PERIOD_S))
 
 
 def wave_j(t_s):
     return 4.5 * t_s + t_s**2 / 4 - 2 * PERIOD_S / math.pi * math.sin(2 * math.pi * t_s / PERIOD_S)
-
-
-@contextmanager
-def driven(path, content):
-    """Rewrites `path` every 2 ms with `content(elapsed seconds)`; gives the times of the writes."""
-    stop, times_s = threading.Event(), [time.perf_counter()]
-
-    def drive():
-        # In place: a rename or a truncation can wait long for the disk.
-        with path.open("r+b", buffering=0) as file:
-            while not stop.wait(0.002):
-                times_s.append(time.perf_counter())
-                os.pwrite(file.fileno(), f"{content(times_s[-1] - times_s[0]):<23}\n".encode(), 0)
-
-    thread = threading.Thread(target=drive)
-    thread.start()
-    try:
-        yield times_s
-    finally:
-        stop.set()
-        thread.join()
 
 
 def span(seconds):
@@ -100,21 +77,16 @@ WAVEFORMS = {
 
 
 @pytest.mark.parametrize("kind", WAVEFORMS)
-def test_a_known_waveform_integrates_to_within_two_percent(root, host, kind):
+def test_a_known_waveform_integrates_to_within_two_percent(root, host, now_s, kind):
     build, file, content, others_w = WAVEFORMS[kind]
     build(root)
-    for _ in range(5):
-        platform = host()
-        with driven(root / file, content) as writes_s:
-            time.sleep(0.02)
-            platform.start_metering()
-            time.sleep(0.02)
-            start_s, end_s = span(SPAN_S)
-            time.sleep(0.1)
-        # On a busy machine the writer may stall, and then the file did not hold the waveform.
-        if max(after - before for before, after in pairwise(writes_s)) < 0.04:
-            break
-    zero_s = writes_s[0]
+    platform, zero_s = host(), now_s[0]
+    (root / file).write_text(f"{content(0.0)}\n")
+    platform.start_metering()
+    while now_s[0] < zero_s + SPAN_S + 0.2:
+        now_s[0] += platform.pricing.metering._sampler._interval_s
+        show(platform, root / file, content(now_s[0] - zero_s))
+    start_s, end_s = zero_s + 0.13, zero_s + SPAN_S - 0.17
     joules, source = platform.energy(CONFIG, start_s, end_s)
     expected = wave_j(end_s - zero_s) - wave_j(start_s - zero_s) + others_w * (end_s - start_s)
     print(f"{kind}: error {joules / expected - 1:+.2%}")
@@ -140,7 +112,7 @@ def test_rapl_counts_each_joule_once_and_knows_a_reset_from_a_wrap(root):
     assert package.joules(2_000_000, 500_000, 1.0) is None
 
 
-def test_a_short_launch_is_estimated_and_a_long_one_measured(root, host):
+def test_a_short_launch_is_estimated_and_a_long_one_measured(root, host, no_stalls):
     trees.hwmon_sensors(root, interval_ms=50)
     platform = host()
     start_live(platform)
@@ -151,7 +123,7 @@ def test_a_short_launch_is_estimated_and_a_long_one_measured(root, host):
     assert platform.energy(CONFIG, start_s - 10, start_s - 9)[1] is Source.ESTIMATED
 
 
-def test_sensors_that_we_switched_on_are_switched_off(root, host):
+def test_sensors_that_we_switched_on_are_switched_off(root, host, no_stalls):
     trees.put(trees.vendor_sensor(trees.vendor_sensors(root, period_us=10000), 0x41), enable=1)
     before, platform, threads = trees.snapshot(root), host(), threading.enumerate()
     start_live(platform)
@@ -206,7 +178,7 @@ def test_a_counter_that_stands_still_is_not_zero_joules(root, host):
     assert mean_power(platform, 0.05) is None
 
 
-def test_a_sensor_that_falls_silent_is_no_longer_measured(root, host):
+def test_a_sensor_that_falls_silent_is_no_longer_measured(root, host, no_stalls):
     trees.hwmon_sensors(root, interval_ms=10)
     platform = host()
     start_live(platform)
@@ -248,7 +220,7 @@ def test_with_no_meter_a_platform_file_estimates(root, host):
     device = drivers.pocl()
     trees.two_clusters(root)
     platform = host("host:odroid-xu3")
-    config = Configuration("little", 800, platform.device_id(device))
+    config = Configuration("little", 800, device_id(device))
     watts = load_description("odroid-xu3").watts(Configuration("little", 800, "cpu"))
     assert platform.can_price_energy
     assert platform.energy(config, 5.0, 7.0) == (pytest.approx(2 * watts), Source.ESTIMATED)

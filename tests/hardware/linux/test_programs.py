@@ -9,7 +9,9 @@ import sys
 import pytest
 
 from tests import drivers
+from tests.engine.rig import device_id
 from tests.hardware import boards, trees
+from tests.hardware.linux.test_restore import eventually
 
 PROGRAM = """
 import sys, time
@@ -32,7 +34,7 @@ def launch(root, tmp_path, host):
     started = []
 
     def start_run(*flags):
-        policy = f"fixed:big@800:{host().device_id(device)}"
+        policy = f"fixed:big@800:{device_id(device)}"
         command = [sys.executable, "-m", "clmap", "run", "--policy", policy, "--log", log, *flags, script]
         environment = drivers.environment(device, OPENBLAS_NUM_THREADS=1)
         started.append(
@@ -66,7 +68,8 @@ def launches(process, log):
 def test_a_run_is_pinned_and_clocked_until_it_is_terminated(root, launch):
     before = trees.snapshot(trees.two_clusters(root))
     process, _ = launch()
-    assert masks(process).count({1}) >= 3  # The program's thread, and PoCL's worker for each CPU.
+    # The program's thread, and PoCL's worker for each CPU. One that was running is found at a later look.
+    assert eventually(lambda: masks(process).count({1}) >= 3)
     assert trees.set_mhz(root, 1) == 800
     process.terminate()
     # Its standard error stays open until the mapper has done.

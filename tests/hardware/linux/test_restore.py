@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from clmap.core.errors import ClmapWarning
+from clmap.hardware.linux import clocks
 from clmap.hardware.linux.restore_record import RestoreRecord
 from tests import drivers
 from tests.hardware import trees
@@ -266,8 +267,10 @@ def test_a_refused_restore_keeps_the_journal(run, root, before, clmap_cli):
 
 @pytest.mark.parametrize("ending", [proceed, subprocess.Popen.kill], ids=["exit", "SIGKILL"])
 def test_a_refused_restore_is_tried_again_and_only_where_it_was_refused(
-    run, root, before, state_dir, host, ending
+    run, root, before, state_dir, host, ending, monkeypatch
 ):
+    # The guardian may still hold the lock after it has rewritten the record.
+    monkeypatch.setattr(clocks, "_FIRST_WAIT_S", 30)
     process = run(also="platform.apply('little', 400); platform.apply('big', 800)")
     big, little = (trees.policy_folder(root, cpu) for cpu in (1, 0))
     (big / "scaling_governor").chmod(0o444)

@@ -87,7 +87,8 @@ def _vendor_ina231(device: Path) -> Sensor:
 
 
 def _rapl(root: Path) -> list[Sensor]:
-    # Only top-level zones: a child is part of its parent, and the `-mmio` zones repeat the packages.
+    # Only top-level zones. `core` and `uncore` are part of their package, `dram` is left out, and the
+    # `-mmio` zones repeat the packages.
     zones = sysfs.numbered(root / "class/powercap", "intel-rapl:") or (
         sysfs.numbered(root / "class/powercap/intel-rapl", "intel-rapl:")
         or sysfs.numbered(root / "devices/virtual/powercap/intel-rapl", "intel-rapl:")

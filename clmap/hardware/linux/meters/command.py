@@ -94,8 +94,8 @@ class CommandMeter:
             for number in (signal.SIGTERM, signal.SIGKILL):
                 with suppress(OSError):
                     os.killpg(process.pid, number)
-                deadline_s = time.monotonic() + _EXIT_WAIT_S
-                while not _ending(process) and time.monotonic() < deadline_s:
+                give_up_at = time.monotonic() + _EXIT_WAIT_S
+                while not _ending(process) and time.monotonic() < give_up_at:
                     time.sleep(0.002)
 
     def read(self) -> float | None:
