@@ -102,9 +102,9 @@ def exchange(costs: BatchCosts, start: Assignment, steps: int) -> Assignment:
         if not len(own):
             break
         scores, added_s = _after_swaps(padded, devices, own, others)
-        is_record = scores.min() < best_score * (1 - 1e-9)
+        is_best_yet = scores.min() < best_score * (1 - 1e-9)
         guide = scores
-        if not is_record:
+        if not is_best_yet:
             # Of swaps that leave the makespan about equal, one that saves work makes room for later ones.
             guide = scores if costs.is_edp else scores + _WORK_WEIGHT * added_s
             guide = np.where((free_at[own] > step) | (free_at[others] > step), np.inf, guide)
@@ -115,7 +115,7 @@ def exchange(costs: BatchCosts, start: Assignment, steps: int) -> Assignment:
         devices[leaving], free_at[leaving] = devices[arriving], step + _TABU_STEPS
         if arriving < count:
             devices[arriving], free_at[arriving] = busiest, step + _TABU_STEPS
-        if is_record:
+        if is_best_yet:
             best, best_score = devices[:count].copy(), scores[row, column]
     return best
 

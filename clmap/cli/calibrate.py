@@ -34,7 +34,7 @@ def command(paths: tuple[Path, ...], platform: str, out: Path, validate: bool, a
     from clmap.hardware.description.writer import format_description
     from clmap.training.calibrate import accuracy
     from clmap.training.calibrate.fit import fit
-    from clmap.training.calibrate.sources import files_in, read_measurements
+    from clmap.training.calibrate.sources import SIMULATED_ORIGIN, files_in, read_measurements
 
     start = load_description(platform)
     check_output(out, [start.path, *files_in(paths)])
@@ -55,18 +55,19 @@ def command(paths: tuple[Path, ...], platform: str, out: Path, validate: bool, a
     write_text(out, format_description(fitted))
     origins = [constant.origin for own in fitted.constants.values() for constant in own.values()]
     counts = {origin: origins.count(origin) for origin in ("fitted", "source", "assumed")}
+    source = "simulated" if any(m.origin.startswith(SIMULATED_ORIGIN) for m in measurements) else "measured"
     if as_json:
-        click.echo(json.dumps({"out": str(out), "constants": counts, **report}, indent=1))
+        click.echo(json.dumps({"out": str(out), "constants": counts, "source": source, **report}, indent=1))
         return
     click.echo(f"Wrote {out}: {counts['fitted']} constants fitted, {counts['assumed']} assumed.")
     for name, errors in report.items():
-        _print_errors(name.replace("_", " "), errors)
+        _print_errors(f"{source}, {name.replace('_', ' ')}", errors)
 
 
 def _print_errors(label: str, errors: dict[str, Any]) -> None:
     if not errors["programs"]:
         return
-    click.echo(f"\nSimulated against measured, {label} (geometric-mean error factor):")
+    click.echo(f"\nSimulated against {label} (geometric-mean error factor):")
     rows = {**errors["programs"], "all": errors["error_factors"]}
     width = max(map(len, rows))
     click.echo(" " * width + "".join(f"{heading:>13}" for heading in _HEADINGS.values()))

@@ -139,7 +139,7 @@ def _measure(request: _Request, platform: "RealPlatform") -> None:
 
     effort = QUICK if request.quick else FULL
     effort = replace(effort, timeout_s=request.timeout_s or effort.timeout_s)
-    described = describe_sweep(platform, request.program, quick=request.quick)
+    described = describe_sweep(platform, request.settings, request.program, quick=request.quick)
     with open_checkpoint(request.out, described) as checkpoint:
         sweep = Sweep(
             _jobs(request, checkpoint.folder, simulated=False), platform, checkpoint, quick=request.quick
@@ -160,7 +160,10 @@ def _measure(request: _Request, platform: "RealPlatform") -> None:
         table = sweep.table()
         if table.rows:
             _write(request.out, table)
-        checkpoint.discard()
+        if others := sweep.other_jobs():
+            _say(f"{checkpoint.folder} is kept: it also has {min(others)}, which this command leaves out.")
+        else:
+            checkpoint.discard()
     if not table.rows:
         raise ClmapError("no kernel ran rightly on any device, so there is no table.")
 

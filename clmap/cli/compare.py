@@ -53,6 +53,8 @@ def command(
     """
     found = find_command(program, is_module=is_module)
     settings, variables = checked_settings(flags, program, found, is_module=is_module)
+    if settings.log and settings.log.exists() and not settings.log.is_file():
+        raise InputError(f"{settings.log}: compare reads the log back, so it must be a regular file.")
     mapped = {name: os.environ[name] for name in setting_variables()} | variables
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, frame: sys.exit(128 + number))
@@ -122,8 +124,7 @@ class _Runner:
     found: Command
     metering: Metering | None
     is_real: bool
-    is_quiet: bool
-    """Whether standard output must be kept free."""
+    output_to_stderr: bool
 
     def run(self, variables: dict[str, str] | None) -> RunFigures:
         """With None, without clmap. The program is timed and metered from its start to its exit."""
@@ -142,6 +143,8 @@ class _Runner:
         log = Path(variables["CLMAP_LOG"]) if variables and "CLMAP_LOG" in variables else None
         facts = summarise([log]).facts if log and log.is_file() else Facts()
         logged = facts.whole_runs[not self.is_real]
+        if not self.is_real and not logged.time_s:
+            raise InputError(f"{self.found.words[0]}: no launch was simulated, so nothing was compared.")
         wall_s, energy_j = ended_s - started_s if self.is_real else logged.time_s, logged.energy_j
         source = "simulated" if not self.is_real else "estimated" if energy_j else "measured"
         if self.metering and (reading := self.metering.between(started_s, ended_s)):
@@ -160,7 +163,7 @@ class _Runner:
             executable=self.found.path,
             env=environment,
             stdin=subprocess.DEVNULL,
-            stdout=sys.stderr if self.is_quiet else None,
+            stdout=sys.stderr if self.output_to_stderr else None,
         ) as program:
             try:
                 status = program.wait()

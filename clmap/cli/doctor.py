@@ -53,7 +53,7 @@ def command(as_json: bool, write_platform: str | None, **flags: str | None) -> N
 
     settings = _settings(flags)
     if write_platform is not None:
-        path = Path(write_platform).expanduser() if write_platform else installed_platform_path()
+        path = Path(os.path.expanduser(write_platform)) if write_platform else installed_platform_path()
         _write_platform(find_machine(), path)
         click.echo(f"Wrote {path}. Fill in, or correct, its watts.", err=True)
     found = check_up(settings).to_json()
@@ -112,10 +112,11 @@ def _lines(found: dict[str, Any]) -> Iterator[str]:
 
 
 def _section(title: str, rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    from clmap.report.terminal import columns
+
     yield click.style(title, bold=True)
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        yield "  " + "  ".join(map(str.ljust, row, widths)).rstrip()
+    if rows:
+        yield from columns(rows, "<" * len(rows[0]), "  ")
     yield "" if rows else "  none\n"
 
 

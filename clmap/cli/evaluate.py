@@ -1,15 +1,14 @@
 """`clmap evaluate`."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from clmap.cli.train import feature_flags, feature_options
-from clmap.core.errors import InputError
+from clmap.core.errors import InputError, about
 
 if TYPE_CHECKING:
     from clmap.core.cost import Goal, Source
@@ -73,7 +72,7 @@ def command(
     if model:
         found = _score_model(model, files, data, source, _words(methods), wanted)
     else:
-        with _about(files):
+        with about(files):
             found = _cross_validate(data, options, _words(methods), wanted)
     result = {
         "platform": data.topology.name,
@@ -113,15 +112,6 @@ def _cross_validate(
     return {"candidates": offered, "features": fit_scaling(data, options).features, "goals": scores}
 
 
-@contextmanager
-def _about(files: Sequence[Path]) -> Iterator[None]:
-    """An error in the block is the tables' fault, and names them."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{' and '.join(map(str, files))}: {error}") from None
-
-
 def _score_model(
     path: Path,
     files: Sequence[Path],
@@ -140,7 +130,7 @@ def _score_model(
         check_platform(model, data.topology, simulated=source is Source.SIMULATED)
     for goal in goals:
         model.check_goal(goal)
-    with _about(files):
+    with about(files):
         scores = evaluate_model(model, data.without_own_columns(), methods, goals)
     if data.own_names:
         warn_once(f"{path} was not trained on the column {', '.join(data.own_names)}, and cannot use it.")

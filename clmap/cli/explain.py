@@ -1,6 +1,7 @@
 """`clmap explain`."""
 
 import json
+import os
 from dataclasses import asdict
 from pathlib import Path
 
@@ -37,7 +38,7 @@ def command(log: Path | None, kernel: str | None, launch: int | None, as_json: b
 
     if log is None:
         raise InputError("name a log, or set CLMAP_LOG. Write one with `clmap run --log FILE`.")
-    log = log.expanduser()
+    log = Path(os.path.expanduser(log))
     with progress("Reading the log", 2 * log.stat().st_size) as advance:
         explanation = explain(log, kernel, launch, advance)
     if as_json:

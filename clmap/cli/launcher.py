@@ -66,5 +66,7 @@ def _cpus_are_alike(root: str) -> bool:
         for trait in _TRAITS:
             with suppress(OSError), open(f"{folder}/{name}/{trait}", "rb") as stream:
                 found.add((trait, stream.read()))
-    has_others = os.path.exists(f"{root}/devices/cpu_atom") or os.path.exists(f"{folder}/cpufreq/policy0")
-    return len(found) == len(dict(found)) and not has_others
+    # Intel's hybrids, and cpufreq's policies, can show clusters where no trait differs.
+    needs_search = os.path.exists(f"{root}/devices/cpu_atom") or os.path.exists(f"{folder}/cpufreq/policy0")
+    each_trait_has_one_value = len(found) == len(dict(found))
+    return each_trait_has_one_value and not needs_search

@@ -17,6 +17,7 @@ _SET_PARENT_DEATH_SIGNAL = 1
 _SIGNALS = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
 _JOB_CONTROL = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 _WITNESS_LOOKS_S = 0.2
+_WITNESS_WAIT_S = 3.0
 
 
 def become(command: Command, environment: Mapping[str, str]) -> NoReturn:
@@ -103,6 +104,7 @@ class _Witness:
     def __init__(self, program: int) -> None:
         questions, self._questions = os.pipe()
         self._answers, answers = os.pipe()
+        self._asked = 0
         if _fork() == 0:
             try:
                 if 2 not in (questions, answers):
@@ -113,14 +115,22 @@ class _Witness:
         os.close(answers)
 
     def has_seen(self, number: int) -> bool:
-        os.write(self._questions, bytes([number]))
-        return bool(select.select([self._answers], [], [], 1.0)[0]) and os.read(self._answers, 1) == b"y"
+        """Questions are numbered, so that an answer that came too late is not taken for the next one's."""
+        self._asked = (self._asked + 1) % 256
+        os.write(self._questions, bytes([self._asked, number]))
+        while select.select([self._answers], [], [], _WITNESS_WAIT_S)[0] and (
+            answer := os.read(self._answers, 2)
+        ):
+            if answer[0] == self._asked:
+                return bool(answer[1])
+        return False
 
 
 def _serve(program: int, questions: int, answers: int) -> None:
     while True:
         if select.select([questions], [], [], _WITNESS_LOOKS_S)[0]:
-            os.write(answers, b"y" if signal.sigtimedwait(os.read(questions, 1), 0) else b"n")
+            asked, number = os.read(questions, 2)
+            os.write(answers, bytes([asked, signal.sigtimedwait([number], 0) is not None]))
         elif _is_stopped(os.getppid()) and not _is_stopped(program):
             # SIGSTOP, like SIGKILL, is not for its receiver to pass on.
             os.kill(program, signal.SIGSTOP)

@@ -56,7 +56,7 @@ def command(files: tuple[Path, ...], out: Path | None, features: str | None, sca
     from clmap.cli.outputs import check_output
     from clmap.cli.progress import progress
     from clmap.core.cost import Source
-    from clmap.core.errors import InputError
+    from clmap.core.errors import about
     from clmap.policy.models.model import installed_model_path
     from clmap.policy.models.model_file import write_contents
     from clmap.report.units import count
@@ -68,11 +68,8 @@ def command(files: tuple[Path, ...], out: Path | None, features: str | None, sca
 
     from clmap.training.train import FOLDS, train
 
-    try:
-        with progress("Training", FOLDS + 1) as advance:
-            contents = train(table, feature_options(features, scaling), advance)
-    except InputError as error:
-        raise InputError(f"{' and '.join(map(str, files))}: {error}") from None
+    with about(files), progress("Training", FOLDS + 1) as advance:
+        contents = train(table, feature_options(features, scaling), advance)
     write_contents(path, contents)
 
     programs = count(len({row.program for row in table.rows}), "program")

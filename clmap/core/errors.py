@@ -2,7 +2,8 @@
 
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class ClmapError(Exception):
@@ -45,6 +46,15 @@ def described(error: Exception) -> str:
 
         return "".join(traceback.format_exception(error))
     return f"{type(error).__name__}: {error}"
+
+
+@contextmanager
+def about(files: Iterable[object]) -> Iterator[None]:
+    """An `InputError` in the block is the fault of these files, and names them."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{' and '.join(map(str, files))}: {error}") from None
 
 
 def unknown(kind: str, found: str, choices: Iterable[str]) -> InputError:

@@ -128,7 +128,7 @@ def _policy(value: Any) -> str:
 
 def _path(value: Any) -> Path | None:
     # Absolute, because the program may change its directory.
-    return None if value in (None, "") else Path(value).expanduser().absolute()
+    return None if value in (None, "") else Path(os.path.expanduser(value)).absolute()
 
 
 def _platform(value: Any) -> str:

@@ -19,6 +19,10 @@ _KEY = re.compile(r"#[\w -]+")
 _KEY_AND_VALUE = re.compile(rf"({_KEY.pattern})[:=,;\t|]\s*(.*)", re.DOTALL)
 
 
+class MissingColumn(InputError):
+    """No row of the file has all the required names."""
+
+
 @dataclass(frozen=True, slots=True)
 class Sheet:
     """The rows under a header. Every error names the file, the line and the column."""
@@ -124,9 +128,9 @@ def format_sheet(
     return stream.getvalue()
 
 
-def _missing(path: Path, line: int, absent: Sequence[str], found: Sequence[str]) -> InputError:
+def _missing(path: Path, line: int, absent: Sequence[str], found: Sequence[str]) -> MissingColumn:
     shown = ", ".join(map(quoted, found[:12])) + (", ..." if len(found) > 12 else "")
-    return InputError(
+    return MissingColumn(
         f"{path}, line {line}: the header has no column {', '.join(map(quoted, absent))}. It has: {shown}."
     )
 

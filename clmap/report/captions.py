@@ -37,6 +37,8 @@ def whole_run(whole: WholeRun) -> list[str]:
 
 
 def frames_detail(whole: WholeRun) -> str:
+    if whole.mean_latency_s is None:
+        return f"of which {whole.late_frames:,} were late; their times are no longer in the log"
     mean = f"taking {units.quantity(whole.mean_latency_s, 's')} on average"
     deadline = units.quantity(whole.deadline_s, "s")
     return f"{mean}; {whole.late_frames:,} missed the deadline of {deadline}" if whole.deadline_s else mean

@@ -19,7 +19,7 @@ COLOURS = 8
 OTHER_COLOUR = "c-other"
 _WIDTH, _LEFT, _RIGHT, _AXIS_HEIGHT = 1040, 96, 28, 26
 _LANE_HEIGHT, _BAR_HEIGHT, _THINNEST = 36, 26, 1.5
-_CLOCK_HEIGHT, _CLOCK_TOP = 150, 12
+_PLOT_HEIGHT, _PLOT_TOP = 150, 12
 _MAX_TOOLTIPS = 3000
 
 
@@ -101,14 +101,14 @@ def clock_chart(title: str, track: Track, axis: Axis, colours: Mapping[str, str]
             (axis.x(start_s), max(axis.x(end_s) - axis.x(start_s), _THINNEST)) for start_s, end_s in periods
         ]
         area = "".join(
-            f"M{x:.1f} {y(mhz):.1f}h{width:.1f}V{_CLOCK_HEIGHT}h-{width:.1f}z" for x, width in boxes
+            f"M{x:.1f} {y(mhz):.1f}h{width:.1f}V{_PLOT_HEIGHT}h-{width:.1f}z" for x, width in boxes
         )
         line = "".join(f"M{x:.1f} {y(mhz) - 1.5:.1f}h{width:.1f}v3h-{width:.1f}z" for x, width in boxes)
         shapes = element("path", d=area, class_="wash"), element("path", d=line)
         parts.append(
             element("g", element("title", f"{cluster} at {mhz} MHz"), shapes, class_=colours[cluster])
         )
-    return _svg(title, _CLOCK_HEIGHT, *parts)
+    return _svg(title, _PLOT_HEIGHT, *parts)
 
 
 def latency_chart(latencies_s: Series, deadline_s: float | None, axis: Axis) -> Markup:
@@ -134,7 +134,7 @@ def latency_chart(latencies_s: Series, deadline_s: float | None, axis: Axis) -> 
                 "circle", tip, cx=axis.x(slot.start_s), cy=y(min(slot.most, 1.1 * top_s)), r=2.2, class_=tone
             )
         )
-    return _svg("Frame latency over time", _CLOCK_HEIGHT, *parts)
+    return _svg("Frame latency over time", _PLOT_HEIGHT, *parts)
 
 
 def power_chart(watts: Series, axis: Axis) -> Markup:
@@ -142,22 +142,22 @@ def power_chart(watts: Series, axis: Axis) -> Markup:
     parts, y = _scale(1.1 * max(slot.mean for slot in slots) or 1.0, "W", axis)
     boxes = [(axis.x(slot.start_s), axis.x(slot.end_s), y(slot.mean)) for slot in slots]
     area = "".join(
-        f"M{left:.1f} {top:.1f}H{right:.1f}V{_CLOCK_HEIGHT}H{left:.1f}z" for left, right, top in boxes
+        f"M{left:.1f} {top:.1f}H{right:.1f}V{_PLOT_HEIGHT}H{left:.1f}z" for left, right, top in boxes
     )
     line = "".join(
         f"M{left:.1f} {top - 1:.1f}H{max(right, left + 1):.1f}v2H{left:.1f}z" for left, right, top in boxes
     )
     parts.append(element("g", element("path", d=area, class_="wash"), element("path", d=line), class_="c1"))
-    return _svg("Power over time", _CLOCK_HEIGHT, *parts)
+    return _svg("Power over time", _PLOT_HEIGHT, *parts)
 
 
 def _scale(top: float, unit: str, axis: Axis) -> tuple[list[Markup], Callable[[float], float]]:
     """The grid of a chart from 0 to `top`, and where a value lies in it."""
 
     def y(value: float) -> float:
-        return _CLOCK_HEIGHT - (_CLOCK_HEIGHT - _CLOCK_TOP) * value / top
+        return _PLOT_HEIGHT - (_PLOT_HEIGHT - _PLOT_TOP) * value / top
 
-    parts = list(axis.marks(_CLOCK_HEIGHT))
+    parts = list(axis.marks(_PLOT_HEIGHT))
     for tick in _ticks(0, top, 5):
         label = f"{tick:.0f} MHz" if unit == "MHz" else units.quantity(tick, unit)
         parts.append(element("line", x1=_LEFT, x2=_WIDTH - _RIGHT, y1=y(tick), y2=y(tick), class_="grid"))

@@ -27,9 +27,11 @@ def compare(report: Report, baseline: Report) -> Report:
     # The wall time of a simulated run is that of the machine which simulated it.
     all_real = not any(section.simulated for section in report.sections + baseline.sections)
     complete = all(facts.finished_runs >= facts.runs for facts in (report.facts, baseline.facts))
+    is_cut = baseline.facts.cut_launches or baseline.facts.finished_runs < baseline.facts.headers
+    cut = [f"{name}: the baseline's log is incomplete."] if is_cut else []
     return replace(
         report,
-        facts=replace(report.facts, damage=report.facts.damage + baseline.facts.damage),
+        facts=replace(report.facts, damage=[*report.facts.damage, *baseline.facts.damage, *cut]),
         sections=sections,
         baseline_wall_s=baseline.facts.wall_s if all_real and complete else None,
         baseline_whole_runs={kind: baseline.facts.whole_runs[kind] for kind in others} if complete else {},

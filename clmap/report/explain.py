@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from itertools import takewhile
 from pathlib import Path
 
 from clmap.core.errors import InputError, unknown
@@ -99,22 +100,22 @@ def _attach_records(log: LogFile, found: list[Explained]) -> None:
     by_run: dict[str, list[Explained]] = {}
     for item in found:
         by_run.setdefault(run_id(item.launch), []).append(item)
-    for line, record in log:
-        if line > last_line:
-            return
-        if record["type"] != "launch":
-            for item in by_run.get(run_id(record), ()):
-                if line <= item.line:
-                    _attach(item, record)
+    # Two programs may each have a kernel of one name, and the decision's key tells them apart.
+    kernels: dict[int, list[Record]] = {item.line: [] for item in found}
+    for line, record in takewhile(lambda entry: entry[0] <= last_line, log):
+        for item in by_run.get(run_id(record), ()) if record["type"] != "launch" else ():
+            if line <= item.line:
+                _attach(item, record, kernels[item.line])
+    for item in found:
+        named, key = kernels[item.line][::-1], (item.decision or {}).get("key")
+        item.kernel = next((record for record in named if record.get("key") == key), next(iter(named), None))
 
 
-def _attach(item: Explained, record: Record) -> None:
+def _attach(item: Explained, record: Record, kernels: list[Record]) -> None:
     launch = item.launch
     if record["type"] == "header":
         item.header = record
     elif record["type"] == "decision" and record.get("decision") == launch.get("decision", object()):
         item.decision = record
     elif record["type"] == "kernel" and record.get("kernel") == launch["kernel"]:
-        # Two programs may each have a kernel of this name, and the decision's key tells them apart.
-        is_twin = item.decision is not None and record.get("key") != item.decision.get("key")
-        item.kernel = item.kernel if is_twin else record
+        kernels.append(record)

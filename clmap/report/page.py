@@ -142,7 +142,7 @@ def _time_cards(
     ]
     legend = _legend([*colours, *[OTHER_KERNELS] * (len(section.kernels) > len(colours))], colours)
     chart = _scrolling(charts.device_chart(timeline.devices, axis, colours))
-    if whole.frames:
+    if whole.latencies_s.slots:
         tag, dots = (
             _label("simulated" if section.simulated else "measured"),
             charts.latency_chart(whole.latencies_s, whole.deadline_s, axis),

@@ -24,7 +24,7 @@ class KernelRow:
     moved: int
     bytes_moved: int
     stayed_home: dict[str, int]
-    """Launches by reason."""
+    """Launches by why they stayed home or, in a simulated run, by why their configuration was chosen."""
     wanted: dict[str, int]
     """Launches by the configuration that was chosen, where another was in force."""
     time_change: Change | None

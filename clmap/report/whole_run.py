@@ -59,6 +59,8 @@ class WholeRun:
         """The last one that a frame had."""
         self.energy_sources: set[str] = set()
         self.power_sources: set[str] = set()
+        # `_summed_s` adds up every run's length. `_closed_s` is that of the runs that are not in `_spans_s`,
+        # where those that overlap are merged.
         self._joules = self._summed_s = self._closed_s = 0.0
         self._spans_s: list[tuple[float, float]] = []
 

@@ -10,7 +10,7 @@ from clmap.policy.models.inputs import INPUTS
 from clmap.policy.models.model_file import Contents
 from clmap.training.dataset import Dataset
 from clmap.training.evaluate.evaluation import per_kernel
-from clmap.training.evaluate.folds import Advance, cross_validate
+from clmap.training.evaluate.folds import Advance, cross_validate, one_thread
 from clmap.training.fit.cost_model import fit_cost_model, fit_variance
 from clmap.training.fit.selection import FeatureOptions
 from clmap.training.fit.svm import fit_hierarchies
@@ -45,7 +45,8 @@ def fit_contents(table: Table, options: FeatureOptions) -> Contents:
 
 
 def _fit(table: Table, data: Dataset, options: FeatureOptions) -> Contents:
-    svms, costs = fit_hierarchies(data, data.goals, options), fit_cost_model(data)
+    with one_thread():
+        svms, costs = fit_hierarchies(data, data.goals, options), fit_cost_model(data)
     once = [table.start_up.get(config, Sample(0.0)) for config in data.configs]
     start_up = np.array([[cost.time_s for cost in once], [cost.energy_j or 0 for cost in once]], dtype=float)
     families = tuple(sorted(set(data.family.tolist())))

@@ -5,7 +5,7 @@ import os
 import signal
 import subprocess
 import sys
-import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -78,15 +78,33 @@ def drivers_of(row):
     return {name for name in ("intel", "pocl") for config in row.samples if name in config.device}
 
 
-def start_and_wait_for(readings, *words, env):
-    """A sweep in a process group of its own, once its journal has this many lines."""
-    command = [sys.executable, "-m", "clmap", "collect", *words]
-    process = subprocess.Popen(command, env=env, stderr=subprocess.PIPE, text=True, start_new_session=True)
-    journal = Path("table.csv.unfinished/journal.jsonl")
-    while not journal.exists() or journal.read_bytes().count(b'"reading"') < readings:
-        assert process.poll() is None, process.stderr.read()
-        time.sleep(0.01)
-    return process
+STOPS_ITSELF = """
+import os, runpy, signal, sys
+from clmap.training.collect.checkpoint import Checkpoint
+readings, add = int(sys.argv.pop(1)), Checkpoint.add_reading
+def add_and_stop(self, *reading):
+    add(self, *reading)
+    if len(self.readings) == readings:
+        Checkpoint.add_reading = add
+        os.kill(os.getpid(), signal.SIGSTOP)
+Checkpoint.add_reading = add_and_stop
+runpy.run_module("clmap", run_name="__main__")
+"""
+
+
+@contextmanager
+def start_and_stop_after(readings, *words, env):
+    """A sweep in a process group of its own, which waits for SIGCONT once it has so many readings."""
+    command = [sys.executable, "-c", STOPS_ITSELF, str(readings), "collect", *words]
+    with subprocess.Popen(
+        command, env=env, stderr=subprocess.PIPE, text=True, start_new_session=True
+    ) as sweep:
+        try:
+            change = os.waitid(os.P_PID, sweep.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+            assert change.si_code == os.CLD_STOPPED, sweep.stderr.read()
+            yield sweep
+        finally:
+            sweep.kill()
 
 
 def test_simulated_rows_add_up_to_the_simulated_workload(clmap_cli):
@@ -164,7 +182,7 @@ def test_kernels_that_crash_hang_or_go_wrong_lose_only_that_device(clmap_cli, tw
 
 def test_a_killed_sweep_keeps_its_readings_and_its_capture(clmap_cli, two_drivers):
     words = ["--quick", "--out", "table.csv", "--", "app.py", "rounds"]
-    with start_and_wait_for(2, *words, env=two_drivers) as process:
+    with start_and_stop_after(2, *words, env=two_drivers) as process:
         process.kill()
         # The worker holds this pipe too, so it closes only if the worker ends with its parent.
         process.communicate(timeout=60)
@@ -191,8 +209,9 @@ def test_a_board_is_swept_metered_and_left_as_it_was_even_after_ctrl_c(clmap_cli
     trees.put(root / "class/thermal/thermal_zone0", type="cpu0-thermal", temp=51000)
     words = ["--quick", "--workload", "gemm", "--size", "tiny", "--out", "table.csv"]
 
-    with start_and_wait_for(2, *words, env=environment) as process:
+    with start_and_stop_after(2, *words, env=environment) as process:
         os.killpg(process.pid, signal.SIGINT)
+        process.send_signal(signal.SIGCONT)
         assert process.communicate(timeout=60)[1].endswith("clmap: interrupted.\n")
         assert process.returncode == 130
     assert [trees.set_mhz(root, cpu) for cpu in (0, 1)] == [None, None]
@@ -267,11 +286,24 @@ def test_bad_input_gets_one_message_and_leaves_nothing(words, cause, clmap_cli):
     assert (sorted(os.listdir()), Path("app.py").read_text()) == (["app.py", "headers"], PROGRAM)
 
 
+def test_a_narrower_sweep_keeps_the_measurements_that_it_does_not_use(clmap_cli, two_drivers):
+    words = ["--quick", "--workload", "gemm", "--size", "tiny", "--out", "table.csv"]
+    with start_and_stop_after(8, "--workload", "atax", *words, env=two_drivers) as process:
+        process.kill()
+        process.communicate(timeout=60)
+    journal = Path("table.csv.unfinished/journal.jsonl")
+    kept = journal.read_text()
+    done = clmap_cli("collect", *words, env=two_drivers)
+    assert (done.returncode, "is kept: it also has atax" in done.stderr) == (0, True), done.stderr
+    assert journal.read_text().startswith(kept)
+
+
 def test_a_worker_that_is_killed_costs_no_row(two_drivers):
     words = ["--quick", "--workload", "atax", "--size", "tiny", "--out", "table.csv"]
-    with start_and_wait_for(1, *words, env=two_drivers) as process:
+    with start_and_stop_after(1, *words, env=two_drivers) as process:
         children = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
         (worker,) = (pid for pid in children if b"spawn_main" in Path(f"/proc/{pid}/cmdline").read_bytes())
         os.kill(int(worker), signal.SIGKILL)
+        process.send_signal(signal.SIGCONT)
         assert "Left out" not in process.communicate(timeout=300)[1]
     assert [drivers_of(row) for row in read_tables([Path("table.csv")]).rows] == [{"intel", "pocl"}] * 2

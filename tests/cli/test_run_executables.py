@@ -134,6 +134,19 @@ def test_a_signal_reaches_the_program_once(counting, send):
     assert (process.stdout.read(), process.wait()) == ("", 9)
 
 
+def test_a_witness_that_answers_late_loses_no_later_signal(counting):
+    process, program = counting
+    children = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
+    (witness,) = set(map(int, children)) - {program}
+    os.kill(witness, signal.SIGSTOP)
+    os.kill(witness, signal.SIGUSR1)
+    process.send_signal(signal.SIGUSR1)
+    assert process.stdout.readline() == "got\n"
+    os.kill(witness, signal.SIGCONT)
+    process.terminate()
+    assert process.wait(30) == 9
+
+
 def test_so_do_those_that_cannot_be_caught(counting):
     process, program = counting
     process.send_signal(signal.SIGSTOP)

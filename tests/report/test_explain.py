@@ -65,6 +65,12 @@ def test_a_decision_belongs_to_its_own_process(tmp_path):
     assert "Chosen by this kernel's history of timings" in shown(tmp_path, number=2)
 
 
+def test_of_two_kernels_with_one_name_the_decision_s_is_shown(tmp_path):
+    kernels = [{"type": "kernel", "run": "a", "kernel": "gemm", "key": key} for key in "xy"]
+    records = [*kernels, decision("a", 1, key="x"), launch(run="a", decision=1)]
+    assert explain(write(tmp_path, records)).launches[0].kernel["key"] == "x"
+
+
 def test_ways_to_pick_launches(tmp_path):
     assert titles(shown(tmp_path)) == ["Launch 2: gemm (the last of 2)", "Launch 4: blur (the last of 2)"]
     assert titles(shown(tmp_path, kernel="GE*")) == ["Launch 1: gemm", "Launch 2: gemm"]

@@ -2,6 +2,7 @@
 
 import pytest
 
+from clmap.report.compare import compare
 from clmap.report.data import report_json
 from clmap.report.sides import RunFigures, comparison, comparison_lines
 from clmap.report.summary import summarise
@@ -38,6 +39,20 @@ def test_the_page_draws_each_frame_against_the_deadline_and_the_power(tmp_path):
     assert (early - line, tone) == (pytest.approx(line - late, abs=0.05), "bad") and late < line
     assert "1 missed the deadline of 100 ms" in "".join(card(page, "Frames").itertext())
     assert "3 W" in "".join(card(page, "Power over time").itertext())
+
+
+def test_frames_that_a_bounded_log_has_lost_are_still_counted(tmp_path):
+    page = render(tmp_path, [header(), launch(run="a"), closing() | {"frames": 10, "late_frames": 2}])
+    assert "of which 2 were late" in "".join(card(page, "Frames").itertext())
+
+
+def test_a_baseline_that_was_killed_is_said_to_be_incomplete(tmp_path):
+    ours, theirs = (
+        write(tmp_path, process("a", 0, 1, 3)),
+        write(tmp_path, process("a", 0, 1, 3)[:2], "killed"),
+    )
+    report = compare(summarise([ours]), summarise([theirs]))
+    assert "the baseline's log is incomplete" in " ".join(report_lines(report))
 
 
 def test_a_late_frame_among_very_many_is_still_drawn(tmp_path):

@@ -41,6 +41,11 @@ def test_every_layout_gives_the_same_data(tmp_path, texts):
     assert data.family[0] == data.family[1], "atax and mvt are near-twins"
 
 
+def test_a_cost_is_never_a_feature_too(tmp_path):
+    data, _ = read(tmp_path, "program,flops,CPU (seconds),GPU (seconds)\natax,10,5,7\nmvt,20,9,3\n")
+    assert (data.names, data.time_s.tolist()) == (("flops",), [[5, 7], [9, 3]])
+
+
 @pytest.mark.parametrize("gap", ["", "NaN", "n/a"])
 def test_a_missing_cost_is_left_out_with_a_warning(tmp_path, gap):
     with pytest.warns(ClmapWarning, match=r"0.csv, line 3, column 'time_s:b'.*\(2 of 3 rows\)") as caught:

@@ -73,7 +73,9 @@ def problems_at(size: int, problems: int) -> int:
     return max(round(problems * min(0.1, 1.5 * (16 / size) ** 1.5)), _FEWEST_PROBLEMS)
 
 
-def run_trial(matrix: Matrix, size: int, count: int, rng: Generator, vary: bool = False) -> SchedulerResults:
+def run_schedulers(
+    matrix: Matrix, size: int, count: int, rng: Generator, vary: bool = False
+) -> SchedulerResults:
     summaries, ipc = [], []
     for _ in range(count):
         problem = draw_problem(matrix, size, rng, vary)
@@ -98,18 +100,18 @@ def _ask(arbiter: Arbiter, goal: str, matrix: Matrix) -> str:
     return NAMES[arbiter.consult(goal, matrix)[0].argmax()]
 
 
-def fixed_ipc(goal: str, trial: SchedulerResults, overheads: Overheads, extra_s: float = 0.0) -> Matrix:
-    return GOALS[goal].effective_ipc(trial.ipc, overheads.schedulers_s + extra_s)
+def fixed_ipc(goal: str, scheduled: SchedulerResults, overheads: Overheads, extra_s: float = 0.0) -> Matrix:
+    return GOALS[goal].effective_ipc(scheduled.ipc, overheads.schedulers_s + extra_s)
 
 
 def arbiter_ipc(
-    goal: str, trial: SchedulerResults, overheads: Overheads, classifier: Network, choice: str
+    goal: str, scheduled: SchedulerResults, overheads: Overheads, classifier: Network, choice: str
 ) -> Matrix:
     """Each problem's effective IPC when the arbiter does `choice`, with its own time charged."""
     if choice != NETWORK:
-        return fixed_ipc(goal, trial, overheads, overheads.shortcut_s)[:, NAMES.index(choice)]
-    picks = forward(classifier, trial.summaries).argmax(axis=1)
-    return fixed_ipc(goal, trial, overheads, overheads.network_s)[np.arange(len(picks)), picks]
+        return fixed_ipc(goal, scheduled, overheads, overheads.shortcut_s)[:, NAMES.index(choice)]
+    picks = forward(classifier, scheduled.summaries).argmax(axis=1)
+    return fixed_ipc(goal, scheduled, overheads, overheads.network_s)[np.arange(len(picks)), picks]
 
 
 def train_any_size(
@@ -121,8 +123,8 @@ def train_any_size(
     for size in sizes:
         count = problems_at(size, problems)
         overheads[size] = measure_overheads(matrix, size, rng)
-        to_learn[size] = run_trial(matrix, size, count, rng, vary=True)
-        to_judge[size] = run_trial(matrix, size, count // 2, rng)
+        to_learn[size] = run_schedulers(matrix, size, count, rng, vary=True)
+        to_judge[size] = run_schedulers(matrix, size, count // 2, rng)
         advance()
     to_learn = {size: _with_borrowed(to_learn, size) for size in sizes}
     unlearnt = {
@@ -139,32 +141,32 @@ def train_any_size(
     return AnySizeArbiter(measured.name, classifiers, by_size), overheads
 
 
-def _with_borrowed(trials: dict[int, SchedulerResults], size: int) -> SchedulerResults:
+def _with_borrowed(by_size: dict[int, SchedulerResults], size: int) -> SchedulerResults:
     """Large problems are costly, so each large size also learns from the others', scaled to it.
 
     At these sizes the schedulers' totals keep nearly the same ratios. What changes is their overhead.
     """
     if size < _LARGE:
-        return trials[size]
-    large = [other for other in trials if other >= _LARGE]
-    summaries = np.concatenate([trials[other].summaries for other in large])
+        return by_size[size]
+    large = [other for other in by_size if other >= _LARGE]
+    summaries = np.concatenate([by_size[other].summaries for other in large])
     summaries[:, SUMMARY.index("size")] = size_figure(size)
-    return SchedulerResults(summaries, np.concatenate([trials[other].ipc * size / other for other in large]))
+    return SchedulerResults(summaries, np.concatenate([by_size[other].ipc * size / other for other in large]))
 
 
-def _held_out(trial: SchedulerResults) -> Mask:
-    """By place in the trial, so that a problem that several sizes borrow is held out of them all."""
-    return np.arange(len(trial.ipc)) % 6 == 0
+def _held_out(scheduled: SchedulerResults) -> Mask:
+    """By position, so that a problem that several sizes borrow is held out of them all."""
+    return np.arange(len(scheduled.ipc)) % 6 == 0
 
 
 def train_classifier(
-    goal: str, trials: dict[int, SchedulerResults], overheads: dict[int, Overheads], rng: Generator
+    goal: str, by_size: dict[int, SchedulerResults], overheads: dict[int, Overheads], rng: Generator
 ) -> Network:
-    inputs = np.concatenate([trial.summaries for trial in trials.values()])
-    scores = np.concatenate([fixed_ipc(goal, trials[size], overheads[size]) for size in trials])
-    counts = [len(trial.ipc) for trial in trials.values()]
-    size_of_row = np.repeat(list(trials), counts)
-    held_out = np.concatenate([_held_out(trial) for trial in trials.values()])
+    inputs = np.concatenate([scheduled.summaries for scheduled in by_size.values()])
+    scores = np.concatenate([fixed_ipc(goal, by_size[size], overheads[size]) for size in by_size])
+    counts = [len(scheduled.ipc) for scheduled in by_size.values()]
+    size_of_row = np.repeat(list(by_size), counts)
+    held_out = np.concatenate([_held_out(scheduled) for scheduled in by_size.values()])
     # Every size weighs the same, however few problems it has.
     train, validation = (upsample(np.flatnonzero(part), size_of_row, rng) for part in (~held_out, held_out))
     regimen = fitting.Regimen(steps=max(len(train) // fitting.BATCH, 20), checks=40)
@@ -181,8 +183,8 @@ def gate(
     """
     best = NAMES[fixed_ipc(goal, typical, overheads).mean(axis=0).argmax()]
     asked, skipped, asked_if_varied, skipped_if_varied = (
-        arbiter_ipc(goal, trial, overheads, classifier, choice)
-        for trial in (typical, varied)
+        arbiter_ipc(goal, scheduled, overheads, classifier, choice)
+        for scheduled in (typical, varied)
         for choice in (NETWORK, best)
     )
     cheap = asked.mean() >= (1 - _PREMIUM) * skipped.mean()

@@ -35,8 +35,10 @@ class Design:
         return f"{self.denoiser}_{self.classifier}" + ("" if self.denoiser == "none" else f" {self.training}")
 
 
-LINKED = tuple(Design(front, back) for front in DENOISERS for back in CLASSIFIERS)
-APART = tuple(Design(front, back, "apart") for front in DENOISERS[1:] for back in CLASSIFIERS)
+LINKED = tuple(Design(denoiser, classifier) for denoiser in DENOISERS for classifier in CLASSIFIERS)
+APART = tuple(
+    Design(denoiser, classifier, "apart") for denoiser in DENOISERS[1:] for classifier in CLASSIFIERS
+)
 DESIGNS = (*LINKED, *APART, Design("simple", "deep", "tuned"))
 """Those that the evaluation compares."""
 

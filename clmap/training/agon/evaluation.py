@@ -215,9 +215,11 @@ def _compiled(
     arbiters = {"trained": trained, "shipped": shipped_arbiter()}
     results: Results = {goal: {} for goal in GOALS}
     for size in options.sizes:
-        trial = any_size.run_trial(truth, size, any_size.problems_at(size, options.problems) // 2, rng)
+        scheduled = any_size.run_schedulers(
+            truth, size, any_size.problems_at(size, options.problems) // 2, rng
+        )
         for goal in GOALS:
-            results[goal][str(size)] = _at_size(goal, size, trial, overheads[size], arbiters)
+            results[goal][str(size)] = _at_size(goal, size, scheduled, overheads[size], arbiters)
         advance()
     return results
 
@@ -225,20 +227,20 @@ def _compiled(
 def _at_size(
     goal: str,
     size: int,
-    trial: any_size.SchedulerResults,
+    scheduled: any_size.SchedulerResults,
     overheads: any_size.Overheads,
     arbiters: dict[str, AnySizeArbiter],
 ) -> Results:
-    fixed = any_size.fixed_ipc(goal, trial, overheads).mean(axis=0)
+    fixed = any_size.fixed_ipc(goal, scheduled, overheads).mean(axis=0)
     results: Results = {
-        "problems": len(trial.ipc),
+        "problems": len(scheduled.ipc),
         "best_fixed": NAMES[fixed.argmax()],
         "fixed_share": _by_scheduler(fixed / fixed.max()),
         "network_s": overheads.network_s,
     }
     for label, arbiter in arbiters.items():
         choice = arbiter.by_size[goal][size]
-        ipc = any_size.arbiter_ipc(goal, trial, overheads, arbiter.classifiers[goal], choice)
+        ipc = any_size.arbiter_ipc(goal, scheduled, overheads, arbiter.classifiers[goal], choice)
         results[label] = {"choice": choice, "share": float(ipc.mean() / fixed.max())}
     return results
 

@@ -19,6 +19,7 @@ def png(name: str, results: Results) -> bytes:
     """The plot with this name, one of `FIGURES`."""
     figure = Figure(figsize=(9, 3.8), dpi=80, layout="constrained")
     FIGURES[name](figure, results)
+    figure.supxlabel(f"Matrix: {results['matrix']['name']}", fontsize="small", parse_math=False)
     legend = {
         label: handle
         for axes in figure.axes

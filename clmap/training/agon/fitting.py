@@ -143,11 +143,11 @@ def _fit(
             rows = rng.choice(train, (_STEPS_PER_CALL, BATCH))
             count, batches = min(regimen.steps - done, _STEPS_PER_CALL), [part[rows] for part in data]
             weights, state = steps(shapes, objective, weights, state, rate, count, batches)
-        trial = _with_weights(pair, weights)
+        candidate = _with_weights(pair, weights)
         with np.errstate(all="ignore"):
-            loss = validate(trial) if _finite(weights) else np.nan
+            loss = validate(candidate) if _finite(weights) else np.nan
         if loss < lowest:
-            best, lowest, waited = trial, loss, 0
+            best, lowest, waited = candidate, loss, 0
             continue
         waited, rate = waited + 1, rate * 0.7
         if waited == _PATIENCE:
@@ -220,11 +220,6 @@ LEAST_ERROR = DenoiserAim(_error_loss, lambda cleaned, truth: float(np.abs(clean
 BEST_FOR_GREEDY = DenoiserAim(
     _schedule_loss, lambda cleaned, truth: -sum(map(total, truth, map(greedy, cleaned)))
 )
-
-
-def trained_outputs(pair: Pair, inputs: Matrix) -> Matrix:
-    """What JAX computes from these weights, for comparison with the NumPy inference."""
-    return np.asarray(jax.jit(_outputs, static_argnums=0)(_shapes(pair), _weights(pair), inputs))
 
 
 def _outputs(shapes: Any, weights: Any, values: Any) -> Any:

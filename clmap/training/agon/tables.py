@@ -24,7 +24,10 @@ def describe(results: Results) -> str:
         ),
         "The same for the shipped arbiter": _compiled(results, "shipped"),
     }
-    note = "Estimated: overheads were measured on this machine, and schedules are priced from the matrix."
+    note = (
+        "Estimated: overheads were measured on this machine, "
+        f"and schedules are priced from {results['matrix']['name']}."
+    )
     return "\n\n".join([*(f"{title}\n\n{table}" for title, table in sections.items()), note])
 
 

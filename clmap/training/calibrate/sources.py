@@ -24,6 +24,7 @@ from clmap.training.table import FORMAT as TABLE_FORMAT
 from clmap.training.table import Row, Table, read_tables
 from clmap.workloads import registry
 
+SIMULATED_ORIGIN = "simulated costs"
 _HEAD_CHARACTERS = 8192
 _TABLE_ERROR = 0.3
 _SHORTEST_KERNEL_S = 1e-6
@@ -70,7 +71,7 @@ def read_measurements(paths: Sequence[Path], board: Description) -> list[Measure
         elif kind is not None:
             measurements += kind.read(read_sheet(path, required=kind.columns), board)
         elif _VOLTAGES not in head:
-            # Voltages are no matter for a fit: a platform file lists them.
+            # The published table of voltages is skipped, since a platform file lists them.
             raise InputError(
                 f"{path}: neither a table from `clmap collect` nor one of the Odroid-XU3's published "
                 "tables. docs/simulator.md lists their columns."
@@ -84,7 +85,7 @@ def _from_table(table: Table, paths: Sequence[Path], board: Description) -> Iter
     origin = paths[0].name + (f" and {len(paths) - 1} more" if len(paths) > 1 else "")
     if table.source is Source.SIMULATED:
         warn_once(f"{origin} holds simulated costs, so the fit will describe a simulator and not a board.")
-        origin = f"simulated costs in {origin}"
+        origin = f"{SIMULATED_ORIGIN} in {origin}"
     _check_platform(table, paths[0], board)
     known = [(row, launches) for row in table.rows if (launches := _mean_launch(row))]
     if not known:

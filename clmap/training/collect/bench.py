@@ -46,7 +46,7 @@ class Task:
 @dataclass(frozen=True, slots=True)
 class _BenchCase:
     act: Callable[[], object]
-    """What is timed. A kernel's trial returns its event."""
+    """What is timed. For a kernel, it returns the launch's event."""
     prepare: Callable[[], object] = lambda: None
 
 
@@ -111,7 +111,7 @@ class Bench:
     def _measure(
         self, task: Task, group: LaunchGroup, queue: cl.CommandQueue, kernel: _BenchCase, host: _BenchCase
     ) -> None:
-        trials: dict[str, Callable[[], _BenchCase]] = {
+        cases: dict[str, Callable[[], _BenchCase]] = {
             parts.kernel_part(task.job, group): lambda: kernel,
             parts.host_part(task.job, group): lambda: host,
             parts.copies_part(group): lambda: _copies(queue, round(group.copy_bytes)),
@@ -120,8 +120,8 @@ class Bench:
             for key in parts.parts_of(task.job, group, config):
                 if key in self._wanted:
                     self._apply(config)
-                    trial = trials[key[0]]()
-                    self._report(*key, self._read(trial, config, on_device=trial is kernel))
+                    case = cases[key[0]]()
+                    self._report(*key, self._read(case, config, on_device=case is kernel))
                     self._wanted.remove(key)
         self._apply(task.configs[0])
 
@@ -141,13 +141,13 @@ class Bench:
                 )
             time.sleep(0.1)
 
-    def _read(self, trial: _BenchCase, config: Configuration, *, on_device: bool) -> Reading:
+    def _read(self, case: _BenchCase, config: Configuration, *, on_device: bool) -> Reading:
         kernel_times = Times()
 
         def once() -> float:
-            trial.prepare()
+            case.prepare()
             started_s = time.perf_counter()
-            if isinstance(event := trial.act(), cl.Event):
+            if isinstance(event := case.act(), cl.Event):
                 event.wait()
             time_s = time.perf_counter() - started_s
             if isinstance(event, cl.Event):

@@ -55,7 +55,8 @@ class Checkpoint:
         check_format(self._stream.name, header, _FORMAT, _VERSION)
         begun = header.get("sweep") if isinstance(header.get("sweep"), dict) else {}
         for name, value in json.loads(json.dumps(sweep)).items():
-            if begun.get(name) != value:
+            # An older clmap recorded fewer of these.
+            if not begun or begun.get(name, value) != value:
                 raise InputError(
                     f"{self.folder}: this holds an unfinished sweep with another {name}. "
                     "Run its command again, name another output, or delete the folder."
@@ -94,7 +95,7 @@ def open_checkpoint(table: Path, sweep: Mapping[str, Any]) -> Iterator[Checkpoin
         try:
             yield checkpoint
         except InputError:
-            # The command that puts the input right would be refused as another sweep.
+            # If the folder stayed, the corrected command would be refused as another sweep.
             if not checkpoint.readings:
                 checkpoint.discard()
             raise

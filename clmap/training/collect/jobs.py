@@ -97,8 +97,8 @@ def _is_short(job: SweepJob) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class Shard:
-    number: int = 1
-    of: int = 1
+    number: int
+    of: int
 
     @classmethod
     def parse(cls, text: str) -> "Shard":

@@ -9,6 +9,7 @@ from typing import Any
 from clmap.analysis.program import frontend_name
 from clmap.core.config import Configuration
 from clmap.core.errors import InputError, warn_once
+from clmap.core.settings import Settings
 from clmap.hardware.protocol import RealPlatform
 from clmap.mapper.saved import device_names
 from clmap.policy.models.identity import identity
@@ -44,7 +45,9 @@ def configurations(platform: RealPlatform) -> list[Configuration]:
     ]
 
 
-def describe_sweep(platform: RealPlatform, program: Sequence[str], *, quick: bool) -> dict[str, Any]:
+def describe_sweep(
+    platform: RealPlatform, settings: Settings, program: Sequence[str], *, quick: bool
+) -> dict[str, Any]:
     """What must not change between the runs of one sweep, each under the name that a message gives it."""
     measured = filling.choose(configurations(platform)) if quick else configurations(platform)
     subject: list[Any]
@@ -59,6 +62,7 @@ def describe_sweep(platform: RealPlatform, program: Sequence[str], *, quick: boo
         "set of configurations": list(map(str, measured)),
         "driver": [platform.driver_version(device.id) for device in platform.topology.devices],
         "source of energy figures": [platform.can_price_energy, platform.shortest_measurable_s > 0],
+        "meter or base_w": [settings.meter, settings.base_w],
         "front end": frontend_name(),
         "program": subject,
     }
@@ -101,6 +105,10 @@ class Sweep:
             for device in self._devices(job)
             if (failure := self._checkpoint.outcomes[job.name, device])
         ]
+
+    def other_jobs(self) -> set[str]:
+        """Those that the checkpoint has from a command with another choice of workloads, sizes or shard."""
+        return {job for job, _ in self._checkpoint.outcomes} - {job.name for job in self._jobs}
 
     def capped_readings(self) -> int:
         """How many were taken with a device below the clock that they are filed under."""

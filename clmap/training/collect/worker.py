@@ -22,6 +22,7 @@ from clmap.training.collect.repeats import Effort
 _SLOWDOWN_ALLOWED = 10
 """A launch may take this many times longer than the last one, as the clock steps down."""
 _BEAT_EVERY_S = 0.2
+_START_WAIT_S = 600.0
 _EXIT_WAIT_S = 10.0
 
 OnReading = Callable[[str, str, Reading], None]
@@ -66,13 +67,13 @@ class SweepProcess:
         with _plain_pyopencl_for_children():
             process.start()
         far_end.close()
-        try:
+        with suppress(EOFError):
             # Starting up is no part of any task's time limit.
-            while _receive(pipe)[0] != "ready":
-                pass
-        except EOFError:
-            raise ClmapError("the measuring process could not start. See `clmap doctor`.") from None
-        return process, pipe
+            while pipe.poll(_START_WAIT_S):
+                if _receive(pipe)[0] == "ready":
+                    return process, pipe
+        process.kill()
+        raise ClmapError("the measuring process could not start. See `clmap doctor`.")
 
     def _follow(self, pipe: Connection, on_reading: OnReading) -> str | None:
         allowed_s = self._timeout_s

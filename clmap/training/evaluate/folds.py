@@ -1,12 +1,14 @@
 """Cross-validation: what each method chooses for rows that it has not seen."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
 import numpy as np
 from joblib import Parallel, cpu_count, delayed
+from threadpoolctl import threadpool_limits
 
 from clmap.core.cost import Goal
 from clmap.policy.models.svm import Hierarchy
@@ -65,7 +67,8 @@ def cross_validate(
     """`folds` are masks that cover each row once. Nothing of a fold's rows reaches its training."""
     jobs = [delayed(choose)(data, out, methods, goals, options) for out in folds]
     workers = min(cpu_count(), _MAX_WORKERS, _ROWS_IN_WORKERS // len(data))
-    parts = list(_run(jobs, max(workers, 1) if len(data) > _ROWS_WORTH_WORKERS else 1, advance))
+    with one_thread():
+        parts = list(_run(jobs, max(workers, 1) if len(data) > _ROWS_WORTH_WORKERS else 1, advance))
     back = np.argsort(np.concatenate([np.flatnonzero(out) for out in folds]))
 
     def joined(pieces: Sequence[Mapping[Any, np.ndarray]]) -> dict[Any, np.ndarray]:
@@ -76,6 +79,11 @@ def cross_validate(
         joined([part.node_regret for part in parts]),
         np.concatenate([part.time_error for part in parts])[back],
     )
+
+
+def one_thread() -> AbstractContextManager[object]:
+    """The matrices are small, and a BLAS's threads spin for each other where another job has a core."""
+    return threadpool_limits(1)
 
 
 def _run(jobs: Sequence[Any], workers: int, advance: Advance) -> Iterator[Choices]:

@@ -82,7 +82,7 @@ def _words(column: str) -> list[str]:
 def _features(sheet: Sheet, keys: Sequence[_Key]) -> Iterator[tuple[_Key, str, float]]:
     """The numeric columns that are neither names nor costs, and that do not change with the device."""
     for column in sheet.columns:
-        is_cost = ":" in column or (_TIME | _ENERGY) & set(column.split("_"))
+        is_cost = ":" in column or (_TIME | _ENERGY) & set(_words(column))
         if column in _NOT_FEATURES or is_cost or not _mostly_numbers(sheet, column):
             continue
         values = set(zip(keys, (input_value(sheet, line, column) for line in sheet.rows), strict=True))

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from clmap.core.cost import Source
-from clmap.core.errors import InputError
-from clmap.core.tabular import Sheet, read_sheet
+from clmap.core.errors import about
+from clmap.core.tabular import MissingColumn, Sheet, read_sheet
 from clmap.training.dataset import Dataset
 from clmap.training.evaluate.foreign import PROGRAM, foreign_dataset
 from clmap.training.table import FORMAT, merge, parse_table
@@ -17,10 +17,8 @@ def read_any(paths: Sequence[Path]) -> tuple[Dataset, Source | None]:
     if not any(sheet.metadata.get("format", "").lower() == FORMAT for sheet in sheets):
         return foreign_dataset(sheets), None
     table = merge([(sheet.path, parse_table(sheet)) for sheet in sheets])
-    try:
+    with about(paths):
         return Dataset.of(table.topology, table.rows), table.source
-    except InputError as error:
-        raise InputError(f"{' and '.join(map(str, paths))}: {error}") from None
 
 
 def _sheet(path: Path) -> Sheet:
@@ -29,8 +27,6 @@ def _sheet(path: Path) -> Sheet:
     for name in PROGRAM:
         try:
             return read_sheet(path, required=[name])
-        except InputError as error:
-            if "the header has no column" not in str(error):
-                raise
+        except MissingColumn as error:
             faults.append(error)
     raise faults[0]

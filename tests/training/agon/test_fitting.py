@@ -40,7 +40,8 @@ def test_every_architecture_learns_and_numpy_agrees_with_jax(front, back, labell
     pair = fitting.learn_labels(untrained(front, back, rng), inputs, scores, PARTS, Regimen(25, 3), rng)
     logits = forward(pair[1], denoise(pair[0], inputs[TEST]))
     assert np.mean(logits.argmax(axis=1) == scores[TEST].argmax(axis=1)) > 0.97
-    assert logits == pytest.approx(fitting.trained_outputs(pair, inputs[TEST]), abs=1e-3)
+    by_jax = fitting._outputs(fitting._shapes(pair), fitting._weights(pair), inputs[TEST].astype(np.float32))
+    assert logits == pytest.approx(np.asarray(by_jax), abs=1e-3)
     assert front == "none" or not np.allclose(denoise(pair[0], inputs), inputs)
 
 
