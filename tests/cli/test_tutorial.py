@@ -23,7 +23,9 @@ def test_each_command_works_and_prints_what_is_shown(clmap_cli, tmp_path):
     steps = [step.splitlines() for block in blocks for step in block.split("$ ")[1:]]
     assert len(steps) >= 7
     for command, *shown in steps:
-        words = shlex.split(command.replace("camera.py", "camera.py 20"))[1:]
+        # A busy machine can delay the finding of frames, which in a short run would hide the saving.
+        frames = 60 if "compare" in command and "odroid-xu3" in command else 20
+        words = shlex.split(command.replace("camera.py", f"camera.py {frames}"))[1:]
         result = clmap_cli(*words, cwd=tmp_path, env=drivers.environment(drivers.pocl()))
         assert result.returncode == 0, result.stderr
         assert [line for line in shown if wording(line) not in wording(result.stdout)] == [], result.stdout

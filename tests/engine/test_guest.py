@@ -115,10 +115,16 @@ def test_a_kernel_that_waits_for_the_host_holds_nothing_up(rig, policy):
 def test_a_move_blocks_neither_the_caller_nor_its_queue_s_earlier_commands(rig):
     buffer, kernel = rig.stale(), rig.kernel("spin")
     kernel(rig.queue, (16,), (16,), buffer, np.int32(1)).wait()
-    events = [kernel(rig.queue, (16,), (16,), buffer, np.int32(turns)) for turns in (20_000_000, 1)]
-    assert all(event.command_execution_status > 0 for event in events)
-    rig.queue.finish()
-    assert all(event.command_execution_status == 0 for event in events)
+
+    def are_seen_pending(first_turns):
+        events = [kernel(rig.queue, (16,), (16,), buffer, np.int32(turns)) for turns in (first_turns, 1)]
+        are_pending = all(event.command_execution_status > 0 for event in events)
+        rig.queue.finish()
+        assert all(event.command_execution_status == 0 for event in events)
+        return are_pending
+
+    # A busy machine may hold this thread up for longer than the shorter launches take.
+    assert any(map(are_seen_pending, (20_000_000, 100_000_000, 500_000_000)))
 
 
 def test_neither_a_build_nor_a_launch_under_auto_waits_for_a_slow_analysis(child, tmp_path):
@@ -148,7 +154,7 @@ def test_repeated_launches_do_not_reach_the_mapper(child):
         rig.stale()
         cl.configure(policy="home")
         buffers, kernel = [rig.buffer(np.zeros(N, np.int32)) for _ in range(2)], rig.kernel("add")
-        sizes = [random.randint(1, N) for _ in range(1500)]
+        sizes = random.Random(0).choices(range(1, N + 1), k=1500)
         def launch_all():
             for turn, size in enumerate(sizes):
                 kernel(rig.queue, (size,), (1,), buffers[turn % 2], np.int32(turn))

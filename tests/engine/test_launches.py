@@ -10,6 +10,7 @@ import pytest
 import clmap as cl
 from tests import drivers
 from tests.engine.rig import READ_WRITE, N, Rig, last, spun
+from tests.hardware.linux.test_restore import eventually
 
 BASE = np.arange(N, dtype=np.int32)
 
@@ -95,7 +96,8 @@ def test_the_program_s_errors_are_pyopencl_s(rig, launch):
 
 def test_the_event_describes_the_launch(rig):
     queue = cl.CommandQueue(rig.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
-    buffer, kernel = rig.buffer(), rig.kernel("spin")
+    buffer, kernel = rig.stale(), rig.kernel("spin")
+    rig.queue.finish()
     before = cl.enqueue_marker(queue)
     event = kernel(queue, (N,), None, buffer, np.int32(5000))
     called = threading.Event()
@@ -106,6 +108,7 @@ def test_the_event_describes_the_launch(rig):
     assert event.command_execution_status == cl.command_execution_status.COMPLETE
     times = event.profile
     assert times.queued <= times.submit <= times.start < times.end
+    assert eventually(lambda: last()["time_s"])
     assert (times.end - times.start) * 1e-9 == pytest.approx(last()["time_s"], rel=0.5)
     assert 0 < times.end - before.profile.end < 120e9
     with pytest.raises(cl.RuntimeError, match="PROFILING_INFO_NOT_AVAILABLE"):

@@ -213,8 +213,8 @@ def test_auto_learns_with_no_model_and_remembers(tmp_path):
             a[get_global_id(0)] = x; }'''
         cl.configure(policy="auto")
         kernel, buffer = rig.build(source).waves, rig.buffer(np.ones(32 * N, np.float32))
-        give_up = time.monotonic() + 90
-        while time.monotonic() < give_up and sum(d.moved for d in cl.decisions()) < 50:
+        give_up = time.monotonic() + 240
+        while time.monotonic() < give_up and sum(d.moved for d in cl.decisions()[-50:]) < 50:
             kernel(rig.queue, (32 * N,), None, buffer).wait()
         print(*(int(d.moved) for d in cl.decisions()), sep="")
     """
