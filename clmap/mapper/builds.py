@@ -190,7 +190,7 @@ class Builds:
             build.digest = binaries[0].digest
             labels = [self._devices.labels(number) for number in numbers]
             recipes = [sources.recall(binary, given, labels, environment) for binary in binaries]
-            build.recipe = recipes[0] if all(recipe == recipes[0] for recipe in recipes) else None
+            build.recipe = sources.common(recipes)
         elif message.origin == Origin.LINKED:
             inputs = [self[number].units for number in wire.numbers(message.inputs)]
             build.units = tuple(unit for units in inputs for unit in units) if all(inputs) else ()

@@ -57,6 +57,14 @@ def recall(
     return None
 
 
+def common(recipes: Sequence[Recipe | None]) -> Recipe | None:
+    """What a program's binaries all came from. Each device's may have been built at another time."""
+    known = [recipe for recipe in recipes if recipe]
+    if len(known) < len(recipes) or len({replace(recipe, started_ns=0) for recipe in known}) != 1:
+        return None
+    return min(known, key=lambda recipe: recipe.started_ns)
+
+
 def with_headers(recipe: Recipe, headers: Sequence[EmbeddedHeader]) -> Recipe | None:
     """Headers that the program passed from memory become files in the cache. None if they cannot."""
     if not headers:

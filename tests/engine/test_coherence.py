@@ -313,7 +313,7 @@ def test_devices_of_one_context_need_no_copy(rig):
         kernel = cl.Program(context, SOURCE).build().add
         for _ in range(3):
             kernel(queue, (N,), None, buffer, np.int32(2))
-            assert last().moved and last().bytes_moved == 0
+            assert last().moved and last().bytes_moved == 0, last()
         cl.enqueue_copy(queue, values, buffer)
         assert (values == np.arange(N) + 6).all()
 
@@ -329,6 +329,28 @@ def test_devices_of_one_context_need_no_copy(rig):
         POCL_DEVICES="pthread basic",
     )
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize(("step", "moves"), [(1, True), (2, False)])
+def test_binaries_of_two_builds_move_only_if_their_sources_are_the_same(rig, step, moves):
+    done = rig.child(
+        f"""
+        devices = drivers.pocl().platform.get_devices()
+        source = "kernel void k(global int *a) {{ *a += %d; }}"
+        binaries = [
+            cl.Program(cl.Context([device]), source % step).build().binaries[0]
+            for device, step in zip(devices, ({step}, 1))
+        ]
+        queue = cl.CommandQueue(context := cl.Context(devices), devices[1])
+        cl.configure(policy=f"fixed:all:{{device_id(devices[0])}}")
+        buffer = cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=(values := np.zeros(1, np.int32)))
+        cl.Program(context, devices, binaries).build().k(queue, (1,), None, buffer)
+        cl.enqueue_copy(queue, values, buffer)
+        print(values[0], last().moved)
+        """,
+        POCL_DEVICES="pthread basic",
+    )
+    assert done.stdout.strip() == f"1 {moves}", done.stderr
 
 
 def test_a_move_to_the_single_threaded_device_lets_a_callback_release_a_buffer(rig, tmp_path):
