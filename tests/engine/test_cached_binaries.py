@@ -53,9 +53,10 @@ def test_one_moves_only_if_its_code_is_known(
     clmap_cli, tmp_path, monkeypatch, include, first_options, later_options, moves
 ):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("PYOPENCL_NO_CACHE", raising=False)
     (tmp_path / "app.py").write_text(PROGRAM)
     words = ["app.py", include, first_options, later_options]
-    environment = drivers.environment(drivers.intel(), XDG_CACHE_HOME=tmp_path, PYOPENCL_NO_CACHE=0)
+    environment = drivers.environment(drivers.intel(), XDG_CACHE_HOME=tmp_path)
     (tmp_path / "step.h").write_text("#define STEP 100")
     subprocess.run([sys.executable, *words], env=environment | {"CLMAP_DISABLE": "1"}, check=True)
     (tmp_path / "step.h").write_text("#define STEP 1")

@@ -132,6 +132,7 @@ def test_3_options_that_a_driver_s_own_variable_adds(rig, flags):
         print(rig.read(buffer)[0], last().moved)
         """,
         POCL_EXTRA_BUILD_FLAGS=flags,
+        PYOPENCL_NO_CACHE=1,  # pyopencl 2022.3 would load a binary that was built under other flags.
     )
     expected = "1 True" if flags == "-DOTHER" else "5 True" if rig.device == drivers.pocl() else "1 False"
     assert done.stdout.strip() == expected, done.stderr

@@ -55,7 +55,8 @@ def test_threads_on_shared_objects_get_right_results(workshop, sanitizer, policy
             _CLMAP_LEND_BYTES=lend_bytes,
             **({"STRESS_BATCHES": 1} if policy == "batches" else {}),
         )
-        assert ran.errors == ""
+        # With Debian's clang, the shipped model warns that it was trained with another.
+        assert [line for line in ran.errors.splitlines() if "trained on features from" not in line] == []
         assert len(ran.launches) == int(ran.output)
         placed += sum("scheduler" in launch for launch in ran.launches) if policy == "batches" else ran.moved
         if placed >= wanted:

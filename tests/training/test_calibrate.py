@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import pytest
 
+from clmap.analysis.program import frontend_name
 from clmap.core.config import Configuration
 from clmap.core.cost import Source
 from clmap.core.errors import ClmapWarning, InputError
@@ -252,8 +253,10 @@ def real(shared_data, xu3):
 
 def test_the_shipped_file_is_what_a_fit_gives(xu3, real):
     refitted = fit(xu3, real).values()
+    # Another clang gives the programs slightly different instructions.
+    share = 0.03 if frontend_name() == "clang 18.1.6" else 0.1
     for section, values in xu3.values().items():
-        assert refitted[section] == pytest.approx(values, rel=0.03), "run the command in docs/simulator.md"
+        assert refitted[section] == pytest.approx(values, rel=share), "run the command in docs/simulator.md"
 
 
 def test_the_fit_and_the_simulate_command_agree_on_whole_programs(xu3, real):
