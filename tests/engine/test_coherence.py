@@ -9,7 +9,15 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import Bundle, RuleBasedStateMachine, consumes, rule, run_state_machine_as_test
+from hypothesis.stateful import (
+    Bundle,
+    RuleBasedStateMachine,
+    consumes,
+    initialize,
+    multiple,
+    rule,
+    run_state_machine_as_test,
+)
 
 import clmap as cl
 from clmap.layer.build import compiler
@@ -90,6 +98,11 @@ def machine(rig, moves):
             self.copy(0, buffer, model.copy())
             return self.keep(buffer, model)
 
+        # Hypothesis turns rules off at random, and a sequence with no buffer would test nothing.
+        @initialize(target=pairs, kinds=st.tuples(*[st.sampled_from(KINDS)] * 2), x=small)
+        def create_two(self, kinds, x):
+            return multiple(self.create(4, x, kinds[0]), self.create(1, x + 1, kinds[1]))
+
         @rule(target=pairs, pair=pairs, first=st.integers(0, 3), count=st.integers(1, 3))
         def part(self, pair, first, count):
             buffer, model = self.known[pair]
@@ -150,7 +163,9 @@ def machine(rig, moves):
         def overwrite(self, pair, x, start, how, queue):
             buffer, model = self.known[pair]
             values, offset, after = np.full(model.size - start, x, np.int32), 4 * start, self.after
-            if how == 0:
+            parent = getattr(buffer, "associated_memobject", None)
+            # Intel's driver refuses to fill a part of host memory that is not aligned.
+            if how == 0 or (how == 1 and parent is not None and parent.flags & cl.mem_flags.USE_HOST_PTR):
                 self.copy(queue, buffer, values, dst_offset=offset, is_blocking=False)
             elif how == 1:
                 self.after = [
@@ -220,7 +235,7 @@ def test_any_sequence_matches_numpy(rig, monkeypatch, lend_bytes):
     run_state_machine_as_test(
         machine(rig, moves),
         settings=settings(
-            max_examples=40,
+            max_examples=80,
             stateful_step_count=50,
             derandomize=True,
             database=None,
