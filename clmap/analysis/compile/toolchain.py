@@ -1,7 +1,6 @@
 """Finds clang, and tells toolchains apart without running or importing them."""
 
 import os
-import shutil
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
@@ -43,6 +42,8 @@ def _clang(program: str) -> Clang:
 
 
 def _on_path(name: str) -> str | None:
+    import shutil  # Few installs look on the path, and every first launch waits for the mapper's imports.
+
     found = shutil.which(name)
     return found and os.path.abspath(found)
 
