@@ -5,7 +5,8 @@
 A case is `mixed`, `arrays`, `ffmpeg`, `opencv`, `tinygrad`, a workload's NAME:SIZE, `workloads` for twenty
 of those, `handover` or `peak`. Each is repeated to last about 3 s. A first run starts with an empty state
 folder: no history, no analysis and no cached build. The drivers' own caches are warm on both sides. "With
-history" is the median of N mapped runs after the first two, each against the plain run before it.
+history" is the median of N mapped runs after the first two. Each mapped run is taken against the plain run
+just before it, since a machine's speed drifts.
 """
 
 import argparse
@@ -206,13 +207,16 @@ def vendors_with_first(home: str) -> Path:
 def against_plain(words: list[str], home: str, runs: Runs) -> tuple[float, float, float]:
     """The plain time, and the ratios of a first run and of one with history."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as state:
-        firsts_s = [run(words, home, f"{state}/{turn}")[0] for turn in range(runs.first)]
+
+        def pair_s(folder: int) -> tuple[float, float]:
+            return run(words, home)[0], run(words, home, f"{state}/{folder}")[0]
+
+        firsts_s = [pair_s(turn) for turn in range(runs.first)]
         run(words, home, f"{state}/0")
-        pairs_s = [(run(words, home)[0], run(words, home, f"{state}/0")[0]) for _ in range(runs.later)]
-    plain_s = statistics.median(plain for plain, _ in pairs_s)
+        pairs_s = [pair_s(0) for _ in range(runs.later)]
     return (
-        plain_s,
-        statistics.median(firsts_s) / plain_s,
+        statistics.median(plain for plain, _ in pairs_s),
+        statistics.median(ours / plain for plain, ours in firsts_s),
         statistics.median(ours / plain for plain, ours in pairs_s),
     )
 
