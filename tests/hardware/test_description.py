@@ -133,7 +133,6 @@ def test_a_device_takes_what_it_leaves_out_from_the_one_it_is_like(tmp_path):
         ('kind = "cpu"', 'kind = "cpu"\ncores = 2', r"devices.cpu.cores: unknown key"),
         ("[clusters.big]", '[clusters."b g"]', r"clusters.b g: a name is"),
         ("[clusters.big]", "[clusters.LITTLE]", r"clusters: two names differ only in letter case"),
-        ("[clusters.big]", "[clusters.base]", r"clusters.base: .*reserved"),
         ("[clusters.big]", "[clusters.memory]", r"clusters.memory: .*reserved"),
         ("[clusters.big]", "[cluster.big]", r"cluster: unknown key. Did you mean 'clusters'"),
         ('name = "toy"', "name = 3", r"line 3: name: found 3; expected text"),
@@ -155,6 +154,11 @@ def test_files_as_editors_save_them_read_the_same(tmp_path, encoding, newline):
     path = tmp_path / "Saved.TOML"
     path.write_bytes(f"# Mesuré à la prise\n{WHOLE}".replace("\n", newline).encode(encoding))
     assert replace(load_description(str(path)), path=clean.path) == clean
+
+
+def test_a_cluster_may_be_called_base(tmp_path):
+    (path := tmp_path / "board.toml").write_text(WHOLE.replace("[clusters.big]", "[clusters.base]"))
+    assert "base" in [cluster.name for cluster in load_description(str(path)).topology.clusters]
 
 
 def test_unknown_names_and_unreadable_files(tmp_path):

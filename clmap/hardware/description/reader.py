@@ -42,7 +42,7 @@ _UNITS = {
     "volts": "volts",
 }
 _OTHER_UNITS = {"ghz": "mhz", "khz": "mhz", "hz": "mhz", "mv": "volts", "millivolts": "volts"}
-_RESERVED_NAMES = ("any", "gpu", "memory", "base")
+_RESERVED_NAMES = ("any", "gpu", "memory")
 """An unpinned thread's cluster, and the rails that are not a cluster's."""
 _CLUSTER_NAME = re.compile(r"[a-z][\w.-]*", re.ASCII)
 _NODE = re.compile(r"\w[\w.:,@+-]*", re.ASCII)

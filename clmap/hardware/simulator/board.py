@@ -11,7 +11,8 @@ from clmap.hardware.simulator.timing import KernelTime, cpu_time, gpu_time
 
 GPU_RAIL = "gpu"
 MEMORY_RAIL = "memory"
-BASE_RAIL = "base"
+BASE_RAIL = "rest of the board"
+"""No cluster can have this name, since it has spaces."""
 
 
 @dataclass(frozen=True, slots=True)
