@@ -42,7 +42,7 @@ def test_a_code_fence_is_dropped_and_lines_keep_their_numbers(tmp_path):
     ("data", "cause"),
     [
         (b"PK\x03\x04....", "workbook"),
-        (gzip.compress(b"a,b\n"), "gzip"),
+        (gzip.compress(b"a,b\n", mtime=0), "gzip"),
         (b"one\ntwo\0\0\0\n", "line 2: holds a NUL"),
         ("one\ntwo".encode("utf-16")[:-1], "The file is damaged"),
         (b"caf\xe9\x81", "not text in UTF-8, UTF-16, UTF-32 or Windows-1252"),
