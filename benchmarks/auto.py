@@ -142,6 +142,19 @@ class Runs(NamedTuple):
     later: int
 
 
+class Result(NamedTuple):
+    plain_s: float
+    noise: float
+    """The slowest plain run over the fastest."""
+    first: float
+    later: float
+    """Both are mapped times over plain ones."""
+
+    def __str__(self) -> str:
+        plain = f"{self.plain_s:.1f} s plain (varying {self.noise:.2f}x)"
+        return f"{plain}, first {self.first:.2f}x, with history {self.later:.2f}x"
+
+
 def script(text: str) -> str:
     path = Path(os.environ["CLMAP_STATE_DIR"], f"script{abs(hash(text))}.py")
     path.write_text(text)
@@ -204,8 +217,7 @@ def vendors_with_first(home: str) -> Path:
     return folder
 
 
-def against_plain(words: list[str], home: str, runs: Runs) -> tuple[float, float, float]:
-    """The plain time, and the ratios of a first run and of one with history."""
+def against_plain(words: list[str], home: str, runs: Runs) -> Result:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as state:
 
         def pair_s(folder: int) -> tuple[float, float]:
@@ -214,8 +226,10 @@ def against_plain(words: list[str], home: str, runs: Runs) -> tuple[float, float
         firsts_s = [pair_s(turn) for turn in range(runs.first)]
         run(words, home, f"{state}/0")
         pairs_s = [pair_s(0) for _ in range(runs.later)]
-    return (
+    plains_s = [plain for plain, _ in firsts_s + pairs_s]
+    return Result(
         statistics.median(plain for plain, _ in pairs_s),
+        max(plains_s) / min(plains_s),
         statistics.median(ours / plain for plain, ours in firsts_s),
         statistics.median(ours / plain for plain, ours in pairs_s),
     )
@@ -228,13 +242,13 @@ def repeated(case: str, homes: list[str], runs: Runs) -> None:
         start_s, turns = run(command(1, home), home)[0], 2
         while (took_s := run(command(turns, home), home)[0]) < 0.9 * RUN_S:
             turns = math.ceil(turns * min(20, (1.1 * RUN_S - start_s) / max(took_s - start_s, 0.05)))
-        plain_s, first, later = against_plain(command(turns, home), home, runs)
-        line = f"{case} from {home}: {plain_s:.1f} s plain, first {first:.2f}x, with history {later:.2f}x"
+        found = against_plain(command(turns, home), home, runs)
+        line = f"{case} from {home}: {found}"
         if case == "arrays" and home == "pocl":
             on_intel_s = statistics.median(
                 [run(command(turns, "intel"), "intel")[0] for _ in range(runs.later + 1)][1:]
             )
-            line += f", which is {later * plain_s / on_intel_s:.2f}x its plain time on Intel"
+            line += f", which is {found.later * found.plain_s / on_intel_s:.2f}x its plain time on Intel"
         print(line, flush=True)
 
 
@@ -245,10 +259,9 @@ def mixed(homes: list[str], runs: Runs) -> None:
     turns = math.ceil(50 * RUN_S / (least_s("intel", 50, 1, 40) - least_s("intel", 1, 1, 40)))
     ideal_s = least_s("intel", turns, 1, 0) + least_s("pocl", turns, 0, 40) - least_s("pocl", 1, 0, 1)
     for home in homes:
-        plain_s, first, later = against_plain([script(MIXED), str(turns), "1", "40"], home, runs)
-        share = ideal_s / (later * plain_s)
-        ratios = f"first {first:.2f}x, with history {later:.2f}x, which is {share:.2f} of the ideal"
-        print(f"mixed from {home}: {plain_s:.1f} s plain, {ratios}", flush=True)
+        found = against_plain([script(MIXED), str(turns), "1", "40"], home, runs)
+        share = ideal_s / (found.later * found.plain_s)
+        print(f"mixed from {home}: {found}, which is {share:.2f} of the ideal", flush=True)
 
 
 def handover(homes: list[str], runs: Runs) -> None:
