@@ -17,7 +17,7 @@ from typing import NamedTuple
 from clmap.core.config import Configuration
 from clmap.hardware.description import load_description
 from clmap.hardware.protocol import Caps
-from clmap.hardware.simulator.thermal import ODROID_XU3, Chip, Stage, ThermalModel
+from clmap.hardware.simulator.thermal import ODROID_XU3, Chip, ThermalLag, ThermalModel
 from clmap.keeper.caps import PERIOD_S, CapGovernor
 
 RUN_S, SETTLED_S = 600, 60
@@ -25,8 +25,8 @@ METER_S = 0.264
 COOLING = {
     "fan": ODROID_XU3,
     # These two are assumed, not fitted: they try the governor on slower plants.
-    "closed case": replace(ODROID_XU3, stages=(*ODROID_XU3.stages, Stage(5.0, 60.0))),
-    "heavy sink": ThermalModel((Stage(1.0, 1.0), Stage(9.0, 30.0)), 30.0),
+    "closed case": replace(ODROID_XU3, stages=(*ODROID_XU3.stages, ThermalLag(5.0, 60.0))),
+    "heavy sink": ThermalModel((ThermalLag(1.0, 1.0), ThermalLag(9.0, 30.0)), 30.0),
 }
 
 Clocks = Mapping[str, int]

@@ -22,7 +22,7 @@ from clmap.training.collect import jobs
 from clmap.training.collect.checkpoint import open_checkpoint
 from clmap.training.collect.simulated import mean_launches, simulate_table
 from clmap.training.learn.rigs import SimulatedRig
-from clmap.training.learn.session import Session
+from clmap.training.learn.session import BudgetedSweep
 from clmap.training.learn.stages import learn
 from clmap.training.learn.start import starting_description
 from clmap.training.train import trainable, validated
@@ -92,7 +92,9 @@ def trial(name, budget_s, seed):
     board = SimulatedPlatform(shaken(load_description(name), np.random.default_rng(seed)))
     rig, start = OddRig(board, BOARDS[name], seed), starting_description(board)
     with tempfile.TemporaryDirectory() as folder, open_checkpoint(Path(folder) / "model", {}) as checkpoint:
-        session = Session(rig, SimulatedPlatform(start), checkpoint, budget_s, rig.now_s(), rig.WINDOW_S)
+        session = BudgetedSweep(
+            rig, SimulatedPlatform(start), checkpoint, budget_s, rig.now_s(), rig.WINDOW_S
+        )
         learned = learn(session, start, board.topology, Source.SIMULATED, has_power=False)
         spent = session.spent()
     every = [jobs.workload_job(*pair) for pair in jobs.choose_workloads([], [], simulated=True)]

@@ -37,7 +37,7 @@ def main() -> None:
     board = load_description("odroid-xu3")
     measurements = read_measurements([arguments.measurements], board)
 
-    def left_out(folds: list[set[str]]) -> list[accuracy.Agreement]:
+    def left_out(folds: list[set[str]]) -> list[accuracy.MeasuredAndSimulated]:
         return [one for programs in folds for one in accuracy.left_out(board, measurements, programs)]
 
     fits = {name: fit_without(board, measurements, {name}) for (name,) in accuracy.folds(measurements)}
@@ -104,14 +104,14 @@ def _print_gpu_clocks(folder: Path, fits: dict[str, Description]) -> None:
         print(f"| {figure} | {math.exp(sum(errors) / len(errors)):.2f} | {len(errors)} |")
 
 
-def _print_row(label: str, comparisons: Sequence[accuracy.Agreement]) -> None:
+def _print_row(label: str, comparisons: Sequence[accuracy.MeasuredAndSimulated]) -> None:
     factors = accuracy.error_factors(comparisons)
     cells = [f"{factors[figure]:.2f}" if figure in factors else "-" for figure in accuracy.FIGURES]
     right, pairs = accuracy.faster_device(comparisons)
     print(f"| {label} | {' | '.join(cells)} | {f'{right} of {pairs}' if pairs else '-'} |")
 
 
-def _plot(comparisons: Sequence[accuracy.Agreement], programs: Sequence[str]) -> Figure:
+def _plot(comparisons: Sequence[accuracy.MeasuredAndSimulated], programs: Sequence[str]) -> Figure:
     figure = Figure((10, 4), layout="constrained")
     colours = dict(zip(programs, _COLOURS, strict=False))
     for axes, name, title in zip(figure.subplots(1, 3), accuracy.FIGURES, _TITLES, strict=True):

@@ -16,7 +16,7 @@ import numpy as np
 from scipy.optimize import least_squares
 from scipy.signal import lfilter
 
-from clmap.hardware.simulator.thermal import Chip, Stage, ThermalModel
+from clmap.hardware.simulator.thermal import Chip, ThermalLag, ThermalModel
 
 AHEAD_S = 10.0
 _OFFSET_MEMORY_S = 5.0
@@ -61,7 +61,7 @@ def fit(traces: list[Trace]) -> ThermalModel:
 
     def model(logs: np.ndarray, ambient_c: float = 0.0) -> ThermalModel:
         values = np.exp(logs).tolist()
-        return ThermalModel(tuple(map(Stage, values[::2], values[1::2])), ambient_c)
+        return ThermalModel(tuple(map(ThermalLag, values[::2], values[1::2])), ambient_c)
 
     def residuals(logs: np.ndarray) -> np.ndarray:
         return np.concatenate([forecast_errors_c(model(logs), x) / len(x.watts) ** 0.5 for x in traces])

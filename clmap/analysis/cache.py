@@ -12,9 +12,9 @@ from typing import Any
 
 from clmap.analysis.summary import (
     Argument,
-    Flow,
     Freedom,
     Inexact,
+    InexactFlow,
     KernelSummary,
     ProgramSummary,
     Tie,
@@ -81,7 +81,7 @@ def _path(key: str) -> Path:
 
 def to_json(value: Any) -> Any:
     """A summary as plain data. Work plans already are, and are not copied."""
-    if isinstance(value, ProgramSummary | KernelSummary | Argument | Tie | Flow | Inexact):
+    if isinstance(value, ProgramSummary | KernelSummary | Argument | Tie | InexactFlow | Inexact):
         data = {field.name: to_json(getattr(value, field.name)) for field in fields(value)}
         if isinstance(value, ProgramSummary):
             data["kernels"] = [to_json(kernel) for kernel in value.kernels.values()]
@@ -112,12 +112,12 @@ def _kernel_from_json(data: Mapping[str, Any]) -> KernelSummary:
     return KernelSummary(**{**data, **converted})
 
 
-def _flow_from_json(data: Mapping[str, Any]) -> Flow:
+def _flow_from_json(data: Mapping[str, Any]) -> InexactFlow:
     converted: dict[str, Any] = {
         "inexact": _inexact_from_json(data["inexact"]),
         "sources": tuple(data["sources"]),
     }
-    return Flow(**{**data, **converted})
+    return InexactFlow(**{**data, **converted})
 
 
 def _inexact_from_json(items: list[Mapping[str, Any]]) -> tuple[Inexact, ...]:

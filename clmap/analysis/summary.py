@@ -35,7 +35,7 @@ class Inexact:
 
 
 @dataclass(frozen=True, slots=True)
-class Flow:
+class InexactFlow:
     """How inexact floats come into a kernel through a buffer or an image, and how they go out."""
 
     floats: str = ""
@@ -77,7 +77,7 @@ class Argument:
     layout: str = "B"
     """One element of a buffer, in `struct`'s letters: `e`, `f` or `d` for a float, `x` for a byte of padding,
     and `B` for any other byte."""
-    flow: Flow = Flow()
+    flow: InexactFlow = InexactFlow()
     only_becomes_float: bool = False
     """An integer that is used for nothing else."""
     reach: str = ""

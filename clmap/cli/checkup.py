@@ -15,7 +15,7 @@ from clmap.hardware.constants import Need
 from clmap.hardware.description import Description
 from clmap.hardware.linux import cpufreq, meters, missing_gpu, sysfs, thermal
 from clmap.hardware.linux.device_tree import TYPICAL_GPU
-from clmap.hardware.linux.machine import Machine, find_machine
+from clmap.hardware.linux.machine import Inventory, find_machine
 from clmap.hardware.linux.metering import missing_rails
 from clmap.hardware.linux.meters.sensors import Counter, Meter, PowerSupply
 from clmap.hardware.linux.permissions import LOAD_USERSPACE, clock_rule, sensor_rule
@@ -43,7 +43,7 @@ class Gap:
 
 @dataclass(slots=True)
 class Checkup:
-    machine: Machine
+    machine: Inventory
     settings: Settings
     users_file: Description | None = None
     meters: dict[Meter, float | None] = field(default_factory=dict)

@@ -15,7 +15,7 @@ from clmap.core.files import write_text
 from clmap.core.settings import SETTINGS, Settings
 
 if TYPE_CHECKING:
-    from clmap.hardware.linux.machine import Machine
+    from clmap.hardware.linux.machine import Inventory
 
 _CONTROL = {
     "userspace": "set by the userspace governor",
@@ -67,7 +67,7 @@ def _settings(flags: dict[str, str | None]) -> Settings:
     return Settings.load({name: value for name, value in flags.items() if value} | others)
 
 
-def _write_platform(machine: "Machine", path: Path) -> None:
+def _write_platform(machine: "Inventory", path: Path) -> None:
     from clmap.hardware.description import format_description, starting_file
     from clmap.hardware.linux.device_tree import describe_from_tree
 

@@ -28,7 +28,7 @@ def command(unit: bool, **flags: Any) -> None:
     from clmap.hardware.linux.holds import check_caps
     from clmap.hardware.linux.leasing.lease import Lease
     from clmap.hardware.linux.machine import find_machine
-    from clmap.hardware.linux.metering import Metering
+    from clmap.hardware.linux.metering import ActiveMeters
     from clmap.hardware.protocol import Caps
     from clmap.keeper import service
 
@@ -43,7 +43,7 @@ def command(unit: bool, **flags: Any) -> None:
         )
     caps = Caps(settings.max_temp, settings.max_power).tightest(Caps(*machine_caps()))
     machine = find_machine(devices={})
-    check_caps(caps, machine, Metering(Lease(machine.root), dry_run=False))
+    check_caps(caps, machine, ActiveMeters(Lease(machine.root), dry_run=False))
     if (group := service.find_group()) is None:
         warn_once(
             f"there is no {service.GROUP} group, so only root is served. Run `groupadd {service.GROUP}`."

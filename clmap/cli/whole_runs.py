@@ -24,7 +24,7 @@ from clmap.core.settings_file import NO_FILES
 from clmap.hardware.linux import sysfs
 from clmap.hardware.linux.energy import is_measurement
 from clmap.hardware.linux.leasing.lease import Lease
-from clmap.hardware.linux.metering import Metering
+from clmap.hardware.linux.metering import ActiveMeters
 from clmap.layer.masks import guard_masks
 from clmap.report.launches import Facts
 from clmap.report.sides import RunFigures, comparison
@@ -120,10 +120,10 @@ def _accepted(settings: Settings, variables: dict[str, str]) -> dict[str, str]:
 
 
 @contextmanager
-def _meters(settings: Settings, folder: str, variables: dict[str, str]) -> Iterator[Metering | None]:
+def _meters(settings: Settings, folder: str, variables: dict[str, str]) -> Iterator[ActiveMeters | None]:
     """None where there are none. A command may hold a port, so `variables` get its readings from a pipe."""
     lease = Lease(sysfs.sysfs_root())
-    metering = Metering(lease, settings.meter, dry_run=settings.dry_run)
+    metering = ActiveMeters(lease, settings.meter, dry_run=settings.dry_run)
     with ExitStack() as stack:
         stack.callback(lease.close)
         if settings.is_real and metering.command is not None:
@@ -140,7 +140,7 @@ def _meters(settings: Settings, folder: str, variables: dict[str, str]) -> Itera
 @dataclass(frozen=True, slots=True)
 class _Runner:
     found: Command
-    metering: Metering | None
+    metering: ActiveMeters | None
     is_real: bool
     output_to_stderr: bool
 

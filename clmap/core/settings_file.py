@@ -15,7 +15,7 @@ MAX_BYTES = 1 << 20
 _PROGRAMS = "programs"
 
 
-class Entry(NamedTuple):
+class FileSetting(NamedTuple):
     program: str | None
     """None at the top of the file."""
     name: str
@@ -54,7 +54,9 @@ def program_name(argv: Sequence[str]) -> str:
     return name
 
 
-def read_entries(path: str, names: Collection[str], read: Callable[[str, Any, str], Any]) -> list[Entry]:
+def read_entries(
+    path: str, names: Collection[str], read: Callable[[str, Any, str], Any]
+) -> list[FileSetting]:
     """All of a file, checked. `read` takes one of `names`, its value and the file's folder."""
     from pathlib import Path
 
@@ -71,7 +73,9 @@ def read_entries(path: str, names: Collection[str], read: Callable[[str, Any, st
                 raise unknown("setting", name, names if table else (*names, _PROGRAMS))
             if "/" in (program := ".".join(table[1:])):
                 raise InputError(f"name the program {program!r} by its file alone, with no folder.")
-            entries.append(Entry(program or None, name, read(name, value, os.path.dirname(path)), place))
+            entries.append(
+                FileSetting(program or None, name, read(name, value, os.path.dirname(path)), place)
+            )
         except InputError as error:
             raise InputError(f"{place()}: {error}") from None
     return entries

@@ -22,7 +22,7 @@ _MAX_KERNELS = 4096
 
 
 @dataclass(slots=True)
-class Span:
+class LaunchTimes:
     """What is known of when one launch ran. Times are on the host's clock, and 0 or less if unknown."""
 
     enqueued_s: float = 0.0
@@ -30,7 +30,7 @@ class Span:
     profiled_s: float = 0.0
     host_s: float = 0.0
     follows_marker: bool = False
-    earlier: "Span | None" = None
+    earlier: "LaunchTimes | None" = None
     """The launch just before it, if that was timed."""
 
     def end(self, end_s: float, profiled_s: float, host_s: float, follows_marker: bool) -> None:
@@ -43,18 +43,18 @@ class Timekeeper:
 
     def __init__(self, note: Callable[[str], None] = lambda message: None) -> None:
         self._note = note
-        self._last: Span | None = Span(end_s=_SHORTEST_S)
+        self._last: LaunchTimes | None = LaunchTimes(end_s=_SHORTEST_S)
         self._is_right: dict[str, bool] = {}
         self._misses: dict[tuple[str, Hashable], int | None] = {}
         """By device and kernel: how often the two times have differed, or None once they have agreed."""
 
-    def enqueued(self, span: Span | None, at_s: float = 0.0) -> None:
+    def enqueued(self, span: LaunchTimes | None, at_s: float = 0.0) -> None:
         """For each launch in turn, with None for one that is not timed."""
         if span is not None:
             span.enqueued_s, span.earlier = at_s, self._last
         self._last = span
 
-    def time_s(self, span: Span, device: str, kernel: Hashable) -> float | None:
+    def time_s(self, span: LaunchTimes, device: str, kernel: Hashable) -> float | None:
         """Once the launch has ended. `kernel` is the same for launches that take about as long."""
         earlier, span.earlier = span.earlier, None
         if span.end_s <= 0:

@@ -28,14 +28,14 @@ _UNLISTED_STEP_MHZ = 100
 _CARRY_ON = "Carrying on with affinity and device choice."
 
 
-class Setting(NamedTuple):
+class ClockSetting(NamedTuple):
     """A clock is held at `mhz`. With none, it is left to its governor, up to any `ceiling_mhz`."""
 
     mhz: int | None = None
     ceiling_mhz: int | None = None
 
 
-_FREE = Setting()
+_FREE = ClockSetting()
 
 
 @dataclass(slots=True)
@@ -50,7 +50,7 @@ class Clock:
     takes_any: bool = False
     """Its driver lists no steps, and takes any clock between the first and the last."""
     is_permitted: bool = False
-    asked: Setting = _FREE
+    asked: ClockSetting = _FREE
     is_held: bool = False
     """At one clock, as against under a ceiling or not at all."""
     reached_mhz: int | None = None
@@ -109,7 +109,7 @@ class Clocks:
         """A count of the delays so far that the next switch will not have."""
         return self._long_waits + len(self._custody.ever_recorded)
 
-    def apply(self, settings: Mapping[str, Setting]) -> None:
+    def apply(self, settings: Mapping[str, ClockSetting]) -> None:
         """Any other clock is handed back. Writes only what has changed, or is due to be tried again."""
         now_s = time.monotonic()
         # A faster cluster goes first, since its clock may be keeping a slower one up.
@@ -133,7 +133,7 @@ class Clocks:
                 if not control.loan.is_in_use:
                     control.loan.hand_back()
 
-    def _change(self, clock: Clock, setting: Setting) -> None:
+    def _change(self, clock: Clock, setting: ClockSetting) -> None:
         for control in clock.controls:
             control.limits.adopt_changes()
             clock.intruder = clock.intruder or control.intruder()

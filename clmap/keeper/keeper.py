@@ -14,8 +14,8 @@ from clmap.keeper import caps
 from clmap.keeper.capping import Capping, Sensors
 from clmap.keeper.clocks import Clock, Clocks
 from clmap.keeper.custody import Custody
-from clmap.keeper.leases import Client, Decision, decide, lowest
-from clmap.keeper.requests import Costs, Forget, Program, Request, Status, Terms, Watts
+from clmap.keeper.leases import Client, ResolvedClock, decide, lowest
+from clmap.keeper.requests import AskStatus, Costs, Forget, Request, ShowProgram, Terms, Watts
 from clmap.keeper.restore_record import SCOPES
 from clmap.keeper.shares import Shares
 
@@ -49,7 +49,7 @@ class Keeper:
 
     @property
     def is_owing(self) -> bool:
-        """Whether a setting is still to be put back, with some hope."""
+        """Whether a setting is still to be put back, and another try may succeed."""
         return bool(self._custody.refusals) and time.monotonic() < self._give_up_at_s and self.root.is_dir()
 
     @property
@@ -73,13 +73,13 @@ class Keeper:
                 return self.state(client)
             case Watts():
                 self._capping.hear(client, request)
-            case Program() if request.pid in client.watched:
+            case ShowProgram() if request.pid in client.watched:
                 client.programs[request.pid] = request
             case Costs() if request.pid in client.watched:
                 client.costs[request.pid] = request, time.monotonic() + _COSTS_LAST_S
             case Forget():
                 client.forget(request.pid)
-            case Status():
+            case AskStatus():
                 return self._status()
         return None
 
@@ -203,7 +203,7 @@ def _warn(client: Client, message: str) -> None:
         client.warnings = [*client.warnings, message][-_MAX_WARNINGS:]
 
 
-def _described(clock: Clock, decision: Decision) -> dict[str, Any]:
+def _described(clock: Clock, decision: ResolvedClock) -> dict[str, Any]:
     pids = [pid for client in decision.holders for pid in client.running]
     return {
         "mhz": clock.reached_mhz,

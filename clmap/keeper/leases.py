@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from clmap.hardware.linux.leasing.wire import Peer
 from clmap.hardware.protocol import Caps, Ceiling
-from clmap.keeper.clocks import Clock, Setting
-from clmap.keeper.requests import Costs, Program, Terms
+from clmap.keeper.clocks import Clock, ClockSetting
+from clmap.keeper.requests import Costs, ShowProgram, Terms
 
 _NO_TERMS = Terms(0, 0, {}, (), False, Caps())
 
@@ -53,7 +53,7 @@ class Client:
     """By the pid that the client knows each by."""
     running: Sequence[int] = ()
     """The pids of those that are neither stopped nor over. With none, the lease does not count."""
-    programs: dict[int, Program] = field(default_factory=dict)
+    programs: dict[int, ShowProgram] = field(default_factory=dict)
     costs: dict[int, tuple[Costs, float]] = field(default_factory=dict)
     """Each with the time at which it lapses, unless it is sent again."""
     warnings: list[str] = field(default_factory=list)
@@ -100,8 +100,8 @@ class Client:
         self.look()
 
 
-class Decision(NamedTuple):
-    setting: Setting
+class ResolvedClock(NamedTuple):
+    setting: ClockSetting
     holders: Sequence[Client]
     """All that ask for the clock, with the one that has its way first."""
     capped_by: str | None
@@ -111,7 +111,7 @@ def lowest(ceilings: Iterable[Ceiling | None]) -> Ceiling | None:
     return min(filter(None, ceilings), default=None)
 
 
-def decide(clock: Clock, clients: Sequence[Client], machines: Ceiling | None) -> Decision | None:
+def decide(clock: Clock, clients: Sequence[Client], machines: Ceiling | None) -> ResolvedClock | None:
     """The highest request wins, each under its own client's cap. The machine's cap beats them all.
 
     A client that leaves a clock to its governor asks only that it stay under its own ceiling.
@@ -120,11 +120,15 @@ def decide(clock: Clock, clients: Sequence[Client], machines: Ceiling | None) ->
     requests = [(x.terms.clocks[name], x.ceilings.get(name), x) for x in clients if name in x.terms.clocks]
     if not requests:
         ceiling = lowest([machines, *(x.ceilings.get(name) for x in clients if x.ceilings)])
-        return Decision(Setting(None, ceiling.mhz), (), ceiling.by) if ceiling and clock.computes else None
+        return (
+            ResolvedClock(ClockSetting(None, ceiling.mhz), (), ceiling.by)
+            if ceiling and clock.computes
+            else None
+        )
     requests.sort(key=lambda x: min(x[0], x[1].mhz) if x[1] else x[0], reverse=True)
     (mhz, own, _), holders = requests[0], [client for _, _, client in requests]
     if (ceiling := lowest([machines, own])) is None:
-        return Decision(Setting(mhz), holders, None)
-    return Decision(
-        Setting(min(mhz, ceiling.mhz), ceiling.mhz), holders, ceiling.by if ceiling.mhz < mhz else None
+        return ResolvedClock(ClockSetting(mhz), holders, None)
+    return ResolvedClock(
+        ClockSetting(min(mhz, ceiling.mhz), ceiling.mhz), holders, ceiling.by if ceiling.mhz < mhz else None
     )

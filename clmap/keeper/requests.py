@@ -42,7 +42,7 @@ class Watts(NamedTuple):
     period_s: float
 
 
-class Program(NamedTuple):
+class ShowProgram(NamedTuple):
     """`program`: what `clmap status` shows of one of the lease's programs."""
 
     pid: int
@@ -70,11 +70,11 @@ class Forget(NamedTuple):
     pid: int
 
 
-class Status(NamedTuple):
+class AskStatus(NamedTuple):
     """`status`: answered with the programs, the clocks and the readings."""
 
 
-Request = Terms | Watts | Program | Costs | Forget | Status
+Request = Terms | Watts | ShowProgram | Costs | Forget | AskStatus
 _Check = Callable[[Any], Any]
 
 
@@ -131,7 +131,7 @@ _REQUESTS: dict[str, tuple[Callable[..., Request], dict[str, _Check]]] = {
     ),
     "watts": (Watts, {"watts": _amount, "period_s": _amount}),
     "program": (
-        Program,
+        ShowProgram,
         {
             "pid": _pid,
             "name": _text,
@@ -152,7 +152,7 @@ _REQUESTS: dict[str, tuple[Callable[..., Request], dict[str, _Check]]] = {
         },
     ),
     "forget": (Forget, {"pid": _pid}),
-    "status": (Status, {}),
+    "status": (AskStatus, {}),
 }
 
 

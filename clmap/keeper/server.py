@@ -14,7 +14,7 @@ from typing import Any
 from clmap.hardware.linux.leasing import wire
 from clmap.keeper.keeper import Keeper
 from clmap.keeper.leases import Client
-from clmap.keeper.requests import RequestError, Status, parse
+from clmap.keeper.requests import AskStatus, RequestError, parse
 
 MAX_CLIENTS = 512
 MAX_CLIENTS_OF_ONE_USER = 128
@@ -156,7 +156,7 @@ class Server:
             return
         try:
             request = parse(packet)
-            connection.charge(_STATUS_COST if isinstance(request, Status) else 1)
+            connection.charge(_STATUS_COST if isinstance(request, AskStatus) else 1)
         except RequestError as error:
             self._close(connection, str(error))
             return

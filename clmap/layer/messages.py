@@ -275,7 +275,7 @@ class Binding(NamedTuple):
     """That of the root, or 0 if it is in none yet. See `Chains`."""
 
 
-class Outcome(NamedTuple):
+class ErrandResult(NamedTuple):
     """The answer to `Prepare`, `Drain` and `Fetch`."""
 
     hindrance: int
@@ -398,7 +398,7 @@ class End(NamedTuple):
 
 FROM_LAYER = (
     *(Hello, Environment, Request, DeviceFact, Binary, EmbeddedHeader, Building, Unseen, Released),
-    *(Caller, Turn, Enqueue, Binding, Outcome, Bye, Look),
+    *(Caller, Turn, Enqueue, Binding, ErrandResult, Bye, Look),
 )
 FROM_MAPPER = (Grant, Chains, Prepare, Drain, Fetch, Shed, Pinned, Answer, Notice, End)
 RECORDS: tuple[type[tuple], ...] = (*FROM_LAYER, *FROM_MAPPER)

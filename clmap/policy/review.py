@@ -93,8 +93,8 @@ class Review:
         self._is_eligible &= allowed[np.arange(len(present)), forecast.devices].all(axis=1)
         is_met = self.is_met = assessment.is_met & self._is_eligible
         moves = (forecast.devices != forecast.devices[PRESENT]).any(axis=1)
-        self.is_hopeless = not is_met.any()
-        if self.is_hopeless:
+        self.is_infeasible = not is_met.any()
+        if self.is_infeasible:
             self.best = judge.best_plan(
                 np.log(forecast.time_s), 0 * self.score, self._is_eligible, moves, has_own_run=False
             )
@@ -144,7 +144,7 @@ class Review:
     @property
     def is_safe(self) -> bool:
         """Whether the best plan keeps to the constraint with little risk."""
-        return not self.is_hopeless and bool(self._assessment.penalty[self.best] < 1)
+        return not self.is_infeasible and bool(self._assessment.penalty[self.best] < 1)
 
     @property
     def is_own(self) -> bool:
@@ -179,7 +179,7 @@ class Review:
         variance = self._variance(best, with_power=can_meter)
         noise = self._estimates.pace.jitter.variance * (4 if self._wishes.goal is Goal.EDP else 1)
         learnable = variance / np.sqrt(variance + noise / _SPANS_IN_A_TRIAL)
-        if self.is_hopeless:
+        if self.is_infeasible:
             behind = np.log(self.forecast.time_s / self.forecast.time_s[best])
             learnable = np.sqrt(variance := self._estimates.time_variance(self.forecast, best))
             gain = explorer.expected_gain(behind, learnable)

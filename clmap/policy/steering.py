@@ -89,9 +89,9 @@ class Steering:
         return is_new or self.trial is not None or any(map(self._scout.affords, self._scout.proposals))
 
     @property
-    def is_hopeless(self) -> bool:
+    def is_infeasible(self) -> bool:
         """Whether no plan is expected to keep to the constraint."""
-        return self.last_review is not None and self.last_review.is_hopeless
+        return self.last_review is not None and self.last_review.is_infeasible
 
     @property
     def is_capped(self) -> bool:
@@ -113,10 +113,10 @@ class Steering:
         if self.trial is not None:
             return (
                 "it may be faster"
-                if self.last_review.is_hopeless
+                if self.last_review.is_infeasible
                 else "it may take less energy, and be on time"
             )
-        if self.last_review.is_hopeless:
+        if self.last_review.is_infeasible:
             return "the fastest configuration, as none is known to meet the deadline"
         return "the least energy that meets the deadline"
 

@@ -15,7 +15,7 @@ from markupsafe import Markup
 from clmap.report import units
 from clmap.report.markup import element
 from clmap.report.tally import Change
-from clmap.report.timeline import Span, Track
+from clmap.report.timeline import SlotLaunches, Track
 from clmap.report.whole_run import Series
 
 COLOURS = 8
@@ -46,7 +46,7 @@ class Axis:
 
 def device_chart(track: Track, axis: Axis, colours: Mapping[str, str]) -> Markup:
     """A lane for each device. Kernels that share a slot of time are stacked, by their share of it."""
-    slots: defaultdict[tuple[str, int], dict[str, Span]] = defaultdict(dict)
+    slots: defaultdict[tuple[str, int], dict[str, SlotLaunches]] = defaultdict(dict)
     for (slot, device, kernel), span in track.spans.items():
         name = kernel if kernel in colours else ""
         if name in slots[device, slot]:
@@ -77,7 +77,7 @@ def _lane(name: str, top: float) -> Markup:
 
 
 def _stack(
-    spans: Mapping[str, Span], top: float, axis: Axis, colours: Mapping[str, str], tooltips: bool
+    spans: Mapping[str, SlotLaunches], top: float, axis: Axis, colours: Mapping[str, str], tooltips: bool
 ) -> Iterator[Markup]:
     left = axis.x(min(span.start_s for span in spans.values()))
     width = max(axis.x(max(span.end_s for span in spans.values())) - left, _THINNEST_PERCENT)

@@ -69,7 +69,7 @@ class LoggedLaunch(NamedTuple):
     scheduler: str
 
 
-class Inexact(NamedTuple):
+class InexactKernel(NamedTuple):
     """A kernel that `approximate` would let move."""
 
     name: str
@@ -98,7 +98,7 @@ class Facts:
     notes: Counts = field(default_factory=lambda: Counts(20))
     outcome: list[str] = field(default_factory=list)
     """clmap's own account of the runs, in sentences."""
-    inexact: dict[str, Inexact] = field(default_factory=dict)
+    inexact: dict[str, InexactKernel] = field(default_factory=dict)
     conditions: Conditions = field(default_factory=Conditions)
     damage: list[str] = field(default_factory=list)
     whole_runs: defaultdict[bool, WholeRun] = field(default_factory=lambda: defaultdict(WholeRun))
@@ -169,7 +169,7 @@ class Launches:
             self._note_outcome(record)
         elif record["type"] == "inexact" and len(self.facts.inexact) < _MAX_INEXACT:
             name, source = text(record, "kernel", 100), text(record, "source", 20) or UNLABELLED
-            self.facts.inexact[name] = Inexact(
+            self.facts.inexact[name] = InexactKernel(
                 name,
                 self._run(record).simulated,
                 text(record, "reason").rstrip("."),

@@ -15,7 +15,7 @@ _MAX_SPANS = 40_000
 
 
 @dataclass(slots=True)
-class Span:
+class SlotLaunches:
     """Launches that start in the same slot of time."""
 
     start_s: float
@@ -23,7 +23,7 @@ class Span:
     busy_s: float
     launches: int
 
-    def absorb(self, other: "Span") -> None:
+    def absorb(self, other: "SlotLaunches") -> None:
         self.start_s = min(self.start_s, other.start_s)
         self.end_s = max(self.end_s, other.end_s)
         self.busy_s += other.busy_s
@@ -34,7 +34,7 @@ class Track:
     """Spans by (slot, lane, tag), such as a device and a kernel."""
 
     def __init__(self) -> None:
-        self.spans: dict[tuple[int, str, str], Span] = {}
+        self.spans: dict[tuple[int, str, str], SlotLaunches] = {}
         self.slot_s = 1e-9
         self._lanes, self._tags = Counts(_MAX_LANES), Counts(200)
 
@@ -42,9 +42,9 @@ class Track:
         while abs(start_s) > self.slot_s * _MAX_SLOTS or len(self.spans) > _MAX_SPANS:
             self._coarsen()
         key = int(start_s // self.slot_s), self._lanes.add(lane), self._tags.add(tag)
-        self._put(key, Span(start_s, start_s + time_s, time_s, 1))
+        self._put(key, SlotLaunches(start_s, start_s + time_s, time_s, 1))
 
-    def _put(self, key: tuple[int, str, str], span: Span) -> None:
+    def _put(self, key: tuple[int, str, str], span: SlotLaunches) -> None:
         if (known := self.spans.setdefault(key, span)) is not span:
             known.absorb(span)
 

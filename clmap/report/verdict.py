@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from clmap.report import captions, units
-from clmap.report.launches import Facts, Inexact
+from clmap.report.launches import Facts, InexactKernel
 from clmap.report.summary import Report, Section
 from clmap.report.whole_run import Conditions, WholeRun
 
@@ -171,7 +171,7 @@ def _inexact_kernels(facts: Facts) -> Iterator[str]:
         yield f"The same goes for {units.count(rest, 'more kernel')}."
 
 
-def _inexact_kernel(kernel: Inexact) -> str:
+def _inexact_kernel(kernel: InexactKernel) -> str:
     if kernel.simulated:
         return f"On a board, {kernel.name} would need --approximate: {kernel.reason}."
     saving = f", and would have saved about {units.quantity(kernel.saving_s, 's')} ({kernel.source})"

@@ -15,7 +15,7 @@ from clmap.policy.models.model_file import Contents
 from clmap.policy.models.time_ratios import processors
 from clmap.training.dataset import Dataset
 from clmap.training.evaluate.evaluation import per_kernel
-from clmap.training.evaluate.folds import Advance, Choices, cross_validate, one_thread
+from clmap.training.evaluate.folds import Advance, MethodChoices, cross_validate, one_thread
 from clmap.training.evaluate.trained import MODEL_METHODS, model_choices
 from clmap.training.fit.cost_model import fit_cost_model, fit_variance
 from clmap.training.fit.selection import FeatureOptions, needs_rates, with_ratios
@@ -58,7 +58,7 @@ def validated(contents: Contents, test: Dataset) -> Contents:
     return _scored(contents, test, model_choices(Model(Path(), contents), test, test.goals, MODEL_METHODS))
 
 
-def _scored(contents: Contents, data: Dataset, choices: Choices) -> Contents:
+def _scored(contents: Contents, data: Dataset, choices: MethodChoices) -> Contents:
     scores = {goal: per_kernel(data, goal, choices) for goal in data.goals if data.comparable(goal).any()}
     shares = {
         goal: {method: found[method]["share_of_oracle"] for method in ("svm", "cost", "fixed")}

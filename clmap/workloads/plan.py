@@ -31,7 +31,7 @@ class PlannedBuffer:
 
 
 @dataclass(frozen=True, slots=True)
-class Local:
+class LocalMemory:
     """A `__local` pointer argument."""
 
     size_bytes: int
@@ -42,7 +42,7 @@ class PlannedLaunch:
     kernel: str
     global_size: Shape
     local_size: Shape | None
-    arguments: tuple[str | int | float | Local, ...]
+    arguments: tuple[str | int | float | LocalMemory, ...]
     """A string names a buffer. Scalars are passed as OpenCL's `int` and `float`."""
     uploads: tuple[str, ...] = ()
     """Inputs that the host sends again before this launch, as it would a new frame."""

@@ -13,7 +13,7 @@ import pyopencl as cl
 
 from clmap.core.errors import ClmapError
 from clmap.workloads import registry
-from clmap.workloads.plan import Array, Local, PlannedBuffer, PlannedLaunch
+from clmap.workloads.plan import Array, LocalMemory, PlannedBuffer, PlannedLaunch
 from clmap.workloads.workload import Workload
 
 # pyopencl 2024.3 brought `create_image`, and warns of the constructor.
@@ -123,10 +123,10 @@ class WorkloadRun:
         contents = self.inputs[name] if name in self.inputs else np.zeros(buffer.shape, buffer.dtype)
         _copy(self.queue, self.buffers[name], contents)
 
-    def _argument(self, value: str | int | float | Local) -> Any:
+    def _argument(self, value: str | int | float | LocalMemory) -> Any:
         if isinstance(value, str):
             return self.buffers[value]
-        if isinstance(value, Local):
+        if isinstance(value, LocalMemory):
             return cl.LocalMemory(value.size_bytes)
         return np.int32(value) if isinstance(value, int) else np.float32(value)
 

@@ -1,6 +1,6 @@
 import pytest
 
-from clmap.core.timekeeper import Span, Timekeeper
+from clmap.core.timekeeper import LaunchTimes, Timekeeper
 
 
 def checked(keeper, *pairs, kernel="k"):
@@ -35,7 +35,7 @@ def test_a_driver_that_was_only_delayed_is_believed_again():
 
 
 def test_a_marker_that_ends_with_its_kernel_is_no_start():
-    keeper, spans = Timekeeper(), [Span() for _ in range(4)]
+    keeper, spans = Timekeeper(), [LaunchTimes() for _ in range(4)]
     for span, enqueued_s in [(spans[0], 10), (spans[1], 10), (spans[2], 20), (None, 0), (spans[3], 20)]:
         keeper.enqueued(span, enqueued_s)
     for span, end_s in zip(spans, (12, 15, 21, 30), strict=True):

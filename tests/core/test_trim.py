@@ -42,7 +42,7 @@ def test_headers_from_memory_are_bounded_and_those_in_use_stay(tmp_path, monkeyp
 
     def folder_for(text):
         recipe = sources.with_headers(
-            sources.Recipe(b"", b"", tmp_path, 1), [EmbeddedHeader(b"sub/a.h", text)]
+            sources.BuildInputs(b"", b"", tmp_path, 1), [EmbeddedHeader(b"sub/a.h", text)]
         )
         return Path(os.fsdecode(recipe.options.split()[1]))
 

@@ -3,11 +3,11 @@ import math
 import pytest
 
 from benchmarks import thermal_model
-from clmap.hardware.simulator.thermal import ODROID_XU3, Chip, Stage, ThermalModel
+from clmap.hardware.simulator.thermal import ODROID_XU3, Chip, ThermalLag, ThermalModel
 
 
 def test_a_step_of_power_settles_exponentially_however_time_is_cut():
-    model = ThermalModel((Stage(2.0, 1.0), Stage(3.0, 10.0)), 20.0)
+    model = ThermalModel((ThermalLag(2.0, 1.0), ThermalLag(3.0, 10.0)), 20.0)
     whole, pieces = Chip(model, 1.0), Chip(model, 1.0)
     for _ in range(100):
         pieces.advance(5.0, 0.1)

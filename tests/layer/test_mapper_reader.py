@@ -174,7 +174,7 @@ class Mapper:
                     packet = header + stream.read(wire.packet_size(header) - len(header))
                     said = wire.decode(packet, range(len(messages.FROM_LAYER), len(messages.RECORDS)))
                     orders += said
-                    outcome = messages.Outcome(messages.Hindrance.FAILED, -5, 0, 0, b"")
+                    outcome = messages.ErrandResult(messages.Hindrance.FAILED, -5, 0, 0, b"")
                     connection.sendall(wire.encode([outcome] if said else []))
         return orders
 

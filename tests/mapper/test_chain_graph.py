@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from clmap.analysis.summary import Flow
+from clmap.analysis.summary import InexactFlow
 from clmap.mapper.program.chain_graph import ChainGraph
 
 
@@ -12,7 +12,7 @@ def random_kernel(rng):
     def flow():
         discontinuity = rng.choices(["", "floor", "signbit"], [30, 2, 1])[0]
         floats = "f" if rng.random() < 0.97 else "d"
-        return Flow(floats, (), tuple(rng.sample(range(3), rng.randrange(2))), discontinuity, True)
+        return InexactFlow(floats, (), tuple(rng.sample(range(3), rng.randrange(2))), discontinuity, True)
 
     return [flow() for _ in range(3)]
 

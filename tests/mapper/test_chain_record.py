@@ -4,11 +4,11 @@ import json
 import os
 
 from clmap.mapper.program import chain_record
-from clmap.mapper.program.chain_graph import End
+from clmap.mapper.program.chain_graph import KernelDiscontinuity
 from clmap.mapper.program.chain_record import ChainRecord
 from clmap.mapper.program.processes import Process
 
-END = End("floor", "later")
+END = KernelDiscontinuity("floor", "later")
 
 
 def record_of(*argv):

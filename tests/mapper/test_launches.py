@@ -9,7 +9,7 @@ from clmap.analysis.summary import Argument, KernelSummary
 from clmap.layer import messages
 from clmap.layer.messages import ArgumentKind, Measure
 from clmap.mapper.channel import wire
-from clmap.mapper.program.builds import Kernel
+from clmap.mapper.program.builds import BuiltKernel
 from clmap.mapper.program.launches import Launch
 
 
@@ -21,7 +21,7 @@ def launch(letter, bits, items):
     summary = KernelSummary(
         "k", "key", (Argument("n", "value", letter, "", False),), {}, (0,), False, frozenset(), False, ()
     )
-    made.kernel = Kernel("k", summary, None, "key")
+    made.kernel = BuiltKernel("k", summary, None, "key")
     return made
 
 

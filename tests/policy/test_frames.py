@@ -126,15 +126,15 @@ def test_the_fastest_gets_another_chance_after_unlucky_frames():
     assert loop.run(200)[2][100:].count(TOP) >= 80
 
 
-def test_a_cap_that_leaves_no_way_to_be_on_time_is_hopeless():
+def test_a_cap_that_leaves_no_way_to_be_on_time_is_infeasible():
     (loop := Loop(0.0115)).run(30)
     loop.run(20, cap_mhz=1000)
-    assert loop.learner.steering.is_hopeless
+    assert loop.learner.steering.is_infeasible
 
 
 def test_an_impossible_deadline_gets_the_fastest():
     late, _, configs = (loop := Loop(0.005)).run(50)
-    assert len(late) == 50 and loop.learner.steering.is_hopeless
+    assert len(late) == 50 and loop.learner.steering.is_infeasible
     assert configs.count(TOP) >= 45 and configs[-1] == TOP
 
 

@@ -104,7 +104,7 @@ def test_a_program_left_out_leaves_no_trace_even_through_the_starting_file(toy):
 def test_scores_by_hand():
     def timed(device, mhz, measured, simulated, figure=TIME):
         run = MeasuredRun((), "big", mhz, device)
-        return accuracy.Agreement(Measurement("bench", "a", run, figure, measured, 0.1), simulated)
+        return accuracy.MeasuredAndSimulated(Measurement("bench", "a", run, figure, measured, 0.1), simulated)
 
     right = [timed("cpu", 400, 1, 2), timed("gpu", 400, 2, 4)]
     wrong = [timed("cpu", 600, 1, 2), timed("gpu", 600, 2, 1)]

@@ -22,7 +22,7 @@ from clmap.training.collect import jobs
 from clmap.training.collect.checkpoint import open_checkpoint
 from clmap.training.collect.simulated import simulate_table
 from clmap.training.learn import stages
-from clmap.training.learn.session import Session
+from clmap.training.learn.session import BudgetedSweep
 from clmap.training.learn.start import starting_description
 from clmap.training.train import trainable, validated
 from tests import drivers
@@ -63,7 +63,7 @@ def _few_kernels(monkeypatch):
 def learned_on(rig, board, folder, budget_s, window_s=OddRig.WINDOW_S):
     start = starting_description(board)
     with open_checkpoint(folder / "model", {}) as checkpoint:
-        session = Session(rig, SimulatedPlatform(start), checkpoint, budget_s, rig.now_s(), window_s)
+        session = BudgetedSweep(rig, SimulatedPlatform(start), checkpoint, budget_s, rig.now_s(), window_s)
         return stages.learn(session, start, board.topology, Source.SIMULATED, has_power=False)
 
 

@@ -134,9 +134,9 @@ def _run(
     source: bytes,
     cwd: Path,
     meanwhile: Callable[[], object] | None = None,
-    hopeless: Callable[[str], bool] = lambda messages: False,
+    is_fatal: Callable[[str], bool] = lambda messages: False,
 ) -> tuple[str, str]:
-    """Its output, which is empty if it failed, and its messages. It is stopped once those are `hopeless`."""
+    """Its output, which is empty if it failed, and its messages. It is stopped at the first fatal one."""
     # Files, not pipes: writing to a closed pipe raises SIGPIPE, and a forked child would hold one open.
     with _scratch_file() as stdin, _scratch_file() as stdout, _scratch_file() as stderr:
         stdin.write(source)
@@ -149,7 +149,7 @@ def _run(
         def messages_so_far() -> str:
             return os.fsdecode(os.pread(stderr.fileno(), os.fstat(stderr.fileno()).st_size, 0))
 
-        status = _finish(process, meanwhile, lambda: hopeless(messages_so_far()))
+        status = _finish(process, meanwhile, lambda: is_fatal(messages_so_far()))
         if status is None:
             return "", messages_so_far()
         if -status in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL, signal.SIGHUP):

@@ -15,7 +15,7 @@ _UNSIGNED_LETTERS = ("h", "t", "j", "m")
 """How a mangled name ends if its last parameter is unsigned."""
 
 
-class Span(NamedTuple):
+class Interval(NamedTuple):
     """Where a value lies. For one that may be NaN, there is None in its place."""
 
     low: float
@@ -25,7 +25,7 @@ class Span(NamedTuple):
 class Bounds:
     def __init__(self, function: Function) -> None:
         self._definitions = function.definitions
-        self._known: dict[Value, Span | None] = {}
+        self._known: dict[Value, Interval | None] = {}
 
     def fits(self, conversion: Instruction) -> bool:
         """For `fptosi`, `fptoui`, or a `convert_` function that does not saturate."""
@@ -42,9 +42,9 @@ class Bounds:
     def is_number(self, value: Value) -> bool:
         return self._of(value, 0) is not None
 
-    def _of(self, value: Value, depth: int) -> Span | None:
+    def _of(self, value: Value, depth: int) -> Interval | None:
         if lanes := lanes_of(value):
-            return None if any(map(math.isnan, lanes)) else Span(min(lanes), max(lanes))
+            return None if any(map(math.isnan, lanes)) else Interval(min(lanes), max(lanes))
         step = self._definitions.get(value.text)
         if step is None or depth > _MAX_DEPTH:
             return None
@@ -53,7 +53,7 @@ class Bounds:
             self._known[value] = self._of_result(step, depth + 1)
         return self._known[value]
 
-    def _of_result(self, step: Instruction, depth: int) -> Span | None:
+    def _of_result(self, step: Instruction, depth: int) -> Interval | None:
         name = step.builtin[1] if step.builtin[0] not in ("", "unknown") else step.opcode
         if name.startswith("convert_") and step.operands[0].type.kind == "int":
             name = "uitofp" if step.detail.endswith(_UNSIGNED_LETTERS) else "sitofp"
@@ -69,7 +69,7 @@ class Bounds:
         if (name := self._chooser(step) or name) in ("min", "max"):
             return _limited(f"f{name}", spans)
         if name in ("phi", "select", "fpext", "extractelement"):
-            return Span(min(span.low for span in known), max(span.high for span in known))
+            return Interval(min(span.low for span in known), max(span.high for span in known))
         return _computed(name, known) if all(math.isfinite(end) for span in known for end in span) else None
 
     def _chooser(self, step: Instruction) -> str | None:
@@ -82,7 +82,7 @@ class Bounds:
             test.detail[1]
         )
 
-    def _of_integer(self, value: Value, *, is_unsigned: bool) -> Span:
+    def _of_integer(self, value: Value, *, is_unsigned: bool) -> Interval:
         whole = _of_type(value.type.bits, is_unsigned=is_unsigned)
         step = self._definitions.get(value.text)
         if step is None or not step.operands:
@@ -91,32 +91,32 @@ class Bounds:
             return _of_type(step.operands[0].type.bits, is_unsigned=True)
         if (constant := number(step.operands[-1]) or 0) > 0:
             if step.opcode in ("and", "urem"):
-                return Span(0, constant)
+                return Interval(0, constant)
             if step.opcode == "lshr":
-                return Span(0, 2 ** max(value.type.bits - constant, 0) - 1)
+                return Interval(0, 2 ** max(value.type.bits - constant, 0) - 1)
         return whole
 
 
-def _of_type(bits: int, *, is_unsigned: bool) -> Span:
-    return Span(0, 2**bits - 1) if is_unsigned else Span(-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
+def _of_type(bits: int, *, is_unsigned: bool) -> Interval:
+    return Interval(0, 2**bits - 1) if is_unsigned else Interval(-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
 
 
-def _widened(*ends: float) -> Span:
+def _widened(*ends: float) -> Interval:
     low, high = min(ends), max(ends)
-    return Span(low - abs(low) * _SLACK, high + abs(high) * _SLACK)
+    return Interval(low - abs(low) * _SLACK, high + abs(high) * _SLACK)
 
 
-def _limited(name: str, spans: list[Span | None]) -> Span | None:
+def _limited(name: str, spans: list[Interval | None]) -> Interval | None:
     if name == "clamp":
         return _limited("fmin", [_limited("fmax", spans[:2]), spans[2]])
     if not any(spans):
         return None
-    lows, highs = zip(*(span or Span(-math.inf, math.inf) for span in spans), strict=True)
+    lows, highs = zip(*(span or Interval(-math.inf, math.inf) for span in spans), strict=True)
     pick = min if name == "fmin" else max
-    return Span(pick(lows), pick(highs))
+    return Interval(pick(lows), pick(highs))
 
 
-def _computed(name: str, spans: list[Span]) -> Span | None:
+def _computed(name: str, spans: list[Interval]) -> Interval | None:
     first, last = spans[0], spans[-1]
     if name in ("fmuladd", "fma", "mad"):
         product = _computed("fmul", spans[:2])
@@ -128,7 +128,7 @@ def _computed(name: str, spans: list[Span]) -> Span | None:
     if name == "fsub":
         return _widened(first.low - last.high, first.high - last.low)
     if name == "fneg":
-        return Span(-first.high, -first.low)
+        return Interval(-first.high, -first.low)
     if name == "fabs":
-        return Span(0, max(map(abs, first)))
-    return Span(math.floor(first.low), math.ceil(first.high)) if name in _WHOLE else None
+        return Interval(0, max(map(abs, first)))
+    return Interval(math.floor(first.low), math.ceil(first.high)) if name in _WHOLE else None

@@ -35,14 +35,14 @@ _FOLDED: dict[str, Callable[..., float]] = {
 }
 
 
-class _Edge(NamedTuple):
+class _Boundary(NamedTuple):
     """Where a comparison's answer changes: `old` has the value of `new`."""
 
     old: Value
     new: Value
 
 
-class Choices:
+class HarmlessComparisons:
     def __init__(self, function: Function) -> None:
         self._function = function
         self._users: defaultdict[str, list[Instruction]] = defaultdict(list)
@@ -57,7 +57,7 @@ class Choices:
             return False
         first, second = test.operands
         # Either compared value may be made from the other, as in `x > x * slope`.
-        edges = [_Edge(old, new) for old, new in ((first, second), (second, first)) if not lanes_of(old)]
+        edges = [_Boundary(old, new) for old, new in ((first, second), (second, first)) if not lanes_of(old)]
         answers = [test]
         for answer in answers:
             for user in self._users[answer.name]:
@@ -68,7 +68,7 @@ class Choices:
                 answers += [] if user in answers else [user]
         return True
 
-    def _does_not_matter(self, answer: str, user: Instruction, edge: _Edge) -> bool:
+    def _does_not_matter(self, answer: str, user: Instruction, edge: _Boundary) -> bool:
         places = [at for at, operand in enumerate(user.operands) if operand.text == answer]
         if user.opcode == "select" and places == [0]:
             return self._meet(user.operands[1], user.operands[2], edge)
@@ -79,7 +79,7 @@ class Choices:
             return self._term(user.operands[1 - places[0]], edge) == 0.0
         return user.opcode == "br" and self._sides_meet(user, edge)
 
-    def _sides_meet(self, branch: Instruction, edge: _Edge) -> bool:
+    def _sides_meet(self, branch: Instruction, edge: _Boundary) -> bool:
         """Whether both ways on from a branch leave the same values, and the same memory, where they join."""
         blocks, start = self._function.blocks, self._block_of[branch]
         paths = [self._path(label, edge) for label in branch.labels]
@@ -107,7 +107,7 @@ class Choices:
         step = self._function.definitions.get(pointer.text)
         return (step.element, step.operands) if step and step.opcode == "getelementptr" else pointer
 
-    def _path(self, label: str, edge: _Edge) -> list[str]:
+    def _path(self, label: str, edge: _Boundary) -> list[str]:
         """The blocks that are sure to run from this one on, up to the first where values join."""
         path = [label]
         while len(path) < _MAX_DEPTH and (block := self._function.blocks[path[-1]])[0].opcode != "phi":
@@ -117,10 +117,10 @@ class Choices:
             path.append(block[-1].labels[not answer])
         return path
 
-    def _meet(self, first: Value, second: Value, edge: _Edge) -> bool:
+    def _meet(self, first: Value, second: Value, edge: _Boundary) -> bool:
         return _are_equal(self._term(first, edge), self._term(second, edge))
 
-    def _term(self, value: Value, edge: _Edge, depth: int = 0) -> Hashable:
+    def _term(self, value: Value, edge: _Boundary, depth: int = 0) -> Hashable:
         """The value at the edge: a number if it can be worked out, or else an expression."""
         value = edge.new if value.text == edge.old.text else value
         if len(lanes := lanes_of(value)) == 1:

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from clmap.analysis.inexact import fields, operations
 from clmap.analysis.inexact.bounds import Bounds
-from clmap.analysis.inexact.choices import Choices
+from clmap.analysis.inexact.choices import HarmlessComparisons
 from clmap.analysis.inexact.constants import lanes_of
 from clmap.analysis.inexact.launch import (
     ATOMIC,
@@ -28,7 +28,7 @@ from clmap.analysis.ir.effects import PointerUse, touches
 from clmap.analysis.ir.graphs import closure
 from clmap.analysis.ir.module import Function, Instruction, Module, Value
 from clmap.analysis.safety import pixels
-from clmap.analysis.summary import Argument, Flow, Freedom, Inexact
+from clmap.analysis.summary import Argument, Freedom, Inexact, InexactFlow
 
 _Node = tuple[str, str]
 """A function and a value's name in it. `*` before the name stands for the memory that it points to."""
@@ -42,7 +42,7 @@ _PLAIN_ATOMICS = ("atomic_xchg", "atom_xchg", "atomic_load", "atomic_store", "at
 
 def follow_inexact(
     module: Module, kernel: Function, arguments: Sequence[Argument], layouts: Sequence[str]
-) -> tuple[list[Flow], tuple[Inexact, ...]]:
+) -> tuple[list[InexactFlow], tuple[Inexact, ...]]:
     """Each argument's flow, and the kernel's own operations that can reach a discontinuity in it."""
     return _Graph(module, kernel, arguments, layouts).solve()
 
@@ -83,7 +83,7 @@ class _Graph:
             and any((function.name, v.text) in products for v in step.operands)
         ]
 
-    def solve(self) -> tuple[list[Flow], tuple[Inexact, ...]]:
+    def solve(self) -> tuple[list[InexactFlow], tuple[Inexact, ...]]:
         """Each argument, and then each kind of operation, has a bit, which spreads along the edges."""
         count, kinds = len(self._buffers), list(dict.fromkeys(origin for _, origin in self._origins))
         reaching = defaultdict(int, {node: 1 << at for at, node in enumerate(self._buffers)})
@@ -109,7 +109,7 @@ class _Graph:
             for node in self._stored[buffer]:
                 stored |= reaching[node]
             is_read = buffer in self._read or _ANYWHERE in self._read
-            flow = Flow(
+            flow = InexactFlow(
                 self._floats.get(buffer, ""),
                 _one_of_each(among(stored)),
                 tuple(
@@ -118,14 +118,14 @@ class _Graph:
                 next((name for name, bits in ends.items() if bits >> position & 1), ""),
                 is_read,
             )
-            flows.append(flow if buffer in self._floats else Flow())
+            flows.append(flow if buffer in self._floats else InexactFlow())
         found = [replace(kind, discontinuity=name) for name, bits in ends.items() for kind in among(bits)]
         return flows, _one_of_each([*found, *self._found, *self._found_in_scalars])
 
     def _find_floats(
         self, steps: list[tuple[Function, Instruction]], layouts: Sequence[str]
     ) -> dict[_Node, str]:
-        """`Flow.floats` of each buffer, image and sampler."""
+        """`InexactFlow.floats` of each buffer, image and sampler."""
         accessed: defaultdict[_Node, set[str]] = defaultdict(set)
         for function, step in steps:
             for use in touches(step):
@@ -170,7 +170,7 @@ class _Graph:
         return places
 
     def _add_function(self, function: Function) -> None:
-        choices, bounds, retried = Choices(function), Bounds(function), retries(function)
+        choices, bounds, retried = HarmlessComparisons(function), Bounds(function), retries(function)
         for step in function.instructions():
             result = function.name, step.name
             inputs = [(function.name, operand.text) for operand in step.operands]

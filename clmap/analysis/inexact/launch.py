@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from clmap.analysis.summary import Flow, Freedom, Inexact, KernelSummary, TieKind
+from clmap.analysis.summary import Freedom, Inexact, InexactFlow, KernelSummary, TieKind
 
 _BYTE_PIXELS, _HALF_PIXELS, _FLOAT_PIXELS = 0x10D2, 0x10DD, 0x10DE
 _NORMALISED, _LINEAR = 1, 2
@@ -28,7 +28,7 @@ _PIXEL = Inexact(Freedom.ACCURACY, "the conversion of a pixel")
 
 @dataclass(frozen=True, slots=True)
 class Inexactness:
-    flows: tuple[Flow, ...]
+    flows: tuple[InexactFlow, ...]
     """For each argument."""
     discontinuities: tuple[Inexact, ...]
     """As in `KernelSummary`."""
@@ -58,10 +58,10 @@ def inexactness(kernel: KernelSummary, traits: Mapping[int, int]) -> Inexactness
             flows[position] = replace(flow, floats="e", inexact=flow.inexact if flow.is_read else (_PIXEL,))
         elif kind == "image" and flow.floats and trait != _FLOAT_PIXELS and flow.is_read:
             add_origin(position, _PIXEL)
-            flows[position] = Flow(is_read=True)
+            flows[position] = InexactFlow(is_read=True)
         elif kind == "image" and flow.floats and trait != _FLOAT_PIXELS:
             found += [replace(cause, discontinuity="a pixel") for cause in (*flow.inexact, _PIXEL)]
-            flows[position] = Flow()
+            flows[position] = InexactFlow()
             for source in flow.sources:
                 flows[source] = replace(flows[source], discontinuity=flows[source].discontinuity or "a pixel")
     return Inexactness(tuple(flows), tuple(sorted(found, key=lambda cause: -cause.freedom)))
@@ -69,7 +69,7 @@ def inexactness(kernel: KernelSummary, traits: Mapping[int, int]) -> Inexactness
 
 def unknown(argument_count: int) -> Inexactness:
     """For a kernel that may do anything with its buffers, and so never moves."""
-    return Inexactness((Flow(discontinuity=UNSEEN, is_read=True),) * argument_count, ())
+    return Inexactness((InexactFlow(discontinuity=UNSEEN, is_read=True),) * argument_count, ())
 
 
 def has_discontinuity(kernel: KernelSummary) -> bool:

@@ -28,7 +28,7 @@ class Region:
         return 0 if self.parent is None else self.parent.depth + 1
 
 
-class Flow:
+class ControlFlow:
     def __init__(self, function: Function) -> None:
         self.successors = {name: list(dict.fromkeys(b[-1].labels)) for name, b in function.blocks.items()}
         self.order = reverse_postorder(next(iter(function.blocks)), self.successors)

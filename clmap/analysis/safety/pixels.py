@@ -28,7 +28,7 @@ _MISMATCHED = Tie(
 
 
 @dataclass(frozen=True, slots=True)
-class Access:
+class PixelAccess:
     step: Instruction
     image: Value
     pixel: Value
@@ -83,13 +83,13 @@ def images_at_own_id(kernel: Function) -> set[str]:
     return {access.image.text for access in found if coordinates.is_untested_id(access.pixel)}
 
 
-def accesses(function: Function) -> Iterator[Access]:
+def accesses(function: Function) -> Iterator[PixelAccess]:
     for step in function.instructions():
         for touch in touches(step):
             if touch.pixel is not None:
                 given = step.operands[1]
                 samplers = [0] if given == touch.pixel else _sampler_values(function, given)
-                yield from (Access(step, touch.pointer, touch.pixel, sampler) for sampler in samplers)
+                yield from (PixelAccess(step, touch.pointer, touch.pixel, sampler) for sampler in samplers)
 
 
 def _sampler_values(function: Function, sampler: Value) -> Iterator[int | None]:
@@ -105,7 +105,7 @@ def _sampler_values(function: Function, sampler: Value) -> Iterator[int | None]:
             yield number(step.operands[0]) if step and is_constant else None
 
 
-def _is_mismatched(access: Access, sampler: int) -> bool:
+def _is_mismatched(access: PixelAccess, sampler: int) -> bool:
     repeats = sampler & _ADDRESSING >= _REPEAT
     if access.pixel.type.kind == "int":
         return repeats or bool(sampler & (NORMALISED | LINEAR))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from clmap.analysis.ir.flow import Flow, Region, TooComplex
+from clmap.analysis.ir.flow import ControlFlow, Region, TooComplex
 from clmap.analysis.ir.graphs import closure
 from clmap.analysis.ir.module import Function, Instruction, Module
 
@@ -16,7 +16,7 @@ def may_wait(module: Module, function: Function) -> bool:
     if not polls:
         return False
     try:
-        loops = list(_loops(Flow(function).top))
+        loops = list(_loops(ControlFlow(function).top))
     except TooComplex:
         return True
     return any(_waits_in(function, loop, polls) for loop in loops)

@@ -5,14 +5,14 @@ stretch of code that has no loop or join.
 """
 
 from clmap.analysis.ir.effects import touches
-from clmap.analysis.ir.flow import Flow
+from clmap.analysis.ir.flow import ControlFlow
 from clmap.analysis.ir.module import Function, Instruction
 
 _Held = frozenset[tuple[str, int]]
 """The pointers whose values are at hand, each with its width."""
 
 
-def redundant_loads(kernel: Function, flow: Flow) -> set[Instruction]:
+def redundant_loads(kernel: Function, flow: ControlFlow) -> set[Instruction]:
     relevant = {name: list(filter(_affects_memory, kernel.blocks[name])) for name in flow.order}
     arriving: dict[str, _Held] = {flow.order[0]: frozenset()}
     while True:

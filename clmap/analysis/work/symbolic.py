@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from clmap.analysis.ir.effects import PointerUse, touches
-from clmap.analysis.ir.flow import Flow, Region, TooComplex
+from clmap.analysis.ir.flow import ControlFlow, Region, TooComplex
 from clmap.analysis.ir.library import GROUP_QUERIES
 from clmap.analysis.ir.module import Function, Instruction, Value
 from clmap.analysis.work.expressions import ONE, ZERO, Expressions
@@ -105,7 +105,7 @@ class Walk:
         self.table = Expressions()
         self.grouped = _grouped_axes(kernel)
         self._kernel = kernel
-        self._flow = Flow(kernel)
+        self._flow = ControlFlow(kernel)
         self._semantics = Semantics(self.table, self.grouped)
         self._images = Images(self.table, kernel)
         self._needed = _steering_and_addresses(kernel)

@@ -11,7 +11,7 @@ from clmap.core.topology import Topology
 from clmap.hardware.constants import Constant
 from clmap.hardware.description import Description
 from clmap.hardware.linux import sysfs
-from clmap.hardware.linux.machine import Machine
+from clmap.hardware.linux.machine import Inventory
 from clmap.hardware.power import interpolate
 
 DEFAULT_BASE_W = 2.5
@@ -41,7 +41,7 @@ class _Unit:
         return coefficient * self.volts((mhz,))[0] ** 2 * mhz * 1e-6
 
 
-def describe_from_tree(machine: Machine, idle_share: float = IDLE_SHARE) -> Description | None:
+def describe_from_tree(machine: Inventory, idle_share: float = IDLE_SHARE) -> Description | None:
     """None with no operating points for the CPUs. It lacks the watts of a part that has no coefficient."""
     base = machine.root / "firmware/devicetree/base"
     clusters = tuple(found.cluster for found in machine.clusters if found.online)
@@ -100,7 +100,7 @@ def _cpu_node(root: Path, base: Path, cpu: int) -> Path | None:
     return nodes[cpu] if cpu < len(nodes) else None
 
 
-def _device_node(machine: Machine, base: Path, device: str) -> Path | None:
+def _device_node(machine: Inventory, base: Path, device: str) -> Path | None:
     node = machine.device_nodes.get(device)
     if node and (link := node.folder / "device/of_node").is_dir():
         return link

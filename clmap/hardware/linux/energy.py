@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from clmap.core.config import Configuration
 from clmap.core.cost import Source
 from clmap.core.errors import warn_once
-from clmap.hardware.linux.machine import Machine
-from clmap.hardware.linux.metering import Metering
+from clmap.hardware.linux.machine import Inventory
+from clmap.hardware.linux.metering import ActiveMeters
 from clmap.hardware.linux.power_model import find_description, nearest_described
 from clmap.hardware.linux.residency import Residency, cluster_totals, device_totals
 from clmap.hardware.linux.sampler import MeanPower
@@ -37,7 +37,7 @@ class Pricing:
     """`users` is the user's platform file, and `base_w` the setting."""
 
     def __init__(
-        self, metering: Metering, machine: Machine, users: "Description | None", base_w: float | None
+        self, metering: ActiveMeters, machine: Inventory, users: "Description | None", base_w: float | None
     ) -> None:
         self.metering = metering
         self.topology = machine.topology

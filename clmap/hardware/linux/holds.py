@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from clmap.core.errors import InputError, unknown
 from clmap.hardware.linux import thermal
 from clmap.hardware.linux.devfreq import Node
-from clmap.hardware.linux.machine import Machine
-from clmap.hardware.linux.metering import Metering
+from clmap.hardware.linux.machine import Inventory
+from clmap.hardware.linux.metering import ActiveMeters
 from clmap.hardware.linux.run_folders import has_service
 from clmap.hardware.protocol import Caps
 
@@ -14,7 +14,7 @@ Hold = Iterable[tuple[str, int | str]]
 """As the setting has it."""
 
 
-def held_clocks(machine: Machine, hold: Hold) -> dict[str, int]:
+def held_clocks(machine: Inventory, hold: Hold) -> dict[str, int]:
     """MHz by the keeper's name for each clock. Raises `InputError`."""
     named = _named_clocks(machine)
     held: dict[str, int] = {}
@@ -32,7 +32,7 @@ def held_clocks(machine: Machine, hold: Hold) -> dict[str, int]:
     return held
 
 
-def _named_clocks(machine: Machine) -> dict[str, list[tuple[str, tuple[int, ...]]]]:
+def _named_clocks(machine: Inventory) -> dict[str, list[tuple[str, tuple[int, ...]]]]:
     """A role may stand for several nodes, as the memory's does on an Exynos."""
     nodes = [node for node in machine.nodes if node.hz]
     by_role: dict[str, list[Node]] = {node.role: [x for x in nodes if x.role == node.role] for node in nodes}
@@ -43,7 +43,7 @@ def _named_clocks(machine: Machine) -> dict[str, list[tuple[str, tuple[int, ...]
     return clusters | {name: [(node.name, node.mhz) for node in found] for name, found in by_name.items()}
 
 
-def check_caps(caps: Caps, machine: Machine, metering: Metering) -> None:
+def check_caps(caps: Caps, machine: Inventory, metering: ActiveMeters) -> None:
     """Raises `InputError` for a cap that nothing here could keep."""
     if caps.max_temp is not None and thermal.temperature_c(machine.root) is None:
         raise InputError(

@@ -19,7 +19,7 @@ from clmap.hardware.linux.energy import Pricing
 from clmap.hardware.linux.holds import Hold, check_caps, held_clocks
 from clmap.hardware.linux.leasing.lease import MAX_PROGRAMS, Lease
 from clmap.hardware.linux.machine import find_machine
-from clmap.hardware.linux.metering import Metering
+from clmap.hardware.linux.metering import ActiveMeters
 from clmap.hardware.linux.power_model import users_description
 from clmap.hardware.protocol import NO_CAPS, Caps, Ceiling, HostState, Mask, Pinning
 
@@ -80,7 +80,7 @@ class HostPlatform:
         """What the policies have asked for, by the keeper's name for each clock."""
         self._pinner = (pinner or _own_threads)({x.cluster.name: x.online & machine.allowed for x in usable})
         self._only_cluster = usable[0].cluster.name if len(usable) == 1 else None
-        self.pricing = Pricing(Metering(self._lease, meter, dry_run=dry_run), machine, users, base_w)
+        self.pricing = Pricing(ActiveMeters(self._lease, meter, dry_run=dry_run), machine, users, base_w)
         self._held = held_clocks(machine, hold) if hold else {}
         self._caps = caps
         if any(caps):

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, slots=True)
-class Machine:
+class Inventory:
     root: Path
     clusters: tuple[HostCluster, ...]
     devices: dict[str, FoundDevice]
@@ -65,7 +65,7 @@ def find_machine(
     *,
     devices: Mapping[str, FoundDevice] | None = None,
     allowed: Mask | None = None,
-) -> Machine:
+) -> Inventory:
     """`devices` and `allowed` are those of the program, where that is another process than this."""
     root = sysfs.sysfs_root()
     clusters = tuple(_with_stated_steps(found, description) for found in find_clusters(root))
@@ -84,7 +84,7 @@ def find_machine(
             f"such device. It has: {', '.join(found) or 'none'}."
         )
     stated = {device.id: device.mhz for device in description.topology.devices} if description else {}
-    return Machine(
+    return Inventory(
         root, clusters, found, allowed or _allowed_cpus(), nodes, match_nodes(nodes, found, named), stated
     )
 

@@ -12,7 +12,7 @@ from clmap.hardware.linux.meters import NO_PERMISSION, XU3_RAILS, candidates, pr
 from clmap.hardware.linux.meters.command import CommandMeter
 from clmap.hardware.linux.meters.sensors import Meter, VendorIna231
 from clmap.hardware.linux.run_folders import keeper_sockets
-from clmap.hardware.linux.sampler import MeanPower, Sampler
+from clmap.hardware.linux.sampler import MeanPower, MeterSampler
 
 _RETRY_S = 1.0
 _FIRST_READING_S = 1.0
@@ -30,7 +30,7 @@ def missing_rails(meters: list[Meter]) -> list[str]:
     return [rail for rail in XU3_RAILS.values() if rail not in names] if names & {*XU3_RAILS.values()} else []
 
 
-class Metering:
+class ActiveMeters:
     """`setting` is the `meter` setting, which takes the place of all that the machine has."""
 
     def __init__(self, lease: Lease, setting: str | None = None, *, dry_run: bool) -> None:
@@ -45,7 +45,7 @@ class Metering:
         self._warned = False
         self._lease = lease
         self._dry_run = dry_run
-        self._sampler: Sampler | None = None
+        self._sampler: MeterSampler | None = None
         self._wanted = False
         self._retry_at = 0.0
 
@@ -106,7 +106,7 @@ class Metering:
                 lambda: all(meter.read() is not None or meter.fault for meter in self.meters),
                 min(2 * self.period_s, _FIRST_READING_S),
             )
-        self._sampler = Sampler(self.meters)
+        self._sampler = MeterSampler(self.meters)
         self._sampler.start()
 
     def between(self, start_s: float, end_s: float, *, under_load: bool = True) -> MeanPower | None:
@@ -159,11 +159,11 @@ class Metering:
         """For a caller that passes its readings on to another process."""
         return next((meter for meter in self.meters if isinstance(meter, CommandMeter)), None)
 
-    def _notice_change(self, sampler: Sampler) -> None:
+    def _notice_change(self, sampler: MeterSampler) -> None:
         if (changed_s := sampler.changed_s) > self._changed_s:
             self._changed_s, self._still_s = changed_s, 0.0
 
-    def _review(self, sampler: Sampler) -> None:
+    def _review(self, sampler: MeterSampler) -> None:
         self.is_stuck = self._still_s > max(_STUCK_S, _STUCK_PERIODS * self.period_s)
         if self.is_stuck and self.has_changed:
             self._warn(f"the meter {self.meters[0].name!r} seems frozen: its reading has stopped changing")

@@ -12,7 +12,7 @@ from clmap.hardware.matching import mismatch
 
 if TYPE_CHECKING:
     from clmap.hardware.description import Description
-    from clmap.hardware.linux.machine import Machine
+    from clmap.hardware.linux.machine import Inventory
 
 
 def installed_platform_path() -> Path:
@@ -29,7 +29,7 @@ def users_description(platform_file: str | None = None) -> "Description | None":
     return load_description(platform_file or installed_platform_path())
 
 
-def find_description(machine: "Machine", users: "Description | None") -> "Description | None":
+def find_description(machine: "Inventory", users: "Description | None") -> "Description | None":
     """The first with a power model of: the user's file, the XU3's if it fits, and the device tree's.
 
     The user's figures are laid over the tree's. If none has a power model, that mixture is returned, or

@@ -28,7 +28,7 @@ class MeanPower:
     """False while the meters have only ever shown one value, which may be a rating and not a measurement."""
 
 
-class Sampler:
+class MeterSampler:
     """Times are on the `time.perf_counter` clock."""
 
     def __init__(self, meters: Sequence[Meter]) -> None:

@@ -9,14 +9,14 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True, slots=True)
-class Stage:
+class ThermalLag:
     c_per_w: float
     time_constant_s: float
 
 
 @dataclass(frozen=True, slots=True)
 class ThermalModel:
-    stages: tuple[Stage, ...]
+    stages: tuple[ThermalLag, ...]
     ambient_c: float
 
     def steady_c(self, watts: float) -> float:
@@ -27,7 +27,7 @@ class ThermalModel:
         return (temperature_c - self.ambient_c) / sum(stage.c_per_w for stage in self.stages)
 
 
-ODROID_XU3 = ThermalModel((Stage(4.72, 0.208), Stage(3.68, 2.43)), 34.1)
+ODROID_XU3 = ThermalModel((ThermalLag(4.72, 0.208), ThermalLag(3.68, 2.43)), 34.1)
 """Fitted by `benchmarks/thermal_model.py` to Kris Nikov's traces (ARMPM). The watts are the four rails'.
 
 A slower stage, as a closed case would add, does not show in those traces.

@@ -59,7 +59,7 @@ static void *twin_keep(struct twin **twins, const struct prepare_message *order,
 }
 
 static cl_program program_for(struct build *build, const struct prepare_message *order,
-                              struct outcome_message *outcome) {
+                              struct errand_result_message *outcome) {
     if (order->site == 0)
         return PEEK(build->program->record.handle);
     cl_program program = twin_keep(&build->twins, order, NULL, release_program);
@@ -96,7 +96,7 @@ bool errand_prepare(const struct launch *launch, const struct prepare_message *o
     if (!device || (uint64_t)order->site >= MAX_SITES || process_is_fork() ||
         !is_at_site(routine->build->program->context, order))
         return false;
-    struct outcome_message outcome = {.message = MESSAGE_OUTCOME};
+    struct errand_result_message outcome = {.message = MESSAGE_ERRAND_RESULT};
     cl_kernel kernel = twin_keep(&routine->twins, order, NULL, release_kernel);
     cl_program program = kernel ? NULL : program_for(routine->build, order, &outcome);
     cl_int error = (cl_int)outcome.error;
@@ -157,7 +157,7 @@ bool errand_fetch(const struct launch *launch, cl_int result, const struct fetch
     if (memory && (!size || size > MAX_PACKET_BYTES / 2 || size > memory->size ||
                    offset > memory->size - size || !is_whole_rows(memory->root->image, offset, size)))
         return false;
-    struct outcome_message outcome = {MESSAGE_OUTCOME, result ? HINDRANCE_FAILED : HINDRANCE_RELEASED,
+    struct errand_result_message outcome = {MESSAGE_ERRAND_RESULT, result ? HINDRANCE_FAILED : HINDRANCE_RELEASED,
                                       .error = result};
     struct steps waits = {0}, reading = {0};
     lock();
@@ -204,6 +204,6 @@ void errand_drain(const struct drain_message *order, struct packet *reply) {
     }
     unlock();
     is_over = wait_for_program(&waits, order->patience_ms) && is_over;
-    packet_add(reply, &(struct outcome_message){
-                          MESSAGE_OUTCOME, .hindrance = is_over ? HINDRANCE_NONE : HINDRANCE_WAITS_FOR_HOST});
+    packet_add(reply, &(struct errand_result_message){
+                          MESSAGE_ERRAND_RESULT, .hindrance = is_over ? HINDRANCE_NONE : HINDRANCE_WAITS_FOR_HOST});
 }

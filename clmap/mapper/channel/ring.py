@@ -16,7 +16,7 @@ _SIZE = _ENTRY.size
 _NOT_PLAIN = re.compile(rb"[^\0]")
 
 
-class Entry(NamedTuple):
+class RingEntry(NamedTuple):
     """`messages.EntryKind` says what the fields mean for each kind."""
 
     lap: int
@@ -71,7 +71,7 @@ class Ring:
     def has_news(self) -> bool:
         return self["reserved"] != self._position
 
-    def read(self, *, is_last: bool = False) -> Iterator[Entry | Stretch]:
+    def read(self, *, is_last: bool = False) -> Iterator[RingEntry | Stretch]:
         """All that has been written. `is_last` passes over what a thread that has died left half done."""
         left = min((self["reserved"] - self._position) % 2**32, RING_ENTRIES)
         while left > 0:
@@ -95,13 +95,13 @@ class Ring:
                 pass
 
 
-def _split(data: bytes) -> Iterator[Entry | Stretch]:
+def _split(data: bytes) -> Iterator[RingEntry | Stretch]:
     view, start = memoryview(data), 0
     for match in _NOT_PLAIN.finditer(data[1::_SIZE]):
         at = match.start() * _SIZE
         if at > start:
             yield Stretch(view[start:at])
-        yield Entry._make(_ENTRY.unpack_from(data, at))
+        yield RingEntry._make(_ENTRY.unpack_from(data, at))
         start = at + _SIZE
     if start < len(data):
         yield Stretch(view[start:])

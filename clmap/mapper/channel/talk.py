@@ -48,10 +48,10 @@ class Talk:
         self._due_s = self._heard_s = 0.0
         self._is_their_turn = True
 
-    def errand(self, order: tuple[Any, ...]) -> Resumable[messages.Outcome]:
+    def errand(self, order: tuple[Any, ...]) -> Resumable[messages.ErrandResult]:
         self.orders.append(order)
         reply = yield None
-        if len(reply) != 1 or type(reply[0]) is not messages.Outcome:
+        if len(reply) != 1 or type(reply[0]) is not messages.ErrandResult:
             raise ProtocolError("an errand had no outcome")
         return reply[0]
 

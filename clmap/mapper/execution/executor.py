@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from clmap.core.config import Configuration
-from clmap.mapper.channel.ring import Entry, Stretch
+from clmap.mapper.channel.ring import RingEntry, Stretch
 from clmap.mapper.channel.talk import Resumable, Talk
 from clmap.mapper.log.tickets import Ticket
 from clmap.mapper.program.launches import Launch, Range
@@ -61,7 +61,7 @@ class Executor(Protocol):
     def run_together(self, talk: Talk, wave: Sequence[Placed], host: Configuration) -> Resumable[None]:
         """Launches that do not depend on each other, under one cluster and clock."""
 
-    def absorb(self, entry: Entry | Stretch, touches: Sequence[Touch]) -> None:
+    def absorb(self, entry: RingEntry | Stretch, touches: Sequence[Touch]) -> None:
         """`touches` are those of the entry's first launch, if they were reported."""
 
     def host_touched(self, touch: Touch) -> None: ...

@@ -9,10 +9,10 @@ from typing import Any
 
 from clmap.core.config import Configuration
 from clmap.core.cost import Source
-from clmap.core.timekeeper import Span, Timekeeper
+from clmap.core.timekeeper import LaunchTimes, Timekeeper
 from clmap.hardware.protocol import RealPlatform
 from clmap.layer.messages import EntryKind, Hindrance
-from clmap.mapper.channel.ring import Entry, Stretch
+from clmap.mapper.channel.ring import RingEntry, Stretch
 from clmap.mapper.execution.activity import Activity
 from clmap.mapper.execution.informing import Informer
 from clmap.mapper.log.decision_log import DecisionLog, Fields, LateLine, Line
@@ -27,7 +27,7 @@ _MAX_AWAITED = 20_000
 
 
 @dataclass(slots=True)
-class Timing:
+class TimedLaunch:
     """A timed launch. Its entries come from several threads, in any order."""
 
     ticket: Ticket | None = None
@@ -35,7 +35,7 @@ class Timing:
     is_shared: bool = False
     is_over: bool = False
     end_s: float = 0.0
-    span: Span = field(default_factory=Span)
+    span: LaunchTimes = field(default_factory=LaunchTimes)
     time_s: float | None = None
     """None for good where no clock gave a time that can be believed."""
     before_s: float = 0.0
@@ -50,7 +50,7 @@ class Wave:
     """Launches of a batch that run side by side. No meter can tell them apart, so each gets a share."""
 
     size: int
-    timings: list[Timing] = field(default_factory=list)
+    timings: list[TimedLaunch] = field(default_factory=list)
 
 
 @dataclass(slots=True)
@@ -73,7 +73,7 @@ class Measurer:
         bar: Callable[[Route, str, Obstacle], None],
     ) -> None:
         """`bar` is told of each launch that the layer could not move."""
-        self.awaited: dict[int, Timing] = {}
+        self.awaited: dict[int, TimedLaunch] = {}
         self.ended = 0
         """How many timed launches have."""
         self.moved_s = 0.0
@@ -88,7 +88,7 @@ class Measurer:
         has_failed, self._has_failed = self._has_failed, False
         return has_failed
 
-    def absorb(self, entry: Entry | Stretch) -> None:
+    def absorb(self, entry: RingEntry | Stretch) -> None:
         if isinstance(entry, Stretch):
             self._stretch(entry)
         elif entry.kind == EntryKind.LAUNCH:
@@ -126,7 +126,7 @@ class Measurer:
                 self._count(ticket, launches)
         self._log.add_stretch(stretch, self._tickets.lines)
 
-    def _launch(self, entry: Entry) -> None:
+    def _launch(self, entry: RingEntry) -> None:
         if (ticket := self._tickets.by_number.get(entry.ticket)) is None:
             return
         if entry.detail:
@@ -157,7 +157,7 @@ class Measurer:
             )
         self._settle(entry.timing)
 
-    def _stayed_home(self, ticket: Ticket, entry: Entry) -> Ticket:
+    def _stayed_home(self, ticket: Ticket, entry: RingEntry) -> Ticket:
         """The layer has not moved a launch that its grant covered."""
         route, device = ticket.route, ticket.config.device
         reason, lasting = obstacle = guards.hindered(entry.detail, device, entry.second)
@@ -176,12 +176,12 @@ class Measurer:
             fields.setdefault("wanted", str(ticket.config))
         return Ticket(ticket.number, route, config, Line(fields), ticket.once)
 
-    def _timing(self, number: int) -> Timing:
+    def _timing(self, number: int) -> TimedLaunch:
         if number not in self.awaited:
             # A launch that the driver refused leaves a timing behind, and so does one that never ends.
             if len(self.awaited) >= _MAX_AWAITED:
                 self._end(next(iter(self.awaited)))
-            self.awaited[number] = Timing()
+            self.awaited[number] = TimedLaunch()
         return self.awaited[number]
 
     def _settle(self, number: int) -> None:
@@ -201,12 +201,12 @@ class Measurer:
         self.awaited.pop(number).is_settled = True
         self.ended += 1
 
-    def _own_figures(self, timing: Timing) -> Fields | None:
+    def _own_figures(self, timing: TimedLaunch) -> Fields | None:
         if not timing.is_settled or timing.time_s is None or timing.ticket is None:
             return {} if timing.is_settled else None
         return self.figures(timing.ticket.config, timing.end_s, timing.time_s + timing.before_s)
 
-    def _shared_figures(self, timing: Timing, wave: Wave) -> Fields | None:
+    def _shared_figures(self, timing: TimedLaunch, wave: Wave) -> Fields | None:
         if len(wave.timings) < wave.size or not all(other.is_settled for other in reversed(wave.timings)):
             return None
         spans = [(other.end_s, other.time_s + other.before_s) for other in wave.timings if other.time_s]

@@ -9,7 +9,7 @@ from clmap.core.config import HOME, Configuration
 from clmap.core.errors import warn_once
 from clmap.hardware.protocol import RealPlatform
 from clmap.layer import messages
-from clmap.mapper.channel.ring import Entry, Stretch
+from clmap.mapper.channel.ring import RingEntry, Stretch
 from clmap.mapper.channel.talk import Resumable, Talk, Until
 from clmap.mapper.execution.activity import Activity
 from clmap.mapper.execution.devices import OtherDevices, differing, place_of
@@ -183,7 +183,7 @@ class RealExecutor:
             talk.orders.append(order._replace(lend_bytes=0))
             switch_s = 0.0
 
-    def absorb(self, entry: Entry | Stretch, touches: Sequence[Touch]) -> None:
+    def absorb(self, entry: RingEntry | Stretch, touches: Sequence[Touch]) -> None:
         self._measurer.absorb(entry)
 
     def host_touched(self, touch: Touch) -> None:

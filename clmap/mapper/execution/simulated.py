@@ -9,7 +9,7 @@ from clmap.analysis.work.totals import Work
 from clmap.core.config import HOME, Configuration
 from clmap.core.cost import Source
 from clmap.hardware.protocol import ModelledPlatform
-from clmap.mapper.channel.ring import Entry, Stretch
+from clmap.mapper.channel.ring import RingEntry, Stretch
 from clmap.mapper.channel.talk import Resumable, Talk
 from clmap.mapper.execution.activity import Activity
 from clmap.mapper.execution.executor import Placed
@@ -150,7 +150,7 @@ class SimulatedExecutor:
             logged_s += figures["time_s"]
         yield from ()
 
-    def absorb(self, entry: Entry | Stretch, touches: Sequence[Touch]) -> None:
+    def absorb(self, entry: RingEntry | Stretch, touches: Sequence[Touch]) -> None:
         lines: list[Line] = []
         for number in entry.tickets if isinstance(entry, Stretch) else [entry.ticket]:
             if (ticket := self._ticketing.tickets.by_number.get(number)) is None:

@@ -8,7 +8,7 @@ from clmap.core.settings_file import LAUNCHED
 from clmap.hardware.linux.devices import FoundDevice
 from clmap.hardware.protocol import Caps
 from clmap.mapper.execution.activity import Activity
-from clmap.mapper.execution.status import Status
+from clmap.mapper.execution.status import StatusFile
 
 
 def caps_of(settings: Settings) -> Caps:
@@ -21,13 +21,13 @@ class _Standing:
         from clmap.hardware.linux.holds import check_caps, held_clocks
         from clmap.hardware.linux.leasing.lease import Lease
         from clmap.hardware.linux.machine import find_machine
-        from clmap.hardware.linux.metering import Metering
+        from clmap.hardware.linux.metering import ActiveMeters
         from clmap.hardware.linux.power_model import users_description
 
         machine = find_machine(users_description(settings.platform[5:] or None), devices=devices)
         self.lease = Lease(machine.root, machine.writable_clocks)
-        self.metering = Metering(self.lease, settings.meter, dry_run=settings.dry_run)
-        self.status = Status(pid, settings, self.lease.tell, os.environ.get(LAUNCHED))
+        self.metering = ActiveMeters(self.lease, settings.meter, dry_run=settings.dry_run)
+        self.status = StatusFile(pid, settings, self.lease.tell, os.environ.get(LAUNCHED))
         held = held_clocks(machine, settings.hold)
         check_caps(caps_of(settings), machine, self.metering)
         if not settings.dry_run:

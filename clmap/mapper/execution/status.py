@@ -19,7 +19,7 @@ _MAX_TEXT = 100
 Tell = Callable[[str, Mapping[str, Any]], None]
 
 
-class Status:
+class StatusFile:
     def __init__(self, pid: int, settings: Settings, tell: Tell | None, name: str | None = None) -> None:
         self._pid, self._goal, self._tell = pid, str(settings.goal), tell
         # Read afresh: `clmap run` may have become the program since it first spoke.

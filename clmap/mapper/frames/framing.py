@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from clmap.core.errors import warn_once
-from clmap.mapper.channel.ring import Entry, Ring, Stretch
+from clmap.mapper.channel.ring import Ring, RingEntry, Stretch
 from clmap.mapper.channel.talk import Resumable, Talk
 from clmap.mapper.execution.setup import Setup
 from clmap.mapper.frames.cutting import Frame, Frames, Moment
@@ -42,7 +42,7 @@ class Framing:
         self._ring["wants_marks"] = self.is_searching
         self._ring["wants_turn"] = self.pacer is not None
 
-    def launched(self, entry: Entry | Stretch) -> None:
+    def launched(self, entry: RingEntry | Stretch) -> None:
         """Call this before the executor has taken the launches in."""
         is_framed = self.is_searching or self._frames.open is not None
         if not is_framed and self.pacer is None:
@@ -70,7 +70,7 @@ class Framing:
         """A launch that was verified is not in the ring."""
         self._frames.launched([ticket], lambda at: self._moment(time.monotonic_ns()))
 
-    def marked(self, entry: Entry) -> None:
+    def marked(self, entry: RingEntry) -> None:
         frames, self._waited_s = self._frames, entry.second * 1e-9
         frames.mark(entry.detail, self._moment(entry.first))
         if frames.is_marked:

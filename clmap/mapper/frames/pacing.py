@@ -32,8 +32,8 @@ if TYPE_CHECKING:
 
 _CHOICES = 3
 """A thermal cap shows only when a clock is read back, and the choice is then made again."""
-_HOPELESS_FRAMES = 8
-_HOPELESS = "no configuration meets the deadline of {:.4g} ms{}, so frames run at the fastest."
+_INFEASIBLE_FRAMES = 8
+_INFEASIBLE = "no configuration meets the deadline of {:.4g} ms{}, so frames run at the fastest."
 _LAPSED = "the machine's own settings, as no frame has begun for a long time"
 _LAPSED_HOLDS = 64
 
@@ -63,7 +63,7 @@ class Pacer:
         self._given: WeakKeyDictionary[Route, Choice] = WeakKeyDictionary()
         self._heard = (math.nan, math.nan)
         """When the last frame began, and how long it took."""
-        self._hopeless_frames = 0
+        self._infeasible_frames = 0
         self._has_lapsed = self._wants_plan = False
         self._switched_s = -math.inf
         """When the last switch in a rest was complete."""
@@ -195,10 +195,10 @@ class Pacer:
 
     def _warn_if_infeasible(self) -> None:
         steering = self._learner.steering if self._learner else None
-        self._hopeless_frames = self._hopeless_frames + 1 if steering and steering.is_hopeless else 0
-        if steering and self._hopeless_frames == _HOPELESS_FRAMES:
+        self._infeasible_frames = self._infeasible_frames + 1 if steering and steering.is_infeasible else 0
+        if steering and self._infeasible_frames == _INFEASIBLE_FRAMES:
             cause = " under the cap on the clocks" * steering.is_capped
-            warn_once(message := _HOPELESS.format(self._deadline_s * 1e3, cause))
+            warn_once(message := _INFEASIBLE.format(self._deadline_s * 1e3, cause))
             self._log.note(message)
 
 

@@ -17,7 +17,7 @@ from clmap.mapper.channel import wire
 from clmap.mapper.program import sources
 from clmap.mapper.program.devices import Devices
 from clmap.mapper.program.foreign_caches import CACHE_BREAKER
-from clmap.mapper.program.sources import Recipe
+from clmap.mapper.program.sources import BuildInputs
 from clmap.mapper.program.workers import Job, Worker
 
 NO_SOURCE = "the program came from a binary, IL or linking, and its source has not been seen"
@@ -42,7 +42,7 @@ def driver_options(driver: str, environment: dict[str, str]) -> bytes:
 
 
 @dataclass(frozen=True, slots=True)
-class Kernel:
+class BuiltKernel:
     """What is known of one kernel of one build."""
 
     name: str
@@ -59,13 +59,13 @@ class Kernel:
 
 @dataclass(eq=False)
 class Build:
-    recipe: Recipe | None = None
+    recipe: BuildInputs | None = None
     """None for a program whose source is not known."""
     digest: str = ""
     """Of its binary."""
     devices: int = -1
     analysis: Job | None = None
-    units: tuple[Recipe, ...] = ()
+    units: tuple[BuildInputs, ...] = ()
     """What linking it would join."""
     twins: dict[tuple[str, int, int], tuple[int, int]] = field(default_factory=dict)
     """By kernel, site and device: the largest group and the local memory of the layer's own kernel."""
@@ -75,7 +75,7 @@ class Build:
     """By home and target."""
     refusals: dict[tuple[str | None, int], str] = field(default_factory=dict)
     """By kernel, or None for all, and device."""
-    _kernels: dict[tuple[str, bool], Kernel] = field(default_factory=dict)
+    _kernels: dict[tuple[str, bool], BuiltKernel] = field(default_factory=dict)
 
     @property
     def is_pending(self) -> bool:
@@ -108,15 +108,15 @@ class Build:
             return True
         return self.recipe is not None and max(changes_ns, default=0) > self.recipe.started_ns
 
-    def kernel(self, name: str, argument_count: int, device: int) -> Kernel:
+    def kernel(self, name: str, argument_count: int, device: int) -> BuiltKernel:
         if self.is_pending:
-            return Kernel(name, None, UNFINISHED, "")
+            return BuiltKernel(name, None, UNFINISHED, "")
         key = name, bool(self.devices >> device & 1)
         if key not in self._kernels:
             self._kernels[key] = self._kernel(name, argument_count, is_built_here=key[1])
         return self._kernels[key]
 
-    def _kernel(self, name: str, argument_count: int, is_built_here: bool) -> Kernel:
+    def _kernel(self, name: str, argument_count: int, is_built_here: bool) -> BuiltKernel:
         summary = self.summary.kernels.get(name) if self.summary else None
         if self.analysis is None or not is_built_here:
             problem = UNSEEN_BINARY if self.digest and self.recipe is None else NO_SOURCE
@@ -134,11 +134,11 @@ class Build:
                 1 << at for at, argument in enumerate(summary.arguments[:64]) if argument.read_only
             )
             is_doubtful = self.summary.device_macros or self.has_quotes or summary.ties
-            return Kernel(name, summary, None, summary.key, read_only, 0 if is_doubtful else read_only)
+            return BuiltKernel(name, summary, None, summary.key, read_only, 0 if is_doubtful else read_only)
         # The source first, so that it is the same kernel when the program next runs from its own cache.
         recipe = self.recipe
         code = hashlib.sha256(recipe.source + recipe.options).hexdigest() if recipe else self.digest
-        return Kernel(name, None, problem, f"{name} {code}" if code else "")
+        return BuiltKernel(name, None, problem, f"{name} {code}" if code else "")
 
 
 class Builds:
@@ -191,7 +191,7 @@ class Builds:
         drivers = {self._devices.by_number[number].found.driver for number in numbers}
         options = message.options + b"".join(driver_options(driver, environment) for driver in drivers)
         variables = [name for driver in sorted(drivers) for name in _DRIVER_VARIABLES.get(driver, ())]
-        given = Recipe(message.source.rstrip(b"\0"), options, folder, message.started_ns)
+        given = BuildInputs(message.source.rstrip(b"\0"), options, folder, message.started_ns)
         if message.origin == Origin.SOURCE and given.source:
             build.recipe = sources.with_headers(given, headers)
         elif message.origin == Origin.BINARY and (binaries := self._binaries.get(message.program)):
@@ -221,7 +221,7 @@ class Builds:
         if build.analysis is not None:
             self._analyst.hurry(build.analysis)
 
-    def _analyse(self, recipe: Recipe) -> Job:
+    def _analyse(self, recipe: BuildInputs) -> Job:
         arguments = recipe.source, split_options(os.fsdecode(recipe.options)), recipe.folder
         try:
             if summary := cached_analysis(*arguments):

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from clmap.analysis.inexact.launch import CAST_OF_BITS, SHOWING_BITS, Inexactness
 from clmap.analysis.ir.graphs import closure
-from clmap.analysis.summary import Flow, Inexact
+from clmap.analysis.summary import Inexact, InexactFlow
 
 
-class End(NamedTuple):
+class KernelDiscontinuity(NamedTuple):
     """A discontinuity, and the name of the kernel that has it."""
 
     discontinuity: str
@@ -26,9 +26,9 @@ class End(NamedTuple):
 
 @dataclass(slots=True)
 class _Chain:
-    end: End | None = None
+    end: KernelDiscontinuity | None = None
     readings: dict[str, str] = field(default_factory=dict)
-    """What kernels take its buffers to hold, as `Flow.floats`, and one kernel for each."""
+    """What kernels take its buffers to hold, as `InexactFlow.floats`, and one kernel for each."""
     sources: set[int] = field(default_factory=set)
     """The chains whose floats flow into it."""
 
@@ -69,7 +69,7 @@ class ChainGraph:
             self._add_reading(kept, floats, kernel)
         return True
 
-    def end_of(self, number: int) -> End | None:
+    def end_of(self, number: int) -> KernelDiscontinuity | None:
         return self._chain(number).end
 
     def discontinuities(
@@ -86,16 +86,16 @@ class ChainGraph:
         """These chains, and all whose floats can reach them."""
         return closure(map(self.find, numbers), lambda number: map(self.find, self._chain(number).sources))
 
-    def add_kernel(self, name: str, flows: Sequence[Flow], chains: Sequence[int]) -> None:
+    def add_kernel(self, name: str, flows: Sequence[InexactFlow], chains: Sequence[int]) -> None:
         """`chains` has that of each argument, or 0 for one that is no buffer."""
         for flow, chain in zip(flows, chains, strict=True):
             if chain and flow.matters:
                 self._add_reading(chain, flow.floats, name)
                 self._add_sources(chain, filter(None, (chains[source] for source in flow.sources)))
             if chain and flow.discontinuity:
-                self.add_end(chain, End(flow.discontinuity, name))
+                self.add_end(chain, KernelDiscontinuity(flow.discontinuity, name))
 
-    def add_end(self, number: int, end: End) -> None:
+    def add_end(self, number: int, end: KernelDiscontinuity) -> None:
         """A chain keeps its first end, unless a later one asks for more."""
         pending = [number]
         while pending:
@@ -116,7 +116,7 @@ class ChainGraph:
         readings = self._chain(number).readings
         readings.setdefault(floats, kernel)
         if len(readings) > 1:
-            self.add_end(number, End(CAST_OF_BITS, readings.get("", kernel)))
+            self.add_end(number, KernelDiscontinuity(CAST_OF_BITS, readings.get("", kernel)))
 
     def _chain(self, number: int) -> _Chain:
         return self._chains.setdefault(self.find(number), _Chain())

@@ -12,7 +12,7 @@ from clmap.core.errors import InputError, warn_once
 from clmap.core.files import atomic_write, check_format, state_dir, take_lock
 from clmap.core.settings_file import program_name
 from clmap.core.trimming import trim
-from clmap.mapper.program.chain_graph import End
+from clmap.mapper.program.chain_graph import KernelDiscontinuity
 from clmap.mapper.program.processes import Process
 
 FORMAT, VERSION = "clmap-chains", 1
@@ -33,7 +33,7 @@ class ChainRecord:
         with suppress(OSError):
             os.utime(self._path)
 
-    def end_of(self, kernel: str, position: int) -> End | None:
+    def end_of(self, kernel: str, position: int) -> KernelDiscontinuity | None:
         """The discontinuity that the buffers of this argument have been seen to lead to."""
         return self._ends.get(f"{kernel} {position}")
 
@@ -41,7 +41,7 @@ class ChainRecord:
         """Whether a whole run like this one has had the kernel, and so has shown what follows it."""
         return self._in_such_a_run(kernel) in self._shown
 
-    def add(self, ends: Mapping[tuple[str, int], End], shown: Iterable[str]) -> None:
+    def add(self, ends: Mapping[tuple[str, int], KernelDiscontinuity], shown: Iterable[str]) -> None:
         """Other processes may be adding to the file too. That it cannot be written is no error."""
         new_ends = {f"{kernel} {position}": end for (kernel, position), end in ends.items()}
         new_shown = dict.fromkeys(map(self._in_such_a_run, shown))
@@ -62,7 +62,7 @@ class ChainRecord:
     def _in_such_a_run(self, kernel: str) -> str:
         return digest(kernel, self._words)[:16]
 
-    def _read(self) -> tuple[dict[str, End], dict[str, None]] | None:
+    def _read(self) -> tuple[dict[str, KernelDiscontinuity], dict[str, None]] | None:
         """None for a newer clmap's file, which is left alone."""
         try:
             with self._path.open("rb") as stream:
@@ -70,7 +70,7 @@ class ChainRecord:
             if data["format"] == FORMAT and data["version"] > VERSION:
                 return None
             check_format(self._path, data, FORMAT, VERSION)
-            ends = {argument: End(*map(str, end)) for argument, end in data["ends"].items()}
+            ends = {argument: KernelDiscontinuity(*map(str, end)) for argument, end in data["ends"].items()}
             return ends, dict.fromkeys(data["shown"])
         except OSError:
             return {}, {}
@@ -78,7 +78,7 @@ class ChainRecord:
             warn_once(f"{self._path} is damaged, and is started afresh.")
             return {}, {}
 
-    def _write(self, ends: dict[str, End], shown: dict[str, None]) -> None:
+    def _write(self, ends: dict[str, KernelDiscontinuity], shown: dict[str, None]) -> None:
         if len(ends) > MAX_ENTRIES:
             # With an end forgotten, what its run has shown would be taken for harmless.
             ends, shown = dict(list(ends.items())[-MAX_ENTRIES:]), {}

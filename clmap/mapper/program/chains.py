@@ -18,7 +18,7 @@ from clmap.layer import messages
 from clmap.layer.messages import ArgumentKind, Permit
 from clmap.mapper.channel import wire
 from clmap.mapper.channel.talk import Resumable, Until
-from clmap.mapper.program.builds import UNFINISHED, Builds, Kernel
+from clmap.mapper.program.builds import UNFINISHED, Builds, BuiltKernel
 from clmap.mapper.program.chain_graph import ChainGraph
 from clmap.mapper.program.chain_record import ChainRecord
 from clmap.mapper.program.devices import Devices, VisibleDevice
@@ -73,7 +73,7 @@ class _Stage:
         ]
 
 
-class Chains:
+class ChainGuard:
     """For one process, whatever its settings are, since its buffers keep their chains."""
 
     def __init__(
@@ -251,7 +251,7 @@ class Chains:
                 for chains in sets:
                     self._join(launch, kernel, chains)
 
-    def _join(self, launch: Launch, kernel: Kernel, found: Sequence[int]) -> _Stage:
+    def _join(self, launch: Launch, kernel: BuiltKernel, found: Sequence[int]) -> _Stage:
         key = kernel.name, kernel.identity, _traits(launch)
         if key not in self._stages:
             self._stages[key] = self._new_stage(launch, kernel, found)
@@ -268,7 +268,7 @@ class Chains:
             if chain and position in launch.memories:
                 self._merge(chain, by_root.setdefault(launch.memories[position].root, chain))
 
-    def _new_stage(self, launch: Launch, kernel: Kernel, found: Sequence[int]) -> _Stage:
+    def _new_stage(self, launch: Launch, kernel: BuiltKernel, found: Sequence[int]) -> _Stage:
         graph, facts = self._graph, _facts(launch, kernel)
         chains = self._chains.setdefault((kernel.name, kernel.identity), [])
         chains += [0] * (len(found) - len(chains))
@@ -327,7 +327,7 @@ class Chains:
                     yield kernel.key
 
 
-def _facts(launch: Launch, kernel: Kernel) -> Inexactness:
+def _facts(launch: Launch, kernel: BuiltKernel) -> Inexactness:
     traits = _traits(launch)
     if kernel.summary is None or traits is None:
         return unknown(len(launch.bindings))

@@ -15,7 +15,7 @@ from clmap.mapper.program.binaries import Code
 from clmap.mapper.program.devices import DeviceName, Facts, is_whole, name_of
 from clmap.mapper.program.foreign_caches import CACHE_BREAKER, BinaryDigest
 from clmap.mapper.program.opencl import DriverError, OpenDevice
-from clmap.mapper.program.sources import Recipe, remember
+from clmap.mapper.program.sources import BuildInputs, remember
 
 _VALUE_BYTES = 256
 _MAX_MACROS = 200
@@ -88,7 +88,7 @@ def works_in_place(home: DeviceName, target: DeviceName, key: str) -> bool:
 
 
 def differences(
-    recipe: Recipe, summary: ProgramSummary, views: Sequence[tuple[DeviceName, int, bytes]], key: str
+    recipe: BuildInputs, summary: ProgramSummary, views: Sequence[tuple[DeviceName, int, bytes]], key: str
 ) -> dict[str, str]:
     """The kernels that some driver would compile to other code than the analysis did, and why.
 
@@ -161,7 +161,7 @@ def _ask(device: OpenDevice, options: bytes, macros: list[str]) -> list[str | No
     return [value[1:] if value else None for value in values]
 
 
-def analyse_if_built_so(name: DeviceName, recipe: Recipe, variables: Sequence[str]) -> ProgramSummary:
+def analyse_if_built_so(name: DeviceName, recipe: BuildInputs, variables: Sequence[str]) -> ProgramSummary:
     """A recipe that is a guess must give the same code again, with none of the driver's `variables`."""
     for variable in variables:
         os.environ.pop(variable, None)

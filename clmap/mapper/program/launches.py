@@ -12,7 +12,7 @@ from clmap.layer import messages
 from clmap.layer.messages import ArgumentKind, Measure, Scope
 from clmap.mapper.channel import wire
 from clmap.mapper.channel.wire import ProtocolError
-from clmap.mapper.program.builds import Build, Kernel
+from clmap.mapper.program.builds import Build, BuiltKernel
 from clmap.mapper.program.devices import VisibleDevice
 
 Range = tuple[int, int, int]
@@ -60,7 +60,7 @@ class Launch:
         )
 
     @cached_property
-    def kernel(self) -> Kernel:
+    def kernel(self) -> BuiltKernel:
         """Read this only once the wait for the analysis is over."""
         return self.build.kernel(self.name, len(self.bindings), self.home.number)
 

@@ -10,7 +10,7 @@ from clmap.mapper.channel import wire
 from clmap.mapper.channel.ring import Ring
 from clmap.mapper.program import guards
 from clmap.mapper.program.builds import Build, Builds
-from clmap.mapper.program.chains import Chains
+from clmap.mapper.program.chains import ChainGuard
 from clmap.mapper.program.devices import Devices
 from clmap.mapper.program.guards import Obstacle
 from clmap.mapper.program.launches import Launch, Range
@@ -28,7 +28,7 @@ class Program:
     targets: Targets
     environment: dict[str, str]
     next_start: NextStart
-    chains: Chains
+    chains: ChainGuard
     unanalysed: dict[Build, set[str]] = field(default_factory=dict)
     """Kernels that have been launched unseen or before their analysis, and so may have stored addresses."""
     has_stored_addresses: bool = False

@@ -23,7 +23,7 @@ _MAX_HEADER_SETS, _MAX_HEADER_BYTES = 512, 64 << 20
 
 
 @dataclass(frozen=True, slots=True)
-class Recipe:
+class BuildInputs:
     """What a program was built from."""
 
     source: bytes
@@ -36,7 +36,7 @@ class Recipe:
     """A binary that may have been built with more options, from a driver's variable that was set then."""
 
 
-def remember(binary: BinaryDigest, recipe: Recipe) -> None:
+def remember(binary: BinaryDigest, recipe: BuildInputs) -> None:
     """The program has read this binary, and may build from it in this run or a later one."""
     if recipe.guessed_for is not None:
         return
@@ -46,19 +46,19 @@ def remember(binary: BinaryDigest, recipe: Recipe) -> None:
 
 def recall(
     binary: BinaryDigest,
-    given: Recipe,
+    given: BuildInputs,
     devices: Sequence[tuple[str, ...]],
     environment: dict[str, str],
     *,
     takes_variables: bool,
-) -> Recipe | None:
+) -> BuildInputs | None:
     """`given` is how the binary is being built, and `devices` has each one's `Devices.labels`.
 
     No foreign cache knows what the variables were, for a driver that `takes_variables` as options.
     """
     if known := cache.load(cache.digest("recipe 2", binary.digest)):
         source, options, folder, started_ns = known
-        return Recipe(source.encode("latin-1"), options.encode("latin-1"), Path(folder), started_ns)
+        return BuildInputs(source.encode("latin-1"), options.encode("latin-1"), Path(folder), started_ns)
     # tinygrad gives no options, at either time.
     if b"pyopencl" in given.options:
         found = foreign_caches.in_pyopencls(binary, given.options, devices, environment)
@@ -75,7 +75,7 @@ def recall(
     return None
 
 
-def common(recipes: Sequence[Recipe | None]) -> Recipe | None:
+def common(recipes: Sequence[BuildInputs | None]) -> BuildInputs | None:
     """What a program's binaries all came from. Each device's may have been built at another time."""
     known = [recipe for recipe in recipes if recipe]
     if len(known) < len(recipes) or len({replace(recipe, started_ns=0) for recipe in known}) != 1:
@@ -83,7 +83,7 @@ def common(recipes: Sequence[Recipe | None]) -> Recipe | None:
     return min(known, key=lambda recipe: recipe.started_ns)
 
 
-def with_headers(recipe: Recipe, headers: Sequence[EmbeddedHeader]) -> Recipe | None:
+def with_headers(recipe: BuildInputs, headers: Sequence[EmbeddedHeader]) -> BuildInputs | None:
     """Headers that the program passed from memory become files in the cache. None if they cannot."""
     if not headers:
         return recipe
@@ -109,7 +109,7 @@ def with_headers(recipe: Recipe, headers: Sequence[EmbeddedHeader]) -> Recipe | 
     return replace(recipe, options=options, started_ns=max(recipe.started_ns, newest_ns))
 
 
-def joined(units: Sequence[Recipe]) -> Recipe | None:
+def joined(units: Sequence[BuildInputs]) -> BuildInputs | None:
     """One source that means what the linked units do. None where one could change what the next means.
 
     Any other clash, as of two static functions, fails to compile, and the kernels then stay home.

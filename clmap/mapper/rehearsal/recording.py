@@ -152,7 +152,7 @@ class Recording:
 
 def fetch(
     talk: Talk, launch: Launch, position: int, file: IO[bytes], start: int = 0
-) -> Resumable[messages.Outcome]:
+) -> Resumable[messages.ErrandResult]:
     """Writes an argument's contents to the file. Gives the last piece's outcome, with all pieces' waits."""
     waited_ns = 0
     for offset, size in _pieces(launch.memories[position]):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from clmap.analysis import cache
 from clmap.analysis.summary import Freedom
 from clmap.mapper.program import binaries
-from clmap.mapper.program.chains import Chains
+from clmap.mapper.program.chains import ChainGuard
 from clmap.mapper.program.devices import VisibleDevice
 from clmap.mapper.program.launches import Launch
 from clmap.mapper.program.same_bits import pair_of
@@ -19,7 +19,7 @@ class Verdicts:
     def __init__(
         self,
         proofs: Proofs,
-        chains: Chains,
+        chains: ChainGuard,
         environment: dict[str, str],
         is_approximate: Callable[[str], bool],
         *,

@@ -8,7 +8,7 @@ from clmap.core.errors import described, warn_once
 from clmap.hardware.linux.pinning import Thread
 from clmap.layer import messages
 from clmap.layer.messages import Access, EntryKind, Permit
-from clmap.mapper.channel.ring import Entry, Stretch
+from clmap.mapper.channel.ring import RingEntry, Stretch
 from clmap.mapper.channel.talk import Resumable, Talk, Until
 from clmap.mapper.channel.wire import ProtocolError
 from clmap.mapper.execution.activity import Activity
@@ -17,7 +17,7 @@ from clmap.mapper.execution.executor import Executor
 from clmap.mapper.execution.informing import Informer
 from clmap.mapper.execution.routes import Routes
 from clmap.mapper.execution.setup import Setup
-from clmap.mapper.execution.status import Status
+from clmap.mapper.execution.status import StatusFile
 from clmap.mapper.execution.switching import Switcher
 from clmap.mapper.execution.ticketing import Ticketing
 from clmap.mapper.frames.framing import Framing
@@ -70,7 +70,7 @@ class Run:
             parts = self.executor, self._switcher, self._ticketing, self.informer
             pacer = Pacer(setup.settings, self._auto, *parts, program.ring, log)
         self.framing = Framing(setup, program.ring, tickets, log, pacer)
-        self._status = Status(
+        self._status = StatusFile(
             program.process.pid, setup.settings, None if platform.simulated else platform.tell_keeper
         )
         self._sharer = None
@@ -198,7 +198,7 @@ class Run:
 
         return RealExecutor(self.program, self.setup, platform, *parts, self._briefing.memory)
 
-    def _launched(self, entry: Entry | Stretch) -> None:
+    def _launched(self, entry: RingEntry | Stretch) -> None:
         touches, self._touches = self._touches, []
         self.framing.launched(entry)
         self.executor.absorb(entry, touches)

@@ -23,7 +23,7 @@ from clmap.mapper.execution.setup import Setup, allowed_cpus
 from clmap.mapper.log.decision_log import DecisionLog
 from clmap.mapper.log.tickets import Tickets
 from clmap.mapper.program.builds import Builds
-from clmap.mapper.program.chains import Chains
+from clmap.mapper.program.chains import ChainGuard
 from clmap.mapper.program.devices import Devices
 from clmap.mapper.program.processes import Process
 from clmap.mapper.program.program import Program
@@ -164,7 +164,7 @@ class Session:
             targets,
             environment,
             self.services.next_start,
-            Chains(self.process, self.builds, environment, ring.revoke_grants),
+            ChainGuard(self.process, self.builds, environment, ring.revoke_grants),
         )
         self.services.has_context = self.has_greeted = True
         self.is_off = disabled(environment)

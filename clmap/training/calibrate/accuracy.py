@@ -17,17 +17,18 @@ CLEAR_GAP = 1.3
 
 
 @dataclass(frozen=True, slots=True)
-class Agreement:
+class MeasuredAndSimulated:
     measurement: Measurement
     simulated: float
 
 
-def compare(description: Description, measurements: Sequence[Measurement]) -> list[Agreement]:
+def compare(description: Description, measurements: Sequence[Measurement]) -> list[MeasuredAndSimulated]:
     """The scored measurements beside the simulator's figures."""
     scored = [measurement for measurement in measurements if measurement.scored]
     simulated = Resimulation(description, scored).simulate()
     return [
-        Agreement(measurement, float(figure)) for measurement, figure in zip(scored, simulated, strict=True)
+        MeasuredAndSimulated(measurement, float(figure))
+        for measurement, figure in zip(scored, simulated, strict=True)
     ]
 
 
@@ -39,13 +40,15 @@ def folds(measurements: Iterable[Measurement], group_of: Callable[[str], str] = 
     return list(groups.values())
 
 
-def left_out(start: Description, measurements: Sequence[Measurement], programs: set[str]) -> list[Agreement]:
+def left_out(
+    start: Description, measurements: Sequence[Measurement], programs: set[str]
+) -> list[MeasuredAndSimulated]:
     """`programs` on a simulator that was fitted to none of their measurements."""
     own = [measurement for measurement in measurements if measurement.program in programs]
     return compare(fit_without(start, measurements, programs), own)
 
 
-def error_factors(comparisons: Sequence[Agreement]) -> dict[str, float]:
+def error_factors(comparisons: Sequence[MeasuredAndSimulated]) -> dict[str, float]:
     """For each figure, the geometric mean of the larger over the smaller of simulated and measured."""
     logs = defaultdict(list)
     for one in comparisons:
@@ -53,17 +56,19 @@ def error_factors(comparisons: Sequence[Agreement]) -> dict[str, float]:
     return {figure: float(np.exp(np.mean(logs[figure]))) for figure in FIGURES if figure in logs}
 
 
-def faster_device(comparisons: Sequence[Agreement]) -> tuple[int, int]:
+def faster_device(comparisons: Sequence[MeasuredAndSimulated]) -> tuple[int, int]:
     """How many pairs of devices are put in the right order, of those measured over `CLEAR_GAP` apart."""
     verdicts = [in_order(one, other) for one, other in clear_pairs(comparisons)]
     return sum(verdicts), len(verdicts)
 
 
-def in_order(one: Agreement, other: Agreement) -> bool:
+def in_order(one: MeasuredAndSimulated, other: MeasuredAndSimulated) -> bool:
     return (one.simulated < other.simulated) == (one.measurement.value < other.measurement.value)
 
 
-def clear_pairs(comparisons: Sequence[Agreement]) -> Iterator[tuple[Agreement, Agreement]]:
+def clear_pairs(
+    comparisons: Sequence[MeasuredAndSimulated],
+) -> Iterator[tuple[MeasuredAndSimulated, MeasuredAndSimulated]]:
     """Times of the same launches, from the same host setting, on two devices that clearly differ."""
     alike = defaultdict(list)
     for one in comparisons:
@@ -75,7 +80,7 @@ def clear_pairs(comparisons: Sequence[Agreement]) -> Iterator[tuple[Agreement, A
                 yield one, other
 
 
-def summary(comparisons: Sequence[Agreement]) -> dict[str, Any]:
+def summary(comparisons: Sequence[MeasuredAndSimulated]) -> dict[str, Any]:
     right, pairs = faster_device(comparisons)
     programs = dict.fromkeys(one.measurement.program for one in comparisons)
     return {

@@ -68,7 +68,7 @@ def describe_sweep(
     }
 
 
-class Worker(Protocol):
+class JobRunner(Protocol):
     def run(self, task: Task, on_reading: OnReading) -> str | None:
         """Why the task failed, or None."""
 
@@ -102,7 +102,7 @@ class Sweep:
             if not self._over(job, device)
         ]
 
-    def measure(self, worker: Worker, advance: Callable[[float], None]) -> None:
+    def measure(self, worker: JobRunner, advance: Callable[[float], None]) -> None:
         """Advances by 1 for each of `remaining`."""
         for job, device in self.remaining():
             self._measure(worker, self._task(job, device), advance)
@@ -168,7 +168,7 @@ class Sweep:
         once = [(parts.START_UP, device), (parts.MOVE, device)] if job.captured else []
         return Task(job, configs, frozenset({*keys, *once} - self._checkpoint.readings.keys()))
 
-    def _measure(self, worker: Worker, task: Task, advance: Callable[[float], None]) -> None:
+    def _measure(self, worker: JobRunner, task: Task, advance: Callable[[float], None]) -> None:
         step, left = 1 / (len(task.wanted) + 1), 1.0
 
         def keep(part: str, where: str, reading: parts.Reading) -> None:

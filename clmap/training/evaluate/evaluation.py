@@ -11,7 +11,13 @@ from clmap.core.cost import Goal
 from clmap.core.errors import InputError, unknown
 from clmap.policy.models.model import Model
 from clmap.training.dataset import Dataset
-from clmap.training.evaluate.folds import Advance, Choices, cross_validate, measured_choices, methods_for
+from clmap.training.evaluate.folds import (
+    Advance,
+    MethodChoices,
+    cross_validate,
+    measured_choices,
+    methods_for,
+)
 from clmap.training.evaluate.programs import WholePrograms
 from clmap.training.evaluate.scores import geometric_mean, picked, score
 from clmap.training.evaluate.trained import MODEL_METHODS, model_choices
@@ -82,7 +88,12 @@ def _goals(data: Dataset, wanted: Collection[Goal]) -> list[Goal]:
 
 
 def _views(
-    data: Dataset, goal: Goal, choices: Choices, resized: Choices | None, *, hindsight: bool = False
+    data: Dataset,
+    goal: Goal,
+    choices: MethodChoices,
+    resized: MethodChoices | None,
+    *,
+    hindsight: bool = False,
 ) -> dict[str, Any]:
     return {
         "per_kernel": per_kernel(data, goal, choices),
@@ -94,7 +105,7 @@ def _views(
 
 
 def _positions(
-    data: Dataset, goal: Goal, choices: Choices, rows: np.ndarray
+    data: Dataset, goal: Goal, choices: MethodChoices, rows: np.ndarray
 ) -> tuple[Dataset, dict[str, np.ndarray]]:
     """Those rows, and what each method took for them."""
     data = data.take(rows)
@@ -107,13 +118,15 @@ def _scores(costs: dict[str, np.ndarray], family: np.ndarray) -> dict[str, dict[
     return {name: asdict(score(chosen, best, default, family)) for name, chosen in costs.items()}
 
 
-def per_kernel(data: Dataset, goal: Goal, choices: Choices) -> dict[str, dict[str, Any]]:
+def per_kernel(data: Dataset, goal: Goal, choices: MethodChoices) -> dict[str, dict[str, Any]]:
     data, positions = _positions(data, goal, choices, data.comparable(goal))
     costs = data.costs(goal)
     return _scores({method: picked(costs, taken) for method, taken in positions.items()}, data.family)
 
 
-def per_program(data: Dataset, goal: Goal, choices: Choices, *, hindsight: bool) -> dict[str, dict[str, Any]]:
+def per_program(
+    data: Dataset, goal: Goal, choices: MethodChoices, *, hindsight: bool
+) -> dict[str, dict[str, Any]]:
     """With `hindsight`, `fixed` is the one configuration that serves these very programs best."""
     # A kernel that has no choice still takes its share of its program's time.
     rows = ~np.isnan(data.costs(goal)).all(axis=1) & np.isin(
@@ -130,7 +143,7 @@ def per_program(data: Dataset, goal: Goal, choices: Choices, *, hindsight: bool)
     return _scores(costs, programs.family)
 
 
-def _programs(data: Dataset, goal: Goal, choices: Choices) -> dict[str, dict[str, Any]]:
+def _programs(data: Dataset, goal: Goal, choices: MethodChoices) -> dict[str, dict[str, Any]]:
     """Each method's share of oracle for each program and each of its kernels, over their sizes."""
     data, positions = _positions(data, goal, choices, data.comparable(goal))
     costs = {method: picked(data.costs(goal), taken) for method, taken in positions.items()}
@@ -148,7 +161,7 @@ def _programs(data: Dataset, goal: Goal, choices: Choices) -> dict[str, dict[str
     return programs
 
 
-def _accuracy(data: Dataset, goal: Goal, choices: Choices) -> dict[str, dict[str, float]]:
+def _accuracy(data: Dataset, goal: Goal, choices: MethodChoices) -> dict[str, dict[str, float]]:
     """As in the paper, each SVM is judged on the rows whose best configuration lies in its branch.
 
     `commonest` is the accuracy of always giving the answer that is most often the best.

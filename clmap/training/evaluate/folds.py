@@ -50,7 +50,7 @@ Advance = Callable[[int], None]
 
 
 @dataclass(frozen=True, slots=True)
-class Choices:
+class MethodChoices:
     positions: Mapping[tuple[Goal, str], np.ndarray]
     """By goal and method, each row's configuration."""
     node_regret: Mapping[tuple[Goal, str], np.ndarray]
@@ -72,7 +72,7 @@ def cross_validate(
     goals: Sequence[Goal],
     options: FeatureOptions,
     advance: Advance,
-) -> Choices:
+) -> MethodChoices:
     """`folds` are masks that cover each row once. Nothing of a fold's rows reaches its training."""
     jobs = (delayed(choose)(data.take(~out), data.take(out), methods, goals, options) for out in folds)
     workers = min(cpu_count(), _MAX_WORKERS, _ROWS_IN_WORKERS // len(data))
@@ -85,7 +85,7 @@ def cross_validate(
     def joined(pieces: Sequence[Mapping[Any, np.ndarray]]) -> dict[Any, np.ndarray]:
         return {key: np.concatenate([piece[key] for piece in pieces])[back] for key in pieces[0]}
 
-    return Choices(
+    return MethodChoices(
         joined([part.positions for part in parts]),
         joined([part.node_regret for part in parts]),
         np.concatenate([part.time_error for part in parts])[back],
@@ -99,7 +99,7 @@ def one_thread() -> Iterator[None]:
         yield
 
 
-def _run(jobs: Iterator[Any], workers: int, advance: Advance) -> Iterator[Choices]:
+def _run(jobs: Iterator[Any], workers: int, advance: Advance) -> Iterator[MethodChoices]:
     # In rounds, because joblib 1.2 gives no result until it has them all.
     with Parallel(n_jobs=workers) as parallel:
         while done := parallel(list(islice(jobs, workers))):
@@ -109,7 +109,7 @@ def _run(jobs: Iterator[Any], workers: int, advance: Advance) -> Iterator[Choice
 
 def choose(
     train: Dataset, asked: Dataset, methods: Collection[str], goals: Sequence[Goal], options: FeatureOptions
-) -> Choices:
+) -> MethodChoices:
     """Trains each method on one set of rows, and asks it about the other."""
     regrets = {goal: train.regret(goal) for goal in goals}
     found: dict[tuple[Goal, str], np.ndarray] = {}
@@ -145,7 +145,7 @@ def choose(
         (goal, name): measured_choices(found[goal, name], asked.costs(goal), regrets[goal].mean(axis=0))
         for goal, name in product(goals, methods)
     }
-    return Choices(positions, node_regret, np.log(asked.time_s / time_s))
+    return MethodChoices(positions, node_regret, np.log(asked.time_s / time_s))
 
 
 def _svm_positions(hierarchy: Hierarchy, asked: Dataset) -> np.ndarray:

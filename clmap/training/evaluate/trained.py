@@ -13,7 +13,7 @@ from clmap.policy.models.reuse_inputs import STAND_INS
 from clmap.policy.models.work_features import WORK_FEATURES
 from clmap.training.dataset import Dataset
 from clmap.training.evaluate import rivals
-from clmap.training.evaluate.folds import Choices, measured_choices, node_regrets
+from clmap.training.evaluate.folds import MethodChoices, measured_choices, node_regrets
 from clmap.training.fit.selection import with_ratios
 
 MODEL_METHODS = ("default", "fixed", "svm", "cost")
@@ -21,7 +21,9 @@ _MAY_BE_ABSENT = (*WORK_FEATURES, "ops_image")
 """Those that are worked out from other columns, and one that older tables lack."""
 
 
-def model_choices(model: Model, data: Dataset, goals: Sequence[Goal], methods: Collection[str]) -> Choices:
+def model_choices(
+    model: Model, data: Dataset, goals: Sequence[Goal], methods: Collection[str]
+) -> MethodChoices:
     """Each row is offered the devices that it has costs for, and scored at its nearest measured clocks.
 
     `fixed` is the best in hindsight.
@@ -61,7 +63,7 @@ def model_choices(model: Model, data: Dataset, goals: Sequence[Goal], methods: C
         if predictions[0].configs == data.configs
         else np.nan
     )
-    return Choices(positions, node_regret, np.log(data.time_s / time_s))
+    return MethodChoices(positions, node_regret, np.log(data.time_s / time_s))
 
 
 def nearest(config: Configuration, measured: Collection[Configuration]) -> Configuration:

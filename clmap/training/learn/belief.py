@@ -26,17 +26,17 @@ _LOOSENESS = 2.0
 
 
 @dataclass(frozen=True, slots=True)
-class Belief:
+class FittedMachine:
     platform: SimulatedPlatform
     residuals: Residuals
 
     @classmethod
-    def fitted(cls, start: Description, measured: Measured) -> "Belief":
+    def fitted(cls, start: Description, measured: Measured) -> "FittedMachine":
         description = fit(start, list(_measurements(measured)), looseness=_LOOSENESS, steps=_FIT_STEPS)
         return cls.corrected(SimulatedPlatform(description), measured)
 
     @classmethod
-    def corrected(cls, platform: SimulatedPlatform, measured: Measured) -> "Belief":
+    def corrected(cls, platform: SimulatedPlatform, measured: Measured) -> "FittedMachine":
         """With new corrections to the same platform file, which is far quicker than fitting it again."""
         data = Dataset.of(platform.topology, [row for _, row in measured], platform.topology.configurations())
         costs = mean_launches(platform, [job.groups for job, _ in measured])

@@ -21,7 +21,7 @@ from clmap.training.collect.repeats import QUICK
 from clmap.training.collect.sweep import configurations, describe_sweep
 from clmap.training.collect.worker import SweepProcess
 from clmap.training.learn.rigs import Rig, SimulatedRig
-from clmap.training.learn.session import Session
+from clmap.training.learn.session import BudgetedSweep
 from clmap.training.learn.stages import Learned, learn
 from clmap.training.learn.start import starting_description
 from clmap.training.table import convergence_note
@@ -56,7 +56,9 @@ def learn_and_install(
         checkpoint = stack.enter_context(open_checkpoint(path, described, or_afresh=True))
         if checkpoint.readings:
             say(f"Resuming, with {len(checkpoint.readings):,} measurements kept in {checkpoint.folder}.")
-        session = Session(rig, SimulatedPlatform(start), checkpoint, budget_s, started_s, window_s, advance)
+        session = BudgetedSweep(
+            rig, SimulatedPlatform(start), checkpoint, budget_s, started_s, window_s, advance
+        )
         source = Source.SIMULATED if platform.simulated else Source.ESTIMATED
         learned = learn(session, start, platform.topology, source, has_power=has_power)
         _install(learned, path, say)

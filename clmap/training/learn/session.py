@@ -18,7 +18,7 @@ _MOST_CARRIED = 0.6
 """Of the budget. A run that resumes needs the rest to fit, to train and to score."""
 
 
-class Session:
+class BudgetedSweep:
     """Times are shares of the budget. What an interrupted run spent on measuring counts as spent."""
 
     def __init__(

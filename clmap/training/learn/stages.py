@@ -19,8 +19,8 @@ from clmap.training.collect.simulated import mean_launches, simulate_table
 from clmap.training.dataset import Dataset
 from clmap.training.evaluate.folds import one_thread
 from clmap.training.fit.selection import FeatureOptions
-from clmap.training.learn.belief import Belief
-from clmap.training.learn.session import Session
+from clmap.training.learn.belief import FittedMachine
+from clmap.training.learn.session import BudgetedSweep
 from clmap.training.table import Row
 from clmap.training.train import fit_dataset, trainable, validated
 from clmap.workloads.generated import catalogue
@@ -58,18 +58,18 @@ class Learned:
 
 @one_thread()
 def learn(
-    session: Session, start: Description, machine: Topology, source: Source, *, has_power: bool
+    session: BudgetedSweep, start: Description, machine: Topology, source: Source, *, has_power: bool
 ) -> Learned:
     """`has_power` says that `start` has this machine's watts. Otherwise energy goals need a meter."""
     measured = _measure_micro_benchmarks(session)
     has_energy = has_power or any(sample.energy_j for _, row in measured for sample in row.samples.values())
-    belief = Belief.fitted(start, measured)
+    belief = FittedMachine.fitted(start, measured)
     pool = _generate(session)
     data = belief.priced(trainable(simulate_table(belief.platform, pool)), pool)
     measured += _measure_doubts(
         session, belief, measured, pool, data, tuple(Goal) if has_energy else [Goal.RUNTIME]
     )
-    belief = Belief.fitted(belief.platform.description, measured)
+    belief = FittedMachine.fitted(belief.platform.description, measured)
     data = replace(belief.priced(data, pool), topology=machine)
     data = data if has_energy else replace(data, energy_j=None)
     contents = fit_dataset(data, source, frontend_name(), FeatureOptions())
@@ -87,7 +87,7 @@ def _one_launch(job: SweepJob, host_s: float = 0.0, copy_bytes: float = 0.0) -> 
     return replace(job, groups=(group,), gives_host_time=True)
 
 
-def _measure_micro_benchmarks(session: Session) -> list[tuple[SweepJob, Row]]:
+def _measure_micro_benchmarks(session: BudgetedSweep) -> list[tuple[SweepJob, Row]]:
     measured: list[tuple[SweepJob, Row]] = []
     session.allow_metering(_MICRO_METERING)
     for name in catalogue.MICRO_BENCHMARKS:
@@ -104,7 +104,7 @@ def _measure_micro_benchmarks(session: Session) -> list[tuple[SweepJob, Row]]:
     return measured
 
 
-def _generate(session: Session) -> list[SweepJob]:
+def _generate(session: BudgetedSweep) -> list[SweepJob]:
     pool, until = [], session.spent() + _ANALYSIS
     for number in range(_MOST_KERNELS):
         if number >= _FEWEST_KERNELS and session.spent() > until:
@@ -117,8 +117,8 @@ def _generate(session: Session) -> list[SweepJob]:
 
 
 def _measure_doubts(
-    session: Session,
-    belief: Belief,
+    session: BudgetedSweep,
+    belief: FittedMachine,
     known: Sequence[tuple[SweepJob, Row]],
     pool: Sequence[SweepJob],
     data: Dataset,
@@ -143,7 +143,7 @@ def _measure_doubts(
     for number, end in enumerate(np.linspace(session.spent(), _DOUBTS_END, _ROUNDS + 1)[1:], 1):
         if session.spent() >= end:
             continue
-        doubts = Belief.corrected(belief.platform, [*known, *measured]).doubts(data, goals)
+        doubts = FittedMachine.corrected(belief.platform, [*known, *measured]).doubts(data, goals)
         # Drawn by chance, and never with none: the trees may all agree and be wrong.
         chances = doubts + doubts.mean() + 1e-9
         for position in np.argsort(random.exponential(size=len(pool)) / chances):
@@ -158,7 +158,7 @@ def _measure_doubts(
     return measured
 
 
-def _measure_workloads(session: Session, belief: Belief) -> list[tuple[SweepJob, Row]]:
+def _measure_workloads(session: BudgetedSweep, belief: FittedMachine) -> list[tuple[SweepJob, Row]]:
     """Each row with the job of its own kernel alone."""
     session.allow_metering(_SCORING_METERING)
     scored = []
@@ -169,7 +169,7 @@ def _measure_workloads(session: Session, belief: Belief) -> list[tuple[SweepJob,
     return scored
 
 
-def _affordable_workloads(session: Session, belief: Belief) -> Iterator[SweepJob]:
+def _affordable_workloads(session: BudgetedSweep, belief: FittedMachine) -> Iterator[SweepJob]:
     pairs = jobs.choose_workloads([], jobs.MEASURED_SIZES[1:], simulated=False)
     configs: Sequence[Configuration] = belief.platform.topology.configurations()
     columns = [configs.index(config) for config in session.quick]
@@ -188,7 +188,7 @@ def _affordable_workloads(session: Session, belief: Belief) -> Iterator[SweepJob
             yield replace(job, groups=tuple(groups))
 
 
-def _with_watts(belief: Belief, scored: Sequence[tuple[SweepJob, Row]]) -> Dataset:
+def _with_watts(belief: FittedMachine, scored: Sequence[tuple[SweepJob, Row]]) -> Dataset:
     """A launch that was timed but not metered gets the watts that it is believed to draw."""
     topology = belief.platform.topology
     test = Dataset.of(topology, [row for _, row in scored], topology.configurations())

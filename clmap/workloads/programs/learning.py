@@ -7,7 +7,7 @@ import numpy as np
 from clmap.workloads.host import HostWork
 from clmap.workloads.plan import (
     Array,
-    Local,
+    LocalMemory,
     Plan,
     PlannedBuffer,
     PlannedLaunch,
@@ -66,7 +66,10 @@ def nearest(n: int) -> Plan:
         return distances, np.minimum.reduceat(distances, np.arange(0, n, group))
 
     least = PlannedLaunch(
-        "nearest_least", *line(n, group), ("distances", "least", Local(4 * group), n), downloads=("least",)
+        "nearest_least",
+        *line(n, group),
+        ("distances", "least", LocalMemory(4 * group), n),
+        downloads=("least",),
     )
     launches = []
     for query in queries:

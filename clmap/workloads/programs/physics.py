@@ -7,7 +7,7 @@ import numpy as np
 from clmap.workloads.host import HostWork
 from clmap.workloads.plan import (
     Array,
-    Local,
+    LocalMemory,
     Plan,
     PlannedBuffer,
     PlannedLaunch,
@@ -180,7 +180,7 @@ def nbody(n: int) -> Plan:
             bodies = bodies + dt * velocities
         return bodies, velocities
 
-    arguments = ("bodies", "velocities", Local(16 * group), softening, dt, n)
+    arguments = ("bodies", "velocities", LocalMemory(16 * group), softening, dt, n)
     return Plan(
         {"bodies": PlannedBuffer((n, 4), fill=cloud), "velocities": blank(n, 4)},
         [

@@ -5,7 +5,7 @@ import numpy as np
 from clmap.workloads.host import HostWork
 from clmap.workloads.plan import (
     Array,
-    Local,
+    LocalMemory,
     Plan,
     PlannedBuffer,
     PlannedLaunch,
@@ -51,7 +51,9 @@ def scan(n: int) -> Plan:
             "totals": blank(n // group, dtype=np.int32),
         },
         [
-            PlannedLaunch("scan_groups", (n,), (group,), ("values", "sums", "totals", Local(4 * group))),
+            PlannedLaunch(
+                "scan_groups", (n,), (group,), ("values", "sums", "totals", LocalMemory(4 * group))
+            ),
             PlannedLaunch("scan_totals", (1,), (1,), ("totals", n // group)),
             PlannedLaunch("scan_offset", (n,), (group,), ("sums", "totals")),
         ],
@@ -69,7 +71,7 @@ def sort(n: int) -> Plan:
         gaps = [run >> shift for shift in range(1, power + 1)]
         launches += [PlannedLaunch("sort_far", *sizes, ("keys", run, gap)) for gap in gaps if gap > group]
         launches.append(
-            PlannedLaunch("sort_near", *sizes, ("keys", Local(8 * group), run, min(gaps[0], group)))
+            PlannedLaunch("sort_near", *sizes, ("keys", LocalMemory(8 * group), run, min(gaps[0], group)))
         )
     return Plan(
         {"keys": integers(n, below=2**32, dtype=np.uint32)},

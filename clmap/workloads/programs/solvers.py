@@ -3,7 +3,7 @@
 import numpy as np
 
 from clmap.workloads.host import HostWork
-from clmap.workloads.plan import Array, Local, Plan, PlannedLaunch, blank, grid, groups, line, uniform
+from clmap.workloads.plan import Array, LocalMemory, Plan, PlannedLaunch, blank, grid, groups, line, uniform
 from clmap.workloads.programs.study_algebra import heavy_diagonal
 from clmap.workloads.workload import workload
 
@@ -56,7 +56,7 @@ def cg(n: int) -> Plan:
 
     def dot(a: str, b: str, slot: int, downloads: tuple[str, ...] = ()) -> list[PlannedLaunch]:
         return [
-            PlannedLaunch("cg_dot", *line(parts * group, group), (a, b, "parts", Local(4 * group), n)),
+            PlannedLaunch("cg_dot", *line(parts * group, group), (a, b, "parts", LocalMemory(4 * group), n)),
             PlannedLaunch("cg_scalar", (1,), None, ("parts", "state", slot, parts), downloads=downloads),
         ]
 

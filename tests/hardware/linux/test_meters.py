@@ -206,7 +206,7 @@ def test_absent_rails_are_named(root, host):
 
 def test_old_samples_are_thinned_without_losing_energy(root, monkeypatch):
     monkeypatch.setattr(sampler, "_MAX_SAMPLES", 16)
-    record = sampler.Sampler(meters.find_meters(trees.hwmon_sensors(root))[0])
+    record = sampler.MeterSampler(meters.find_meters(trees.hwmon_sensors(root))[0])
     record.sample()
     start_s = time.perf_counter()
     for _ in range(200):

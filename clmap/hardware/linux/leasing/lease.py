@@ -15,7 +15,7 @@ from clmap.hardware.linux import run_folders
 from clmap.hardware.protocol import NO_CAPS, Caps, Ceiling
 
 if TYPE_CHECKING:
-    from clmap.hardware.linux.leasing.link import Link
+    from clmap.hardware.linux.leasing.link import KeeperConnection
 
 MAX_PROGRAMS = 16
 
@@ -38,7 +38,7 @@ class Lease:
         self.had_service = run_folders.has_service(root)
         self._writable = writable
         self._terms: dict[str, Any] = {"clocks": {}, "programs": [], "sensors": False, "caps": NO_CAPS}
-        self._link: Link | None = None
+        self._link: KeeperConnection | None = None
         self._state: dict[str, Any] = {}
         self._number = 0
         self._is_silent = False
@@ -139,7 +139,7 @@ class Lease:
             warn_once(f"clocks are not set for now: {refusal}")
         self._state, self._connect_at_s = {}, time.monotonic() + _RETRY_S
 
-    def _request(self, link: "Link") -> None:
+    def _request(self, link: "KeeperConnection") -> None:
         self._number += 1
         is_sent = link.send("lease", {**self._terms, "number": self._number, "pid": os.getpid()})
         until_s = time.monotonic() + (_ANSWER_S if is_sent and not self._is_silent else 0.0)
@@ -149,14 +149,14 @@ class Lease:
                 self._is_silent, self._state = True, {"has_changes": True}
                 return
 
-    def _receive(self, link: "Link", until_s: float) -> bool:
+    def _receive(self, link: "KeeperConnection", until_s: float) -> bool:
         """Waits only for the first message, and keeps the last."""
         before = self._state
         while message := link.receive(until_s):
             self._state, until_s = message, 0.0
         return self._state is not before
 
-    def _connect(self) -> "Link | None":
+    def _connect(self) -> "KeeperConnection | None":
         now_s = time.monotonic()
         if self._needs_keeper and now_s < self._connect_at_s - _LOOK_EVERY_S:
             return None

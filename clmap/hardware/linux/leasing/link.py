@@ -20,7 +20,7 @@ from clmap.hardware.linux.leasing import wire
 _START_S = 30.0
 
 
-class Link:
+class KeeperConnection:
     """Its methods raise `OSError` once the keeper has gone."""
 
     def __init__(self, connection: socket.socket) -> None:
@@ -64,7 +64,7 @@ def keeper_command(
     ]
 
 
-def join(root: Path) -> Link | None:
+def join(root: Path) -> KeeperConnection | None:
     """To a keeper that is running."""
     for path, user in run_folders.keeper_sockets(root):
         with suppress(OSError):
@@ -72,7 +72,7 @@ def join(root: Path) -> Link | None:
     return None
 
 
-def start(root: Path) -> Link:
+def start(root: Path) -> KeeperConnection:
     """To this user's own keeper. Raises `OSError` or `InputError` if none can be started."""
     import subprocess
 
@@ -112,7 +112,7 @@ def start(root: Path) -> Link:
     return link
 
 
-def _connect(path: Path, user: int) -> Link:
+def _connect(path: Path, user: int) -> KeeperConnection:
     connection = wire.new_socket()
     try:
         # A keeper that is stopped takes no connection, and its queue may be full.
@@ -124,4 +124,4 @@ def _connect(path: Path, user: int) -> Link:
     except OSError:
         connection.close()
         raise
-    return Link(connection)
+    return KeeperConnection(connection)
