@@ -157,8 +157,8 @@ bool errand_fetch(const struct launch *launch, cl_int result, const struct fetch
     if (memory && (!size || size > MAX_PACKET_BYTES / 2 || size > memory->size ||
                    offset > memory->size - size || !is_whole_rows(memory->root->image, offset, size)))
         return false;
-    struct errand_result_message outcome = {MESSAGE_ERRAND_RESULT, result ? HINDRANCE_FAILED : HINDRANCE_RELEASED,
-                                      .error = result};
+    struct errand_result_message outcome = {MESSAGE_ERRAND_RESULT,
+                                            result ? HINDRANCE_FAILED : HINDRANCE_RELEASED, .error = result};
     struct steps waits = {0}, reading = {0};
     lock();
     if (!result && memory && memory->kind != ARGUMENT_KIND_OTHER_MEMORY)
@@ -204,6 +204,7 @@ void errand_drain(const struct drain_message *order, struct packet *reply) {
     }
     unlock();
     is_over = wait_for_program(&waits, order->patience_ms) && is_over;
-    packet_add(reply, &(struct errand_result_message){
-                          MESSAGE_ERRAND_RESULT, .hindrance = is_over ? HINDRANCE_NONE : HINDRANCE_WAITS_FOR_HOST});
+    packet_add(reply,
+               &(struct errand_result_message){
+                   MESSAGE_ERRAND_RESULT, .hindrance = is_over ? HINDRANCE_NONE : HINDRANCE_WAITS_FOR_HOST});
 }
