@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from clmap.cli import measuring_flags
 from clmap.cli.outputs import check_output
 from clmap.cli.program import find_command, observed
 from clmap.cli.progress import progress
@@ -42,9 +43,7 @@ class _Request:
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@click.option(
-    "--platform", metavar="PLATFORM", help="host (default), host:FILE.toml, or a board to simulate."
-)
+@measuring_flags.PLATFORM
 @click.option(
     "--out", required=True, type=click.Path(dir_okay=False, path_type=Path), help="The CSV to write."
 )
@@ -71,10 +70,8 @@ class _Request:
 @click.option(
     "--family", metavar="NAME", help="Programs that evaluation leaves out together.  [default: --name]"
 )
-@click.option(
-    "--meter", metavar="METER", help="A sensor's folder or file, or cmd:COMMAND, which prints watts."
-)
-@click.option("--base-w", metavar="WATTS", help="What the rest of the board draws, for a power model.")
+@measuring_flags.METER
+@measuring_flags.BASE_W
 @click.option("-m", "is_module", is_flag=True, help="PROGRAM is a module, as with `python -m`.")
 @click.argument("program", nargs=-1, type=click.UNPROCESSED, metavar="[-- PROGRAM [ARGS]...]")
 def command(**options: Any) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from clmap.cli import measuring_flags
 from clmap.cli.outputs import check_output
 from clmap.cli.progress import progress
 from clmap.cli.train import print_shares
@@ -20,13 +21,9 @@ _LEAST_BUDGET_S = 10
 
 @click.command()
 @click.option("--budget", default="10m", show_default=True, metavar="TIME", help="Such as 90s, 10m or 1h.")
-@click.option(
-    "--platform", metavar="PLATFORM", help="host (default), host:FILE.toml, or a board to simulate."
-)
-@click.option(
-    "--meter", metavar="METER", help="A sensor's folder or file, or cmd:COMMAND, which prints watts."
-)
-@click.option("--base-w", metavar="WATTS", help="What the rest of the board draws, for a power model.")
+@measuring_flags.PLATFORM
+@measuring_flags.METER
+@measuring_flags.BASE_W
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def command(budget: str, as_json: bool, **flags: str | None) -> None:
     """Measure this machine, train its model and install it.

@@ -12,6 +12,7 @@ from typing import NoReturn
 
 from clmap.cli.program import Command, become
 from clmap.core.errors import InputError
+from clmap.core.process_stat import parse_stat
 from clmap.layer.missed import Lookout
 
 _SET_PARENT_DEATH_SIGNAL = 1
@@ -136,4 +137,5 @@ def _serve(program: int, questions: int, answers: int) -> None:
 
 def _is_stopped(pid: int) -> bool:
     with open(f"/proc/{pid}/stat", "rb") as stream:
-        return stream.read().rpartition(b")")[2].split()[0] == b"T"
+        stat = parse_stat(stream.read())
+    return stat is not None and stat.is_stopped

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from clmap.core.process_stat import parse_stat
 from clmap.hardware.linux.leasing.wire import Peer
 from clmap.hardware.protocol import Caps, Ceiling
 from clmap.keeper.clocks import Clock, ClockSetting
@@ -31,13 +32,12 @@ class Watched:
         self.look()
 
     def look(self) -> None:
-        fields = []
+        text = b""
         with suppress(OSError):
             if self._stat is not None:
-                fields = os.pread(self._stat, 1024, 0).rpartition(b")")[2].split(None, 18)
-        # A process whose first thread has ended shows as a zombie while the others run on.
-        self.has_ended = not fields or (fields[0] in b"ZX" and int(fields[17]) <= 1)
-        self.is_running = not self.has_ended and fields[0] != b"T"
+                text = os.pread(self._stat, 1024, 0)
+        stat = parse_stat(text)
+        self.has_ended, self.is_running = stat is None, stat is not None and not stat.is_stopped
 
     def close(self) -> None:
         if self._stat is not None:

@@ -1,9 +1,6 @@
 """The file that keeps `auto`'s memory, for one machine with one set of drivers."""
 
-import fcntl
-import json
 import math
-import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property
@@ -12,8 +9,8 @@ from statistics import median_low
 from typing import Any, TypeVar
 
 from clmap.core.config import Configuration
-from clmap.core.errors import InputError, warn_once
-from clmap.core.files import atomic_write, check_format
+from clmap.core.errors import warn_once
+from clmap.core.state_file import DAMAGE, StateFile
 from clmap.core.trimming import trim
 from clmap.policy.estimates.timings import NOISE, ROUGH, Timing, Timings
 from clmap.policy.memory import KernelRecord, Memory, Paces, ProgramRecord
@@ -23,8 +20,6 @@ VERSION = 3
 _MOST = {"routes": 2000, "programs": 200, "paces": 200}
 """Entries in each table. Those that were used longest ago go first."""
 _MAX_BYTES = 16 << 20
-_LOCK_PATIENCE_S = 2.0
-_DAMAGE = (AttributeError, KeyError, OverflowError, TypeError, ValueError)
 
 _T = TypeVar("_T")
 _Tables = dict[str, dict[str, Any]]
@@ -36,7 +31,7 @@ class History(Memory):
     def __init__(self, path: Path, inherit_verified: Callable[[Mapping[str, bool]], None]) -> None:
         """`inherit_verified` gets the comparisons of results that a file of version 2 holds."""
         super().__init__()
-        self._path, self._inherit_verified = path, inherit_verified
+        self._file, self._inherit_verified = StateFile(path, FORMAT, VERSION, _MAX_BYTES), inherit_verified
 
     @cached_property
     def _stored(self) -> _Tables:
@@ -63,9 +58,7 @@ class History(Memory):
         if not kernels:
             return
         try:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            with self._path.with_suffix(".lock").open("a") as lock:
-                _acquire(lock.fileno())
+            with self._file.locked():
                 if (stored := self._read()) is None:
                     return
                 ours = {
@@ -78,57 +71,34 @@ class History(Memory):
                     },
                     "paces": {key: _by_text(paces) for key, paces in self.paces.items() if paces},
                 }
-                data: dict[str, Any] = {"format": FORMAT, "version": VERSION}
+                data = {}
                 for name, most in _MOST.items():
                     others = [item for item in stored[name].items() if item[0] not in ours[name]]
                     data[name] = dict([*others, *ours[name].items()][-most:])
-                with atomic_write(self._path, durable=False) as stream:
-                    stream.write(json.dumps(data).encode())
+                self._file.write(data)
             # Each new version of a driver begins another history. Each has a lock file, which must stay too.
-            self._path.with_suffix(".lock").touch()
-            trim(self._path.parent, max_bytes=128 << 20, max_entries=64)
+            self._file.path.with_suffix(".lock").touch()
+            trim(self._file.path.parent, max_bytes=128 << 20, max_entries=64)
         except OSError as error:
-            warn_once(f"{self._path}: {error.strerror}. What this run learned is not kept.")
+            warn_once(f"{self._file.path}: {error.strerror}. What this run learned is not kept.")
 
     def _read(self) -> _Tables | None:
-        """None for a file of a later release, which must be left as it is."""
-        data: Any = None
-        try:
-            with self._path.open("rb") as stream:
-                data = json.loads(stream.read(_MAX_BYTES))
-            check_format(self._path, data, FORMAT, VERSION)
-            if data["version"] == VERSION:
-                return {name: dict(data[name]) for name in _MOST}
-            self._inherit_verified(
-                {k: same for k, same in data.get("verified", {}).items() if type(same) is bool}
-            )
-            routes = {key: _parsed(_migrated, route) for key, route in data["routes"].items()}
-            return {"routes": routes, "programs": {}, "paces": dict(data.get("frames", {}))}
-        except (FileNotFoundError, NotADirectoryError):
-            pass
-        except (OSError, RecursionError, *_DAMAGE) as error:
-            version = data.get("version") if isinstance(data, dict) else None
-            if isinstance(error, InputError) and isinstance(version, int) and version > VERSION:
-                warn_once(str(error))
-                return None
-            warn_once(f"{self._path} is damaged, so the history starts afresh.")
-        return {name: {} for name in _MOST}
+        empty: _Tables = {name: {} for name in _MOST}
+        return self._file.read(self._tables, empty)
 
-
-def _acquire(descriptor: int) -> None:
-    deadline = time.monotonic() + _LOCK_PATIENCE_S
-    while True:
-        try:
-            return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            if time.monotonic() > deadline:
-                raise
-            time.sleep(0.005)
+    def _tables(self, data: Any) -> _Tables:
+        if data["version"] == VERSION:
+            return {name: dict(data[name]) for name in _MOST}
+        self._inherit_verified(
+            {k: same for k, same in data.get("verified", {}).items() if type(same) is bool}
+        )
+        routes = {key: _parsed(_migrated, route) for key, route in data["routes"].items()}
+        return {"routes": routes, "programs": {}, "paces": dict(data.get("frames", {}))}
 
 
 def _parsed(parse: Callable[[Any], _T], data: Any) -> _T | None:
     """An entry that cannot be read is left out."""
-    with suppress(*_DAMAGE):
+    with suppress(*DAMAGE):
         return parse(data)
     return None
 

@@ -10,9 +10,10 @@ from clmap.core.config import Configuration
 from clmap.core.cost import Goal
 from clmap.core.errors import InputError
 from clmap.policy.models.cost_model import PredictedCosts
-from clmap.policy.models.inputs import launch_inputs, mean_inputs
+from clmap.policy.models.inputs import mean_inputs
 from clmap.policy.models.model import Model
 from clmap.policy.models.work_features import OperationTotals, effort_of, work_features
+from clmap.training.collect.jobs import group_inputs
 from clmap.workloads.profile import profile
 from clmap.workloads.workload import STUDY
 
@@ -28,13 +29,7 @@ class WorkloadChoice:
 
 
 def workload_inputs(name: str, size: str) -> Launches:
-    return [
-        (
-            launch_inputs(group.kernel, group.shape, host_s=group.host_s, copy_bytes=group.copy_bytes),
-            group.count,
-        )
-        for group in profile(name, size)
-    ]
+    return [(group_inputs(group), group.count) for group in profile(name, size)]
 
 
 def choose_for_workload(

@@ -39,8 +39,7 @@ def read_simplified(text: str) -> Module:
     steps = [step for function in module.functions.values() for step in function.instructions()]
     if not any(step.opcode == "alloca" or step.detail in module.functions for step in steps):
         return module
-    sizes: dict[str, int] = {}
-    if sum(_inlined_size(module, name, sizes) for name in module.functions) > _MAX_INLINED_INSTRUCTIONS:
+    if sum(map(module.inlined_total(lambda step: 1), module.functions)) > _MAX_INLINED_INSTRUCTIONS:
         raise AnalysisError(
             f"with its helpers inlined it has over {_MAX_INLINED_INSTRUCTIONS:,} instructions"
         )
@@ -55,16 +54,6 @@ def read_simplified(text: str) -> Module:
         text,
     )
     return read(text, ("always_inliner", "sroa", "simplify_cfg", "dead_code_elimination"))
-
-
-def _inlined_size(module: Module, name: str, sizes: dict[str, int]) -> int:
-    if name not in sizes:
-        sizes[name] = 1  # A recursive call is not inlined.
-        sizes[name] = sum(
-            _inlined_size(module, step.detail, sizes) if step.detail in module.functions else 1
-            for step in module.functions[name].instructions()
-        )
-    return sizes[name]
 
 
 def _run(module: Any, passes: Sequence[str]) -> None:

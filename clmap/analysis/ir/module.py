@@ -1,7 +1,7 @@
 """A module of LLVM IR as plain Python values."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -116,6 +116,22 @@ class Module:
                     names.add(step.detail)
                     found.append(self.functions[step.detail])
         return found
+
+    def inlined_total(self, weigh: Callable[[Instruction], int]) -> Callable[[str], int]:
+        """For a function's name, the weight of the instructions that it has with its helpers inlined."""
+        totals: dict[str, int] = {}
+
+        def total(name: str) -> int:
+            if name not in totals:
+                totals[name] = 0  # This ends a recursion.
+                totals[name] = sum(map(weight, self.functions[name].instructions()))
+            return totals[name]
+
+        def weight(step: Instruction) -> int:
+            is_helper = step.opcode == "call" and step.detail in self.functions
+            return total(step.detail) if is_helper else weigh(step)
+
+        return total
 
     def space(self, function: Function, pointer: Value) -> str:
         """The memory that a pointer addresses. A generic one that cannot be traced counts as global."""

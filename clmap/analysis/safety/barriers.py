@@ -23,19 +23,8 @@ def barriers_are_uniform(unoptimised: Module, optimised: Module, kernel: str) ->
     """
     if _proves(unoptimised, kernel):
         return True
-    return _count(optimised, kernel, {}) == _count(unoptimised, kernel, {}) and _proves(optimised, kernel)
-
-
-def _count(module: Module, name: str, counted: dict[str, int]) -> int:
-    """The barriers that a function would have with its helpers inlined."""
-    if name not in counted:
-        counted[name] = 0  # This ends a recursion.
-        counted[name] = sum(
-            _count(module, step.detail, counted) if step.detail in module.functions else _is_barrier(step)
-            for step in module.functions[name].instructions()
-            if step.opcode == "call"
-        )
-    return counted[name]
+    after, before = (module.inlined_total(_is_barrier)(kernel) for module in (optimised, unoptimised))
+    return after == before and _proves(optimised, kernel)
 
 
 def _proves(module: Module, kernel: str) -> bool:

@@ -5,11 +5,11 @@ import math
 import threading
 import time
 from array import array
-from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from clmap.hardware.linux.meters.sensors import Meter
+from clmap.hardware.power import interpolate
 
 _MIN_INTERVAL_S, _MAX_INTERVAL_S = 0.005, 0.05
 _MAX_SAMPLES = 16384
@@ -85,8 +85,10 @@ class MeterSampler:
         with self._lock:
             if not self._times or end_s <= start_s:
                 return None
-            covered_s = self._at(self._covered_s, end_s) - self._at(self._covered_s, start_s)
-            joules = self._at(self._joules, end_s) - self._at(self._joules, start_s)
+            covered_s, joules = (
+                interpolate(end_s, self._times, totals) - interpolate(start_s, self._times, totals)
+                for totals in (self._covered_s, self._joules)
+            )
         if covered_s <= 0 or joules <= 0:
             return None
         return MeanPower(joules / covered_s, min(covered_s / (end_s - start_s), 1.0), self.has_changed)
@@ -115,10 +117,3 @@ class MeterSampler:
             if len(column) > _MAX_SAMPLES:
                 # Thin the older half. Totals stay exact, so a launch of any length can still be priced.
                 del column[1 : _MAX_SAMPLES // 2 : 2]
-
-    def _at(self, totals: "array[float]", time_s: float) -> float:
-        after = bisect_right(self._times, time_s)
-        if after in (0, len(self._times)):
-            return totals[0 if after == 0 else -1]
-        share = (time_s - self._times[after - 1]) / (self._times[after] - self._times[after - 1])
-        return totals[after - 1] + share * (totals[after] - totals[after - 1])

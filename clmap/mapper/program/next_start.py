@@ -30,7 +30,6 @@ class NextStart:
         """Whether the program's first launches may have run unseen."""
         self.slept_runs = max(0, earlier.slept_runs - (self.started_late and earlier.how == "asleep"))
         """How many runs have had no mapper since the last that had one."""
-        self.earlier_run_s = earlier.run_s
         self._earlier_builds = earlier.builds
         self._builds: set[int] = set()
         self._advice: dict[int, tuple[How, int]] = {}

@@ -6,6 +6,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from clmap.core.process_stat import parse_stat
+
 
 class Process:
     def __init__(self, pid: int) -> None:
@@ -50,12 +52,9 @@ class Process:
         return int((self._read("statm").split() or [b"0", b"0"])[field]) * resource.getpagesize()
 
     def _birth(self) -> int | None:
-        """This tells it from a later process with the same id. None once it has ended."""
-        fields = self._read("stat").rpartition(b")")[2].split()
-        # A process whose first thread has ended shows as a zombie while the others run on.
-        if not fields or (fields[0] in b"ZX" and int(fields[17]) <= 1):
-            return None
-        return int(fields[19])
+        """None once it has ended."""
+        stat = parse_stat(self._read("stat"))
+        return stat.birth_ticks if stat else None
 
     def _read(self, name: str) -> bytes:
         try:

@@ -1,6 +1,5 @@
 """What rehearsals have shown of each kernel on each pair of drivers, kept across runs."""
 
-import json
 import math
 import time
 from collections.abc import Mapping
@@ -9,8 +8,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from clmap.analysis import cache
-from clmap.core.errors import InputError, warn_once
-from clmap.core.files import atomic_write, check_format, state_dir, take_lock
+from clmap.core.errors import warn_once
+from clmap.core.files import state_dir
+from clmap.core.state_file import DAMAGE, StateFile
 
 FORMAT = "clmap-proofs"
 VERSION = 1
@@ -21,7 +21,6 @@ _MAX_KERNELS = 2000
 _MAX_SIZES = 32
 _MAX_BYTES = 16 << 20
 _MAX_REASON = 400
-_LOCK_PATIENCE_S = 2.0
 
 _T = TypeVar("_T")
 
@@ -69,6 +68,7 @@ class Proofs:
 
     def __init__(self, path: Path | None = None) -> None:
         self.path = path or state_dir() / "proofs.json"
+        self._file = StateFile(self.path, FORMAT, VERSION, _MAX_BYTES)
         self._stored: dict[str, Any] = {}
         self._stamp: object = None
         self._noted: dict[str, Proof] = {}
@@ -104,9 +104,7 @@ class Proofs:
     def store(self, found: Mapping[str, Proof]) -> None:
         """Merges these into the file, which other processes may have written since it was read."""
         try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            with self.path.with_suffix(".lock").open("a") as lock:
-                take_lock(lock.fileno(), _LOCK_PATIENCE_S)
+            with self._file.locked():
                 if (stored := self._read()) is None:
                     return
                 for key, proof in found.items():
@@ -115,30 +113,12 @@ class Proofs:
                     # A pass is dropped first, since it can be had again.
                     order = sorted(stored.items(), key=lambda entry: _has_objection(_parse(entry[1])))
                     stored = dict(order[-_MAX_KERNELS:])
-                with atomic_write(self.path, durable=False) as stream:
-                    stream.write(
-                        json.dumps({"format": FORMAT, "version": VERSION, "kernels": stored}).encode()
-                    )
+                self._file.write({"kernels": stored})
         except OSError as error:
             warn_once(f"{self.path}: {error.strerror}. What was compared in this run is not kept.")
 
     def _read(self) -> dict[str, Any] | None:
-        """None for a file of a later release, which must be left as it is."""
-        data: Any = None
-        try:
-            with self.path.open("rb") as stream:
-                data = json.loads(stream.read(_MAX_BYTES))
-            check_format(self.path, data, FORMAT, VERSION)
-            return dict(data["kernels"])
-        except (FileNotFoundError, NotADirectoryError):
-            return {}
-        except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
-            version = data.get("version") if isinstance(data, dict) else None
-            if isinstance(error, InputError) and isinstance(version, int) and version > VERSION:
-                warn_once(str(error))
-                return None
-            warn_once(f"{self.path} is damaged, so kernels are compared afresh.")
-            return {}
+        return self._file.read(lambda data: dict(data["kernels"]), {})
 
 
 def released_key(identity: str, options: bytes, home_id: str, device_id: str) -> str:
@@ -165,5 +145,5 @@ def _parse(data: Any) -> Proof:
         )
         bits = data["has_same_bits"] if type(data["has_same_bits"]) is bool else None
         return Proof(str(data["difference"]), str(data["looseness"]), bits, passes, times)
-    except (AttributeError, KeyError, OverflowError, TypeError, ValueError):
+    except DAMAGE:
         return Proof()

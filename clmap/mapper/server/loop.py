@@ -4,7 +4,6 @@ import os
 import select
 import signal
 import socket
-import struct
 import sys
 import time
 import warnings
@@ -12,6 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from clmap.core.errors import ClmapWarning, described, warn_once
+from clmap.hardware.linux.leasing.wire import peer_of
 from clmap.layer import messages
 from clmap.mapper.channel.talk import Talk
 from clmap.mapper.channel.wire import ProtocolError
@@ -24,7 +24,6 @@ from clmap.mapper.server.session import Session
 _LISTENER = 3
 _TICK_S = 0.05
 _WAITING_TICK_S = 0.001
-_CREDENTIALS = struct.Struct("iII")
 
 
 def serve(root_pid: int) -> None:
@@ -138,8 +137,7 @@ class _Server:
         with suppress(OSError):
             while True:
                 connection, _ = self._listener.accept()
-                credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-                pid, user, _ = _CREDENTIALS.unpack(credentials)
+                pid, user, _ = peer_of(connection)
                 # A program that is already being served may have given up root since.
                 if user == os.geteuid() or pid in self._sessions:
                     connection.setblocking(False)

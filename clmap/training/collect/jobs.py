@@ -55,14 +55,14 @@ class SweepJob:
 
     def row(self, groups: Sequence[LaunchGroup], costs: Mapping[Configuration, Sample], home: str) -> Row:
         """Of one kernel's `groups`. `home` is the id of the device that a captured program chose."""
-        inputs = mean_inputs((_inputs(group), group.count) for group in groups)
+        inputs = mean_inputs((group_inputs(group), group.count) for group in groups)
         labels = self.program, self.family, self.size, groups[0].kernel.name
         return Row(
             *labels, sum(group.count for group in groups), inputs, costs, home if self.captured else ""
         )
 
 
-def _inputs(group: LaunchGroup) -> dict[str, float]:
+def group_inputs(group: LaunchGroup) -> dict[str, float]:
     return launch_inputs(
         group.kernel, group.shape, host_s=group.host_s, copy_bytes=group.copy_bytes, work=group.work
     )
