@@ -2,7 +2,7 @@
 
 python -m benchmarks.same_integers [--kernels 2000] [--seed 0] [--home pocl]
 
-Each program runs plainly, then with every move that the default rule allows, and then with the rule off.
+Each program runs plainly, twice with every move that the default rule allows, and then with the rule off.
 It needs PoCL and Intel's driver, and exits 1 if a result differs under the rule, or none does without it.
 """
 

@@ -288,6 +288,11 @@ class ErrandResult(NamedTuple):
 class Bye(NamedTuple):
     """The process is ending, and waits for its log and its settings."""
 
+    status: int
+    """What it has given to `exit`; -1 if that is not known."""
+    read_chains: bytes
+    """A byte for each chain: 1 if the host has read one of its buffers since a kernel last used any."""
+
 
 class Look(NamedTuple):
     """The ring is filling up."""

@@ -3,7 +3,8 @@
     python -m tests.engine.random_chains SEED KERNELS OUT.npz
 
 It is an ordinary pyopencl program, which saves every integer and pixel that it computes. The first rounds
-have inputs that show no difference. Every kernel runs in the first round, so none comes as a surprise.
+have inputs that show no difference. Every kernel runs in the first round, so none comes as a surprise. But
+in the last round, some are given another chain's floats for the first time.
 """
 
 import json
@@ -83,7 +84,7 @@ LINKS = ("same", "same", "copy", "part", "new")
 """How floats reach the next kernel: in one buffer, by a copy, in a sub-buffer, or in a new one each time."""
 
 
-class Stage(NamedTuple):
+class Member(NamedTuple):
     name: str
     source: str
     link: str
@@ -108,7 +109,7 @@ def stage(rng, name, *, has_integers):
     if has_integers:
         lines.append(rng.choice(INTEGER_STORES).format(v=rng.choice(leaves)))
     source = f"kernel void {name}({PARAMETERS}) {{ BEGIN float spare;\n    " + "\n    ".join(lines) + "\n}\n"
-    return Stage(name, source, rng.choice(LINKS), has_integers)
+    return Member(name, source, rng.choice(LINKS), has_integers)
 
 
 def chains(seed, kernels):
@@ -147,13 +148,15 @@ def run(seed, kernels):
         return kept.get(key) or kept.setdefault(key, filled(np.zeros(floats, np.float32)))
 
     for turn in range(ROUNDS):
-        values, gain = inputs(seed, turn)
-        for chain in found:
+        (values, gain), ends = inputs(seed, turn), []
+        for number, chain in enumerate(found):
             given, other, integers = filled(values), filled(values[::-1].copy()), np.zeros((2, N), np.int32)
             ints = filled(integers[0])
             image = getattr(cl, "create_image", cl.Image)(
                 context, flags, pixel_format, (N, 1), None, integers[1]
             )
+            if turn == ROUNDS - 1 and number % 4 == 3:
+                other = ends[-1]
             for name, _, link, _ in chain:
                 whole = buffer(name, floats=2 * N) if link != "new" else filled(np.zeros(N, np.float32))
                 out = whole.get_sub_region(4 * N, 4 * N) if link == "part" else whole
@@ -161,6 +164,8 @@ def run(seed, kernels):
                 given = whole.get_sub_region(4 * N, 4 * N) if link == "part" else whole
                 if link == "copy":
                     cl.enqueue_copy(queue, given := buffer(name, "copy"), out, byte_count=4 * N)
+            ends.append(given)
+            cl.enqueue_copy(queue, np.empty(N, np.float32), given)
             cl.enqueue_copy(queue, integers[0], ints)
             cl.enqueue_copy(queue, integers[1], image, origin=(0, 0), region=(N, 1))
             results[f"{chain[-1].name} {turn}"] = integers
@@ -175,7 +180,7 @@ class Outcome(NamedTuple):
 
 
 def compare(seed, kernels, folder, environment, target):
-    """A plain run, against one in which all moves that the rule allows are made, and one without the rule."""
+    """A plain run, against two in which all moves that the rule allows are made, and one without the rule."""
     program = ["-m", "tests.engine.random_chains", str(seed), str(kernels)]
 
     def results(name, *before, **variables):
@@ -201,7 +206,11 @@ def compare(seed, kernels, folder, environment, target):
         )
 
     plain = results("plain")[0]
-    return mapped("rule", _CLMAP_PROMISE="1"), mapped("free")
+    first, second = (mapped(name, _CLMAP_PROMISE="1") for name in ("first", "second"))
+    ruled = Outcome(
+        first.differing | second.differing, first.moved | second.moved, first.warnings + second.warnings
+    )
+    return ruled, mapped("free")
 
 
 if __name__ == "__main__":

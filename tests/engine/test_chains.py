@@ -51,14 +51,15 @@ class Program(Rig):
         return last()["moved"]
 
 
-def in_child(rig, code, *words):
+def in_child(rig, code, status=0, **variables):
     """A process of its own has no chains yet. What `code` prints comes back, with the warnings."""
     done = rig.child(
         f"from tests.engine.test_chains import *\np = Program()\n{code}",
         before="import tests.engine.rig; tests.engine.rig.SOURCE = 'kernel void none() {}'",
         _CLMAP_PROMISE=1,
+        **variables,
     )
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == status, done.stderr
     return json.loads(done.stdout), [line for line in done.stderr.splitlines() if "Warning: clmap:" in line]
 
 
@@ -182,8 +183,10 @@ for _ in range(4):
     moved = [p.run("wave", x), p.run("halve", y, x)]
     cl.enqueue_copy(p.queue, z, y)
     moved += [p.run("digits", n, z), p.run("smooth", u)]
+p.read(u)
 print(json.dumps([moved, cl.decisions()[-4]["reason"]]))
 """
+    assert in_child(pocl, code)[0][0] == [False, False, True, False]
     (moved, reason), warned = in_child(pocl, code)
     assert moved == [False, True, True, True] and not warned
     assert "sin, on which devices may differ, can reach a conversion to an integer in digits" in reason
@@ -231,8 +234,54 @@ def test_a_kernel_that_is_built_and_not_yet_launched_may_be_what_follows(pocl):
 built, x = p.build(source("wave", "digits")), p.floats()
 p.kernels = {name: cl.Kernel(built, name) for name in ("wave", "digits")}
 print(json.dumps([p.run("wave", x) for _ in range(3)]))
+p.read(x)
 """
     assert [in_child(pocl, code) for _ in range(2)] == [([False] * 3, []), ([True] * 3, [])]
+
+
+@pytest.mark.parametrize(("known", "is_launched"), [("digits", True), ("words", False)])
+def test_a_known_kernel_gets_homes_floats_from_a_buffer_that_it_meets_late(pocl, known, is_launched):
+    code = f"""
+built, x, n = p.build(source("wave", "{known}")), p.floats(), p.floats()
+p.kernels = {{name: cl.Kernel(built, name) for name in ("wave", "{known}")}}
+for _ in range({int(is_launched)}):
+    p.run("{known}", n)
+moved = [p.run("wave", x) for _ in range(5)]
+reason = last()["reason"]
+p.run("{known}", n, x)
+print(json.dumps([moved, reason]))
+"""
+    (moved, reason), warned = in_child(pocl, code)
+    assert not any(moved) and not warned and f"that {known} never gets them" in reason
+
+
+@pytest.mark.parametrize(
+    ("stop", "status"),
+    [("sys.exit()", 0), ("p.read(x), p.run('wave', x), sys.exit()", 0), ("p.read(x), sys.exit(3)", 3)],
+    ids=["nothing read", "the last results unread", "an error"],
+)
+def test_a_run_that_has_stopped_early_does_not_show_what_follows_a_kernel(pocl, stop, status):
+    code = f"""
+import os, sys
+built, x = p.build(source("wave", "digits")), p.floats()
+p.kernels = {{name: cl.Kernel(built, name) for name in ("wave", "digits")}}
+print(json.dumps([p.run("wave", x) for _ in range(3)]))
+if os.environ["STOPS"]:
+    {stop}
+p.run("digits", p.floats(), x)
+"""
+    assert in_child(pocl, code, status, STOPS="yes") == in_child(pocl, code, STOPS="") == ([False] * 3, [])
+
+
+def test_a_kernel_that_an_earlier_run_built_late_is_known_from_the_start(pocl):
+    code = """
+import os
+x = p.floats()
+print(json.dumps([p.run("wave", x) for _ in range(3)]))
+p.run("digits", p.floats(), x if os.environ["MEETS"] else None)
+"""
+    assert in_child(pocl, code, MEETS="") == ([False, True, True], [])
+    assert in_child(pocl, code, MEETS="yes") == ([False] * 3, [])
 
 
 def test_a_run_that_was_killed_has_not_shown_what_follows_a_kernel(pocl):

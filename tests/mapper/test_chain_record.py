@@ -30,6 +30,14 @@ def test_an_end_holds_for_the_program_and_what_was_shown_only_for_runs_with_the_
     assert not record_of("python3", script, "--plain").has_shown("k")
 
 
+def test_a_run_is_shown_in_full_only_for_the_same_numbers():
+    record_of("app", "--steps", "10", "--rate=0.5", "in/a", "a.png").add({}, [], ["k"], suspect="round")
+    assert record_of("app", "--steps", "10", "--rate=0.5", "in/b", "b.png").has_shown("k", in_full=True)
+    for words in (["1000", "--rate=0.5"], ["10", "--rate=0.25"]):
+        other = record_of("app", "--steps", *words, "in/a", "a.png")
+        assert (other.has_shown("k", in_full=True), other.suspect) == (False, "round")
+
+
 def test_two_processes_lose_nothing_of_each_other_s():
     first, second = record_of("app"), record_of("app")
     first.add({("a", 0): END}, ["a"])

@@ -83,6 +83,14 @@ def has_discontinuity(kernel: KernelSummary) -> bool:
     )
 
 
+def reads_integers(kernel: KernelSummary) -> bool:
+    """Given a buffer of floats, it would take their bits."""
+    return any(
+        argument.kind in ("global", "constant") and argument.flow.is_read and not argument.flow.floats
+        for argument in kernel.arguments
+    )
+
+
 def told(cause: Inexact) -> str:
     return f"{cause.operation}, on which devices may differ, can reach {cause.discontinuity}"
 

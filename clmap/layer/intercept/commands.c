@@ -36,6 +36,8 @@ static cl_int begin_unreported(struct command *command, struct use *uses, size_t
 // The mapper finds a program's frames from which way its data goes.
 static cl_int begin(struct command *command, struct use *uses, size_t count) {
     cl_int error = begin_unreported(command, uses, count);
+    if (uses && command->use_count == 1 && !uses->writes)
+        chains_note_read(uses->root);
     if (uses && command->use_count)
         ring_mark(uses[command->use_count - 1].writes ? MARK_UPLOADED : MARK_DOWNLOADED);
     return error;
@@ -157,7 +159,10 @@ static cl_int run_native(cl_command_queue queue, native_kernel function, void *b
 }
 
 // A mapping counts as a user of its root until it is unmapped.
-static void *end_map(const struct command *command, void *pointer, cl_int error, cl_int *error_found) {
+static void *end_map(const struct command *command, cl_bitfield flags, void *pointer, cl_int error,
+                     cl_int *error_found) {
+    if (!error && command->use_count && flags & CL_MAP_READ)
+        chains_note_read(command->uses->root);
     if (!error && command->use_count)
         coherence_enter(command->uses->root, false);
     home_leave(command, error);
@@ -176,7 +181,7 @@ static void *map_buffer(cl_command_queue queue, cl_mem memory, cl_bool blocks, c
     void *pointer = error ? NULL
                           : driver.clEnqueueMapBuffer(queue, memory, blocks, flags, at, size, wait_count,
                                                       waits, event, &error);
-    return end_map(&command, pointer, error, found);
+    return end_map(&command, flags, pointer, error, found);
 }
 
 static void *map_image(cl_command_queue queue, cl_mem memory, cl_bool blocks, cl_bitfield flags, SIZES at,
@@ -189,7 +194,7 @@ static void *map_image(cl_command_queue queue, cl_mem memory, cl_bool blocks, cl
     void *pointer = error ? NULL
                           : driver.clEnqueueMapImage(queue, memory, blocks, flags, at, region, row, slice,
                                                      wait_count, waits, event, &error);
-    return end_map(&command, pointer, error, found);
+    return end_map(&command, flags, pointer, error, found);
 }
 
 static cl_int unmap(cl_command_queue queue, cl_mem memory, void *pointer, cl_uint wait_count,

@@ -1,6 +1,7 @@
 #include "intercept/lifetime.h"
 
 #include <pthread.h>
+#include <stdlib.h>
 
 #include "base/affinity.h"
 #include "base/devices.h"
@@ -10,6 +11,7 @@
 #include "ipc/channel.h"
 #include "ipc/waking.h"
 #include "launch/batch.h"
+#include "launch/chains.h"
 #include "launch/stay_home.h"
 
 // The second is for a driver that has nothing left to do but a marker.
@@ -57,12 +59,22 @@ static void at_exit(void) {
         spare_drivers_their_destructors();
 }
 
+static int exit_status = -1;
+
+static void note_status(int status, void *unused) {
+    (void)unused;
+    exit_status = status;
+}
+
 // This runs after all of the program's exit handlers, which may still launch kernels.
-__attribute__((destructor)) static void at_unload(void) { waking_part(); }
+__attribute__((destructor)) static void at_unload(void) {
+    waking_part(&(struct bye_message){MESSAGE_BYE, exit_status, chains_read()});
+}
 
 void lifetime_watch(void) {
     pthread_atfork(before_fork, unlock, in_child);
     process_on_exit(at_exit);
+    on_exit(note_status, NULL);
     guard_masks();
     note_division_handler();
 }

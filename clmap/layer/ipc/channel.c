@@ -317,12 +317,12 @@ struct packet channel_take_news(void) {
     return taken;
 }
 
-void channel_part(void) {
+void channel_part(const struct bye_message *bye) {
     // A child of vfork, or of a bare clone, shares the greeting without being the process that made it.
     if (!PEEK(greeted) || own_pid != getpid())
         return;
     struct packet packet = {0};
-    packet_add(&packet, &(struct bye_message){MESSAGE_BYE});
+    packet_add(&packet, bye);
     channel_converse(&packet, NULL, NULL);
     close_channel(false);
 }

@@ -29,5 +29,5 @@ void channel_keep_overrides(const char *given);
 
 // Gives up on the mapper for good, with one warning.
 void channel_lose(void);
-void channel_part(void);
+void channel_part(const struct bye_message *bye);
 void channel_reset_in_child(void);

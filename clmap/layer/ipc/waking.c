@@ -105,9 +105,9 @@ bool waking_may_ask(void) {
     return waking_is_over();
 }
 
-void waking_part(void) {
+void waking_part(const struct bye_message *bye) {
     if (waking_is_over())
-        channel_part();
+        channel_part(bye);
     else if (has_context && has_overslept() && record)
         unlink(record);
 }

@@ -11,7 +11,7 @@ bool waking_is_asleep(void);
 bool waking_may_ask(void);
 bool waking_is_over(void);
 // At the process's end. If it has grown long after its last launch, its next run waits for the mapper.
-void waking_part(void);
+void waking_part(const struct bye_message *bye);
 // For what cannot do without the mapper: from now on it is waited for.
 void waking_insist(void);
 

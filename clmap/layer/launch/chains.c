@@ -5,7 +5,13 @@
 
 #include "ipc/ring.h"
 
+enum { MAX_READ_CHAINS = 4096 }; // Any others count as unread.
+
+static _Atomic bool is_read[MAX_READ_CHAINS];
+
 static bool enter(struct memory *root, uint32_t chain) {
+    if (chain < MAX_READ_CHAINS && PEEK(is_read[chain]))
+        POKE(is_read[chain], false);
     uint32_t own = PEEK(root->chain);
     return own == chain ||
            (!own && (atomic_compare_exchange_strong(&root->chain, &own, chain) || own == chain));
@@ -56,3 +62,11 @@ void chains_note_copy(struct memory *from, struct memory *to) {
     join(to, PEEK(from->chain));
     join(from, PEEK(to->chain));
 }
+
+void chains_note_read(const struct memory *root) {
+    uint32_t chain = PEEK(root->chain);
+    if (chain < MAX_READ_CHAINS)
+        POKE(is_read[chain], true);
+}
+
+struct bytes chains_read(void) { return (struct bytes){(const void *)is_read, sizeof is_read}; }

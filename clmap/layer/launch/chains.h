@@ -10,3 +10,7 @@ bool chains_hold(const struct launch *launch);
 bool chains_accept(const struct launch *launch, const struct chains_message *message);
 // For a command that copies one root to another.
 void chains_note_copy(struct memory *from, struct memory *to);
+// For a command that gives the host a root's contents.
+void chains_note_read(const struct memory *root);
+// As `bye_message` has them.
+struct bytes chains_read(void);

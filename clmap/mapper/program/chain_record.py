@@ -2,10 +2,11 @@
 
 import json
 import os
+import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from clmap.analysis.cache import digest
 from clmap.core.errors import InputError, warn_once
@@ -22,6 +23,13 @@ MAX_BYTES = 4 << 20
 _LOCK_PATIENCE_S = 0.5
 _PROGRAM_BYTES = 1 << 20
 """So much of a program's file tells it from others, and from its own other versions."""
+_FILE_NAME = re.compile(r"/|\.[A-Za-z]\w*$")
+
+
+class _Contents(NamedTuple):
+    ends: dict[str, KernelDiscontinuity]
+    shown: dict[str, None]
+    suspect: str
 
 
 class ChainRecord:
@@ -29,23 +37,42 @@ class ChainRecord:
         self._path = state_dir() / "chains" / f"{_program_key(process)}.json"
         # A word such as `--threshold` can change what a program launches. A number or a file seldom does.
         self._words = " ".join(word for word in process.argv[1:] if word.replace("-", "_").isidentifier())
-        self._ends, self._shown = self._read() or ({}, {})
+        self._with_numbers = "\0".join(word for word in process.argv[1:] if not _FILE_NAME.search(word))
+        self._known = self._read() or _Contents({}, {}, "")
         with suppress(OSError):
             os.utime(self._path)
 
+    @property
+    def suspect(self) -> str:
+        """The name of a kernel with a discontinuity that some run has had; empty if none has."""
+        return self._known.suspect
+
     def end_of(self, kernel: str, position: int) -> KernelDiscontinuity | None:
         """The discontinuity that the buffers of this argument have been seen to lead to."""
-        return self._ends.get(f"{kernel} {position}")
+        return self._known.ends.get(f"{kernel} {position}")
 
-    def has_shown(self, kernel: str) -> bool:
-        """Whether a whole run like this one has had the kernel, and so has shown what follows it."""
-        return self._in_such_a_run(kernel) in self._shown
+    def has_shown(self, kernel: str, *, in_full: bool = False) -> bool:
+        """Whether a run with these words has had the kernel, and exited.
 
-    def add(self, ends: Mapping[tuple[str, int], KernelDiscontinuity], shown: Iterable[str]) -> None:
+        `in_full` asks for one with the same numbers too, which is not known to have stopped early.
+        """
+        return self._in_such_a_run(kernel, in_full) in self._known.shown
+
+    def add(
+        self,
+        ends: Mapping[tuple[str, int], KernelDiscontinuity],
+        shown: Iterable[str],
+        shown_in_full: Iterable[str] = (),
+        suspect: str = "",
+    ) -> None:
         """Other processes may be adding to the file too. That it cannot be written is no error."""
-        new_ends = {f"{kernel} {position}": end for (kernel, position), end in ends.items()}
-        new_shown = dict.fromkeys(map(self._in_such_a_run, shown))
-        if new_ends.items() <= self._ends.items() and new_shown.keys() <= self._shown.keys():
+        news = _Contents(
+            {f"{kernel} {position}": end for (kernel, position), end in ends.items()},
+            {self._in_such_a_run(kernel, False): None for kernel in shown}
+            | {self._in_such_a_run(kernel, True): None for kernel in shown_in_full},
+            suspect,
+        )
+        if _merged(self._known, news) == self._known:
             return
         with suppress(OSError):
             self._path.parent.mkdir(parents=True, exist_ok=True)
@@ -55,14 +82,14 @@ class ChainRecord:
                 with suppress(BlockingIOError):
                     take_lock(folder, _LOCK_PATIENCE_S)
                 if (stored := self._read()) is not None:
-                    self._write(stored[0] | new_ends, stored[1] | new_shown)
+                    self._write(_merged(stored, news))
             finally:
                 os.close(folder)
 
-    def _in_such_a_run(self, kernel: str) -> str:
-        return digest(kernel, self._words)[:16]
+    def _in_such_a_run(self, kernel: str, in_full: bool) -> str:
+        return digest(kernel, *(("in full", self._with_numbers) if in_full else (self._words,)))[:16]
 
-    def _read(self) -> tuple[dict[str, KernelDiscontinuity], dict[str, None]] | None:
+    def _read(self) -> _Contents | None:
         """None for a newer clmap's file, which is left alone."""
         try:
             with self._path.open("rb") as stream:
@@ -71,22 +98,26 @@ class ChainRecord:
                 return None
             check_format(self._path, data, FORMAT, VERSION)
             ends = {argument: KernelDiscontinuity(*map(str, end)) for argument, end in data["ends"].items()}
-            return ends, dict.fromkeys(data["shown"])
+            return _Contents(ends, dict.fromkeys(data["shown"]), str(data.get("suspect", "")))
         except OSError:
-            return {}, {}
+            pass
         except (InputError, ValueError, TypeError, KeyError, AttributeError, RecursionError):
             warn_once(f"{self._path} is damaged, and is started afresh.")
-            return {}, {}
+        return _Contents({}, {}, "")
 
-    def _write(self, ends: dict[str, KernelDiscontinuity], shown: dict[str, None]) -> None:
-        if len(ends) > MAX_ENTRIES:
+    def _write(self, contents: _Contents) -> None:
+        if len(contents.ends) > MAX_ENTRIES:
             # With an end forgotten, what its run has shown would be taken for harmless.
-            ends, shown = dict(list(ends.items())[-MAX_ENTRIES:]), {}
-        self._ends, self._shown = ends, shown
-        data = {"format": FORMAT, "version": VERSION, "ends": ends, "shown": list(shown)[-MAX_ENTRIES:]}
+            contents = contents._replace(ends=dict(list(contents.ends.items())[-MAX_ENTRIES:]), shown={})
+        self._known, shown = contents, list(contents.shown)[-MAX_ENTRIES:]
+        data = {"format": FORMAT, "version": VERSION, **contents._asdict(), "shown": shown}
         with atomic_write(self._path, durable=False) as stream:
             stream.write(json.dumps(data).encode())
         trim(self._path.parent, max_bytes=16 * MAX_BYTES, max_entries=MAX_PROGRAMS)
+
+
+def _merged(older: _Contents, newer: _Contents) -> _Contents:
+    return _Contents(older.ends | newer.ends, older.shown | newer.shown, older.suspect or newer.suspect)
 
 
 def _program_key(process: Process) -> str:

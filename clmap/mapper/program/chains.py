@@ -4,13 +4,22 @@ The analysis says what each kernel does with its buffers. This follows the buffe
 the layer's help (`messages.Chains`), and says which launches stay home.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
+from weakref import WeakSet
 
 from clmap.analysis.cache import digest
-from clmap.analysis.inexact.launch import Inexactness, has_discontinuity, inexactness, told, unknown
+from clmap.analysis.inexact.launch import (
+    UNSEEN,
+    Inexactness,
+    has_discontinuity,
+    inexactness,
+    reads_integers,
+    told,
+    unknown,
+)
 from clmap.analysis.summary import Freedom, Inexact
 from clmap.core.errors import warn_once
 from clmap.core.settings import Settings
@@ -18,7 +27,7 @@ from clmap.layer import messages
 from clmap.layer.messages import ArgumentKind, Permit
 from clmap.mapper.channel import wire
 from clmap.mapper.channel.talk import Resumable, Until
-from clmap.mapper.program.builds import UNFINISHED, Builds, BuiltKernel
+from clmap.mapper.program.builds import UNFINISHED, Build, Builds, BuiltKernel
 from clmap.mapper.program.chain_graph import ChainGraph
 from clmap.mapper.program.chain_record import ChainRecord
 from clmap.mapper.program.devices import Devices, VisibleDevice
@@ -49,8 +58,8 @@ class Hold(NamedTuple):
 
 
 @dataclass(eq=False)
-class _Stage:
-    """A kernel, with one set of pixel types and samplers."""
+class _Member:
+    """A kernel of a chain, with one set of pixel types and samplers."""
 
     name: str
     key: str
@@ -87,10 +96,15 @@ class ChainGuard:
         self._is_following = self._is_forced = False
         self._graph = ChainGraph()
         self._chains: dict[tuple[str, str], list[int]] = {}
-        self._stages: dict[tuple[object, ...], _Stage] = {}
+        self._members: dict[tuple[object, ...], _Member] = {}
         self._unanalysed: dict[tuple[object, ...], tuple[Launch, list[list[int]]]] = {}
         self._unseen: set[str] = set()
-        self._moved: set[tuple[_Stage, Pair]] = set()
+        self._noted_builds: WeakSet[Build] = WeakSet()
+        self._discontinuous: dict[str, str] = {}
+        """By identity, the name of each kernel that would make integers of floats if it were given them."""
+        self._integer_readers: dict[str, str] = {}
+        """The same for those that read integers, and have yet to show in a launch where they get them."""
+        self._moved: set[tuple[_Member, Pair]] = set()
         self._news = self._reviewed = 0
 
     def configure(self, settings: Settings) -> None:
@@ -99,8 +113,8 @@ class ChainGuard:
         self._is_forced = "_CLMAP_PROMISE" in self._environment
         is_default = settings.policy == "auto" and not settings.approximate and not settings.exact
         self._is_following |= is_default or self._is_forced or "_CLMAP_CHECK" in self._environment
-        for stage in self._stages.values():
-            stage.wanted_on.clear()
+        for member in self._members.values():
+            member.wanted_on.clear()
 
     def meet(self, launch: Launch) -> list[messages.Chains]:
         """For each launch that is asked about. The orders must reach the layer before its grant."""
@@ -110,12 +124,27 @@ class ChainGuard:
         if launch.kernel.problem == UNFINISHED:
             chains = self._meet_unanalysed(launch)
         else:
-            stage = self._join(launch, launch.kernel, [binding.chain for binding in launch.bindings])
-            stage.has_repeated |= stage.news_when_launched == self._news
-            stage.news_when_launched = self._news
-            chains = stage.chains
+            member = self._join(launch, launch.kernel, [binding.chain for binding in launch.bindings])
+            member.has_repeated |= member.news_when_launched == self._news
+            member.news_when_launched = self._news
+            chains = member.chains
+        self.note_builds()
         self._review()
         return [messages.Chains(launch.position, wire.packed(map(self._graph.find, chains)))]
+
+    def note_builds(self) -> None:
+        """A kernel that has been built may follow any other, if only at the program's end."""
+        for build in self._builds.all() if self._is_following else ():
+            if build.is_pending or build in self._noted_builds:
+                continue
+            self._noted_builds.add(build)
+            if build.summary is None:
+                self._suspect(self._discontinuous, build.digest, "a kernel that could not be analysed")
+            for kernel in build.summary.kernels.values() if build.summary else ():
+                if has_discontinuity(kernel):
+                    self._suspect(self._discontinuous, kernel.key, kernel.name)
+                elif reads_integers(kernel) and (kernel.name, kernel.key) not in self._chains:
+                    self._suspect(self._integer_readers, kernel.key, kernel.name)
 
     def note_joined(self, first: int, second: int) -> None:
         self._merge(first, second)
@@ -130,37 +159,42 @@ class ChainGuard:
         for order in orders:
             if type(order) is messages.Grant and order.flags & Permit.MOVE:
                 launch, device = launches[order.launch], devices.by_number[order.device]
-                if device is not launch.home and self._is_promised(launch) and (stage := self._stage(launch)):
-                    self._moved.add((stage, self._pair(launch, device)))
+                if (
+                    device is not launch.home
+                    and self._is_promised(launch)
+                    and (member := self._member(launch))
+                ):
+                    self._moved.add((member, self._pair(launch, device)))
         self._review()
 
     def note_simulated_move(self, launch: Launch) -> None:
-        if self._is_promised(launch) and (stage := self._stage(launch)):
-            stage.wanted_on[None] = launch, None
+        if self._is_promised(launch) and (member := self._member(launch)):
+            member.wanted_on[None] = launch, None
 
     def obstacle(self, launch: Launch, device: VisibleDevice) -> Obstacle | None:
         """Why the promise keeps the launch from this device. It may still run there on copies."""
-        stage = self._stage(launch)
-        if stage is None or device is launch.home or not self._is_watched(launch):
+        member = self._member(launch)
+        if member is None or device is launch.home or not self._is_watched(launch):
             return None
-        if not stage.outputs and not stage.inexactness.discontinuities:
+        if not member.outputs and not member.inexactness.discontinuities:
             return None
-        stage.wanted_on[device.number] = launch, device
+        member.wanted_on[device.number] = launch, device
         if not self._is_promised(launch):
             return None
-        if hold := self._hold(stage, self._pair(launch, device)):
+        if hold := self._hold(member, self._pair(launch, device)):
             is_final = not self.wants_evidence(launch, device)
             return Obstacle(f"{hold.reason}; approximate=True lets it move", lasting=is_final)
-        if stage.outputs and not self._is_understood(stage):
-            return Obstacle(NOT_SEEN_YET, lasting=False)
+        if member.outputs and not member.is_understood and (doubt := self._doubt(member)):
+            return Obstacle(doubt, lasting=False)
+        member.is_understood = True
         return None
 
     def wants_evidence(self, launch: Launch, device: VisibleDevice) -> bool:
         """Whether the launch is held back only for want of equal bits from its two builds."""
-        stage, pair = self._stage(launch), self._pair(launch, device)
-        if stage is None or not self._is_watched(launch) or pair.has_same_bits is not None:
+        member, pair = self._member(launch), self._pair(launch, device)
+        if member is None or not self._is_watched(launch) or pair.has_same_bits is not None:
             return False
-        return bool(self._hold(stage, pair)) and not self._hold(stage, pair._replace(has_same_bits=True))
+        return bool(self._hold(member, pair)) and not self._hold(member, pair._replace(has_same_bits=True))
 
     def freedom(self, launch: Launch, device: VisibleDevice) -> Freedom | None:
         """The widest that the two devices still have with the kernel; None if it counts as exact."""
@@ -173,11 +207,11 @@ class ChainGuard:
         """One for each kernel that was wanted on a device where it needs `approximate`."""
         self._settle()
         found: dict[str, Hold] = {}
-        for stage in self._stages.values():
-            for launch, device in stage.wanted_on.values():
-                if hold := self._hold(stage, self._pair(launch, device)):
-                    devices = found.get(stage.name, hold).devices | ({device.id} if device else set())
-                    found[stage.name] = hold._replace(devices=devices)
+        for member in self._members.values():
+            for launch, device in member.wanted_on.values():
+                if hold := self._hold(member, self._pair(launch, device)):
+                    devices = found.get(member.name, hold).devices | ({device.id} if device else set())
+                    found[member.name] = hold._replace(devices=devices)
         return list(found.values())
 
     def await_analyses(self) -> Resumable[None]:
@@ -192,27 +226,43 @@ class ChainGuard:
         met = self._graph.upstream(
             c for _, sets in self._unanalysed.values() for chains in sets for c in chains
         )
-        return any(self._graph.find(chain) in met for stage, _ in self._moved for chain in stage.outputs)
+        return any(self._graph.find(chain) in met for member, _ in self._moved for chain in member.outputs)
 
-    def save(self, *, is_last: bool = False, has_exited: bool = False) -> None:
+    def save(self, bye: messages.Bye | None = None, *, is_last: bool = False) -> None:
         """Only a run that has exited shows what follows a kernel. A killed one may have had more to do."""
         if self._is_in_doubt() and is_last:
             self._settle(gives_up=True)
             self._review()
-        stages = [stage for stage in self._stages.values() if stage.key]
-        if not any(stage.outputs for stage in stages) or not self._settings.is_real or self._settings.dry_run:
+        members = [member for member in self._members.values() if member.key]
+        if (
+            not any(member.outputs for member in members)
+            or not self._settings.is_real
+            or self._settings.dry_run
+        ):
             return
         ends = {
-            (stage.key, position): end
-            for stage in stages
-            for position, chain in enumerate(stage.chains)
-            if chain and stage.inexactness.flows[position].floats and (end := self._graph.end_of(chain))
+            (member.key, position): end
+            for member in members
+            for position, chain in enumerate(member.chains)
+            if chain and member.inexactness.flows[position].floats and (end := self._graph.end_of(chain))
         }
-        shown = [
-            *(stage.key for stage in stages if stage.name not in self._unseen),
-            *self._kernels_to_watch(),
-        ]
-        self._record.add(ends, shown if has_exited and not self._unanalysed else ())
+        self.note_builds()
+        suspect, shown, shown_in_full = min(self._discontinuous.values(), default=""), [], []
+        if bye is not None and not self._unanalysed:
+            shown = [member for member in members if member.name not in self._unseen]
+        if shown and bye is not None and bye.status == 0:
+            shown_in_full = [
+                *self._discontinuous,
+                *self._integer_readers,
+                *self._used(shown, bye.read_chains),
+            ]
+        self._record.add(ends, [member.key for member in shown], shown_in_full, suspect)
+
+    def _used(self, members: Iterable[_Member], read_chains: bytes) -> list[str]:
+        """The keys of those whose last floats came to something. If not, the run may have stopped early."""
+        graph = self._graph
+        read = graph.upstream(c for c, is_read in enumerate(read_chains) if is_read and graph.find(c) == c)
+        return [s.key for s in members if any(graph.find(c) in read or graph.end_of(c) for c in s.outputs)]
 
     @cached_property
     def _record(self) -> ChainRecord:
@@ -230,8 +280,8 @@ class ChainGuard:
         pair = pair_of(launch, device, self._environment)
         return pair._replace(has_same_bits=self.has_same_bits(launch, device)) if device else pair
 
-    def _stage(self, launch: Launch) -> _Stage | None:
-        return self._stages.get((launch.name, launch.kernel.identity, _traits(launch)))
+    def _member(self, launch: Launch) -> _Member | None:
+        return self._members.get((launch.name, launch.kernel.identity, _traits(launch)))
 
     def _meet_unanalysed(self, launch: Launch) -> list[int]:
         """Its arguments may turn out not to matter, as a fill's do. So its first launches merge no chains."""
@@ -251,13 +301,13 @@ class ChainGuard:
                 for chains in sets:
                     self._join(launch, kernel, chains)
 
-    def _join(self, launch: Launch, kernel: BuiltKernel, found: Sequence[int]) -> _Stage:
+    def _join(self, launch: Launch, kernel: BuiltKernel, found: Sequence[int]) -> _Member:
         key = kernel.name, kernel.identity, _traits(launch)
-        if key not in self._stages:
-            self._stages[key] = self._new_stage(launch, kernel, found)
+        if key not in self._members:
+            self._members[key] = self._new_member(launch, kernel, found)
             self._news += 1
-        self._bind(launch, self._stages[key].chains, found)
-        return self._stages[key]
+        self._bind(launch, self._members[key].chains, found)
+        return self._members[key]
 
     def _bind(self, launch: Launch, chains: Sequence[int], found: Sequence[int]) -> None:
         """Merges the chains that a launch's buffers were found in with those of the kernel's arguments."""
@@ -268,19 +318,22 @@ class ChainGuard:
             if chain and position in launch.memories:
                 self._merge(chain, by_root.setdefault(launch.memories[position].root, chain))
 
-    def _new_stage(self, launch: Launch, kernel: BuiltKernel, found: Sequence[int]) -> _Stage:
+    def _new_member(self, launch: Launch, kernel: BuiltKernel, found: Sequence[int]) -> _Member:
         graph, facts = self._graph, _facts(launch, kernel)
         chains = self._chains.setdefault((kernel.name, kernel.identity), [])
         chains += [0] * (len(found) - len(chains))
         for position, flow in enumerate(facts.flows):
             if flow.matters and not chains[position]:
                 chains[position] = found[position] or graph.new()
+        self._integer_readers.pop(kernel.identity, None)
+        if any(flow.discontinuity == UNSEEN for flow in facts.flows):
+            self._suspect(self._discontinuous, kernel.identity, kernel.name)
         key = kernel.identity and digest(kernel.identity, repr(_traits(launch)))[:20]
         graph.add_kernel(kernel.name, facts.flows, chains)
         for position, flow in enumerate(facts.flows if self._settings.is_real else ()):
             if flow.floats and chains[position] and (end := self._record.end_of(key, position)):
                 graph.add_end(chains[position], end)
-        return _Stage(kernel.name, key, facts, chains)
+        return _Member(kernel.name, key, facts, chains)
 
     def _merge(self, first: int, second: int) -> None:
         if self._graph.merge(first, second):
@@ -303,28 +356,33 @@ class ChainGuard:
                 "or pixels of this run may differ. From now on it stays home, in later runs too."
             )
 
-    def _hold(self, stage: _Stage, pair: Pair) -> Hold | None:
+    def _hold(self, member: _Member, pair: Pair) -> Hold | None:
         """The one that no evidence could lift, if there is any."""
-        found = self._graph.discontinuities(stage.inexactness, stage.chains)
+        found = self._graph.discontinuities(member.inexactness, member.chains)
         causes = ((pair.left_free(inexact), later) for inexact, later in found)
-        holds = (Hold(stage.name, cause, later) for cause, later in causes if cause)
+        holds = (Hold(member.name, cause, later) for cause, later in causes if cause)
         return max(holds, key=lambda hold: hold.cause.freedom, default=None)
 
-    def _is_understood(self, stage: _Stage) -> bool:
-        """A kernel that has been built but not launched may be the one that follows, at the program's end."""
-        if not stage.is_understood and (stage.has_repeated or self._record.has_shown(stage.key)):
-            launched = {identity for _, identity in self._chains}
-            stage.is_understood = not any(build.is_pending for build in self._builds.all()) and all(
-                kernel in launched or self._record.has_shown(kernel) for kernel in self._kernels_to_watch()
-            )
-        return stage.is_understood
+    def _doubt(self, member: _Member) -> str | None:
+        """Why what follows it does not count as known."""
+        record, suspects = self._record, self._discontinuous | self._integer_readers
+        if any(build.is_pending for build in self._builds.all()):
+            return NOT_SEEN_YET
+        if not suspects and not record.suspect:
+            return None if member.has_repeated or record.has_shown(member.key) else NOT_SEEN_YET
+        # However long a chain has repeated, the program may yet give its floats to one of these.
+        if all(record.has_shown(kernel, in_full=True) for kernel in (member.key, *suspects)):
+            return None
+        name = record.suspect or min(suspects.values())
+        return f"{NOT_SEEN_YET}: no whole run with these arguments has shown that {name} never gets them"
 
-    def _kernels_to_watch(self) -> Iterator[str]:
-        """The identity of each kernel that has been built, and has a discontinuity for floats to reach."""
-        for build in self._builds.all():
-            for kernel in build.summary.kernels.values() if build.summary else ():
-                if has_discontinuity(kernel):
-                    yield kernel.key
+    def _suspect(self, suspects: dict[str, str], identity: str, name: str) -> None:
+        if identity not in suspects:
+            suspects[identity] = name
+            for member in self._members.values():
+                member.is_understood = False
+            if any(member.outputs for member, _ in self._moved):
+                self._revoke_grants()
 
 
 def _facts(launch: Launch, kernel: BuiltKernel) -> Inexactness:

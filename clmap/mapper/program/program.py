@@ -50,6 +50,7 @@ class Program:
         self.unanalysed.setdefault(launch.build, set()).add(launch.name)
 
     def settle_unanalysed(self) -> None:
+        self.chains.note_builds()
         for build in [build for build in self.unanalysed if not build.is_pending]:
             kernels = build.summary.kernels if build.summary else {}
             ties = (tie for name in self.unanalysed.pop(build) & kernels.keys() for tie in kernels[name].ties)

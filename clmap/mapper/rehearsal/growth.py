@@ -16,8 +16,8 @@ from clmap.mapper.program.opencl import OpenDevice
 from clmap.mapper.rehearsal.comparing import columns
 from clmap.mapper.rehearsal.loops import Loop
 from clmap.mapper.rehearsal.nudging import Nudge
-from clmap.mapper.rehearsal.stage import Stage
-from clmap.mapper.rehearsal.steps import Memory, RecordedLaunch
+from clmap.mapper.rehearsal.replica import Replica
+from clmap.mapper.rehearsal.steps import RecordedBuffer, RecordedLaunch
 
 _ROUNDS = 512
 _WANTED_S = 0.25
@@ -61,7 +61,7 @@ def growing(
     loop, spent_s = Loop(steps, file), 0.0
     loop.cuts = int(2 * round_s * _ROUNDS > _WANTED_S)
     gaps: dict[tuple[int, int, str], _Gap] = {}
-    with Stage(device, file) as plain, Stage(device, file) as nudged:
+    with Replica(device, file) as plain, Replica(device, file) as nudged:
         loop.begin(plain)
         loop.begin(nudged)
         nudge = Nudge(_NUDGES, np.random.default_rng(0))
@@ -92,11 +92,11 @@ def growing(
     return None
 
 
-def _sample(stage: Stage, memory: Memory, letter: str) -> NDArray[np.float64]:
+def _sample(replica: Replica, memory: RecordedBuffer, letter: str) -> NDArray[np.float64]:
     # An odd stride meets every lane of a vector.
     stride = memory.view.size // struct.calcsize(letter) // _SAMPLES | 1
     own = (column for column in columns(memory.view.size, memory.layout) if column.letter == letter)
-    with stage.opened(memory) as contents, np.errstate(all="ignore"):
+    with replica.opened(memory) as contents, np.errstate(all="ignore"):
         # What the first work-groups write usually lies at the start.
         parts = (column.read(contents)[:: stride if at else 1] for at, column in enumerate(own))
         return np.concatenate([np.zeros(0), *parts])

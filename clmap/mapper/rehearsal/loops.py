@@ -7,14 +7,22 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from clmap.mapper.rehearsal.stage import Stage
-from clmap.mapper.rehearsal.steps import Blob, Memory, RecordedLaunch, Value, View, are_same, first_groups
+from clmap.mapper.rehearsal.replica import Replica
+from clmap.mapper.rehearsal.steps import (
+    Blob,
+    RecordedBuffer,
+    RecordedLaunch,
+    RecordedScalar,
+    View,
+    are_same,
+    first_groups,
+)
 
 Place = tuple[int, int]
 """A step's number, and an argument's."""
 
 
-class Source(NamedTuple):
+class WriteOrigin(NamedTuple):
     """How an argument comes by its contents in each round."""
 
     last_use: Place | None
@@ -42,22 +50,22 @@ class Loop:
             for position, memory in _memories(steps[number])
         }
 
-    def begin(self, stage: Stage) -> None:
+    def begin(self, replica: Replica) -> None:
         """Puts all buffers as they were at the recording's end."""
-        last: dict[View, Memory] = {}
+        last: dict[View, RecordedBuffer] = {}
         for memory in (memory for step in self._steps for memory in step.memories()):
             last.pop(memory.view, None)
             last[memory.view] = memory
         for memory in last.values():
             if contents := memory.after or memory.before:
-                stage.put(memory, contents)
+                replica.put(memory, contents)
 
-    def run_round(self, stages: Sequence[Stage]) -> Iterator[RecordedLaunch]:
-        """Gives each step once it has been enqueued on all stages."""
+    def run_round(self, replicas: Sequence[Replica]) -> Iterator[RecordedLaunch]:
+        """Gives each step once it has been enqueued on all replicas."""
         number = (len(self._steps) - self._recorded) // self._period + 1
         for model in range(self._recorded - self._period, self._recorded):
             step, arguments = self._steps[model], list(self._steps[model].arguments)
-            writes: list[tuple[Memory, Memory | None, Source]] = []
+            writes: list[tuple[RecordedBuffer, RecordedBuffer | None, WriteOrigin]] = []
             roots: dict[Hashable, Hashable] = {}
             for position, memory in _memories(step):
                 source = self._sources[model, position]
@@ -65,29 +73,29 @@ class Loop:
                 roots[memory.view.root] = root
                 arguments[position] = renamed = memory._replace(view=memory.view._replace(root=root))
                 if source.last_use is None and root not in self._temporaries:
-                    # What a slice leaves unwritten must be the same on each stage.
-                    writes.append((renamed, None, Source(None, upload=memory.after)))
+                    # What a slice leaves unwritten must be the same on each replica.
+                    writes.append((renamed, None, WriteOrigin(None, upload=memory.after)))
                     self._temporaries.add(root)
                 if source.copy_of or source.upload:
                     writes.append((renamed, source.copy_of and self._earlier(source.copy_of), source))
             for position, argument in enumerate(step.arguments):
-                if isinstance(argument, Value):
+                if isinstance(argument, RecordedScalar):
                     arguments[position] = self._value(model, position, number)
             sizes = step.global_size
             for _ in range(self.cuts):
                 sizes = first_groups(sizes, step.local_size) or sizes
             self._steps.append(step._replace(arguments=tuple(arguments), global_size=sizes))
-            for stage in stages:
-                _make_writes(stage, writes)
-                stage.enqueue(self._steps[-1])
+            for replica in replicas:
+                _make_writes(replica, writes)
+                replica.enqueue(self._steps[-1])
             yield self._steps[-1]
 
-    def _earlier(self, place: Place) -> Memory:
+    def _earlier(self, place: Place) -> RecordedBuffer:
         memory = self._steps[-place[0]].arguments[place[1]]
-        assert isinstance(memory, Memory)
+        assert isinstance(memory, RecordedBuffer)
         return memory
 
-    def _root(self, memory: Memory, source: Source) -> Hashable:
+    def _root(self, memory: RecordedBuffer, source: WriteOrigin) -> Hashable:
         """A temporary takes the place of an earlier one that nothing can refer to any more."""
         if source.last_use is not None:
             return self._earlier(source.last_use).view.root
@@ -96,7 +104,7 @@ class Loop:
         live = {other.view.root for step in self._steps[-reach:] for other in step.memories()}
         return next(root for turn in count() if (root := (memory.view.root, turn)) not in live)
 
-    def _source(self, number: int, memory: Memory) -> Source:
+    def _source(self, number: int, memory: RecordedBuffer) -> WriteOrigin:
         earlier = [
             ((back, position), other)
             for back in range(1, number + 1)
@@ -105,23 +113,23 @@ class Loop:
         uses = [(place, other) for place, other in earlier if other.view.root == memory.view.root]
         if not uses and self._period == self._recorded:
             # With no round to go by, the whole recording is repeated on the same buffers.
-            return Source((self._period, self._steps[number].arguments.index(memory)))
+            return WriteOrigin((self._period, self._steps[number].arguments.index(memory)))
         last_use = uses[0][0] if uses else None
         overlaps = [other for _, other in uses if other.view.overlaps(memory.view)]
         held = (overlaps[0].after or overlaps[0].before) if overlaps else None
         if memory.before in (None, held) or (overlaps and overlaps[0].view != memory.view):
-            return Source(last_use)
+            return WriteOrigin(last_use)
         if are_same(self._file, memory.before, held):
-            return Source(last_use)
+            return WriteOrigin(last_use)
         for place, other in earlier:
             if are_same(self._file, memory.before, other.after):
-                return Source(last_use, copy_of=place)
-        return Source(last_use, upload=memory.before, over=held)
+                return WriteOrigin(last_use, copy_of=place)
+        return WriteOrigin(last_use, upload=memory.before, over=held)
 
-    def _value(self, model: int, position: int, rounds: int) -> Value:
+    def _value(self, model: int, position: int, rounds: int) -> RecordedScalar:
         """A scalar that has gone up evenly, as a time does, goes on so."""
         seen: list[Any] = [step.arguments[position] for step in self._steps[model :: -self._period]]
-        value: Value = seen[0]
+        value: RecordedScalar = seen[0]
         if not value.is_free or len(seen) < 2 or len(value.data) != struct.calcsize(value.letter):
             return value
         numbers = [struct.unpack(value.letter, each.data)[0] for each in seen]
@@ -134,28 +142,32 @@ class Loop:
             return value
 
 
-def _make_writes(stage: Stage, writes: list[tuple[Memory, Memory | None, Source]]) -> None:
+def _make_writes(
+    replica: Replica, writes: list[tuple[RecordedBuffer, RecordedBuffer | None, WriteOrigin]]
+) -> None:
     for memory, original, source in writes:
         if original is not None:
-            with stage.opened(original) as contents:
+            with replica.opened(original) as contents:
                 copy = bytes(contents)
-            with stage.opened(memory, writes=True) as contents:
+            with replica.opened(memory, writes=True) as contents:
                 contents[:] = copy
         elif source.upload is not None and source.over is not None:
             new, old = (
-                np.frombuffer(blob.read(stage.file), np.uint8) for blob in (source.upload, source.over)
+                np.frombuffer(blob.read(replica.file), np.uint8) for blob in (source.upload, source.over)
             )
             word = np.uint8 if len(new) % 4 else np.uint32
-            with stage.opened(memory, writes=True) as contents:
+            with replica.opened(memory, writes=True) as contents:
                 np.copyto(
                     np.frombuffer(contents, word), new.view(word), where=new.view(word) != old.view(word)
                 )
         elif source.upload is not None:
-            stage.put(memory, source.upload)
+            replica.put(memory, source.upload)
 
 
-def _memories(step: RecordedLaunch) -> Iterator[tuple[int, Memory]]:
-    return ((at, argument) for at, argument in enumerate(step.arguments) if isinstance(argument, Memory))
+def _memories(step: RecordedLaunch) -> Iterator[tuple[int, RecordedBuffer]]:
+    return (
+        (at, argument) for at, argument in enumerate(step.arguments) if isinstance(argument, RecordedBuffer)
+    )
 
 
 def _signature(step: RecordedLaunch) -> Hashable:

@@ -16,7 +16,16 @@ from clmap.mapper.channel.wire import ProtocolError
 from clmap.mapper.program import guards
 from clmap.mapper.program.guards import Obstacle
 from clmap.mapper.program.launches import Launch
-from clmap.mapper.rehearsal.steps import Blob, Image, Local, Memory, RecordedLaunch, Sampler, Value, View
+from clmap.mapper.rehearsal.steps import (
+    Blob,
+    Image,
+    Local,
+    RecordedBuffer,
+    RecordedLaunch,
+    RecordedScalar,
+    Sampler,
+    View,
+)
 
 BYTES_PER_S = 500e6
 """About how fast buffers are recorded."""
@@ -93,7 +102,7 @@ class Recording:
         if isinstance(after, Obstacle):
             return after
         for at, argument in enumerate(arguments):
-            if isinstance(argument, Memory):
+            if isinstance(argument, RecordedBuffer):
                 arguments[at] = argument._replace(before=before.get(at), after=after.get(at))
                 self._root_bytes[launch.memories[at].root] = argument.root_size
         self._written.update(launch.memories[at].root for at in after)
@@ -196,7 +205,9 @@ def _is_input(launch: Launch, position: int) -> bool:
     return not (launch.offset == (0,) and launch.memories[position].size <= filled_bytes < 2**30)
 
 
-def _argument(launch: Launch, position: int, declared: Argument) -> Memory | Value | Local | Sampler:
+def _argument(
+    launch: Launch, position: int, declared: Argument
+) -> RecordedBuffer | RecordedScalar | Local | Sampler:
     binding = launch.bindings[position]
     if binding.kind == ArgumentKind.SAMPLER:
         return Sampler(binding.size)
@@ -207,7 +218,7 @@ def _argument(launch: Launch, position: int, declared: Argument) -> Memory | Val
     if binding.kind == ArgumentKind.VALUE:
         letter = declared.scalar_format or float_letter(declared)
         is_number = bool(float_letter(declared)) or declared.only_becomes_float
-        return Value(binding.value, letter, is_number and position not in launch.steering)
+        return RecordedScalar(binding.value, letter, is_number and position not in launch.steering)
     image, layout = None, declared.layout
     if binding.kind == ArgumentKind.IMAGE:
         image = Image(
@@ -218,4 +229,6 @@ def _argument(launch: Launch, position: int, declared: Argument) -> Memory | Val
             bool(binding.is_over_buffer),
         )
         layout = _IMAGE_LAYOUTS.get(binding.format, "B")
-    return Memory(declared.name, _view(binding), binding.root_size, image, layout, launch.writes(position))
+    return RecordedBuffer(
+        declared.name, _view(binding), binding.root_size, image, layout, launch.writes(position)
+    )

@@ -16,7 +16,7 @@ from clmap.mapper.program.launches import Launch
 from clmap.mapper.program.targets import Target, Targets
 from clmap.mapper.program.workers import Job
 from clmap.mapper.rehearsal.recording import BYTES_PER_S, PATIENCE_MS, Recording
-from clmap.mapper.rehearsal.scripts import Report, Script
+from clmap.mapper.rehearsal.scripts import ReplayReport, Script
 from clmap.mapper.rehearsal.steps import RecordedLaunch, first_groups
 from clmap.mapper.rehearsal.verdicts import Verdicts
 
@@ -319,7 +319,7 @@ class Rehearsals:
 
     def _submit(self, now: _Rehearsal) -> None:
         if now.job is None and all(each.route is None for each in now.taken):
-            now.job = Job.finished(Report())
+            now.job = Job.finished(ReplayReport())
         elif now.job is None:
             now.last_s, script = time.monotonic(), self._script(now.taken, now.device, follows=True)
             script = script._replace(cpus=now.cpus, quiet_until_s=now.held_until_s, limit_s=now.left_s)
@@ -331,9 +331,9 @@ class Rehearsals:
 
     def _digest(
         self, job: Job, taken: Sequence[Taken], device: VisibleDevice
-    ) -> tuple[Report, dict[int, Obstacle]]:
+    ) -> tuple[ReplayReport, dict[int, Obstacle]]:
         """Also gives why some of the steps have no verdict."""
-        report: Report = job.result or Report()
+        report: ReplayReport = job.result or ReplayReport()
         failures = {at: _failure(device, error) for at, error in report.failures.items()}
         if job.error is not None:
             own = (at for at, each in enumerate(taken) if each.route is not None)

@@ -15,9 +15,16 @@ from clmap.mapper.program.devices import DeviceName
 from clmap.mapper.program.driver_jobs import built, find_device
 from clmap.mapper.program.opencl import DriverError
 from clmap.mapper.rehearsal.proofs import Proof, Proofs
-from clmap.mapper.rehearsal.scripts import Report, Script, Subject
-from clmap.mapper.rehearsal.stage import Stage
-from clmap.mapper.rehearsal.steps import Blob, Memory, RecordedLaunch, Value, are_equal, connected
+from clmap.mapper.rehearsal.replica import Replica
+from clmap.mapper.rehearsal.scripts import ReplayReport, Script, Subject
+from clmap.mapper.rehearsal.steps import (
+    Blob,
+    RecordedBuffer,
+    RecordedLaunch,
+    RecordedScalar,
+    are_equal,
+    connected,
+)
 
 _SHORT_S = 0.02
 """Launches that take less than this in all are run again, since cold caches are much of their time."""
@@ -37,28 +44,28 @@ def time_step(
     file: IO[bytes], name: DeviceName, step: RecordedLaunch, cpus: frozenset[int] | None, is_part: bool
 ) -> float:
     """A part always runs again, since any cost of starting would be scaled up with it."""
-    with Stage(find_device(name), file) as stage, _pinned(stage, cpus):
-        first = stage.time([step])
-        return _warm_times(stage, [step])[0] if is_part else _settled(stage, [step], [first])[0]
+    with Replica(find_device(name), file) as replica, _pinned(replica, cpus):
+        first = replica.time([step])
+        return _warm_times(replica, [step])[0] if is_part else _settled(replica, [step], [first])[0]
 
 
 def run_at_home(file: IO[bytes], name: DeviceName, step: RecordedLaunch) -> tuple[RecordedLaunch, float]:
     """For a launch that has not run in the program. Adds home's results to the file, and gives its time."""
-    with Stage(find_device(name), file) as stage:
-        first, arguments = stage.time([step]), list(step.arguments)
+    with Replica(find_device(name), file) as replica:
+        first, arguments = replica.time([step]), list(step.arguments)
         for position, memory in enumerate(step.arguments):
-            if isinstance(memory, Memory) and memory.writes:
-                with stage.opened(memory) as contents, open(file.fileno(), "ab", closefd=False) as stream:
+            if isinstance(memory, RecordedBuffer) and memory.writes:
+                with replica.opened(memory) as contents, open(file.fileno(), "ab", closefd=False) as stream:
                     arguments[position] = memory._replace(after=Blob(stream.tell(), len(contents)))
                     stream.write(contents)
-        return step._replace(arguments=tuple(arguments)), _settled(stage, [step], [first])[0]
+        return step._replace(arguments=tuple(arguments)), _settled(replica, [step], [first])[0]
 
 
-def rehearse(file: IO[bytes], script: Script) -> Iterator[Report]:
+def rehearse(file: IO[bytes], script: Script) -> Iterator[ReplayReport]:
     """The times come first, since the program is held for them. What is proved is stored as it is found."""
-    with Stage(find_device(script.device), file) as stage:
-        replay = _Replay(stage, script)
-        with _pinned(stage, script.cpus):
+    with Replica(find_device(script.device), file) as replica:
+        replay = _Replay(replica, script)
+        with _pinned(replica, script.cpus):
             yield from replay.run()
         yield from replay.look_closer()
     replay.store()
@@ -70,14 +77,14 @@ def rehearse(file: IO[bytes], script: Script) -> Iterator[Report]:
 
 
 class _Replay:
-    def __init__(self, stage: Stage, script: Script) -> None:
-        self.report = Report()
-        self._stage, self._script = stage, script
+    def __init__(self, replica: Replica, script: Script) -> None:
+        self.report = ReplayReport()
+        self._replica, self._script = replica, script
         self._subjects = {at: subject for at, subject in enumerate(script.subjects) if subject}
         self._unsettled: list[int] = []
         """The steps that need more runs."""
 
-    def run(self) -> Iterator[Report]:
+    def run(self) -> Iterator[ReplayReport]:
         """Each launch starts from home's inputs, so its verdict does not depend on the others."""
         report, steps = self.report, self._script.steps
         firsts: dict[int, tuple[list[float], float]] = {}
@@ -87,12 +94,12 @@ class _Replay:
                 continue
             with self._blaming(at):
                 yield report
-                first = self._stage.time([steps[at]])
+                first = self._replica.time([steps[at]])
                 self._compare(at, with_nudges=False)
                 firsts[at] = first
         report.in_hand = None
         if firsts:
-            times_s = _settled(self._stage, [steps[at] for at in firsts], list(firsts.values()))
+            times_s = _settled(self._replica, [steps[at] for at in firsts], list(firsts.values()))
             report.times_s = dict(zip(firsts, times_s, strict=True))
         report.timed_at_s = time.monotonic()
         report.is_disturbed = report.timed_at_s > self._script.quiet_until_s
@@ -103,7 +110,7 @@ class _Replay:
             self._note(subject, Proof(times={subject.timed_as: (median_low(own), report.is_disturbed)}))
         yield report
 
-    def look_closer(self) -> Iterator[Report]:
+    def look_closer(self) -> Iterator[ReplayReport]:
         for at in self._unsettled:
             with self._blaming(at):
                 yield self.report
@@ -123,7 +130,7 @@ class _Replay:
         """Only a chain that has been seen to repeat is cleared."""
         known, steps = Proofs(self._script.proofs), self._script.steps
         known.note(self.report.proofs)
-        for chain in connected(steps, self._stage.file):
+        for chain in connected(steps, self._replica.file):
             counts = Counter(self._subjects[at] for at in chain if at in self._subjects)
             proofs = {subject: known.find(subject.key) for subject in counts}
             repeated = [s for s in counts if counts[s] > 1 and proofs[s].covers(s.size_class, repeats=False)]
@@ -149,16 +156,16 @@ class _Replay:
         steps, report = self._script.steps, self.report
         able = [steps[at] for at in chain if at not in report.failures and self._builds(steps[at])]
         each_s = {self._subjects[at]: report.times_s[at] for at in chain if at in report.times_s}
-        return growing(self._stage.device, self._stage.file, able, sum(each_s.values()))
+        return growing(self._replica.device, self._replica.file, able, sum(each_s.values()))
 
     def _compare(self, at: int, *, with_nudges: bool) -> None:
         """The step has just run."""
-        step, subject, stage = self._script.steps[at], self._subjects[at], self._stage
+        step, subject, replica = self._script.steps[at], self._subjects[at], self._replica
         self._note(subject, Proof())
         for memory in step.written():
             assert memory.after is not None
-            at_home = memory.after.read(stage.file)
-            with stage.opened(memory) as there, ExitStack() as stack:
+            at_home = memory.after.read(replica.file)
+            with replica.opened(memory) as there, ExitStack() as stack:
                 if are_equal(at_home, there):
                     continue
                 from clmap.mapper.rehearsal.comparing import compare, tolerances_for
@@ -166,11 +173,11 @@ class _Replay:
                 assert step.code is not None
                 tolerances = tolerances_for(step.code.source, step.code.options)
                 others = self._nudged(
-                    stack.enter_context(Stage(stage.device, stage.file)), step, memory, tolerances
+                    stack.enter_context(Replica(replica.device, replica.file)), step, memory, tolerances
                 )
                 stack.callback(others.close)
                 found = compare(at_home, there, memory.layout, others if with_nudges else (), tolerances)
-            stage.note(memory, None)
+            replica.note(memory, None)
             if found.is_in_doubt and not with_nudges:
                 self._unsettled += [at] * (at not in self._unsettled)
                 found = found._replace(difference=None)
@@ -179,25 +186,27 @@ class _Replay:
             self._note(subject, Proof(difference, looseness, None if found.has_same_bits else False))
 
     def _nudged(
-        self, stage: Stage, step: RecordedLaunch, result: Memory, tolerances: Mapping[str, float]
+        self, replica: Replica, step: RecordedLaunch, result: RecordedBuffer, tolerances: Mapping[str, float]
     ) -> Generator[memoryview, None, None]:
         from clmap.mapper.rehearsal.nudging import nudges
 
         assert step.code is not None
         for nudge in nudges(step.code.source, tolerances):
             arguments = (
-                each._replace(data=nudge.value(each.data, each.letter)) if isinstance(each, Value) else each
+                each._replace(data=nudge.value(each.data, each.letter))
+                if isinstance(each, RecordedScalar)
+                else each
                 for each in step.arguments
             )
             other = step._replace(arguments=tuple(arguments), code=step.code.with_source(nudge.source))
             if not self._builds(other):
                 return
-            stage.load(step)
+            replica.load(step)
             for memory in {memory.view: memory for memory in step.memories() if memory.before}.values():
-                with stage.opened(memory, writes=True) as contents:
+                with replica.opened(memory, writes=True) as contents:
                     nudge.apply(contents, memory.layout)
-            stage.enqueue(other)
-            with stage.opened(result) as contents:
+            replica.enqueue(other)
+            with replica.opened(result) as contents:
                 yield contents
 
     def _shows_fusing(self, step: RecordedLaunch) -> bool:
@@ -209,20 +218,20 @@ class _Replay:
             if self._builds(other := step._replace(code=step.code.with_source(source))):
                 self._run_afresh(other)
                 for memory in step.written():
-                    with self._stage.opened(memory) as contents:
-                        if memory.after and not are_equal(memory.after.read(self._stage.file), contents):
+                    with self._replica.opened(memory) as contents:
+                        if memory.after and not are_equal(memory.after.read(self._replica.file), contents):
                             return True
         return False
 
     def _run_afresh(self, step: RecordedLaunch) -> None:
-        self._stage.forget()
-        self._stage.load(step)
-        self._stage.enqueue(step)
+        self._replica.forget()
+        self._replica.load(step)
+        self._replica.enqueue(step)
 
     def _builds(self, step: RecordedLaunch) -> bool:
         assert step.code is not None
         with suppress(DriverError):
-            return bool(built(self._stage.device, step.code))
+            return bool(built(self._replica.device, step.code))
         return False
 
     def _note(self, subject: Subject, proof: Proof) -> None:
@@ -235,36 +244,36 @@ class _Replay:
             yield
         except DriverError as error:
             self.report.failures[at] = str(error)
-            self._stage.forget()
+            self._replica.forget()
 
 
 def _settled(
-    stage: Stage, steps: list[RecordedLaunch], firsts: list[tuple[list[float], float]]
+    replica: Replica, steps: list[RecordedLaunch], firsts: list[tuple[list[float], float]]
 ) -> list[float]:
-    """`firsts` has what `Stage.time` gave for each step's first run, which may have included compiling."""
+    """`firsts` has what `Replica.time` gave for each step's first run, which may have included compiling."""
     times_s, host_s = [profiled_s for (profiled_s,), _ in firsts], sum(host_s for _, host_s in firsts)
     if min(times_s) > 0 and max(_SHORT_S, _LEAST_PROFILED_SHARE * host_s) < sum(times_s) <= host_s:
         return times_s
-    return _warm_times(stage, steps)
+    return _warm_times(replica, steps)
 
 
-def _warm_times(stage: Stage, steps: list[RecordedLaunch]) -> list[float]:
+def _warm_times(replica: Replica, steps: list[RecordedLaunch]) -> list[float]:
     """The least of a few runs: other work can only add to a time, and adds much to a short one."""
     passes: list[tuple[list[float], float]] = []
     while len(passes) < _WARM_PASSES and sum(host_s for _, host_s in passes) < _WARM_S:
-        passes.append(stage.time(steps))
+        passes.append(replica.time(steps))
     times_s = [min(own) for own in zip(*(profiled for profiled, _ in passes), strict=True)]
     host_s, profiled_s = min((host_s, sum(profiled)) for profiled, host_s in passes)
     if min(times_s) > 0 and Timekeeper().checked_s(profiled_s, host_s, "", None) == profiled_s:
         return times_s
-    return [host_s] if len(steps) == 1 else [_warm_times(stage, [step])[0] for step in steps]
+    return [host_s] if len(steps) == 1 else [_warm_times(replica, [step])[0] for step in steps]
 
 
 @contextmanager
-def _pinned(stage: Stage, cpus: frozenset[int] | None) -> Iterator[None]:
+def _pinned(replica: Replica, cpus: frozenset[int] | None) -> Iterator[None]:
     """Puts all threads, the driver's among them, on the cluster that the program's are on."""
     # A driver sizes its pool of threads by the mask that it starts under.
-    stage.finish()
+    replica.finish()
     before = os.sched_getaffinity(0)
     try:
         _set_masks(cpus)

@@ -45,7 +45,7 @@ class Script(NamedTuple):
 
 
 @dataclass
-class Report:
+class ReplayReport:
     in_hand: int | None = None
     """The step that is to blame if the worker dies."""
     times_s: dict[int, float] = field(default_factory=dict)

@@ -50,7 +50,7 @@ class Image(NamedTuple):
     """Whether its rows lie in a buffer, which is then the root."""
 
 
-class Memory(NamedTuple):
+class RecordedBuffer(NamedTuple):
     name: str
     view: View
     root_size: int
@@ -64,7 +64,7 @@ class Memory(NamedTuple):
     """Home's result, if the launch writes it and has run."""
 
 
-class Value(NamedTuple):
+class RecordedScalar(NamedTuple):
     data: bytes
     letter: str
     """The `struct` letter of a scalar, or of a vector's floats; else empty."""
@@ -90,14 +90,14 @@ class RecordedLaunch(NamedTuple):
     global_size: tuple[int, ...]
     local_size: tuple[int, ...] | None
     offset: tuple[int, ...]
-    arguments: tuple[Memory | Value | Local | Sampler, ...]
+    arguments: tuple[RecordedBuffer | RecordedScalar | Local | Sampler, ...]
     code: Code | None = None
     """For the device that is to replay it."""
 
-    def memories(self) -> Iterator[Memory]:
-        return (argument for argument in self.arguments if isinstance(argument, Memory))
+    def memories(self) -> Iterator[RecordedBuffer]:
+        return (argument for argument in self.arguments if isinstance(argument, RecordedBuffer))
 
-    def written(self) -> Iterator[Memory]:
+    def written(self) -> Iterator[RecordedBuffer]:
         return (memory for memory in self.memories() if memory.writes)
 
 
@@ -124,7 +124,7 @@ def are_equal(one: memoryview, other: memoryview) -> bool:
 def connected(steps: Sequence[RecordedLaunch], file: IO[bytes]) -> list[list[int]]:
     """The steps' numbers, in groups between which no results pass: in a buffer, or by a copy."""
     groups = [{number} for number in range(len(steps))]
-    results: list[tuple[int, Memory]] = []
+    results: list[tuple[int, RecordedBuffer]] = []
     for number, step in enumerate(steps):
         for memory in step.memories():
             is_uploaded = all(memory.before != result.after for _, result in results)

@@ -59,7 +59,7 @@ def answer(session: Session, talk: Talk, records: list[Any]) -> Resumable[None]:
             case messages.Bye():
                 yield from session.await_timings()
                 yield from session.program.chains.await_analyses() if session.program else ()
-                session.end(has_exited=True)
+                session.end(record)
                 if session.process.pid == session.services.root_pid:
                     session.services.conclude()
                 return

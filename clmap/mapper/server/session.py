@@ -105,11 +105,11 @@ class Session:
             for _ in self.program.ring.read():
                 pass
 
-    def end(self, *, has_exited: bool = False) -> None:
-        """The process has ended, or is about to. `has_exited` says that it is known to have called `exit`."""
+    def end(self, bye: messages.Bye | None = None) -> None:
+        """The process has ended, or is about to. One that has called `exit` has said `bye`."""
         if self.run is not None:
             self.run.catch_up(is_last=True)
-            self.run.program.chains.save(is_last=True, has_exited=has_exited)
+            self.run.program.chains.save(bye, is_last=True)
         self.stop()
         self.services.platforms.standing.end(self.process.pid)
         self.program = None

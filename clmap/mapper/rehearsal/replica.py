@@ -11,7 +11,15 @@ from typing import IO, Any, Self
 from clmap.mapper.program import opencl
 from clmap.mapper.program.driver_jobs import built
 from clmap.mapper.program.opencl import DriverError, OpenDevice
-from clmap.mapper.rehearsal.steps import Blob, Local, Memory, RecordedLaunch, Sampler, Value, View
+from clmap.mapper.rehearsal.steps import (
+    Blob,
+    Local,
+    RecordedBuffer,
+    RecordedLaunch,
+    RecordedScalar,
+    Sampler,
+    View,
+)
 
 _REGION = 0x1220
 _IMAGE_ARRAY, _IMAGE_BUFFER = 0x10F3, 0x10F6
@@ -24,7 +32,7 @@ class _ImageDescription(ctypes.Structure):
     _fields_ = (("kind", c_uint32), ("sizes", c_size_t * 6), ("counts", c_uint32 * 2), ("buffer", c_void_p))
 
 
-class Stage:
+class Replica:
     def __init__(self, device: OpenDevice, file: IO[bytes]) -> None:
         self.device, self.file = device, file
         self._objects: dict[Hashable, tuple[c_void_p, str]] = {}
@@ -45,13 +53,13 @@ class Stage:
             if memory.before is not None:
                 self.put(memory, memory.before)
 
-    def put(self, memory: Memory, blob: Blob) -> None:
+    def put(self, memory: RecordedBuffer, blob: Blob) -> None:
         if self._holds.get(memory.view) != blob:
             with self.opened(memory, writes=True) as contents:
                 contents[:] = blob.read(self.file)
             self.note(memory, blob)
 
-    def note(self, memory: Memory, blob: Blob | None) -> None:
+    def note(self, memory: RecordedBuffer, blob: Blob | None) -> None:
         """It now holds these contents, or with None, contents of its own."""
         if blob is None:
             self._holds = {view: held for view, held in self._holds.items() if not view.overlaps(memory.view)}
@@ -63,7 +71,7 @@ class Stage:
         self._holds.clear()
 
     @contextmanager
-    def opened(self, memory: Memory, *, writes: bool = False) -> Iterator[memoryview]:
+    def opened(self, memory: RecordedBuffer, *, writes: bool = False) -> Iterator[memoryview]:
         """Its bytes, once all that is enqueued has run."""
         device, (_, offset, size) = self.device, memory.view
         if writes:
@@ -148,8 +156,8 @@ class Stage:
         self.device.call("clReleaseEvent", event)
         return max(end.value - start.value, 0) * 1e-9
 
-    def _bound(self, argument: Memory | Value | Local | Sampler) -> tuple[int, Any]:
-        if isinstance(argument, Value):
+    def _bound(self, argument: RecordedBuffer | RecordedScalar | Local | Sampler) -> tuple[int, Any]:
+        if isinstance(argument, RecordedScalar):
             return len(argument.data), argument.data
         if isinstance(argument, Local):
             return argument.size, None
@@ -165,7 +173,7 @@ class Stage:
             lambda: self.device.make("clCreateSampler", self.device.context, *modes),
         )
 
-    def _object(self, memory: Memory) -> c_void_p:
+    def _object(self, memory: RecordedBuffer) -> c_void_p:
         if (image := memory.image) is None:
             return self._part(memory)
 
@@ -181,7 +189,7 @@ class Stage:
 
         return self._kept((memory.view, image), "clReleaseMemObject", make)
 
-    def _part(self, memory: Memory) -> c_void_p:
+    def _part(self, memory: RecordedBuffer) -> c_void_p:
         root, view = self._root(memory), memory.view
         if view.size == memory.root_size:
             return root
@@ -190,12 +198,12 @@ class Stage:
             view, "clReleaseMemObject", lambda: self.device.make("clCreateSubBuffer", root, *how)
         )
 
-    def _root(self, memory: Memory) -> c_void_p:
+    def _root(self, memory: RecordedBuffer) -> c_void_p:
         return self._kept(
             ("root", memory.view.root), "clReleaseMemObject", lambda: self.device.buffer(memory.root_size)
         )
 
-    def _pass_pixels(self, function: str, memory: Memory, pixels: memoryview) -> None:
+    def _pass_pixels(self, function: str, memory: RecordedBuffer, pixels: memoryview) -> None:
         assert memory.image is not None
         region = memory.image.region
         pitches = c_size_t(len(pixels) // (region[1] * region[2])), c_size_t(0)
