@@ -21,7 +21,8 @@ def command() -> None:
     """
     from clmap.core.files import state_dir
     from clmap.hardware.linux.sysfs import sysfs_root
-    from clmap.keeper.custody import BusyError, Custody
+    from clmap.keeper.custody import Custody
+    from clmap.keeper.locks import BusyError
     from clmap.keeper.restore_record import SCOPES
 
     root = sysfs_root()

@@ -1,6 +1,7 @@
 """Finds and reads the settings files. Each program's start looks for them, so the parser loads on use."""
 
 import os
+import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -29,12 +30,20 @@ def machine_file(environment: Mapping[str, str] = os.environ) -> str:
     return os.path.join(environment.get("_TEST_CLMAP_ETC") or "/etc", "clmap.toml")
 
 
+def service_file(sysfs_root: str) -> str:
+    """Where a running service states its caps. As with the machine's file, each run then takes a lease."""
+    return f"/run/clmap/caps-{zlib.crc32(os.fsencode(os.path.realpath(sysfs_root))):08x}.toml"
+
+
 def existing(environment: Mapping[str, str] = os.environ) -> list[str]:
-    """The machine's file and then the user's, where they exist. A relative folder is never looked in."""
+    """The service's, the machine's and the user's, if they exist. A relative folder is never looked in."""
     folder = environment.get("XDG_CONFIG_HOME", "")
     if not os.path.isabs(folder):
         folder = os.path.join(environment.get("HOME") or os.path.expanduser("~"), ".config")
-    paths = (machine_file(environment), os.path.join(folder, "clmap", "config.toml"))
+    services = service_file(environment.get("CLMAP_SYSFS_ROOT") or "/sys")
+    paths = [machine_file(environment), os.path.join(folder, "clmap", "config.toml")]
+    # Only those whom it serves can read that one.
+    paths[:0] = [services] * os.access(services, os.R_OK)
     return [path for path in paths if os.path.isabs(path) and os.path.exists(path)]
 
 

@@ -4,12 +4,10 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from clmap.core.errors import ClmapError
 from clmap.hardware.linux import sysfs
-from clmap.hardware.linux.meters import find_meters
-from clmap.hardware.linux.meters.sensors import VendorIna231
-from clmap.hardware.linux.meters.wattmeter import Wattmeter
 from clmap.hardware.linux.thermal import Thermometer
 from clmap.hardware.protocol import Caps, Ceiling
 from clmap.keeper.caps import PERIOD_S, CapGovernor
@@ -17,6 +15,9 @@ from clmap.keeper.custody import Custody, Loan
 from clmap.keeper.leases import Client
 from clmap.keeper.requests import Watts
 from clmap.keeper.restore_record import SENSORS
+
+if TYPE_CHECKING:
+    from clmap.hardware.linux.meters.wattmeter import Wattmeter
 
 _STALE_S = 5.0
 
@@ -31,7 +32,10 @@ class Sensors:
         return Thermometer(self._custody.root)
 
     @cached_property
-    def wattmeter(self) -> Wattmeter:
+    def wattmeter(self) -> "Wattmeter":
+        # A run waits for the keeper's imports, and few need a meter.
+        from clmap.hardware.linux.meters.wattmeter import Wattmeter
+
         return Wattmeter(self._custody.root)
 
     def switch(self, is_on: bool) -> None:
@@ -40,6 +44,9 @@ class Sensors:
         if not is_on:
             custody.give_back(SENSORS)
         elif not was_on:
+            from clmap.hardware.linux.meters import find_meters
+            from clmap.hardware.linux.meters.sensors import VendorIna231
+
             meters = (meter for found in find_meters(custody.root) for meter in found)
             if switched := [meter for meter in meters if isinstance(meter, VendorIna231)]:
                 with suppress(ClmapError, OSError):
@@ -62,6 +69,12 @@ class Capping:
         """By the process whose own caps they are. A mapper may have several leases."""
         self._own_watts: dict[int | None, tuple[float, Watts]] = {}
         self._read_at_s = 0.0
+        self.changes = 0
+        """How often the readings have moved a ceiling."""
+
+    @property
+    def period_s(self) -> float:
+        return min(governor.period_s for governor in self._governors.values())
 
     @property
     def is_governing(self) -> bool:
@@ -83,22 +96,26 @@ class Capping:
             }
             self._own_watts = {pid: self._own_watts[pid] for pid, _ in keys if pid in self._own_watts}
             self._read_at_s = 0.0
-        if keys and time.monotonic() >= self._read_at_s:
-            self._observe()
+            self.observe()
         self.ceilings = self._governors[machines].ceilings if machines in keys else {}
         for client in clients:
             client.ceilings = self._governors[own[client]].ceilings if client in own else {}
 
-    def _observe(self) -> None:
+    def observe(self) -> None:
+        """If a reading is due. `govern` then has the new ceilings."""
         now_s, caps = time.monotonic(), [key[1] for key in self._governors]
+        if not caps or now_s < self._read_at_s:
+            return
         self._read_at_s = now_s + PERIOD_S / 2
         temperature_c = self._sensors.thermometer.read_c() if any(x.max_temp for x in caps) else None
         board = None
         if any(x.max_power for x in caps) and (watts := self._sensors.wattmeter.watts()) is not None:
             board = Watts(watts, self._sensors.wattmeter.period_s)
         for (pid, _), governor in self._governors.items():
+            before = governor.rungs
             at_s, reading = self._own_watts.get(pid, (now_s, board))
             if reading is None or now_s > at_s + _STALE_S:
                 governor.observe(now_s, temperature_c, None)
             else:
                 governor.observe(now_s, temperature_c, *reading)
+            self.changes += governor.rungs != before

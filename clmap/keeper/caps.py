@@ -11,13 +11,16 @@ Nothing here reads a clock or a file.
 import math
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from statistics import fmean
+from typing import NamedTuple
 
 from clmap.hardware.protocol import Caps, Ceiling
 
 PERIOD_S = 0.05
 """How often a governor wants readings."""
+
+_CALM_PERIOD_S = 0.25
+_CALM_C, _CALM_SHARE = 20.0, 0.5
+"""Fewer readings do while all recent ones are so far under `max_temp`, and this share under `max_power`."""
 
 _MEMORY_S = 8.0
 """How long a peak keeps the clocks from rising, and a step up is on trial."""
@@ -29,8 +32,7 @@ _POWER_SLACK = 0.01
 _POWER_SURGE = 1.1
 
 
-@dataclass(frozen=True, slots=True)
-class _Rung:
+class _Rung(NamedTuple):
     mhz: Mapping[str, int]
     drive: float
     """Its power as a share of the top rung's: the clock, times the square of a voltage that follows it."""
@@ -70,6 +72,11 @@ class _Climber:
         """By rung lately climbed to: when, and the peak before that."""
         self._stepped_down_at = -math.inf
         """The value that caused the last step down."""
+
+    def has_room(self, room: float) -> bool:
+        """Whether the top rung has lately stayed that far under the limit."""
+        is_top = self.rung == len(self._ladder) - 1
+        return is_top and bool(self._peaks) and self._peaks[0][1] + room <= self._limit
 
     def observe(self, time_s: float, value: float, per_drive: float) -> None:
         """`per_drive` is a guess at what one unit of drive adds, for rungs that have not been tried."""
@@ -136,6 +143,20 @@ class CapGovernor:
             self._climbers["max_power"] = _Climber(self._ladder, caps.max_power + slack_w, 2 * slack_w, 0.0)
 
     @property
+    def period_s(self) -> float:
+        """How soon it wants the next reading."""
+        rooms = {"max_temp": _CALM_C, "max_power": _CALM_SHARE * (self.caps.max_power or 0.0)}
+        is_calm = all(climber.has_room(rooms[by]) for by, climber in self._climbers.items())
+        # The mean lags behind the latest reading.
+        is_rising = bool(self._watts) and self._watts[-1][1] > (self.caps.max_power or 0) - rooms["max_power"]
+        return _CALM_PERIOD_S if is_calm and not is_rising else PERIOD_S
+
+    @property
+    def rungs(self) -> list[int]:
+        """They change whenever `ceilings` do."""
+        return [climber.rung for climber in self._climbers.values()]
+
+    @property
     def ceilings(self) -> dict[str, Ceiling]:
         """Of those clocks that may not be at their top."""
         if not self._climbers:
@@ -161,7 +182,7 @@ class CapGovernor:
             self._watts.popleft()
         if not self._watts:
             return
-        mean_w = fmean(watts for _, watts in self._watts)
+        mean_w = sum(watts for _, watts in self._watts) / len(self._watts)
         is_surge = mean_w > _POWER_SURGE * (self.caps.max_power or math.inf)
         if is_surge or time_s - self._watts[0][0] >= 0.5:
             power.observe(time_s, mean_w, mean_w / self._ladder[power.rung].drive / 2)

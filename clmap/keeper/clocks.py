@@ -15,8 +15,9 @@ from clmap.hardware.linux.devfreq import find_nodes
 from clmap.hardware.linux.thermal import Cooling, read_cooling
 from clmap.hardware.protocol import Ceiling
 from clmap.keeper.controls import Control, NodeClock, PolicyClock
-from clmap.keeper.custody import BusyError, Custody, Loan
+from clmap.keeper.custody import Custody, Loan
 from clmap.keeper.limits import HiddenError
+from clmap.keeper.locks import BusyError
 from clmap.keeper.restore_record import CLOCKS, DEVICE_CLOCKS
 
 _SETTLE_S = 0.25
@@ -64,6 +65,8 @@ class Clock:
     """As it was when that ceiling was met. While it stays so, the ceiling does, even if less is asked for."""
     settle_s: float = _SETTLE_S
     has_timed_out: bool = False
+    is_changing: bool = False
+    """Its change is waiting for a file, and other clocks may be changed meanwhile."""
 
     @property
     def falls_short(self) -> bool:
@@ -99,6 +102,7 @@ class Clocks:
         self.by_name = {clock.name: clock for clock in _find_clocks(custody)}
         self._custody = custody
         self._long_waits = 0
+        self._settings: Mapping[str, ClockSetting] = {}
         clusters = [clock for clock in self.by_name.values() if clock.scope == CLOCKS]
         for rank, clock in enumerate(clusters[:-1]):
             for control in clock.controls:
@@ -109,14 +113,33 @@ class Clocks:
         """A count of the delays so far that the next switch will not have."""
         return self._long_waits + len(self._custody.ever_recorded)
 
+    @property
+    def has_retries(self) -> bool:
+        return any(clock.retry_at_s < math.inf for clock in self.by_name.values())
+
+    @property
+    def is_changing(self) -> bool:
+        return any(clock.is_changing for clock in self.by_name.values())
+
     def apply(self, settings: Mapping[str, ClockSetting]) -> None:
-        """Any other clock is handed back. Writes only what has changed, or is due to be tried again."""
-        now_s = time.monotonic()
+        """Any other clock is handed back. Writes only what has changed, or is due to be tried again.
+
+        It may be called again while a change waits. That clock then follows as soon as the wait is over, and
+        so do the faster clusters, whose clocks show in its floor.
+        """
+        self._settings, now_s, waiting = settings, time.monotonic(), None
+        free = []
+        for clock in self.by_name.values():
+            waiting = clock if clock.is_changing else waiting
+            if not (waiting is clock or (waiting and waiting.scope == clock.scope == CLOCKS)):
+                free.append(clock)
         # A faster cluster goes first, since its clock may be keeping a slower one up.
-        for clock in reversed(self.by_name.values()):
-            setting = settings.get(clock.name, _FREE)
+        for clock in reversed(free):
+            setting = self._settings.get(clock.name, _FREE)
             if setting != clock.asked or now_s >= clock.retry_at_s:
                 self._change(clock, setting)
+        if waiting:
+            return
         for scope in (CLOCKS, DEVICE_CLOCKS):
             is_wanted = any(x.asked != _FREE for x in self.by_name.values() if x.scope == scope)
             if not is_wanted and (refusal := self._custody.give_back(scope)):
@@ -134,6 +157,13 @@ class Clocks:
                     control.loan.hand_back()
 
     def _change(self, clock: Clock, setting: ClockSetting) -> None:
+        clock.is_changing = True
+        try:
+            self._carry_out(clock, setting)
+        finally:
+            clock.is_changing = False
+
+    def _carry_out(self, clock: Clock, setting: ClockSetting) -> None:
         for control in clock.controls:
             control.limits.adopt_changes()
             clock.intruder = clock.intruder or control.intruder()
@@ -212,7 +242,7 @@ class Clocks:
 
 
 def _hand_back(clock: Clock) -> None:
-    clock.is_held = False
+    clock.is_held, clock.reached_mhz = False, None
     for control in clock.controls:
         control.loan.hand_back()
 
@@ -220,6 +250,8 @@ def _hand_back(clock: Clock) -> None:
 @contextmanager
 def _at_lowest(clocks: Sequence[Clock]) -> Iterator[None]:
     """Afterwards, each is as it was asked to be."""
+    if changing := next((clock for clock in clocks if clock.is_changing), None):
+        raise HiddenError(f"{changing.title} may be raising a slower cluster's floor.")
     try:
         for clock in clocks:
             if clock.intruder:

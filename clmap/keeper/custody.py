@@ -1,30 +1,25 @@
 """The right to change the machine's settings, which comes with a lock and a restore record."""
 
-import fcntl
 import math
-import os
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from clmap.core.errors import ClmapError
 from clmap.hardware.linux import sysfs
-from clmap.keeper.restore_record import SCOPES, Originals, RefusedError, RestoreRecord, put_back
+from clmap.keeper.locks import ScopeLock, may_write
+from clmap.keeper.restore_record import Originals, RefusedError, RestoreRecord, put_back
 
 _TIDY_AFTER_S = 2.0
 _LAG_S = 1.0
 """Longer than the kernel takes to show a write."""
 
 
-class BusyError(ClmapError):
-    """Another keeper holds these settings."""
-
-
 @dataclass(slots=True)
 class _Held:
-    lock: int
+    lock: ScopeLock
     record: RestoreRecord
     originals: Originals = field(default_factory=dict)
     """Of the files that are not yet back."""
@@ -36,17 +31,19 @@ class _Held:
 class Custody:
     """Every write to sysfs is preceded by `take` and `remember`.
 
-    With `heeds_others`, a scope is left alone while another user's record says that it is not yet back.
+    A scope is left alone while the record of another user, who may write it, says that it is not yet back.
     """
 
-    def __init__(self, root: Path, state: Path, *, heeds_others: bool = True) -> None:
+    def __init__(self, root: Path, state: Path) -> None:
         self.root = root
         self.warnings: list[str] = []
         """For whoever asked for the writes, who takes them out."""
         self.refusals: dict[str, RefusedError] = {}
         """By scope, why the last `give_back` was not complete."""
         self.ever_recorded: set[str] = set()
-        self._state, self._heeds_others = state, heeds_others
+        self.meanwhile: Callable[[], None] = lambda: None
+        """Called again and again during a long wait for a file."""
+        self._state = state
         self._held: dict[str, _Held] = {}
 
     def holds(self, scope: str) -> bool:
@@ -63,16 +60,16 @@ class Custody:
         self.refusals.pop(scope, None)
         if scope in self._held:
             return {}
-        held = _Held(_lock(self.root, scope, wait_s), RestoreRecord(self.root, scope, self._state))
+        held = _Held(ScopeLock(self.root, scope, wait_s), RestoreRecord(self.root, scope, self._state))
         try:
             left = held.record.load()
-            if self._heeds_others and not left and (other := held.record.left_by_another_user()):
+            if not left and (other := _left_by_a_writer(held.record)):
                 raise ClmapError(
                     f"{other}: a killed run of another user left the {scope} changed. "
                     "That file's owner must run `clmap restore`, with sudo if need be."
                 )
         except ClmapError:
-            os.close(held.lock)
+            held.lock.close()
             raise
         held.originals, held.saved, self._held[scope] = dict(left), left, held
         held.record.sweep_earlier_boots()
@@ -119,11 +116,12 @@ class Custody:
             return refusal
         held.record.delete()
         self.refusals.pop(scope, None)
-        os.close(self._held.pop(scope).lock)
+        self._held.pop(scope).lock.close()
         return None
 
     def tidy(self) -> None:
         for held in self._held.values():
+            held.lock.renew()
             if time.monotonic() > held.changed_s + _TIDY_AFTER_S:
                 self._save(held)
 
@@ -134,31 +132,18 @@ class Custody:
                 held.saved = dict(held.originals)
 
 
-def _lock(root: Path, scope: str, wait_s: float) -> int:
-    # The lock is on the sysfs folder itself: the one thing that all users and state folders share.
-    def is_locked() -> bool:
-        with suppress(BlockingIOError):
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            return True
-        return False
-
-    try:
-        descriptor = os.open(root / SCOPES[scope], os.O_RDONLY)
-    except OSError:
-        raise ClmapError(f"{root / SCOPES[scope]}: cannot be locked.") from None
-    if not sysfs.wait_until(is_locked, wait_s):
-        os.close(descriptor)
-        raise BusyError(f"another user's clmap holds the {scope.replace('-', ' ')}.")
-    return descriptor
+def _left_by_a_writer(record: RestoreRecord) -> Path | None:
+    left = record.left_by_other_users()
+    return next((path for path, user in left if may_write(record.root, record.scope, user)), None)
 
 
 def is_abandoned(root: Path, scope: str, state: Path) -> bool:
     """Whether there is a record that no process answers for."""
     record = RestoreRecord(root, scope, state)
-    if not record.exists() and not record.left_by_another_user():
+    if not record.exists() and not _left_by_a_writer(record):
         return False
     try:
-        os.close(_lock(root, scope, 0.0))
+        ScopeLock(root, scope, 0.0).close()
     except ClmapError:
         return False
     return True
@@ -182,6 +167,9 @@ class Loan:
 
     def warn(self, message: str) -> None:
         self._custody.warnings.append(message)
+
+    def let_others_on(self) -> None:
+        self._custody.meanwhile()
 
     def original(self, path: Path) -> str | None:
         return self._custody.original(self._scope, self._name(path))

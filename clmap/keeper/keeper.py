@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import accumulate
 from pathlib import Path
@@ -10,7 +11,6 @@ from typing import Any
 from clmap.core.errors import ClmapError
 from clmap.hardware.linux.leasing import wire
 from clmap.hardware.protocol import Caps
-from clmap.keeper import caps
 from clmap.keeper.capping import Capping, Sensors
 from clmap.keeper.clocks import Clock, Clocks
 from clmap.keeper.custody import Custody
@@ -36,6 +36,7 @@ class Keeper:
         self._in_force: dict[str, dict[str, Any]] = {}
         """Of each clock that is held or capped: its `mhz`, `held_by` and `capped_by`."""
         self._has_company = False
+        self._settlings = 0
         self._check_at_s = self._give_up_at_s = 0.0
         for scope in filter(custody.has_record, SCOPES):
             with suppress(ClmapError):
@@ -56,11 +57,27 @@ class Keeper:
     def period_s(self) -> float:
         """How soon `tick` is due."""
         if self._capping.is_governing:
-            return caps.PERIOD_S
+            return self._capping.period_s
         is_needed = any(
             x.asks_for_anything or x.costs or (x.has_lease and any(self._caps)) for x in self.clients
         )
         return _CHECK_EVERY_S if is_needed or self._custody.refusals or self._shares.is_busy else math.inf
+
+    def while_waiting(self, serve: Callable[[], None]) -> None:
+        """Reading an owner's limit can take a second. Meanwhile `serve` may `handle` and `tick`."""
+        is_serving = False
+
+        def meanwhile() -> None:
+            nonlocal is_serving
+            # A first lease would have the clocks found afresh.
+            if not is_serving and any(client.has_lease for client in self.clients):
+                is_serving = True
+                try:
+                    serve()
+                finally:
+                    is_serving = False
+
+        self._custody.meanwhile = meanwhile
 
     def handle(self, client: Client, request: Request) -> dict[str, Any] | None:
         """Returns the answer, if there is to be one."""
@@ -90,16 +107,25 @@ class Keeper:
         if any(client.has_lease for client in clients):
             self._settle()
 
-    def tick(self, *, checks: bool = False) -> None:
-        """With `checks`, the processes and the clocks are looked at even if that is not due."""
-        if checks or time.monotonic() >= self._check_at_s:
+    def tick(self, *, checks: bool = False) -> bool:
+        """Returns whether some client's `state` may have changed.
+
+        With `checks`, the processes and the clocks are looked at even if that is not due.
+        """
+        before = self._outline()
+        if (checks or time.monotonic() >= self._check_at_s) and not self._clocks.is_changing:
             self._check_at_s = time.monotonic() + 0.9 * _CHECK_EVERY_S
             for client in self.clients:
                 client.look()
             self._clocks.check()
             self._custody.tidy()
             self._shares.update(self._costs())
+        self._capping.observe()
+        is_unsettled = self._clocks.has_retries or self._custody.refusals or self._custody.warnings
+        if not is_unsettled and self._outline() == before:
+            return False
         self._settle()
+        return True
 
     def state(self, client: Client) -> dict[str, Any]:
         """What is in force and why, as that client is told it."""
@@ -121,19 +147,11 @@ class Keeper:
             "one_offs": self._clocks.one_off_costs,
         }
 
-    def outline(self) -> object:
-        """Differs whenever some client's `state` may, and is far quicker to make than all of those."""
-        clocks = [
-            (x.asked, x.reached_mhz, x.kernels_ceiling, x.problem) for x in self._clocks.by_name.values()
-        ]
-        clients = [(x.running, x.ceilings, x.warnings) for x in self.clients]
-        return (
-            clocks,
-            clients,
-            self._capping.ceilings,
-            self._shares.by_pid,
-            list(map(self._custody.holds, SCOPES)),
-        )
+    def _outline(self) -> object:
+        """All that a tick can find changed."""
+        clocks = [(x.reached_mhz, x.kernels_ceiling, x.problem) for x in self._clocks.by_name.values()]
+        running = [client.running for client in self.clients]
+        return clocks, running, self._capping.changes, self._shares.by_pid, self._settlings
 
     def _survey(self) -> None:
         """Drivers may have been loaded, and clusters brought online, since the last client left."""
@@ -172,11 +190,16 @@ class Keeper:
         decisions = {
             name: x for name, clock in clocks.items() if (x := decide(clock, active, ceilings.get(name)))
         }
-        self._clocks.apply({name: decision.setting for name, decision in decisions.items()})
-        self._in_force = {name: _described(clocks[name], decision) for name, decision in decisions.items()}
         refusals = self._custody.refusals.values()
         if not refusals or not self._give_up_at_s or any(refusal.is_offline for refusal in refusals):
             self._give_up_at_s = time.monotonic() + _PATIENCE_S
+        settling = self._settlings = self._settlings + 1
+        self._clocks.apply({name: decision.setting for name, decision in decisions.items()})
+        if settling != self._settlings:
+            # Others were served during a wait.
+            self._settle(asker)
+            return
+        self._in_force = {name: _described(clocks[name], decision) for name, decision in decisions.items()}
         while self._custody.warnings:
             message = self._custody.warnings.pop()
             for client in self.clients:

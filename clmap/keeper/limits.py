@@ -160,7 +160,14 @@ class Limits:
             return
         self._loan.write(path, widest)
         timeout_s = _TIMEOUT_S if self._is_owners.get((path, look.text), True) else 0.0
-        moved = sysfs.wait_until(lambda: sysfs.read_raw(path) not in (look.text, None), timeout_s)
+
+        def has_moved() -> bool:
+            if sysfs.read_raw(path) not in (look.text, None):
+                return True
+            self._loan.let_others_on()
+            return False
+
+        moved = sysfs.wait_until(has_moved, timeout_s) or has_moved()
         # If a cap has come since, at the very same clock, the limit cannot move.
         self._is_owners[path, look.text] = moved or self._look(path).cooling != look.cooling
         if not self._is_owners[path, look.text]:
@@ -185,6 +192,7 @@ class Limits:
             if agreeing >= _AGREEING_LOOKS and calm:
                 return look
             if not calm:
+                self._loan.let_others_on()
                 time.sleep(_LOOK_EVERY_S)
             last, look = look, self._look(path)
             agreeing, since_s = (agreeing + 1, since_s) if look == last else (1, time.monotonic())

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import stat
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -103,15 +104,14 @@ class RestoreRecord:
             with suppress(OSError):
                 path.unlink()
 
-    def left_by_another_user(self) -> Path | None:
-        """Another user's record whose settings are not yet back. It is heeded, but never carried out."""
+    def left_by_other_users(self) -> Iterator[tuple[Path, int]]:
+        """Records whose settings are not yet back, each with its owner. They are never carried out."""
         for path in self._shared_copies():
-            if _owner(path) not in (None, *_own_users()):
+            if (user := _owner(path)) is not None and user not in _own_users():
                 with suppress(InputError):
                     originals = self._read(path)
                     if any(sysfs.read(self.root / name) != text.strip() for name, text in originals.items()):
-                        return path
-        return None
+                        yield path, user
 
     def _machine(self) -> dict[str, str]:
         boot = sysfs.read(Path("/proc/sys/kernel/random/boot_id"))

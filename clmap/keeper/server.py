@@ -14,7 +14,7 @@ from typing import Any
 from clmap.hardware.linux.leasing import wire
 from clmap.keeper.keeper import Keeper
 from clmap.keeper.leases import Client
-from clmap.keeper.requests import AskStatus, RequestError, parse
+from clmap.keeper.requests import AskStatus, Request, RequestError, parse
 
 MAX_CLIENTS = 512
 MAX_CLIENTS_OF_ONE_USER = 128
@@ -51,6 +51,10 @@ class _Connection:
         return True
 
 
+def _cost(request: Request) -> int:
+    return _STATUS_COST if isinstance(request, AskStatus) else 1
+
+
 class Server:
     """With a `group` it is the service: it also serves that group's members, and stays with no client."""
 
@@ -60,6 +64,7 @@ class Server:
         self._poll = select.epoll()
         self._tick_s = 0.0
         self._news_at_s = math.inf
+        keeper.while_waiting(self._serve_meanwhile)
         listener.setblocking(False)
         self._poll.register(listener, select.EPOLLIN)
 
@@ -99,11 +104,25 @@ class Server:
             self._tell_news()
         return signals not in ready
 
+    def _serve_meanwhile(self) -> None:
+        """An ending waits its turn, since its client takes the closing to mean that all is back."""
+        for descriptor, _ in self._poll.poll(0):
+            if connection := self._connections.get(descriptor):
+                try:
+                    flags = socket.MSG_DONTWAIT | socket.MSG_PEEK
+                    request = parse(connection.socket.recv(wire.MAX_REQUEST_BYTES + 1, flags))
+                except (OSError, RequestError):
+                    continue
+                if connection.credit >= _cost(request):
+                    self._serve(connection)
+        if time.monotonic() >= self._tick_s + self._keeper.period_s:
+            self._tick_s = time.monotonic()
+            if self._keeper.tick():
+                self._tell_news()
+
     def _tick(self) -> None:
         self._tick_s = time.monotonic()
-        before = self._keeper.outline()
-        self._keeper.tick()
-        if self._keeper.outline() != before:
+        if self._keeper.tick():
             self._news_at_s = self._tick_s
         for connection in list(self._connections.values()):
             # A child that native code has forked may keep a dead client's connection open.
@@ -149,6 +168,8 @@ class Server:
     def _serve(self, connection: _Connection) -> None:
         try:
             packet = connection.socket.recv(wire.MAX_REQUEST_BYTES + 1, socket.MSG_DONTWAIT)
+        except BlockingIOError:
+            return  # It was served during a wait.
         except OSError:
             packet = b""
         if not packet:
@@ -156,7 +177,7 @@ class Server:
             return
         try:
             request = parse(packet)
-            connection.charge(_STATUS_COST if isinstance(request, AskStatus) else 1)
+            connection.charge(_cost(request))
         except RequestError as error:
             self._close(connection, str(error))
             return

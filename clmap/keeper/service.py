@@ -13,6 +13,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from clmap.core.errors import InputError
+from clmap.core.files import atomic_write
+from clmap.core.settings_file import service_file
 from clmap.hardware.linux import run_folders
 from clmap.hardware.linux.leasing import link, wire
 from clmap.hardware.protocol import Caps
@@ -88,6 +90,7 @@ def become(root: Path, caps: Caps, group: int) -> NoReturn:
     except BlockingIOError:
         raise FileExistsError from None
     os.set_inheritable(lock, True)
+    _state_caps(Path(service_file(str(root))), caps, group)
     path.unlink(missing_ok=True)
     listener.bind(str(path))
     os.chown(path, 0, group)
@@ -100,6 +103,16 @@ def become(root: Path, caps: Caps, group: int) -> NoReturn:
     os.chdir("/")
     command = link.keeper_command(root, folder, caps, group)
     os.execve(command[0], command, {})
+
+
+def _state_caps(path: Path, caps: Caps, group: int) -> None:
+    if not any(caps):
+        path.unlink(missing_ok=True)
+        return
+    with atomic_write(path, durable=False) as stream:
+        os.fchown(stream.fileno(), 0, group)
+        os.fchmod(stream.fileno(), 0o640)
+        stream.write("".join(f"{name} = {cap}\n" for name, cap in caps._asdict().items() if cap).encode())
 
 
 def unit(flags: Sequence[str]) -> str:

@@ -30,9 +30,12 @@ def main(root: str, state: str, terms: str) -> None:
 
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    # Any user could stop the service with a record of their own making, if it heeded those.
-    custody = Custody(Path(root), Path(state), heeds_others=group is None)
+    custody = Custody(Path(root), Path(state))
     Server(Keeper(custody, Caps(*caps), Shares(folders)), socket.socket(fileno=0), group).run()
+    if group is not None:
+        from clmap.core.settings_file import service_file
+
+        Path(service_file(root)).unlink(missing_ok=True)
 
 
 if __name__ == "__main__":

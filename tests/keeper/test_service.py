@@ -1,22 +1,25 @@
 """The service as root, on a tree, with clients that it must and must not serve."""
 
+import fcntl
 import json
 import os
 import shutil
 import signal
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import pytest
 
 from clmap.core.errors import ClmapWarning, InputError
-from clmap.hardware.linux import run_folders
+from clmap.core.settings import Settings
+from clmap.hardware.linux import run_folders, sysfs
 from clmap.hardware.linux.leasing import link, wire
 from clmap.hardware.protocol import Caps
 from clmap.keeper import server, service
 from clmap.keeper.restore_record import RestoreRecord
+from clmap.layer import start_record
 from tests.hardware import trees
 from tests.keeper.rig import eventually, keeper_pids
 from tests.keeper.test_leases import heat, told
@@ -170,7 +173,10 @@ def test_a_second_service_is_refused(serve, clmap_cli):
 
 
 @pytest.mark.parametrize("planted", ["another user's", "a link"])
-def test_a_planted_record_is_not_carried_out_and_stops_nothing(root, serve, lease, tmp_path, planted):
+@pytest.mark.parametrize("is_served", [True, False], ids=["the service", "a user's keeper"])
+def test_a_planted_record_is_not_carried_out_and_stops_nothing(
+    root, serve, lease, tmp_path, planted, is_served
+):
     before, record = trees.snapshot(root), RestoreRecord(root, "clocks", tmp_path)
     record.save({f"{trees.CPU}/cpufreq/policy0/scaling_max_freq": "200000\n"})
     (copy,) = record._shared_copies()
@@ -181,7 +187,8 @@ def test_a_planted_record_is_not_carried_out_and_stops_nothing(root, serve, leas
         else:
             os.chown(copy, ALICE, ALICE)
             copy = copy.rename(copy.with_name(copy.name.replace("-0.json", f"-{ALICE}.json")))
-        serve()
+        if is_served:
+            serve()
         client = lease(clocks={"big": 600})
         assert client.mhz("big") == 600
         client.close()
@@ -218,3 +225,43 @@ def test_the_unit_is_hardened_and_refused_for_an_install_that_others_can_change(
     with pytest.raises(InputError, match="can be changed by others than root"):
         service.unit([])
     assert python.parent in map(Path, service._exposed())
+
+
+def test_its_own_flag_caps_a_program_that_would_have_had_no_mapper(root, serve, clmap_run):
+    heat(root, 95)
+    before, keeper = trees.snapshot(root), serve("--max-temp", "50")
+    assert start_record.needs_mapper(Settings.load({}))
+    program = clmap_run("--max-temp", "120", "sh", "-c", "echo ready; cat")
+    other = clmap_run("sh", "-c", "echo ready; cat")
+    program.communicate()
+    assert sysfs.read_int(trees.policy_folder(root, 1) / "scaling_max_freq") == 200_000
+    other.communicate()
+    assert trees.snapshot(root) == before
+    keeper.terminate()
+    keeper.wait()
+    assert not start_record.needs_mapper(Settings.load({}))
+
+
+@pytest.mark.parametrize("is_served", [True, False], ids=["the service", "a user's keeper"])
+@pytest.mark.parametrize("may_write", [False, True])
+def test_a_lock_counts_only_from_a_user_who_may_set_the_clocks(
+    root, serve, lease, clmap_cli, is_served, may_write
+):
+    if is_served:
+        serve()
+    if may_write:
+        os.chown(governor := trees.policy_folder(root, 1) / "scaling_governor", 0, GROUP)
+        governor.chmod(0o664)
+    before, folder = trees.snapshot(root), os.open(root / trees.CPU, os.O_RDONLY)
+    alice = {"user": ALICE, "extra_groups": [GROUP], "preexec_fn": lambda: fcntl.flock(2, fcntl.LOCK_EX)}
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, stderr=folder, **alice):
+        os.close(folder)
+        with pytest.warns(ClmapWarning, match="holds the clocks") if may_write else nullcontext():
+            client = lease(clocks={"big": 600})
+        assert "A running clmap process" in clmap_cli("restore").stdout
+        assert trees.set_mhz(root, 1) == (None if may_write else 600)
+    assert eventually(lambda: told(client, "big") == 600)
+    client.close()
+    assert trees.snapshot(root) == before
+    for left in run_folders.own_folder().glob(f"*{run_folders.root_key(root)}.lock"):
+        left.unlink()

@@ -314,7 +314,8 @@ def test_another_users_journal_is_heeded_and_only_their_sudo_carries_it_out(
     journal = RestoreRecord(root, "clocks", state_dir)
     journal.path.unlink()
     (copy,) = journal._shared_copies()
-    os.chown(copy, 12345, 12345)
+    for path in (copy, trees.policy_folder(root, 1) / "scaling_governor"):
+        os.chown(path, 12345, 12345)
     try:
         with pytest.warns(ClmapWarning, match="another user"):
             blocked = host()
