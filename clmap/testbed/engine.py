@@ -90,6 +90,8 @@ class Engine:
         self.pinned: str | None = None
         self.held: dict[str, int] = {}
         self.caps: dict[str, int] = {}
+        self.on_sample: Callable[[], None] | None = None
+        """Is called at least every 50 ms, and may set `caps`."""
         self.board, self._governors = board, Governors(board, governor)
         topology = board.topology
         self._steps = {x.name: x.mhz for x in topology.clusters} | {
@@ -247,6 +249,8 @@ class Engine:
             self._busy_s, self._polled_s = dict.fromkeys(self._busy_s, 0.0), now_s
         if now_s - self._heated_s >= _THERMAL_POLL_S:
             self._throttle()
+        if self.on_sample:
+            self.on_sample()
         is_held = (self.pinned or self._governors.cluster) in self.held
         self._next_sample_s = now_s + (POLL_S if is_held else SAMPLE_S)
         self._update()

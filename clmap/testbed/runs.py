@@ -1,5 +1,6 @@
 """Runs of one program under a policy, back to back, as a user would make them."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from clmap.testbed.mapper import Mapper, Watcher
@@ -37,10 +38,14 @@ class Series:
             predict=None if scenario.model == "none" else model.predict,
         )
 
-    def run(self, number: int, *, is_tuning: bool = False) -> Run:
-        """Runs of one number have the same noise."""
+    def run(
+        self, number: int, *, is_tuning: bool = False, attach: Callable[[Process], None] | None = None
+    ) -> Run:
+        """Runs of one number have the same noise. `attach` is given the process before it starts."""
         scenario, seed = self._scenario, (self._scenario.name, number)
         process = Process(scenario.setup, seed)
+        if attach:
+            attach(process)
         targets = Targets(process, self._caches, is_approximate=scenario.is_approximate)
         if self._start == "asleep" and self._slept_runs < self._sleep_runs and not is_tuning:
             self._slept_runs += 1
