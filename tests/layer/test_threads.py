@@ -69,11 +69,9 @@ int prctl(int option, long pid) { return option == PR_SET_PTRACER ? puts(pid > 0
 """
 
 
-@pytest.mark.parametrize(("step", "named"), [("", "mapper"), ("tracer", "own")])
-def test_a_tracer_that_the_program_has_named_stays(workshop, tmp_path, step, named):
+def test_the_mapper_is_never_named_as_the_program_s_tracer(workshop, tmp_path):
     trees.two_clusters(trees.root())
     (tmp_path / "spy.c").write_text(SPY)
     spy = workshop.compile("spy.so", [tmp_path / "spy.c"], "-shared", "-fvisibility=default")
-    behind_ours = ["sh", "-c", f'LD_PRELOAD=$LD_PRELOAD:{spy} exec "$@"', "sh"]
-    ran = guest(workshop, [*ON_LITTLE, *behind_ours], f"{step} add read")
-    assert ran.output.split() == [named, "1"]
+    alone = ["env", f"LD_PRELOAD={spy}"]
+    assert guest(workshop, [*ON_LITTLE, *alone], "tracer add read").output.split() == ["own", "1"]

@@ -1,16 +1,29 @@
 """Tells the OpenCL drivers' threads from the program's."""
 
+import ctypes
 import os
+import platform
 import re
 import struct
-from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import ExitStack
 from pathlib import Path
-
-from clmap.hardware.linux import sysfs
+from typing import IO
+from weakref import WeakValueDictionary
 
 _DRIVER_LIBRARY = re.compile(r"/lib(pocl|intelocl|task_executor|cpu_device|mali|RusticlOpenCL)[^/]*$")
-_STACK_BYTES = 16384
+_WORD_BYTES = struct.calcsize("P")
+_RECORD_BYTES = 192 * _WORD_BYTES
+"""So far past its list of robust locks does the C library's record of a thread hold its first function."""
+_IS_X86 = bool(re.match(r"x86|i.86", platform.machine()))
+_GET_ROBUST_LIST = {8: 274 if _IS_X86 else 100, 4: 312 if _IS_X86 else 339}[_WORD_BYTES]
+
+_memories: WeakValueDictionary[int, IO[bytes]] = WeakValueDictionary()
+
+
+def keep_memory(pid: int, descriptor: int) -> IO[bytes]:
+    """For a process that has opened its own, which Yama lets no other do. It serves while it is held."""
+    memory = _memories[pid] = os.fdopen(os.dup(descriptor), "rb", buffering=0)
+    return memory
 
 
 def all_threads(pid: int) -> set[int]:
@@ -21,51 +34,42 @@ def all_threads(pid: int) -> set[int]:
 
 
 def recognise(pid: int, threads: set[int]) -> dict[int, bool]:
-    """Whether each thread was started by a driver. One that is running cannot be told, and is left out.
+    """Whether each thread was started by a driver. One that has yet to run cannot be told, and is left out.
 
-    Workers carry no name, and may be there before clmap is. But the stack of one that waits holds return
-    addresses in the driver's libraries. So does that of a thread of the program's that waits in a
-    driver, which is then held on the cluster too.
+    Workers carry no name, and may be there before clmap is. But the function that one began in is a driver's.
     """
     try:
-        lines = Path(f"/proc/{pid}/maps").read_text(errors="replace").splitlines()
-        spans = {line: range(*(int(end, 16) for end in line.split()[0].split("-"))) for line in lines}
-        drivers, python = _code({line: span for line, span in spans.items() if " r-xp " in line})
-        with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
-            stacks = {
-                thread: _stack(memory.fileno(), Path(f"/proc/{pid}/task/{thread}"), spans.values())
-                for thread in threads
-            }
+        drivers = _drivers_code(Path(f"/proc/{pid}/maps").read_text(errors="replace").splitlines())
+        with ExitStack() as stack:
+            memory = _memories.get(pid) or stack.enter_context(open(f"/proc/{pid}/mem", "rb", buffering=0))
+            records = {thread: _record(memory, thread) for thread in threads}
     except OSError:
         return dict.fromkeys(threads, False)
     return {
-        thread: _points_into(stack, drivers) and not _points_into(stack, python)
-        for thread, stack in stacks.items()
-        if stack is not None
+        thread: any(word in span for span in drivers for word in words)
+        for thread, words in records.items()
+        if words is not None
     }
 
 
-def _points_into(stack: set[int], spans: list[range]) -> bool:
-    return any(word in span for span in spans for word in stack)
-
-
-def _code(spans: dict[str, range]) -> tuple[list[range], list[range]]:
-    """Where the drivers' code lies, and where Python's, whose threads are never a driver's."""
-    intel = any("/libintelocl" in line for line in spans)
-    drivers = [
-        span for line, span in spans.items() if _DRIVER_LIBRARY.search(line) or (intel and "/libtbb" in line)
+def _drivers_code(mappings: list[str]) -> list[range]:
+    intel = any("/libintelocl" in line for line in mappings)
+    return [
+        range(*(int(end, 16) for end in line.split()[0].split("-")))
+        for line in mappings
+        if " r-xp " in line and (_DRIVER_LIBRARY.search(line) or (intel and "/libtbb" in line))
     ]
-    return drivers, [span for line, span in spans.items() if re.search(r"/(lib)?python3[^/]*$", line)]
 
 
-def _stack(memory: int, task: Path, mappings: Iterable[range]) -> set[int] | None:
-    fields = sysfs.read(task / "syscall").split()
-    if fields == ["running"]:
+def _record(memory: IO[bytes], thread: int) -> list[int] | None:
+    """Linux tells where a thread's list is to any process of its user's, as it does not where its stack is."""
+    head, size = ctypes.c_size_t(), ctypes.c_size_t()
+    if ctypes.CDLL(None).syscall(_GET_ROBUST_LIST, thread, ctypes.byref(head), ctypes.byref(size)):
+        return []
+    if not head.value:
         return None
-    with suppress(OSError, ValueError, IndexError, OverflowError):
-        # What lies past the end of a short stack may be Python's, and says nothing of this thread.
-        start = int(fields[-2], 16)
-        end = min((mapping.stop for mapping in mappings if start in mapping), default=start)
-        data = os.pread(memory, min(_STACK_BYTES, end - start), start)
-        return {word for (word,) in struct.iter_unpack("P", data[: len(data) - len(data) % 8])}
-    return set()
+    try:
+        data = os.pread(memory.fileno(), _RECORD_BYTES, head.value)
+    except (OSError, OverflowError):
+        return []
+    return [word for (word,) in struct.iter_unpack("P", data[: len(data) - len(data) % _WORD_BYTES])]

@@ -6,7 +6,6 @@
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/prctl.h>
 
 #include "base/records.h"
 
@@ -28,7 +27,6 @@ static _Thread_local struct verdicts {
 static struct pinning pinnings[MAX_PINNINGS];
 static _Atomic unsigned pinning_count;
 static _Atomic bool has_clusters, is_given_up;
-static bool (*has_tracer)(void);
 // Not the layer's lock, under which the mapper may be lost.
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 
@@ -122,18 +120,12 @@ void unpin_all(void) {
         closedir(tasks);
 }
 
-static void *from_preload(const char *name) {
-    void *function = dlsym(RTLD_DEFAULT, name);
-    if (!function)
-        dlerror();
-    return function;
-}
-
 void guard_masks(void) {
-    void (*guard)(bool (*)(void), void (*)(void)) = from_preload("clmap_guard_masks");
+    void (*guard)(bool (*)(void), void (*)(void)) = dlsym(RTLD_DEFAULT, "clmap_guard_masks");
     if (guard)
         guard(unpin, repin);
-    has_tracer = from_preload("clmap_has_tracer");
+    else
+        dlerror();
 }
 
 void affinity_reset_in_child(void) {
@@ -142,9 +134,4 @@ void affinity_reset_in_child(void) {
     memset(&mine, 0, sizeof mine);
     verdicts = (struct verdicts){0};
     pinning_count = 0;
-}
-
-void let_mapper_see_threads(int mapper) {
-    if (!has_tracer || !has_tracer())
-        prctl(PR_SET_PTRACER, mapper, 0, 0, 0);
 }

@@ -19,5 +19,3 @@ void repin(void);
 // Has preload/masks.c, if it is there, call those two around the start of each thread and child.
 void guard_masks(void);
 void affinity_reset_in_child(void);
-// The mapper tells a driver's threads by their stacks, which Yama lets only a parent read.
-void let_mapper_see_threads(int mapper);

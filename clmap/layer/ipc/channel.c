@@ -1,6 +1,7 @@
 #include "ipc/channel.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <poll.h>
 #include <pthread.h>
@@ -123,21 +124,24 @@ static bool await(struct connection *connection, short events) {
     return false;
 }
 
-static bool send_packet(struct connection *connection, struct packet *packet, int descriptor) {
+// `descriptors` is NULL, or has two, of which the second may be -1.
+static bool send_packet(struct connection *connection, struct packet *packet, const int *descriptors) {
+    size_t bytes = !descriptors ? 0 : descriptors[1] < 0 ? sizeof(int) : 2 * sizeof(int);
     union {
         struct cmsghdr header;
-        char room[CMSG_SPACE(sizeof(int))];
+        char room[CMSG_SPACE(2 * sizeof(int))];
     } control = {0};
-    control.header = (struct cmsghdr){
-        .cmsg_len = CMSG_LEN(sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
-    memcpy(CMSG_DATA(&control.header), &descriptor, sizeof descriptor);
+    control.header =
+        (struct cmsghdr){.cmsg_len = CMSG_LEN(bytes), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+    if (descriptors)
+        memcpy(CMSG_DATA(&control.header), descriptors, bytes);
     bool is_well = packet_seal(packet);
     for (size_t sent = 0; is_well && sent < packet->size;) {
         struct msghdr message = {.msg_iov = &(struct iovec){packet->data + sent, packet->size - sent},
                                  .msg_iovlen = 1};
-        if (descriptor >= 0 && !sent) {
+        if (descriptors && !sent) {
             message.msg_control = &control;
-            message.msg_controllen = sizeof control;
+            message.msg_controllen = CMSG_SPACE(bytes);
         }
         ssize_t count = sendmsg(connection->socket, &message, MSG_NOSIGNAL | MSG_DONTWAIT);
         if (count >= 0)
@@ -162,8 +166,7 @@ static bool receive(struct connection *connection, void *to, size_t size) {
 
 enum progress { PROGRESS_GOES_ON, PROGRESS_ENDS, PROGRESS_FAILS };
 
-static enum progress carry_out(pid_t mapper, struct bytes rest, struct packet *reply, obey_function obey,
-                               void *data) {
+static enum progress carry_out(struct bytes rest, struct packet *reply, obey_function obey, void *data) {
     union order order;
     while (rest.size) {
         if (!order_read(&rest, &order))
@@ -176,7 +179,6 @@ static enum progress carry_out(pid_t mapper, struct bytes rest, struct packet *r
         if (order.message == MESSAGE_NOTICE) {
             python_notify(order.notice.text);
         } else if (order.message == MESSAGE_PINNED) {
-            let_mapper_see_threads(mapper);
             note_pinned(order.pinned.own, order.pinned.pinned);
         } else if (!obey || !obey(&order, reply, data)) {
             return PROGRESS_FAILS;
@@ -194,7 +196,7 @@ static enum progress take_turn(struct connection *connection, struct packet *rep
     void *body = malloc(header.size + 1);
     enum progress progress = PROGRESS_FAILS;
     if (body && receive(connection, body, header.size))
-        progress = carry_out(connection->mapper, (struct bytes){body, header.size}, reply, obey, data);
+        progress = carry_out((struct bytes){body, header.size}, reply, obey, data);
     free(body);
     return progress;
 }
@@ -222,7 +224,7 @@ void channel_tell(struct packet *packet) {
     int saved_errno = errno;
     struct connection connection;
     if (!packet->failed && channel_greet() && connect_or_lose(&connection))
-        hang_up(&connection, send_packet(&connection, packet, -1));
+        hang_up(&connection, send_packet(&connection, packet, NULL));
     packet_free(packet);
     errno = saved_errno;
 }
@@ -235,8 +237,8 @@ bool channel_converse(struct packet *packet, obey_function obey, void *data) {
     if (!packet->failed && connect_or_lose(&connection)) {
         int64_t started_ns = now_ns();
         do {
-            progress = send_packet(&connection, packet, -1) ? take_turn(&connection, packet, obey, data)
-                                                            : PROGRESS_FAILS;
+            progress = send_packet(&connection, packet, NULL) ? take_turn(&connection, packet, obey, data)
+                                                              : PROGRESS_FAILS;
         } while (progress == PROGRESS_GOES_ON &&
                  (now_ns() - started_ns) / 1000000000 < LONGEST_CONVERSATION_S);
         hang_up(&connection, progress == PROGRESS_ENDS);
@@ -283,13 +285,16 @@ static void greet(void) {
     own_pid = getpid();
     packet_add(&packet, &(struct hello_message){MESSAGE_HELLO, own_pid, forked_from});
     struct connection connection;
-    int descriptor = shared_create();
-    if (descriptor >= 0 && !dial(&connection))
-        hang_up(&connection, send_packet(&connection, &packet, descriptor));
+    // The mapper finds the drivers' threads in this memory. To name it as the tracer instead would replace
+    // the program's own.
+    int descriptors[] = {shared_create(), open("/proc/self/mem", O_RDONLY | O_CLOEXEC)};
+    if (descriptors[0] >= 0 && !dial(&connection))
+        hang_up(&connection, send_packet(&connection, &packet, descriptors));
     else
         channel_lose();
-    if (descriptor >= 0)
-        close(descriptor);
+    for (int at = 0; at < 2; at++)
+        if (descriptors[at] >= 0)
+            close(descriptors[at]);
     packet_free(&packet);
 }
 

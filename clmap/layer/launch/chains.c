@@ -69,4 +69,6 @@ void chains_note_read(const struct memory *root) {
         POKE(is_read[chain], true);
 }
 
-struct bytes chains_read(void) { return (struct bytes){(const void *)is_read, sizeof is_read}; }
+struct bytes chains_read(void) {
+    return (struct bytes){(const void *)is_read, sizeof is_read};
+}

@@ -12,7 +12,6 @@
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/prctl.h>
 #include <threads.h>
 #include <unistd.h>
 #include <wordexp.h>
@@ -78,7 +77,6 @@ WRAP(int, execve, (const char *path, WORDS words, WORDS variables), (path, words
 WRAP(int, execvpe, (const char *name, WORDS words, WORDS variables), (name, words, variables))
 WRAP(int, fexecve, (int file, WORDS words, WORDS variables), (file, words, variables))
 NEXT(clone)
-NEXT(prctl)
 // clang-format on
 
 EXPORTED int clone(int (*run)(void *), void *stack, int flags, void *data, ...) {
@@ -87,25 +85,6 @@ EXPORTED int clone(int (*run)(void *), void *stack, int flags, void *data, ...) 
     void *parent_id = va_arg(rest, void *), *storage = va_arg(rest, void *), *child_id = va_arg(rest, void *);
     va_end(rest);
     CALL(int, clone, (run, stack, flags, data, parent_id, storage, child_id));
-}
-
-// A process can name only one that may trace it, and cannot ask which it has named. The program's stays.
-static _Atomic pid_t named_tracer_in;
-
-EXPORTED bool clmap_has_tracer(void) { return named_tracer_in == getpid(); }
-
-EXPORTED int prctl(int option, ...) {
-    unsigned long words[4];
-    va_list rest;
-    va_start(rest, option);
-    for (int at = 0; at < 4; at++)
-        words[at] = va_arg(rest, unsigned long);
-    va_end(rest);
-    if (option == PR_SET_PTRACER)
-        named_tracer_in = words[0] ? getpid() : 0;
-    if (!next_prctl)
-        find_prctl();
-    return next_prctl(option, words[0], words[1], words[2], words[3]);
 }
 
 // For those that take their words as arguments, up to a null pointer. `rest` has what follows that.

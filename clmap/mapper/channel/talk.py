@@ -64,7 +64,7 @@ class Talk:
                 self._is_their_turn, self._heard_s = False, time.monotonic()
                 return wire.decode(packet)
             try:
-                data, descriptors, _, _ = socket.recv_fds(self.connection, _CHUNK_BYTES, 1)
+                data, descriptors, _, _ = socket.recv_fds(self.connection, _CHUNK_BYTES, 2)
             except BlockingIOError:
                 break
             self.descriptors += descriptors

@@ -57,8 +57,6 @@ class HostSettings:
         if is_switch and not may_wait:
             return None
         if is_switch:
-            # This lets the mapper look at the program's threads, before it has to.
-            talk.orders += [messages.Pinned(b"", b"")] if len(self._platform.topology.clusters) > 1 else []
             # Clocks are not per launch: what is in flight was sent under the old setting.
             started_s, drained = time.monotonic(), (yield from talk.errand(messages.Drain(DRAIN_PATIENCE_MS)))
             self._informer.overlapped_s += time.monotonic() - started_s

@@ -5,6 +5,7 @@ import resource
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import IO
 
 from clmap.core.process_stat import parse_stat
 
@@ -16,6 +17,8 @@ class Process:
         """A descriptor that becomes readable when it ends. Linux has them from 5.3 on."""
         with suppress(OSError, AttributeError):
             self.exit = os.pidfd_open(pid)
+        self.memory: IO[bytes] | None = None
+        """As it has opened that for the mapper."""
         self._born_ticks = self._birth()
         age_s = 0.0
         if self._born_ticks is not None:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from clmap.core.errors import warn_once
+from clmap.hardware.linux import threads
 from clmap.layer import messages
 from clmap.layer.loading import ADDRESS
 from clmap.mapper.channel.talk import Resumable, Talk
@@ -31,6 +32,8 @@ def answer(session: Session, talk: Talk, records: list[Any]) -> Resumable[None]:
             case messages.DeviceFact():
                 session.devices.note(*record)
             case messages.Hello():
+                for descriptor in talk.descriptors[1:]:
+                    session.process.memory = threads.keep_memory(session.process.pid, descriptor)
                 session.greet(talk, record, surroundings)
             case messages.Binary():
                 session.builds.note_binary(record)

@@ -65,7 +65,7 @@ def test_the_launching_thread_and_the_workers_follow_the_cluster(answers, driver
         """
         for cluster in ("little", "big"):
             platform.apply(cluster, None)
-            # A worker is only recognised while it waits, which on a busy machine may take some looks.
+            # A worker is only recognised once it has run, which on a busy machine may take some looks.
             for _ in range(10):
                 launch()
                 platform.check()
@@ -80,6 +80,17 @@ def test_the_launching_thread_and_the_workers_follow_the_cluster(answers, driver
     )
     assert len(little) >= 3
     assert (little, big, released) == ([[0]] * len(little), [[1]] * len(little), [0, 1])
+
+
+def test_workers_are_found_in_the_memory_that_the_process_has_opened(answers):
+    code = """
+        from clmap.hardware.linux import threads
+        for path in ("/dev/zero", "/proc/self/mem"):
+            held = threads.keep_memory(os.getpid(), os.open(path, os.O_RDONLY))
+            say(sum(threads.recognise(os.getpid(), tasks()).values()))
+    """
+    environment = drivers.environment(drivers.pocl(), POCL_MAX_PTHREAD_COUNT=2)
+    assert answers(LAUNCH, CONTEXT, code, env=environment) == [0, 2]
 
 
 @pytest.mark.parametrize("way", ["import", "run"])
