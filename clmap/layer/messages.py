@@ -132,6 +132,8 @@ class EntryKind(IntEnum):
     """`detail` is a `Mark`, `first` the time, and `second` what `waited_ns` was then."""
     PINNED = 8
     """The thread `first` has pinned itself, to launch under a grant that a pinned thread asked for."""
+    FAILED = 9
+    """A command on one of the layer's own queues has failed after it was enqueued."""
     JOINED = 15
     """The chains `first` and `second` have met in one buffer, as through a copy."""
 

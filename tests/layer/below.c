@@ -4,6 +4,7 @@
 //   BELOW_TARGET    a part of the name of the driver that launches move to
 //   BELOW_LAZY      if set, no queue of any driver starts a command before it is flushed, as on a Mali
 //   BELOW_FAIL      a function that fails on the target, at every BELOW_EVERY-th call
+//                   or `running`, for kernels that the target accepts and then fails, as a GPU can
 //   BELOW_REPORT    a file for three counts: kernels run at home, kernels run on the target, calls failed
 #include <errno.h>
 #include <pthread.h>
@@ -155,6 +156,17 @@ _Static_assert(sizeof(word) == sizeof(cl_bitfield), "the places of parameters be
 COMMANDS(COMMAND)
 OBJECT_CALLS(OBJECT_CALL)
 
+static cl_int launch(cl_command_queue queue, cl_kernel kernel, cl_uint rank, const size_t *offset,
+                     const size_t *global, const size_t *local, cl_uint count, const cl_event *waits,
+                     cl_event *event) {
+    if (!fails("running", queue))
+        return next.clEnqueueNDRangeKernel(queue, kernel, rank, offset, global, local, count, waits, event);
+    cl_context context;
+    OK(next.clGetCommandQueueInfo(queue, CL_QUEUE_CONTEXT, sizeof context, &context, NULL));
+    *event = MADE(next.clCreateUserEvent, context);
+    return next.clSetUserEventStatus(*event, CL_OUT_OF_RESOURCES);
+}
+
 static cl_int flush(cl_command_queue queue) {
     submit(queue, 0);
     return next.clFlush(queue);
@@ -195,6 +207,8 @@ cl_int clInitLayer(cl_uint entries, const cl_icd_dispatch *target, cl_uint *entr
 #define HOOK(name, ...) *(void (**)(void))(void *)&table.name = (void (*)(void))below_##name;
     COMMANDS(HOOK)
     OBJECT_CALLS(HOOK)
+    if (failing && !strcmp(failing, "running"))
+        table.clEnqueueNDRangeKernel = launch;
     table.clFlush = flush;
     table.clReleaseCommandQueue = release_queue;
     table.clWaitForEvents = wait_for_events;

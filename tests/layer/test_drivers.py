@@ -1,5 +1,7 @@
 """Drivers that submit late or fail. below.c makes PoCL and Intel's act so, and says which ran each kernel."""
 
+import os
+
 import pytest
 
 from tests.layer.rig import HOMES, INTEL, LONG, POCL, other
@@ -65,3 +67,16 @@ def test_a_failure_on_the_target_leaves_the_launch_at_home_with_its_data(stress,
     assert ran.moved > 0 or every == 1
     if "Map" not in function:
         assert any("OpenCL error" in launch["reason"] for launch in ran.launches if not launch["moved"])
+
+
+def test_a_kernel_that_has_failed_on_the_target_after_it_began_never_goes_there_again(workshop):
+    def run():
+        flags, steps = ["--policy", f"fixed:all:{INTEL.device}", "--verify"], ["add", "add", "add", "read"]
+        faults = {"BELOW_TARGET": INTEL.name, "BELOW_FAIL": "running", "BELOW_REPORT": os.devnull}
+        return workshop.run("guest", f"open={POCL.name}", *steps, flags=flags, below=True, **faults)
+
+    with pytest.raises(AssertionError, match=r"(?s)status 1.*-5"):
+        run()
+    ran = run()
+    assert (ran.output.split(), ran.moved) == (["3"], 0)
+    assert "after it had begun" in ran.launches[-1]["reason"]

@@ -62,7 +62,7 @@ def _drivers_code(mappings: list[str]) -> list[range]:
 
 
 def _record(memory: IO[bytes], thread: int) -> list[int] | None:
-    """Linux tells where a thread's list is to any process of its user's, as it does not where its stack is."""
+    """Linux tells any process of the same user where a thread's list is."""
     head, size = ctypes.c_size_t(), ctypes.c_size_t()
     if ctypes.CDLL(None).syscall(_GET_ROBUST_LIST, thread, ctypes.byref(head), ctypes.byref(size)):
         return []

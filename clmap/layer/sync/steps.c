@@ -6,8 +6,17 @@
 #include "base/clock.h"
 #include "base/process.h"
 #include "base/records.h"
+#include "ipc/ring.h"
 
 enum { SHORTEST_NAP_NS = 20000, LONGEST_NAP_NS = 1000000 };
+
+// For the outcome of one of the layer's own commands. The mapper is told of the first that has failed.
+static cl_int watched(cl_int status) {
+    static _Atomic bool has_failed;
+    if (status < 0 && !atomic_exchange(&has_failed, true))
+        ring_time(&(struct ring_entry){.kind = ENTRY_KIND_FAILED});
+    return status;
+}
 
 // Whenever memory for the bookkeeping runs out, waiting on the spot keeps the order right.
 struct step *step_new(cl_event event, cl_context context, const struct stream *stream) {
@@ -66,7 +75,7 @@ cl_int step_status(struct step *step) {
     driver.clGetEventInfo(step->event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof status, &status, NULL);
     // The failure of one of the program's commands is its own affair.
     step->done = status == CL_COMPLETE || (status < 0 && !step->stream);
-    return step->done ? CL_COMPLETE : status;
+    return step->done ? CL_COMPLETE : watched(status);
 }
 
 void steps_add(struct steps *steps, struct step *step) {
@@ -123,7 +132,7 @@ void steps_clear(struct steps *steps) {
 // These two run on a driver's thread, so they take no lock.
 static void pass_on_status(cl_event event, cl_int status, void *user_event) {
     (void)event;
-    driver.clSetUserEventStatus(user_event, status < 0 ? status : CL_COMPLETE);
+    driver.clSetUserEventStatus(user_event, watched(status) < 0 ? status : CL_COMPLETE);
     driver.clReleaseEvent(user_event);
 }
 
@@ -204,7 +213,8 @@ static cl_int wait_for(const struct step *step) {
         if (is_last)
             driver.clFinish(stream->queue);
     }
-    return driver.clWaitForEvents(1, &step->event);
+    cl_int error = driver.clWaitForEvents(1, &step->event);
+    return stream ? watched(error) : error;
 }
 
 cl_int steps_wait(struct steps *steps) {

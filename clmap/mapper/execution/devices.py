@@ -65,6 +65,16 @@ class OtherDevices:
         if obstacle.lasting:
             self._barred.setdefault(route, {}).setdefault(device, obstacle.reason)
 
+    def note_failure(self) -> None:
+        """A moved launch has failed. Its queue's others fail with it, so all that were ready are blamed."""
+        for route, launch in self._latest.items():
+            for device in route.places.keys() - {route.home}:
+                if self._targets.fit(launch, self.target(launch, device)):
+                    self._verdicts.note_failure(launch, self._devices[device])
+                    self.bar(route, device, Obstacle(f"a launch has failed on {device}", lasting=True))
+        self._program.ring.revoke_grants()
+        warn_once("a launch has failed on another device. From now on the kernels that ran there stay home.")
+
     def standings(self, launch: Launch, route: Route, *, repeats: bool) -> dict[str, Standing]:
         """`repeats` says whether the route is launched more than once in a run."""
         self._latest[route], everywhere = launch, self._program.obstacle(launch, exact=self._settings.exact)

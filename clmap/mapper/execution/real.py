@@ -184,6 +184,8 @@ class RealExecutor:
             switch_s = 0.0
 
     def absorb(self, entry: RingEntry | Stretch, touches: Sequence[Touch]) -> None:
+        if isinstance(entry, RingEntry) and entry.kind == messages.EntryKind.FAILED:
+            self.devices.note_failure()
         self._measurer.absorb(entry)
 
     def host_touched(self, touch: Touch) -> None:

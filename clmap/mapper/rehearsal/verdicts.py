@@ -52,7 +52,7 @@ class Verdicts:
         """`repeats` says whether the route is launched more than once in a run, as far as is known."""
         proof = self._proofs.noted(self._key(launch, device)) if self._afresh else self._find(launch, device)
         is_covered = proof.covers(
-            _size_class(launch), repeats=repeats and not self.is_approximate(launch.name)
+            _size_class(launch, device), repeats=repeats and not self.is_approximate(launch.name)
         )
         return is_covered and self.objection(launch, device) is None
 
@@ -64,7 +64,7 @@ class Verdicts:
         freedom = self._chains.freedom(launch, device)
         return Subject(
             self._key(launch, device),
-            _size_class(launch),
+            _size_class(launch, device),
             _timed_as(launch),
             is_inexact=freedom is not None,
             only_fuses=freedom != Freedom.ACCURACY,
@@ -74,6 +74,11 @@ class Verdicts:
     def note(self, launch: Launch, device: VisibleDevice, found: Mapping[str, Proof]) -> None:
         if (key := self._key(launch, device)) in found:
             self._proofs.note({key: found[key]})
+
+    def note_failure(self, launch: Launch, device: VisibleDevice) -> None:
+        found = {self._key(launch, device): Proof(f"a launch has failed on {device.id} after it had begun")}
+        self._proofs.note(found)
+        self._proofs.store(found)
 
     def _find(self, launch: Launch, device: VisibleDevice) -> Proof:
         return self._proofs.find(self._key(launch, device))
@@ -85,9 +90,13 @@ class Verdicts:
         return cache.digest(launch.kernel.identity, options, repr(drivers), self._steering)[:24]
 
 
-def _size_class(launch: Launch) -> str:
-    """A driver compiles other code for another local size, and a fault may show only in a large launch."""
-    formats = [binding.format for binding in launch.memories.values()]
+def _size_class(launch: Launch, device: VisibleDevice) -> str:
+    """A driver compiles other code for another local size, and a fault may show only in a large launch.
+
+    A GPU also fails a launch that runs too long, or strays, so there the bounds of loops and buffers count.
+    """
+    formats: list[object] = [binding.format for binding in launch.memories.values()]
+    formats += launch.sizes(exact=False) if device.found.kind != "cpu" else ()
     return cache.digest(
         repr(([size.bit_length() for size in launch.global_size], launch.local_size, formats))
     )[:8]
