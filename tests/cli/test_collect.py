@@ -242,8 +242,8 @@ def test_a_devices_clock_is_swept_with_a_named_meter_and_labelled_rows(clmap_cli
         f'format = "clmap-platform"\nversion = 1\n[clusters.all]\ncpus = [0]\n[devices.{device}]\n'
         f'kind = "cpu"\ndevfreq = "{gpu.name}"\n'
     )
-    # Its watts are the clock in GHz. The file is empty for a moment while it is written.
-    loop = f'while sleep 0.005; do read hz <{gpu}/max_freq && echo "$hz"e-9; done'
+    # Its watts are the clock in GHz. It starts late, so the sweep begins before its period is known.
+    loop = f'sleep 2; while sleep 0.005; do read hz <{gpu}/max_freq && echo "$hz"e-9; done'
     flags = ["--quick", "--platform", "host:board.toml", "--meter", f"cmd:sh -c '{loop}'", "--shard", "1/2"]
     labels = ["--name", "=edges, small", "--family", "filters"]
     done = clmap_cli("collect", *flags, *labels, "--out", "table.csv", "--", "app.py", env=environment)

@@ -172,11 +172,14 @@ class Bench:
             self._beat(time_s)
             return time_s
 
+        def window_s() -> float:
+            # This changes: a meter that has just started counts as slow until it has shown its period.
+            return self._platform.shortest_measurable_s if self._is_metered else 0.0
+
         # Warming up compiles the kernel for this size, and lets the sensors forget what ran before.
-        window_s = self._platform.shortest_measurable_s if self._is_metered else 0.0
-        warm_at_s = time.perf_counter() + window_s / 2
+        started_s = time.perf_counter()
         once()
-        while time.perf_counter() < warm_at_s:
+        while time.perf_counter() < started_s + window_s() / 2:
             once()
         kernel_times = Times()
         started_s = time.perf_counter()

@@ -58,12 +58,12 @@ def is_enough(times: Times, elapsed_s: float, effort: Effort) -> bool:
     return is_sure or times.runs >= effort.max_runs or (elapsed_s >= effort.max_s and times.runs >= 2)
 
 
-def repeat(run: Callable[[], float], effort: Effort, min_s: float = 0.0) -> Times:
+def repeat(run: Callable[[], float], effort: Effort, min_s: Callable[[], float] = lambda: 0.0) -> Times:
     """Calls `run`, which returns the seconds that it took, for at least `min_s` and until `effort` is met."""
     times = Times()
     started_s = time.perf_counter()
     while True:
         times.add(run())
         elapsed_s = time.perf_counter() - started_s
-        if elapsed_s >= min_s and is_enough(times, elapsed_s, effort):
+        if elapsed_s >= min_s() and is_enough(times, elapsed_s, effort):
             return times
