@@ -1,10 +1,15 @@
-"""A matrix of numbers in a CSV file, with or without a title, a header and row labels."""
+"""A matrix of numbers in a CSV file, with or without a title, a header and row labels.
+
+Lines of words above the numbers are titles, and the last is the header. Columns of words at either side are
+labels. All else must be a number. Where a row or a column could be either, the user is told.
+"""
 
 import math
 import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
 
@@ -28,6 +33,8 @@ _CORNER = re.compile(
     r"|#|id|index|no\.?|(name|label|row|workload|job|task|program|benchmark|app|kernel)s?([ /\\].*)?",
     re.IGNORECASE,
 )
+_ONE_OF_SEVERAL = re.compile(r"\w+ (?!name$|id$|[/\\]).*", re.IGNORECASE)
+"""As `job 1` and `task a`, which are labels."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,25 +56,15 @@ class LabelledMatrix:
 def read_matrix(path: Path, *, minus_infinity: bool = False) -> LabelledMatrix:
     """With `minus_infinity`, a cell may hold `-inf`."""
     lines, separator = split_lines(path, read_text(path, max_bytes=MAX_BYTES), lambda row: False)
-    above, header, rows, width = _layout(path, _without_margin(_without_comments(lines, separator)))
-    first = len(list(takewhile(lambda column: _holds_labels(path, rows, header, column), range(width - 1))))
-    after = list(
-        takewhile(lambda column: _holds_text(path, rows, header, column), range(width - 1, first, -1))
-    )
-    end = width - len(after)
-    labels = [*range(first), *(c for c in after[::-1] if not (header and _REMARKS.fullmatch(header[c])))]
-    _refuse_mixed_units(path, header[first:end])
-    full = [row for row in above if 1 < width == row.width and all(row.cells[first:end])]
-    if len(full) > 1:
-        raise InputError(
-            f"{path}, line {full[1].line}, column {first + 1}: {quoted(full[1].cells[first])} is not a "
-            f"number, and line {full[0].line} is already a header. Keep one row of column names."
-        )
-    if first and len(set(header[first:end])) == 1 < end - first and not _CORNER.fullmatch(header[0]):
-        warn_once(
-            f"{path}, line {above[-1].line if above else 1} is read as a header, though all its columns are "
-            f"called {quoted(header[first])}. If it is a row of values, write a plain number in each cell."
-        )
+    header, rows, width = _layout(path, _without_margin(_without_comments(lines, separator)))
+    holds_labels = partial(_holds_labels, path, rows, header)
+    first = len(list(takewhile(holds_labels, range(width - 1))))
+    end = width - len(list(takewhile(holds_labels, range(width - 1, first, -1))))
+    labels = [
+        *range(first),
+        *(x for x in range(end, width) if not (header and _REMARKS.fullmatch(header[x]))),
+    ]
+    _check_names(path, header, first, end)
     read = number_reader([row.cells for row in rows], separator)
     rows = without_total(path, rows, read)
 
@@ -78,8 +75,7 @@ def read_matrix(path: Path, *, minus_infinity: bool = False) -> LabelledMatrix:
             is_forbidden = minus_infinity and row.cells[column].lower() in ("-inf", "-infinity")
             return -math.inf if is_forbidden else read(row.cells[column], column)
         except ValueError as cause:
-            name = f" ({quoted(header[column])})" if column < len(header) else ""
-            raise InputError(f"{path}, line {row.line}, column {column + 1}{name}: {cause}.") from None
+            raise InputError(f"{path}, line {row.line}, {_column_name(header, column)}: {cause}.") from None
 
     values = tuple(
         tuple(value(row, column) for column in (*range(first, end), *range(width, row.width))) for row in rows
@@ -100,12 +96,8 @@ def _cell(row: CellRow, column: int) -> str:
     return row.cells[column] if column < len(row.cells) else ""
 
 
-def _refuse_mixed_units(path: Path, names: Sequence[str]) -> None:
-    """The figures are compared as they stand."""
-    found = {unit[1].lower(): name for name in names if (unit := _UNIT_IN_NAME.search(name))}
-    if len(found) > 1:
-        columns = " and ".join(map(quoted, list(found.values())[:2]))
-        raise InputError(f"{path}: the columns {columns} have different units. Convert them to one.")
+def _column_name(header: Sequence[str], column: int) -> str:
+    return f"column {column + 1}" + (f" ({quoted(header[column])})" if column < len(header) else "")
 
 
 def _is_label(cell: str) -> bool:
@@ -116,20 +108,19 @@ def _is_words(row: CellRow) -> bool:
     return all(map(_is_label, filter(None, row.cells)))
 
 
-def _without_comments(lines: list[CellRow], separator: str) -> list[CellRow]:
-    """Between spaces, `# big little` is a header only if its `#` stands above the rows' labels or numbers."""
-    rows = [row for row in lines if not row.is_comment]
-    if separator != " " or not rows or rows[0] == lines[0] or _is_words(rows[0]):
-        return rows
-    comment = lines[lines.index(rows[0]) - 1]
-    header, firsts = CellRow(comment.line, tuple(comment.cells[0].split())), [row.cells[0] for row in rows]
-    has_labels = all(map(_is_label, firsts)) or (len(rows) > 1 and _counts(firsts))
-    is_header = header.cells[0] == "#" and _is_words(header) and 2 < header.width == rows[0].width
-    return [header, *rows] if is_header and has_labels else rows
-
-
 def _counts(cells: Sequence[str], starts: Sequence[int] = (0, 1)) -> bool:
     return any(all(cell == str(number) for number, cell in enumerate(cells, start)) for start in starts)
+
+
+def _without_comments(lines: list[CellRow], separator: str) -> list[CellRow]:
+    """Between spaces, `# big little` is a header only if its `#` stands above the rows' numbers."""
+    rows = [row for row in lines if not row.is_comment]
+    if separator == " " and rows[1:] and rows[0] != lines[0] and _counts([row.cells[0] for row in rows]):
+        comment = lines[lines.index(rows[0]) - 1]
+        header = CellRow(comment.line, tuple(comment.cells[0].split()))
+        if _is_words(header) and 2 < header.width == rows[0].width:
+            return [header, *rows]
+    return rows
 
 
 def _without_margin(rows: list[CellRow]) -> list[CellRow]:
@@ -139,10 +130,8 @@ def _without_margin(rows: list[CellRow]) -> list[CellRow]:
     return [CellRow(row.line, row.cells[margin:]) for row in rows if row.width > margin]
 
 
-def _layout(
-    path: Path, lines: list[CellRow]
-) -> tuple[list[CellRow], tuple[str, ...], Sequence[CellRow], int]:
-    """The lines above the numbers; the header among them, if any; the numbers' rows; and their width."""
+def _layout(path: Path, lines: list[CellRow]) -> tuple[tuple[str, ...], Sequence[CellRow], int]:
+    """The header, if there is one; the rows of numbers; and their width."""
     widths = Counter(row.width for row in lines if not _is_words(row))
     if not widths:
         raise InputError(f"{path}: there are no numbers in this file.")
@@ -154,9 +143,14 @@ def _layout(
     has_header = start > 0 and lines[start - 1].width >= max(width - 1, min(width, 2))
     if not has_header and lines[start].width >= width and _numbers_the_columns(path, lines[start:]):
         has_header, start = True, start + 1
+    if len(full := [row for row in lines[:start] if 1 < width == row.width and all(row.cells[1:width])]) > 1:
+        raise InputError(
+            f"{path}, line {full[1].line}, column 2: {quoted(full[1].cells[1])} is not a number, and line "
+            f"{full[0].line} is already a header. Keep one row of column names."
+        )
     names = lines[start - 1].cells[: lines[start - 1].width]
     header = ("",) * (width - len(names)) + tuple(map(unescape_cell, names)) if has_header else ()
-    return lines[:start], header, lines[start:], len(header) or width
+    return header, lines[start:], len(header) or width
 
 
 def _numbers_the_columns(path: Path, rows: Sequence[CellRow]) -> bool:
@@ -166,22 +160,18 @@ def _numbers_the_columns(path: Path, rows: Sequence[CellRow]) -> bool:
         return False
     if _counts(cells, [0]):
         _doubt_first_row(path, rows)
-    if cells[-1] and _is_corner(cells[-1], last := [_cell(row, len(cells) - 1) for row in rows[1:]]):
-        return all(map(_is_label, last))
-    labels = [row.cells[0] for row in rows[1:]]
-    if not _is_corner(cells[0], labels):
-        return False
-    return 2 * sum(map(_is_label, labels)) > len(labels) or (len(cells) > 2 and _counts(cells[1:]))
+    for column in (0, len(cells) - 1):
+        below = [_cell(row, column) for row in rows[1:]]
+        if _heads_labels(cells[column], below) and not _ONE_OF_SEVERAL.fullmatch(cells[column]):
+            return 2 * sum(map(_is_label, below)) > len(below) or (len(cells) > 2 and _counts(cells[1:]))
+    return False
 
 
-def _is_corner(cell: str, labels: Sequence[str]) -> bool:
-    """`job`, `job name` and `job/MHz` head the labels. `job 1` is one, as is `job/a` above `job/b`."""
-    if not (match := _CORNER.fullmatch(cell)):
-        return False
-    if not (rest := (match[2] or "").strip().lower()):
-        return True
-    has_kin = any(label.lower().startswith(cell[: match.start(2) + 1].lower()) for label in labels)
-    return rest in ("name", "id") or (rest[0] in "/\\" and not has_kin)
+def _heads_labels(cell: str, beside: Sequence[str]) -> bool:
+    """`job`, `job name` and `job/MHz` do. `job 1` does not where it stands beside `job 2`."""
+    match = _CORNER.fullmatch(cell)
+    stem = cell[: match.start(2) + 1].lower() if match and match[2] else None
+    return bool(match) and not (stem and any(x.lower().startswith(stem) for x in beside))
 
 
 def _doubt_first_row(path: Path, rows: Sequence[CellRow]) -> None:
@@ -196,48 +186,34 @@ def _doubt_first_row(path: Path, rows: Sequence[CellRow]) -> None:
 
 def _holds_labels(path: Path, rows: Sequence[CellRow], header: tuple[str, ...], column: int) -> bool:
     """Warns where the column may as well be a core's, with words such as `timeout` for its figures."""
-    cells, is_headed = [cell for row in rows if (cell := _cell(row, column))], _heads_labels(header, column)
-    if 2 * sum(map(_is_label, cells)) <= len(cells):
-        is_index = len(set(cells)) == len(cells) and all(x.isdigit() or _is_label(x) for x in cells)
-        return column == 0 and is_headed and not _CORNER.fullmatch(header[1]) and is_index
-    if is_headed:
-        return True
-    has_figures = any(not _is_label(cell) or _QUANTITY.fullmatch(cell) for cell in cells)
-    if has_figures and column > 0:
-        return False
-    # A further column of labels is to be expected where those before it do not tell the rows apart.
-    if has_figures or (column > 0 and len({row.cells[:column] for row in rows}) == len(rows)):
-        _warn_of_labels(path, header, column, cells)
-    return True
-
-
-def _holds_text(path: Path, rows: Sequence[CellRow], header: tuple[str, ...], column: int) -> bool:
-    """For a column after the numbers. Unless its heading says that it is text, every cell must be."""
-    cells = [_cell(row, column) for row in rows]
+    cells = [cell for row in rows if (cell := _cell(row, column))]
+    words = [x for x in cells if _is_label(x) and not _QUANTITY.fullmatch(x) and not re.fullmatch(_UNIT, x)]
     if header and _REMARKS.fullmatch(header[column]):
         return True
-    if _heads_labels(header, column) and header[column]:
-        numbers = list(filter(is_number, cells))
-        return all(map(str.isdigit, numbers)) and len(set(numbers)) == len(numbers)
-    if not all(
-        _is_label(x) and not _QUANTITY.fullmatch(x) and not re.fullmatch(_UNIT, x, re.I) for x in cells
-    ):
-        return False
-    _warn_of_labels(path, header, column, cells)
+    is_headed = bool(header) and _heads_labels(header[column], header[:column] + header[column + 1 :])
+    if 2 * sum(map(_is_label, cells)) <= len(cells):
+        are_ids = len(set(cells)) == len(cells) and all(x.isdigit() or _is_label(x) for x in cells)
+        return is_headed and are_ids and column in (0, len(header) - 1)
+    if is_headed or (column > 0 and len(words) < len(cells)):
+        return is_headed
+    # A further column of labels is to be expected where those before it do not tell the rows apart.
+    if len(words) < len(cells) or (column > 0 and len({row.cells[:column] for row in rows}) == len(rows)):
+        warn_once(
+            f"{path}, {_column_name(header, column)} is read as labels, since it holds text such as "
+            f"{quoted(next(filter(_is_label, cells)))}. If it is a core's, write a plain number in each "
+            "cell; if not, head it `label`."
+        )
     return True
 
 
-def _heads_labels(header: tuple[str, ...], column: int) -> bool:
-    """`job` does, unless it is one of `job 1,job 2`."""
-    if not (header and _CORNER.fullmatch(header[column])):
-        return False
-    return not all(map(_CORNER.fullmatch, header[column:] if header[column + 1 :] else header[-2:]))
-
-
-def _warn_of_labels(path: Path, header: tuple[str, ...], column: int, cells: Sequence[str]) -> None:
-    name = f" ({quoted(header[column])})" if header else ""
-    warn_once(
-        f"{path}, column {column + 1}{name} is read as labels, since it holds text such as "
-        f"{quoted(next(filter(_is_label, cells)))}. If it is a core's, write a plain number in each "
-        "cell; if not, head it `label`."
-    )
+def _check_names(path: Path, header: Sequence[str], first: int, end: int) -> None:
+    names = header[first:end]
+    by_unit = {unit[1].lower(): name for name in names if (unit := _UNIT_IN_NAME.search(name))}
+    if len(by_unit) > 1:
+        columns = " and ".join(map(quoted, list(by_unit.values())[:2]))
+        raise InputError(f"{path}: the columns {columns} have different units. Convert them to one.")
+    if first and len(set(names)) == 1 < len(names) and not _CORNER.fullmatch(header[0]):
+        warn_once(
+            f"{path}: the row of {quoted(header[0])} is read as a header, though all its columns are called "
+            f"{quoted(names[0])}. If it is a row of values, write a plain number in each cell."
+        )

@@ -70,11 +70,23 @@ def test_a_unit_is_applied_however_it_is_spelt(tmp_path_factory, form, units):
 
 
 @QUICK
-@given(form=st.sampled_from(FORMS), unit=st.sampled_from(["cycles", "min", "h", "frames", "mJ"]))
-def test_a_unit_that_is_not_understood_is_refused(tmp_path_factory, form, unit):
-    header = f"{form.format(d='cpu', u='s')},{form.format(d='gpu', u=unit)}"
+@given(
+    form=st.sampled_from(FORMS),
+    unit=st.sampled_from(["cycles", "min", "h", "frames", "mJ", "10ms"]),
+    first=st.sampled_from(["time_s:cpu", "time_cpu"]),
+)
+def test_a_unit_that_is_not_understood_is_refused(tmp_path_factory, form, unit, first):
+    header = f"{first},{form.format(d='gpu', u=unit)}"
     with pytest.raises(InputError, match=r"line 1, column '.*gpu"):
         read(tmp_path_factory.getbasetemp(), f"program,ops,{header}\na,1,2,500\n")
+
+
+def test_a_cost_with_no_unit_is_in_seconds(tmp_path):
+    data, _ = read(
+        tmp_path, "program,ops,runtime_cpu,time_gtx_1080,Mali big time,time:mali_g610\na,1,2,3,4,5\n"
+    )
+    found = {config.device: time_s for config, time_s in zip(data.configs, data.time_s[0], strict=True)}
+    assert found == {"cpu": 2, "gtx_1080": 3, "mali_big": 4, "mali_g610": 5}
 
 
 def test_units_of_energy(tmp_path):
@@ -111,6 +123,7 @@ def test_configurations_and_energy(tmp_path):
     [
         ((FEATURES,), "no costs"),
         (("app,device,n,time (10 ms)\na,d,1,2\n",), "'10' may be a unit"),
+        (("app,n,time_cpu,time_gpu_frames\na,1,2,3\n",), "'time_gpu_frames': 'frames' may be a unit"),
         (("app,device,n,time_frames\na,d,1,2\n",), "'frames' may be a unit"),
         (("app,n,time_s:cpu,time_s:gpu (ms)\na,1,2,3\n",), "it names two units"),
         ((TIMES,), "'atax s k' has costs but no features"),

@@ -1,8 +1,12 @@
-"""What the name of a column in another's table says: whether it is a cost, on which device, in which unit."""
+"""What the name of a column in another's table says: whether it is a cost, on which device, in which unit.
+
+A name is a list of words. Those that are no kind of cost, unit, statistic or filler name the device.
+"""
 
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import dropwhile
 from typing import NamedTuple
 
 from clmap.core.errors import InputError
@@ -31,10 +35,9 @@ _KINDS = {
 }
 _SPREAD = {"std", "stddev", "stdev", "sd", "var", "err", "error", "ci", "min", "max"}
 _FILLERS = {"mean", "median", "avg", "average", "total", "elapsed", "taken", "used", "clock", "in", "on"}
-_OTHER_UNIT = re.compile(
-    r"cycles?|ticks?|clocks|jiffies|percent|pct|%|fps|[kmg]?hz|[mk]?(w|watts?|cal|ah)|per"
-)
-_BRACKETS = re.compile(r"[(\[][^)\]]*[)\]]")
+_MODEL_NUMBER = re.compile(r"[a-z-]*\d+")
+_MULTIPLE = re.compile(r"[(\[]([\d.]+)_?[^\W\d_]+[)\]]")
+"""As in `time (10 ms)`."""
 
 
 class CostColumn(NamedTuple):
@@ -47,14 +50,12 @@ class _Name(NamedTuple):
     column: str
     kind: str
     device: str
-    scales: frozenset[float]
+    scales: set[float]
     """Of the units that it names."""
-    spread: frozenset[str]
+    spread: set[str]
     """Its words, such as `std`, which make it something other than the cost itself."""
-    strange: str
-    """A word that stands where only a unit can."""
     doubtful: str
-    """A last word that is either a unit or the end of the device's name."""
+    """A word that may be a unit that is not understood."""
 
 
 def is_cost(column: str) -> bool:
@@ -63,13 +64,12 @@ def is_cost(column: str) -> bool:
 
 def cost_columns(sheet: Sheet, *, has_device_column: bool) -> dict[str, tuple[CostColumn, CostColumn | None]]:
     """Each device's time and energy. The device is empty where a column of its own names it."""
-    names = [name for column in sheet.columns if (name := _parse(column, has_device_column))]
     groups: dict[str, dict[str, list[_Name]]] = defaultdict(lambda: defaultdict(list))
-    for name in names:
-        if name.device or has_device_column:
+    for column in sheet.columns:
+        if (name := _parse(column, has_device_column)) and (name.device or has_device_column):
             groups[name.device][name.kind].append(name)
     chosen = {
-        device: (_choose(sheet, kinds["time"], names), _choose(sheet, kinds["energy"], names))
+        device: (_choose(sheet, kinds["time"]), _choose(sheet, kinds["energy"]))
         for device, kinds in groups.items()
     }
     return {device: (time, energy) for device, (time, energy) in chosen.items() if time}
@@ -84,73 +84,46 @@ def _kinds(words: Sequence[str]) -> list[str]:
 
 
 def _parse(column: str, has_device_column: bool) -> _Name | None:
-    head, _, device = column.partition(":")
-    if len(kinds := _kinds(_words(head))) != 1:
+    words, device = (_words(part) for part in column.partition(":")[::2])
+    if len(kinds := _kinds(words)) != 1:
         return None
     units, is_kind = _UNITS[kinds[0]], _KINDS[kinds[0]].fullmatch
-    # A unit may follow the device, as in `time:gpu (ms)` and `time:gpu_ms`.
-    if end := re.search(rf"_?{_BRACKETS.pattern}$|_[^_]+$", device):
-        has_unit, is_bracketed = any(word in units for word in _words(head)), end[0][-1] in ")]"
-        is_unit = any(
-            word in units or word == "min" or _OTHER_UNIT.fullmatch(word) for word in _words(end[0])
-        )
-        if (is_bracketed and is_unit) or (not has_unit and (is_bracketed or is_unit)):
-            head, device = f"{head}_{end[0]}", device[: end.start()]
-    words = _words(head)
+    if device[1:] and device[-1] in units:  # As in `time:gpu (ms)`.
+        words.append(device.pop())
     others = [word for word in words if not (word in units or word in _FILLERS | _SPREAD or is_kind(word))]
-    scales = frozenset(units[word] for word in words if word in units)
-    first = next(position for position, word in enumerate(words) if is_kind(word))
-    before, after = ([word for word in part if word in others] for part in (words[:first], words[first:]))
-    is_named = has_device_column or bool(device or before)
-
-    strange = [word for word in others if _OTHER_UNIT.fullmatch(word) and not scales]
-    strange += after if is_named and not scales else []
-    for inside in map(_words, _BRACKETS.findall(head)):
-        # As in `(10 ms)`, and in `time gpu (h)`.
-        if (
-            any(word[0].isdigit() for word in inside)
-            if set(inside) & set(units)
-            else not scales and others[1:]
-        ):
-            strange += [word for word in inside if word in others]
-    tail = _words(device) or after
-    return _Name(
-        column,
-        kinds[0],
-        "" if has_device_column else device or "_".join(others),
-        scales,
-        frozenset(_SPREAD.intersection(words)),
-        strange[-1] if strange else "",
-        tail[-1] if len(tail) > 1 and not scales else "",
-    )
+    scales = {units[word] for word in words if word in units}
+    # Where no unit is known, any word after the kind of cost may be one, except a device's first word
+    # and a model's number.
+    after = [word for word in dropwhile(lambda word: not is_kind(word), words) if word in others] + device
+    is_named = has_device_column or len(after) < len(others + device)
+    doubtful = [] if scales else [x for x in after[not is_named :] if not _MODEL_NUMBER.fullmatch(x)]
+    doubtful += _MULTIPLE.findall(column)
+    name = "" if has_device_column else "_".join(device or others)
+    return _Name(column, kinds[0], name, scales, _SPREAD.intersection(words), "".join(doubtful[-1:]))
 
 
-def _choose(sheet: Sheet, group: Sequence[_Name], names: Sequence[_Name]) -> CostColumn | None:
+def _choose(sheet: Sheet, group: Sequence[_Name]) -> CostColumn | None:
     """The cost among one device's columns of one kind."""
-
-    def refusal(name: _Name, cause: str) -> InputError:
-        example = {"time": "time_s or time_ms", "energy": "energy_j or energy_mj"}[name.kind]
-        advice = f"Name it {example}{', with :DEVICE after that' * bool(name.device)}."
-        return InputError(
-            f"{sheet.path}, line {sheet.header_line}, column {name.column!r}: {cause}. {advice}"
-        )
-
-    found = [name for name in group if not name.spread]
+    where = f"{sheet.path}, line {sheet.header_line}"
+    # A lone `time_min` is refused below, as it may be in minutes.
+    found = [x for x in group if not x.spread] or [x for x in group if x.spread == {"min"} and not x.scales]
     found = [name for name in found if name.column.partition(":")[0] in ("time_s", "energy_j")] or found
+    if not found:
+        return None
     if len(found) > 1:
         raise InputError(
-            f"{sheet.path}, line {sheet.header_line}: any of {', '.join(name.column for name in found)} "
-            "could be the cost. Name the right one time_s or energy_j."
+            f"{where}: any of {', '.join(name.column for name in found)} could be the cost. "
+            "Name the right one time_s or energy_j."
         )
-    if not found:
-        for name in group:
-            if name.spread == {"min"} and name.kind == "time" and not name.scales:
-                raise refusal(name, "'min' may mean minutes or the minimum")
-        return None
-    name = found[0]
-    others_have_units = any(other.scales and other.kind == name.kind for other in names)
-    if word := name.strange or name.doubtful * others_have_units:
-        raise refusal(name, f"{word!r} may be a unit, and is no unit of {name.kind} that clmap knows")
-    if len(name.scales) > 1:
-        raise refusal(name, "it names two units")
-    return CostColumn(name.column, next(iter(name.scales), 1.0))
+    (name,) = found
+    if word := name.doubtful or "".join(name.spread):
+        cause = f"{word!r} may be a unit, and is no unit of {name.kind} that clmap knows"
+    elif len(name.scales) > 1:
+        cause = "it names two units"
+    else:
+        return CostColumn(name.column, min(name.scales, default=1.0))
+    example = {"time": "time_s or time_ms", "energy": "energy_j or energy_mj"}[name.kind]
+    raise InputError(
+        f"{where}, column {name.column!r}: {cause}. "
+        f"Name it {example}{', with :DEVICE after that' * bool(name.device)}."
+    )
