@@ -9,7 +9,7 @@ timed both ways, CPU time at 2 GHz is 0.77 of it (geometric mean; 0.71 to 0.87),
 
 from dataclasses import dataclass
 
-from clmap.workloads.plan import Plan
+from clmap.workloads.plan import WorkloadPlan
 
 COPY_S_PER_BYTE = 3e-9
 """Creating a buffer and writing or reading it. Used only to take the copies out of the study's totals."""
@@ -34,7 +34,7 @@ class HostShare:
     copy_bytes: int
 
 
-def host_shares(plan: Plan, work: HostWork) -> list[HostShare]:
+def host_shares(plan: WorkloadPlan, work: HostWork) -> list[HostShare]:
     """What falls to each launch.
 
     Start-up and preparation come before the first launch. An input's upload belongs to the first launch that
@@ -62,7 +62,7 @@ def host_shares(plan: Plan, work: HostWork) -> list[HostShare]:
     return [HostShare(*share) for share in zip(host_s, copy_bytes, strict=True)]
 
 
-def fit_host_work(plan: Plan, measured_s: float) -> HostWork:
+def fit_host_work(plan: WorkloadPlan, measured_s: float) -> HostWork:
     """The host work with which `plan`, copies included, takes a process's measured CPU time."""
     shares = host_shares(plan, HostWork(0.0, _STUDY_LAUNCH_S, starts_process=True))
     known_s = sum(share.host_s + share.copy_bytes * COPY_S_PER_BYTE for share in shares)

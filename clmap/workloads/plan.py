@@ -56,7 +56,7 @@ class PlannedLaunch:
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class WorkloadPlan:
     buffers: Mapping[str, PlannedBuffer]
     launches: Sequence[PlannedLaunch]
     outputs: tuple[str, ...]

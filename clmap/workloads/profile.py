@@ -12,7 +12,7 @@ from clmap.analysis.work.totals import Work
 from clmap.workloads import registry
 from clmap.workloads.generated.catalogue import compiled_with
 from clmap.workloads.host import HostShare, host_shares
-from clmap.workloads.plan import Plan, PlannedBuffer, PlannedLaunch
+from clmap.workloads.plan import PlannedBuffer, PlannedLaunch, WorkloadPlan
 
 _MAX_SAMPLES = 8
 """Per kernel. Work that shrinks linearly then sums almost exactly, and quadratically to within 1%."""
@@ -41,7 +41,7 @@ def profile(name: str, size: str) -> tuple[LaunchGroup, ...]:
     return _profile(workload.name, workload.size_named(size))
 
 
-def launch_shape(plan: Plan, launch: PlannedLaunch) -> LaunchShape:
+def launch_shape(plan: WorkloadPlan, launch: PlannedLaunch) -> LaunchShape:
     arguments = list(enumerate(launch.arguments))
     return LaunchShape(
         launch.global_size,
@@ -91,7 +91,7 @@ def _profile(name: str, size: str) -> tuple[LaunchGroup, ...]:
     return tuple(sorted(groups, key=lambda group: group.index))
 
 
-def _representatives(plan: Plan, indices: list[int]) -> Iterator[tuple[int, int]]:
+def _representatives(plan: WorkloadPlan, indices: list[int]) -> Iterator[tuple[int, int]]:
     """Launches that stand for `indices`, each with the number that it stands for."""
     sizes = {name: buffer.size_bytes for name, buffer in plan.buffers.items()}
     alike: dict[Hashable, list[int]] = defaultdict(list)

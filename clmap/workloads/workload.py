@@ -7,7 +7,7 @@ from importlib import resources
 
 from clmap.core.errors import unknown
 from clmap.workloads.host import HostWork, fit_host_work
-from clmap.workloads.plan import Plan
+from clmap.workloads.plan import WorkloadPlan
 
 SIZES = ("tiny", "small", "medium", "large", "huge")
 STUDY = "study"
@@ -29,7 +29,7 @@ class Workload:
     """Near-twins share one, so that cross-validation leaves them out together."""
     scales: Mapping[str, int]
     """What `make_plan` is given for each size, smallest first."""
-    make_plan: Callable[[int], Plan]
+    make_plan: Callable[[int], WorkloadPlan]
     host: HostWork | Study
     tolerance: float
     """The largest error allowed in a float output, as a share of that output's largest value."""
@@ -58,7 +58,7 @@ class Workload:
             raise unknown(f"{self.name} size", size, self.sizes)
         return name
 
-    def plan(self, size: str) -> Plan:
+    def plan(self, size: str) -> WorkloadPlan:
         return self.make_plan(self.scales[self.size_named(size)])
 
 
@@ -69,7 +69,7 @@ def workload(
     *,
     family: str | None = None,
     tolerance: float = 3e-5,
-) -> Callable[[Callable[[int], Plan]], Workload]:
+) -> Callable[[Callable[[int], WorkloadPlan]], Workload]:
     """Turns a function from a scale to a plan into a workload, with one of `scales` for each of `SIZES`."""
     by_size = dict(zip(SIZES, scales, strict=True))
     if isinstance(host, Study):

@@ -5,7 +5,7 @@ import pytest
 
 from clmap.workloads import registry
 from clmap.workloads.host import COPY_S_PER_BYTE, HostWork, host_shares
-from clmap.workloads.plan import Plan, PlannedLaunch, blank, uniform
+from clmap.workloads.plan import PlannedLaunch, WorkloadPlan, blank, uniform
 
 STUDY_HOST_S = {
     "2dconv": 4.09, "3dconv": 1.47, "gemm": 0.18, "2mm": 0.86, "3mm": 0.27, "syrk": 0.26, "syr2k": 0.69,
@@ -16,7 +16,7 @@ STUDY_HOST_S = {
 
 def _plan(*launches):
     buffers = {"frame": uniform(100), "table": uniform(10), "middle": blank(1000), "result": blank(5)}
-    return Plan(buffers, launches, ("result",), lambda *_: ())
+    return WorkloadPlan(buffers, launches, ("result",), lambda *_: ())
 
 
 def test_start_up_preparation_and_copies_fall_to_the_right_launches():

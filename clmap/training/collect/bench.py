@@ -19,7 +19,7 @@ from clmap.training.collect.parts import Reading
 from clmap.training.collect.repeats import Effort, Times, repeat
 from clmap.training.collect.replay import Replay, check_replay
 from clmap.workloads import registry
-from clmap.workloads.plan import Plan
+from clmap.workloads.plan import WorkloadPlan
 from clmap.workloads.profile import LaunchGroup
 from clmap.workloads.runner import ReadyLaunch, WorkloadRun
 
@@ -239,7 +239,7 @@ def _copies(queue: cl.CommandQueue, size_bytes: int) -> _BenchCase:
     return _BenchCase(copy)
 
 
-def _workload_host_work(plan: Plan, step: ReadyLaunch) -> None:
+def _workload_host_work(plan: WorkloadPlan, step: ReadyLaunch) -> None:
     """Makes the inputs that are new for this launch, and sets its arguments."""
     for name in (*(plan.input_names if step.index == 0 else ()), *step.launch.uploads):
         buffer = plan.buffers[name]

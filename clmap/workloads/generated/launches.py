@@ -10,10 +10,10 @@ from clmap.workloads.generated.recipe import Load, Recipe, log_uniform, pick
 from clmap.workloads.generated.source import BINS, STRIDE
 from clmap.workloads.host import HostWork
 from clmap.workloads.plan import (
-    Plan,
     PlannedBuffer,
     PlannedLaunch,
     Shape,
+    WorkloadPlan,
     blank,
     groups,
     image,
@@ -36,7 +36,7 @@ class Extent:
     """How many share the cost of making the inputs and of copying them."""
 
 
-def plan_of(kernel: str, recipe: Recipe, extent: Extent) -> Plan:
+def plan_of(kernel: str, recipe: Recipe, extent: Extent) -> WorkloadPlan:
     """It has no reference to check against, and its `outputs` count only as bytes to copy."""
     width, height, turns = extent.width, extent.height, extent.turns
     buffers: dict[str, PlannedBuffer] = {}
@@ -55,7 +55,7 @@ def plan_of(kernel: str, recipe: Recipe, extent: Extent) -> Plan:
     if extent.group:
         sides = tuple(groups(side, group) * group for side, group in zip(sides, extent.group, strict=True))
     launch = PlannedLaunch(kernel, sides, extent.group, (*buffers, width, height, turns))
-    return Plan(buffers, [launch] * extent.launches, ("out",), None)
+    return WorkloadPlan(buffers, [launch] * extent.launches, ("out",), None)
 
 
 def _inputs(number: int, load: Load, recipe: Recipe, extent: Extent) -> dict[str, PlannedBuffer]:

@@ -5,10 +5,10 @@ import numpy as np
 from clmap.workloads.host import HostWork
 from clmap.workloads.plan import (
     Array,
-    Plan,
     PlannedBuffer,
     PlannedLaunch,
     Shape,
+    WorkloadPlan,
     blank,
     grid,
     integers,
@@ -28,7 +28,7 @@ def _starts_buffer(lengths: tuple[int, ...], rows: int) -> PlannedBuffer:
 
 
 @workload("bfs", (2**7, 2**12, 2**15, 2**18, 2**21), HostWork(60e-9, 40e-6, starts_process=True))
-def bfs(n: int) -> Plan:
+def bfs(n: int) -> WorkloadPlan:
     """The graph is a tree of four children a node, plus edges that lead back. That fixes the rounds."""
     degrees, scatter = (4, 9, 5, 12, 4, 6, 7, 5), 40503
     rounds = next(depth for depth in range(n) if 4 ** (depth + 1) > 3 * n)
@@ -54,7 +54,7 @@ def bfs(n: int) -> Plan:
     for level in range(1, rounds + 1):
         arguments = ("frontier", "seen", "reached", "depth", "deepest", level, n)
         launches += [expand, PlannedLaunch("bfs_advance", *line(n), arguments, downloads=("deepest",))]
-    return Plan(
+    return WorkloadPlan(
         {
             "starts": _starts_buffer(degrees, n),
             "targets": PlannedBuffer((sum(degrees) * n // len(degrees),), np.int32, targets),
@@ -71,7 +71,7 @@ def bfs(n: int) -> Plan:
 
 
 @workload("spmv", (64, 2048, 24_000, 200_000, 1_200_000), HostWork(1e-9, 25e-6))
-def spmv(n: int) -> Plan:
+def spmv(n: int) -> WorkloadPlan:
     lengths, width, products = (3, 27, 8, 1, 14, 62, 5, 8), 7, 4
     entries = sum(lengths) * n // len(lengths)
 
@@ -82,7 +82,7 @@ def spmv(n: int) -> Plan:
         y = np.add.reduceat(a * x[columns], starts[:-1])
         return ((b * y[band]).sum(axis=0),)
 
-    return Plan(
+    return WorkloadPlan(
         {
             "starts": _starts_buffer(lengths, n),
             "columns": integers(entries, below=n),
@@ -104,13 +104,13 @@ def spmv(n: int) -> Plan:
 
 
 @workload("floyd", (8, 40, 128, 400, 1536), HostWork(2e-9, 15e-6))
-def floyd(n: int) -> Plan:
+def floyd(n: int) -> WorkloadPlan:
     def reference(distance: Array) -> tuple[Array]:
         for through in range(n):
             distance = np.minimum(distance, distance[:, through, None] + distance[through])
         return (distance,)
 
-    return Plan(
+    return WorkloadPlan(
         {"distance": integers(n, n, below=1000)},
         [
             PlannedLaunch("floyd_relax", *grid(n, n, (16, 16)), ("distance", through, n))
@@ -122,7 +122,7 @@ def floyd(n: int) -> Plan:
 
 
 @workload("align", (10, 48, 200, 1000, 4000), HostWork(20e-9, 10e-6))
-def align(n: int) -> Plan:
+def align(n: int) -> WorkloadPlan:
     def reference(first: Array, second: Array) -> tuple[Array]:
         gaps = 3 * np.arange(n + 1)
         rows = [-gaps]
@@ -138,7 +138,7 @@ def align(n: int) -> Plan:
         arguments = ("first", "second", "score", diagonal, top_row, cells, n)
         launches.append(PlannedLaunch("align_diagonal", *line(cells, 64), arguments))
     letters = integers(n, below=4, dtype=np.uint8)
-    return Plan(
+    return WorkloadPlan(
         {"first": letters, "second": letters, "score": blank(n + 1, n + 1, dtype=np.int32)},
         launches,
         ("score",),

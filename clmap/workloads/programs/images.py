@@ -6,7 +6,16 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from clmap.workloads.host import HostWork
-from clmap.workloads.plan import Array, Plan, PlannedBuffer, PlannedLaunch, blank, grid, integers, uniform
+from clmap.workloads.plan import (
+    Array,
+    PlannedBuffer,
+    PlannedLaunch,
+    WorkloadPlan,
+    blank,
+    grid,
+    integers,
+    uniform,
+)
 from clmap.workloads.workload import workload
 
 _FRAMES = 3
@@ -17,7 +26,7 @@ def _pixels(*shape: int) -> PlannedBuffer:
 
 
 @workload("blur", (12, 96, 320, 1280, 3840), HostWork(5e-9, 40e-6))
-def blur(width: int) -> Plan:
+def blur(width: int) -> WorkloadPlan:
     height = width * 9 // 16
 
     def reference(frame: Array) -> tuple[Array]:
@@ -30,7 +39,7 @@ def blur(width: int) -> Plan:
         return ((frame + 2**15) // 2**16,)
 
     sizes = grid(width, height, (16, 4))
-    return Plan(
+    return WorkloadPlan(
         {
             "frame": _pixels(height, width, 4),
             "partly": blank(height, width, 4, dtype=np.uint16),
@@ -49,7 +58,7 @@ def blur(width: int) -> Plan:
 
 
 @workload("edges", (12, 120, 400, 1600, 4000), HostWork(30e-9, 60e-6))
-def edges(width: int) -> Plan:
+def edges(width: int) -> WorkloadPlan:
     height = width * 3 // 4
 
     def reference(rgb: Array) -> tuple[Array]:
@@ -62,7 +71,7 @@ def edges(width: int) -> Plan:
         return (np.pad(np.minimum(strength, 255), 1),)
 
     sizes = grid(width, height, (32, 4))
-    return Plan(
+    return WorkloadPlan(
         {"rgb": _pixels(height, width, 3)}
         | {name: blank(height, width, dtype=np.uint8) for name in ("grey", "smooth", "strength")},
         [
@@ -79,7 +88,7 @@ def edges(width: int) -> Plan:
 
 
 @workload("photo", (12, 48, 144, 640, 3000), HostWork(18e-9, 200e-6, starts_process=True))
-def photo(n: int) -> Plan:
+def photo(n: int) -> WorkloadPlan:
     sharpness, radius, exposure, gamma = 6.0, 2, 8.0, 0.4375
 
     def reference(raw: Array) -> tuple[Array]:
@@ -93,7 +102,7 @@ def photo(n: int) -> Plan:
             total_weights += weights
         return ((np.log1p(exposure * np.pad(sums / total_weights, radius)) / np.log1p(exposure)) ** gamma,)
 
-    return Plan(
+    return WorkloadPlan(
         {"raw": uniform(n, n, low=0), "clean": blank(n, n)},
         [
             PlannedLaunch("photo_denoise", *grid(n, n, (16, 16)), ("raw", "clean", sharpness, radius, n)),
@@ -105,7 +114,7 @@ def photo(n: int) -> Plan:
 
 
 @workload("motion", (2, 10, 36, 120, 360), HostWork(1e-9, 1e-3))
-def motion(blocks: int) -> Plan:
+def motion(blocks: int) -> WorkloadPlan:
     block, shifts = 8, 4
     side = blocks * block
 
@@ -120,7 +129,7 @@ def motion(blocks: int) -> Plan:
         return errors, errors.argmin(axis=-1)
 
     arguments = ("frame", "earlier", "errors", blocks)
-    return Plan(
+    return WorkloadPlan(
         {
             "frame": _pixels(side, side),
             "earlier": _pixels(side + shifts - 1, side + shifts - 1),

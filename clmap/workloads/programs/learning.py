@@ -8,10 +8,10 @@ from clmap.workloads.host import HostWork
 from clmap.workloads.plan import (
     Array,
     LocalMemory,
-    Plan,
     PlannedBuffer,
     PlannedLaunch,
     Shape,
+    WorkloadPlan,
     blank,
     groups,
     integers,
@@ -22,7 +22,7 @@ from clmap.workloads.workload import workload
 
 
 @workload("kmeans", (128, 1024, 12_800, 128_000, 1_600_000), HostWork(90e-9, 60e-6, starts_process=True))
-def kmeans(n: int) -> Plan:
+def kmeans(n: int) -> WorkloadPlan:
     dimensions, chunk_points = 8, 64
     clusters, rounds, chunks = min(24, n // 16), max(3, n.bit_length() // 3), n // chunk_points
 
@@ -39,7 +39,7 @@ def kmeans(n: int) -> Plan:
 
     totalling = ("points", "labels", "totals", clusters, chunk_points)
     moving = ("totals", "centres", clusters, chunks)
-    return Plan(
+    return WorkloadPlan(
         {
             "points": PlannedBuffer((n, dimensions), fill=near_corners),
             "centres": PlannedBuffer((clusters, dimensions), fill=near_corners),
@@ -58,7 +58,7 @@ def kmeans(n: int) -> Plan:
 
 
 @workload("nearest", (200, 5000, 60_000, 900_000, 12_000_000), HostWork(0.0, 300e-6))
-def nearest(n: int) -> Plan:
+def nearest(n: int) -> WorkloadPlan:
     group, queries = 128, [(0.25 * query - 0.625, 0.375) for query in range(3 if n < 1000 else 6)]
 
     def reference(places: Array) -> tuple[Array, Array]:
@@ -74,7 +74,7 @@ def nearest(n: int) -> Plan:
     launches = []
     for query in queries:
         launches += [PlannedLaunch("nearest_distance", *line(n), ("places", "distances", *query, n)), least]
-    return Plan(
+    return WorkloadPlan(
         {"places": uniform(n, 2), "distances": blank(n), "least": blank(groups(n, group))},
         launches,
         ("distances", "least"),
@@ -89,7 +89,7 @@ def _scramble(x: Array) -> Array:
 
 
 @workload("particles", (40, 1000, 10_000, 100_000, 1_000_000), HostWork(4e-9, 500e-6))
-def particles(n: int) -> Plan:
+def particles(n: int) -> WorkloadPlan:
     side, frames = min(512, 4 * math.isqrt(n)), 2 if n < 100 else 6
 
     def reference(image: Array, places: Array) -> tuple[Array]:
@@ -113,7 +113,7 @@ def particles(n: int) -> Plan:
             PlannedLaunch("particles_accumulate", (1,), (1,), ("weights", "running", n)),
             PlannedLaunch("particles_resample", *line(n, 128), ("running", now, then, n)),
         ]
-    return Plan(
+    return WorkloadPlan(
         {
             "image": integers(side, side, below=256, dtype=np.uint8),
             "places": integers(n, 2, below=side),
@@ -128,7 +128,7 @@ def particles(n: int) -> Plan:
 
 
 @workload("mlp", (2, 16, 96, 768, 6144), HostWork(1e-9, 30e-6), family="matrix-product")
-def mlp(rows: int) -> Plan:
+def mlp(rows: int) -> WorkloadPlan:
     classes, batches = 10, 3
     inputs = hidden = 16 * math.isqrt(rows)
 
@@ -139,7 +139,7 @@ def mlp(rows: int) -> Plan:
     def weights(outputs: int) -> PlannedBuffer:
         return uniform(inputs, outputs, low=-3 / math.sqrt(inputs), high=3 / math.sqrt(inputs))
 
-    return Plan(
+    return WorkloadPlan(
         {
             "x": uniform(rows, inputs),
             "w1": weights(hidden),

@@ -6,7 +6,16 @@ import zlib
 import numpy as np
 
 from clmap.workloads.host import HostWork
-from clmap.workloads.plan import Array, Plan, PlannedBuffer, PlannedLaunch, blank, grid, integers, uniform
+from clmap.workloads.plan import (
+    Array,
+    PlannedBuffer,
+    PlannedLaunch,
+    WorkloadPlan,
+    blank,
+    grid,
+    integers,
+    uniform,
+)
 from clmap.workloads.workload import workload
 
 
@@ -16,7 +25,7 @@ def _normal_cdf(values: Array) -> Array:
 
 
 @workload("options", (128, 4096, 65_536, 1_000_000, 8_000_000), HostWork(1.5e-9, 30e-6))
-def options(n: int) -> Plan:
+def options(n: int) -> WorkloadPlan:
     rate, volatility = 0.03125, 0.375
 
     def reference(spots: Array, strikes: Array, years: Array) -> tuple[Array, Array]:
@@ -26,7 +35,7 @@ def options(n: int) -> Plan:
         calls = spots * _normal_cdf(upper) - discounted * _normal_cdf(upper - spread)
         return calls, calls - spots + discounted
 
-    return Plan(
+    return WorkloadPlan(
         {
             "spots": uniform(n, low=10, high=50),
             "strikes": uniform(n, low=10, high=50),
@@ -45,7 +54,7 @@ def options(n: int) -> Plan:
 
 
 @workload("montecarlo", (64, 512, 4096, 49_152, 1_048_576), HostWork(1e-9, 40e-6))
-def montecarlo(n: int) -> Plan:
+def montecarlo(n: int) -> WorkloadPlan:
     volatility, steps = 0.03125, max(8, math.isqrt(n) // 4)
 
     def reference(state: Array) -> tuple[Array]:
@@ -59,7 +68,7 @@ def montecarlo(n: int) -> Plan:
             total += np.exp(log_price)
         return (total / steps,)
 
-    return Plan(
+    return WorkloadPlan(
         {"seeds": integers(n, below=2**32, dtype=np.uint32), "means": blank(n)},
         [PlannedLaunch("montecarlo_walk", (n,), (64,), ("seeds", "means", volatility, steps))],
         ("means",),
@@ -68,7 +77,7 @@ def montecarlo(n: int) -> Plan:
 
 
 @workload("mandelbrot", (16, 64, 256, 1024, 4096), HostWork(0.0, 2e-3))
-def mandelbrot(n: int) -> Plan:
+def mandelbrot(n: int) -> WorkloadPlan:
     limit = 6 * math.isqrt(n)
 
     def reference() -> tuple[Array]:
@@ -83,7 +92,7 @@ def mandelbrot(n: int) -> Plan:
             x, y, inside = x[stay], y[stay], inside[stay]
         return (turns,)
 
-    return Plan(
+    return WorkloadPlan(
         {"turns": blank(n, n, dtype=np.int32)},
         [PlannedLaunch("mandelbrot_escape", *grid(n, n, (8, 8)), ("turns", 3 / n, limit, n))],
         ("turns",),
@@ -92,14 +101,14 @@ def mandelbrot(n: int) -> Plan:
 
 
 @workload("polynomial", (128, 4096, 49_152, 786_432, 8_388_608), HostWork(0.0, 15e-6))
-def polynomial(n: int) -> Plan:
+def polynomial(n: int) -> WorkloadPlan:
     count = 2 * n.bit_length() if n < 10_000 else 96
 
     def reference(xs: Array, terms: Array) -> tuple[Array, Array]:
         ys = np.polynomial.chebyshev.chebval(xs, terms)
         return ys, ys
 
-    return Plan(
+    return WorkloadPlan(
         {"xs": uniform(n, low=-0.9, high=0.9), "terms": uniform(count), "ys": blank(n), "quads": blank(n)},
         [
             PlannedLaunch("polynomial_scalar", (n,), None, ("xs", "terms", "ys", count)),
@@ -111,9 +120,9 @@ def polynomial(n: int) -> Plan:
 
 
 @workload("quadrature", (64, 1024, 8192, 65_536, 524_288), HostWork(1e-9, 25e-6), tolerance=1e-12)
-def quadrature(n: int) -> Plan:
+def quadrature(n: int) -> WorkloadPlan:
     strips = 2 * math.isqrt(n)
-    return Plan(
+    return WorkloadPlan(
         {"curvatures": uniform(n, low=0, high=9, dtype=np.float64), "areas": blank(n, dtype=np.float64)},
         [PlannedLaunch("quadrature_midpoint", (n,), (64,), ("curvatures", "areas", strips))],
         ("areas",),
@@ -122,7 +131,7 @@ def quadrature(n: int) -> Plan:
 
 
 @workload("cipher", (64, 2048, 32_768, 524_288, 8_388_608), HostWork(6e-9, 45e-6, starts_process=True))
-def cipher(n: int) -> Plan:
+def cipher(n: int) -> WorkloadPlan:
     rounds, packet_bytes = 32, 256
     packets = 8 * n // packet_bytes
 
@@ -136,7 +145,7 @@ def cipher(n: int) -> Plan:
             blocks[:, 1] += mixed(blocks[:, 0], after, after >> 11)
         return blocks, [zlib.crc32(packet.tobytes()) for packet in blocks.reshape(packets, -1)]
 
-    return Plan(
+    return WorkloadPlan(
         {
             "blocks": integers(n, 2, below=2**32, dtype=np.uint32),
             "key": integers(4, below=2**32, dtype=np.uint32),
@@ -156,7 +165,7 @@ def cipher(n: int) -> Plan:
 
 
 @workload("primes", (128, 2048, 32_768, 393_216, 4_194_304), HostWork(0.5e-9, 20e-6))
-def primes(n: int) -> Plan:
+def primes(n: int) -> WorkloadPlan:
     below = 4 * n
 
     def reference(numbers: Array) -> tuple[Array, list[int]]:
@@ -165,7 +174,7 @@ def primes(n: int) -> Plan:
             sieve[divisor * divisor :: divisor] = divisor
         return sieve[numbers], [(sieve[numbers] == numbers).sum()]
 
-    return Plan(
+    return WorkloadPlan(
         {
             "numbers": PlannedBuffer((n,), np.uint32, lambda random, shape: random.integers(2, below, shape)),
             "factors": blank(n, dtype=np.uint32),

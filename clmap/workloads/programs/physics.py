@@ -8,10 +8,10 @@ from clmap.workloads.host import HostWork
 from clmap.workloads.plan import (
     Array,
     LocalMemory,
-    Plan,
     PlannedBuffer,
     PlannedLaunch,
     Shape,
+    WorkloadPlan,
     blank,
     grid,
     line,
@@ -27,7 +27,7 @@ def _slopes(field: Array) -> Array:
 
 
 @workload("hotspot", (16, 64, 192, 640, 2048), HostWork(70e-9, 15e-6, starts_process=True))
-def hotspot(n: int) -> Plan:
+def hotspot(n: int) -> WorkloadPlan:
     spread, cooling, step_pairs = 0.125, 0.03125, n // 16
 
     def reference(heat: Array, power: Array) -> tuple[Array]:
@@ -35,7 +35,7 @@ def hotspot(n: int) -> Plan:
             heat = heat + power + spread * _slopes(heat).sum(axis=0) - cooling * heat
         return (heat,)
 
-    return Plan(
+    return WorkloadPlan(
         {"heat": uniform(n, n, low=0, high=40), "power": uniform(n, n, low=0), "next": blank(n, n)},
         [
             PlannedLaunch("hotspot_step", (n, n), (8, 8), (now, "power", then, spread, cooling, n))
@@ -48,7 +48,7 @@ def hotspot(n: int) -> Plan:
 
 
 @workload("srad", (14, 60, 200, 600, 2400), HostWork(12e-9, 80e-6, starts_process=True))
-def srad(n: int) -> Plan:
+def srad(n: int) -> WorkloadPlan:
     speckle, rate, rounds = 0.0625, 0.125, max(2, math.isqrt(n) // 2)
 
     def reference(image: Array) -> tuple[Array]:
@@ -70,7 +70,7 @@ def srad(n: int) -> Plan:
         ),
         PlannedLaunch("srad_diffuse", *grid(n, n, (16, 16)), ("image", "slopes", "conductance", rate, n)),
     ]
-    return Plan(
+    return WorkloadPlan(
         {"image": uniform(n, n, low=0), "slopes": blank(n, n, 4), "conductance": blank(n, n)},
         [PlannedLaunch("srad_expand", (n * n,), None, ("image",)), *one_round * rounds],
         ("image",),
@@ -103,7 +103,7 @@ def _outflow(cells: Array, others: Array, normal: Array) -> Array:
 
 
 @workload("cfd", (40, 800, 8000, 97_000, 1_500_000), HostWork(25e-9, 25e-6, starts_process=True))
-def cfd(n: int) -> Plan:
+def cfd(n: int) -> WorkloadPlan:
     courant, steps = 0.0625, 2 if n < 100 else n.bit_length() // 2
 
     def gas(random: np.random.Generator, shape: Shape) -> Array:
@@ -123,7 +123,7 @@ def cfd(n: int) -> Plan:
             cells = cells - courant / _wave_speed(cells) * outflow
         return (cells,)
 
-    return Plan(
+    return WorkloadPlan(
         {
             "cells": PlannedBuffer((4, n), fill=gas),
             "neighbours": PlannedBuffer((4, n), np.int32, mesh),
@@ -143,7 +143,7 @@ def cfd(n: int) -> Plan:
 
 
 @workload("coulomb", (12, 48, 128, 384, 1280), HostWork(40e-9, 50e-6), family="all-pairs")
-def coulomb(n: int) -> Plan:
+def coulomb(n: int) -> WorkloadPlan:
     def above_the_plane(random: np.random.Generator, shape: Shape) -> Array:
         return random.uniform((0, 0, 0.05, -1), 1, shape)
 
@@ -154,7 +154,7 @@ def coulomb(n: int) -> Plan:
             potential += charge / np.sqrt((x - xs / n) ** 2 + (y - ys / n) ** 2 + z**2)
         return (potential,)
 
-    return Plan(
+    return WorkloadPlan(
         {"atoms": PlannedBuffer((n, 4), fill=above_the_plane), "potential": blank(n, n)},
         [PlannedLaunch("coulomb_potential", *grid(n, n, (16, 8)), ("atoms", "potential", 1 / n, n, n))],
         ("potential",),
@@ -163,7 +163,7 @@ def coulomb(n: int) -> Plan:
 
 
 @workload("nbody", (32, 192, 768, 4096, 24_576), HostWork(2e-9, 20e-6), family="all-pairs")
-def nbody(n: int) -> Plan:
+def nbody(n: int) -> WorkloadPlan:
     softening, dt, steps, group = 0.0625, 0.0625, 2, min(64, n // 2)
 
     def cloud(random: np.random.Generator, shape: Shape) -> Array:
@@ -181,7 +181,7 @@ def nbody(n: int) -> Plan:
         return bodies, velocities
 
     arguments = ("bodies", "velocities", LocalMemory(16 * group), softening, dt, n)
-    return Plan(
+    return WorkloadPlan(
         {"bodies": PlannedBuffer((n, 4), fill=cloud), "velocities": blank(n, 4)},
         [
             PlannedLaunch("nbody_accelerate", (n,), (group,), arguments),
@@ -194,7 +194,7 @@ def nbody(n: int) -> Plan:
 
 
 @workload("pendulum", (20, 200, 1500, 8000, 30_000), HostWork(0.0, 100e-6), tolerance=1e-10)
-def pendulum(steps: int) -> Plan:
+def pendulum(steps: int) -> WorkloadPlan:
     count = 32
 
     def reference(angles: Array, speeds: Array) -> tuple[Array, Array]:
@@ -203,7 +203,7 @@ def pendulum(steps: int) -> Plan:
             angles = angles + 0.001 * speeds
         return angles, speeds
 
-    return Plan(
+    return WorkloadPlan(
         {name: uniform(count, dtype=np.float64) for name in ("angles", "speeds")},
         [PlannedLaunch("pendulum_swing", (count,), (8,), ("angles", "speeds", steps))],
         ("angles", "speeds"),

@@ -6,10 +6,10 @@ from clmap.workloads.host import HostWork
 from clmap.workloads.plan import (
     Array,
     LocalMemory,
-    Plan,
     PlannedBuffer,
     PlannedLaunch,
     Shape,
+    WorkloadPlan,
     blank,
     groups,
     integers,
@@ -20,11 +20,11 @@ from clmap.workloads.workload import workload
 
 
 @workload("histogram", (500, 12_000, 250_000, 3_000_000, 40_000_000), HostWork(2e-9, 25e-6))
-def histogram(n: int) -> Plan:
+def histogram(n: int) -> WorkloadPlan:
     def peaked(random: np.random.Generator, shape: Shape) -> Array:
         return random.triangular(0, 1000, 4095, shape)
 
-    return Plan(
+    return WorkloadPlan(
         {
             "samples": PlannedBuffer((n,), np.uint16, peaked),
             "fine": blank(4096, dtype=np.uint32),
@@ -42,9 +42,9 @@ def histogram(n: int) -> Plan:
 
 
 @workload("scan", (256, 8192, 131_072, 2_097_152, 25_165_824), HostWork(0.0, 20e-6))
-def scan(n: int) -> Plan:
+def scan(n: int) -> WorkloadPlan:
     group = min(256, n // 4)
-    return Plan(
+    return WorkloadPlan(
         {
             "values": integers(n, below=64),
             "sums": blank(n, dtype=np.int32),
@@ -63,7 +63,7 @@ def scan(n: int) -> Plan:
 
 
 @workload("sort", (2**6, 2**11, 2**15, 2**19, 2**23), HostWork(3e-9, 15e-6))
-def sort(n: int) -> Plan:
+def sort(n: int) -> WorkloadPlan:
     group = min(128, n // 8)
     sizes, launches = line(n // 2, group), []
     for power in range(1, n.bit_length()):
@@ -73,7 +73,7 @@ def sort(n: int) -> Plan:
         launches.append(
             PlannedLaunch("sort_near", *sizes, ("keys", LocalMemory(8 * group), run, min(gaps[0], group)))
         )
-    return Plan(
+    return WorkloadPlan(
         {"keys": integers(n, below=2**32, dtype=np.uint32)},
         launches,
         ("keys",),
@@ -82,8 +82,8 @@ def sort(n: int) -> Plan:
 
 
 @workload("transpose", (32, 128, 528, 1536, 4096), HostWork(0.0, 20e-6), tolerance=0.0)
-def transpose(n: int) -> Plan:
-    return Plan(
+def transpose(n: int) -> WorkloadPlan:
+    return WorkloadPlan(
         {"a": uniform(n, n), "picks": integers(n, n, below=n * n)}
         | {name: blank(n, n) for name in ("turned", "picked", "result")},
         [
@@ -97,9 +97,9 @@ def transpose(n: int) -> Plan:
 
 
 @workload("stream", (256, 16_384, 262_144, 4_194_304, 25_165_824), HostWork(0.5e-9, 12e-6))
-def stream(n: int) -> Plan:
+def stream(n: int) -> WorkloadPlan:
     factor, rounds = 0.5, 4
-    return Plan(
+    return WorkloadPlan(
         {"a": uniform(n), "b": blank(n), "c": blank(n)},
         [
             PlannedLaunch("stream_copy", (n,), None, ("a", "c")),
@@ -114,7 +114,7 @@ def stream(n: int) -> Plan:
 
 
 @workload("arrays", (100, 1500, 20_000, 300_000, 5_000_000), HostWork(2e-9, 90e-6))
-def arrays(n: int) -> Plan:
+def arrays(n: int) -> WorkloadPlan:
     keep, push, rounds = 0.96875, 0.0625, 3 if n < 1000 else 24
     sizes = line(min(n, 16_384), 128)
 
@@ -123,7 +123,7 @@ def arrays(n: int) -> Plan:
             x = keep * x + push * np.sin(x) * y
         return (x,)
 
-    return Plan(
+    return WorkloadPlan(
         {"x": uniform(n), "y": uniform(n), "sine": blank(n), "product": blank(n)},
         [
             PlannedLaunch("arrays_sine", *sizes, ("x", "sine", n)),

@@ -4,13 +4,13 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from clmap.workloads.host import HostWork
-from clmap.workloads.plan import Array, Plan, PlannedLaunch, blank, grid, integers, line, uniform
+from clmap.workloads.plan import Array, PlannedLaunch, WorkloadPlan, blank, grid, integers, line, uniform
 from clmap.workloads.programs.study_algebra import heavy_diagonal
 from clmap.workloads.workload import workload
 
 
 @workload("diffusion", (12, 72, 256, 600, 2048), HostWork(3e-9, 30e-6))
-def diffusion(n: int) -> Plan:
+def diffusion(n: int) -> WorkloadPlan:
     rate, steps = 0.5, 4
 
     def reference(heat: Array) -> tuple[Array]:
@@ -20,7 +20,7 @@ def diffusion(n: int) -> Plan:
         return (heat,)
 
     arguments = ("heat", "factors", rate, n)
-    return Plan(
+    return WorkloadPlan(
         {"heat": uniform(n, n, low=0), "factors": blank(n, n)},
         [PlannedLaunch(f"diffusion_{way}", *line(n, 64), arguments) for way in ("rows", "columns")] * steps,
         ("heat",),
@@ -29,8 +29,8 @@ def diffusion(n: int) -> Plan:
 
 
 @workload("substitute", (10, 60, 200, 512, 1500), HostWork(8e-9, 100e-6))
-def substitute(n: int) -> Plan:
-    return Plan(
+def substitute(n: int) -> WorkloadPlan:
+    return WorkloadPlan(
         {"lower": heavy_diagonal(n), "sides": uniform(n, n)},
         [PlannedLaunch("substitute_forward", *line(n, 32), ("lower", "sides", n))],
         ("sides",),
@@ -39,7 +39,7 @@ def substitute(n: int) -> Plan:
 
 
 @workload("knapsack", (8, 64, 256, 1024, 8192), HostWork(40e-9, 80e-6))
-def knapsack(n: int) -> Plan:
+def knapsack(n: int) -> WorkloadPlan:
     goods, capacity = min(n, 48), min(2 * n, 1024)
 
     def reference(worth: Array) -> tuple[Array]:
@@ -49,7 +49,7 @@ def knapsack(n: int) -> Plan:
             best[:, weight:] = np.maximum(best[:, weight:], best[:, :-weight] + worth[:, good, None])
         return (best,)
 
-    return Plan(
+    return WorkloadPlan(
         {"worth": integers(n, goods, below=100), "best": blank(n, capacity, dtype=np.int32)},
         [PlannedLaunch("knapsack_fill", *line(n, 64), ("worth", "best", goods, capacity, n))],
         ("best",),
@@ -58,12 +58,12 @@ def knapsack(n: int) -> Plan:
 
 
 @workload("integral", (14, 100, 360, 1024, 3600), HostWork(0.5e-9, 20e-6))
-def integral(n: int) -> Plan:
+def integral(n: int) -> WorkloadPlan:
     def reference(grey: Array) -> tuple[Array]:
         boxes = sliding_window_view(grey[1:, 1:], (8, 8)).sum(axis=(2, 3))
         return (np.pad(boxes, (0, 8)),)
 
-    return Plan(
+    return WorkloadPlan(
         {
             "grey": integers(n, n, below=256, dtype=np.uint8),
             "sums": blank(n, n, dtype=np.uint32),

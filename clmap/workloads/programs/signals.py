@@ -5,12 +5,12 @@ import math
 import numpy as np
 
 from clmap.workloads.host import HostWork
-from clmap.workloads.plan import Array, Plan, PlannedLaunch, blank, line, uniform
+from clmap.workloads.plan import Array, PlannedLaunch, WorkloadPlan, blank, line, uniform
 from clmap.workloads.workload import workload
 
 
 @workload("mri-q", (48, 512, 4096, 32_768, 262_144), HostWork(15e-9, 60e-6, starts_process=True))
-def mri_q(n: int) -> Plan:
+def mri_q(n: int) -> WorkloadPlan:
     samples = 2 * math.isqrt(n)
 
     def reference(phi: Array, waves: Array, voxels: Array) -> tuple[Array, Array]:
@@ -19,7 +19,7 @@ def mri_q(n: int) -> Plan:
             q += strength * np.exp(2j * np.pi * (wave @ voxels))
         return q.real, q.imag
 
-    return Plan(
+    return WorkloadPlan(
         {
             "phi": uniform(samples, 2),
             "waves": uniform(samples, 3),
@@ -40,7 +40,7 @@ def mri_q(n: int) -> Plan:
 
 
 @workload("fft", (2**6, 2**11, 2**15, 2**19, 2**23), HostWork(1e-9, 20e-6))
-def fft(n: int) -> Plan:
+def fft(n: int) -> WorkloadPlan:
     launches = [PlannedLaunch("fft_window", (n,), None, ("signal", "front", n))]
     now, then = "front", "back"
     for stage in range(n.bit_length() - 1):
@@ -49,7 +49,7 @@ def fft(n: int) -> Plan:
         )
         now, then = then, now
     launches.append(PlannedLaunch("fft_power", (n,), None, (now, "power")))
-    return Plan(
+    return WorkloadPlan(
         {"signal": uniform(n), "front": blank(n, 2), "back": blank(n, 2), "power": blank(n)},
         launches,
         ("power",),
@@ -58,7 +58,7 @@ def fft(n: int) -> Plan:
 
 
 @workload("audio", (32, 256, 2048, 24_000, 480_000), HostWork(10e-9, 150e-6))
-def audio(length: int) -> Plan:
+def audio(length: int) -> WorkloadPlan:
     channels, taps, blocks = (2, 8, 2) if length < 100 else (6, 48, 8)
 
     def reference(samples: Array, weights: Array) -> tuple[Array]:
@@ -67,7 +67,7 @@ def audio(length: int) -> Plan:
         return (np.array([np.convolve(np.correlate(row, weights), ringing)[:length] for row in samples]),)
 
     arguments = ("samples", "weights", "filtered", taps, length)
-    return Plan(
+    return WorkloadPlan(
         {
             "samples": uniform(channels, length + taps - 1),
             "weights": uniform(taps),

@@ -3,14 +3,24 @@
 import numpy as np
 
 from clmap.workloads.host import HostWork
-from clmap.workloads.plan import Array, LocalMemory, Plan, PlannedLaunch, blank, grid, groups, line, uniform
+from clmap.workloads.plan import (
+    Array,
+    LocalMemory,
+    PlannedLaunch,
+    WorkloadPlan,
+    blank,
+    grid,
+    groups,
+    line,
+    uniform,
+)
 from clmap.workloads.programs.study_algebra import heavy_diagonal
 from clmap.workloads.workload import workload
 
 
 @workload("tiled-gemm", (16, 64, 176, 512, 1792), HostWork(0.5e-9, 20e-6), family="matrix-product")
-def tiled_gemm(n: int) -> Plan:
-    return Plan(
+def tiled_gemm(n: int) -> WorkloadPlan:
+    return WorkloadPlan(
         {name: uniform(n, n) for name in "abc"} | {"ab": blank(n, n), "abc": blank(n, n)},
         [
             PlannedLaunch("product_tiles", (n, n), (8, 8), ("a", "b", "ab", n)),
@@ -22,7 +32,7 @@ def tiled_gemm(n: int) -> Plan:
 
 
 @workload("lu", (8, 36, 128, 512, 2000), HostWork(8e-9, 20e-6, starts_process=True))
-def lu(n: int) -> Plan:
+def lu(n: int) -> WorkloadPlan:
     def reference(a: Array) -> tuple[Array]:
         # Doolittle's order: a whole row of U, then a whole column of L.
         for k in range(n):
@@ -37,11 +47,11 @@ def lu(n: int) -> Plan:
             PlannedLaunch("lu_column", *line(left, 64), ("a", k, n)),
             PlannedLaunch("lu_update", *grid(left, left, (16, 8)), ("a", k, n)),
         ]
-    return Plan({"a": heavy_diagonal(n)}, launches, ("a",), reference)
+    return WorkloadPlan({"a": heavy_diagonal(n)}, launches, ("a",), reference)
 
 
 @workload("cg", (100, 2000, 30_000, 400_000, 6_000_000), HostWork(3e-9, 35e-6))
-def cg(n: int) -> Plan:
+def cg(n: int) -> WorkloadPlan:
     rounds, group = 2 if n < 1000 else 12, 64
     parts = min(256, groups(n, 8 * group))
 
@@ -68,7 +78,7 @@ def cg(n: int) -> Plan:
         PlannedLaunch("cg_step", *line(n), ("x", "r", "p", "ap", "state", n)),
         *dot("r", "r", turn_slot, downloads=("state",)),
     ]
-    return Plan(
+    return WorkloadPlan(
         {"r": uniform(n), "parts": blank(parts), "state": blank(3)} | {x: blank(n) for x in ("x", "p", "ap")},
         dot("r", "r", residual_slot) + one_round * rounds,
         ("x",),

@@ -7,15 +7,15 @@ import math
 
 import numpy as np
 
-from clmap.workloads.plan import Array, Plan, PlannedBuffer, PlannedLaunch, blank, grid, line, uniform
+from clmap.workloads.plan import Array, PlannedBuffer, PlannedLaunch, WorkloadPlan, blank, grid, line, uniform
 from clmap.workloads.workload import Study, workload
 
 _ALPHA, _BETA = 1.5, 0.75
 
 
 @workload("gemm", (14, 64, 160, 384, 1280), Study(512, 0.18), family="matrix-product")
-def gemm(n: int) -> Plan:
-    return Plan(
+def gemm(n: int) -> WorkloadPlan:
+    return WorkloadPlan(
         {name: uniform(n, n) for name in "abc"},
         [PlannedLaunch("gemm", *grid(n, n), ("a", "b", "c", _ALPHA, _BETA, n))],
         ("c",),
@@ -25,8 +25,8 @@ def gemm(n: int) -> Plan:
 
 # The study timed 2mm's host only at the slower clock: 1.12 s, times the 0.77 that `host` explains.
 @workload("2mm", (12, 48, 128, 320, 896), Study(2048, 0.86), family="matrix-product")
-def two_products(n: int) -> Plan:
-    return Plan(
+def two_products(n: int) -> WorkloadPlan:
+    return WorkloadPlan(
         {name: uniform(n, n) for name in "abc"} | {"ab": blank(n, n), "abc": blank(n, n)},
         [
             PlannedLaunch("mm2_first", *grid(n, n), ("a", "b", "ab", n)),
@@ -38,8 +38,8 @@ def two_products(n: int) -> Plan:
 
 
 @workload("3mm", (10, 40, 112, 256, 1024), Study(512, 0.27), family="matrix-product")
-def three_products(n: int) -> Plan:
-    return Plan(
+def three_products(n: int) -> WorkloadPlan:
+    return WorkloadPlan(
         {name: uniform(n, n) for name in "abcd"} | {name: blank(n, n) for name in ("ab", "cd", "abcd")},
         [
             PlannedLaunch("mm3_left", *grid(n, n), ("a", "b", "ab", n)),
@@ -52,8 +52,8 @@ def three_products(n: int) -> Plan:
 
 
 @workload("syrk", (14, 56, 144, 448, 1536), Study(1024, 0.26), family="matrix-product")
-def syrk(n: int) -> Plan:
-    return Plan(
+def syrk(n: int) -> WorkloadPlan:
+    return WorkloadPlan(
         {name: uniform(n, n) for name in "ac"},
         [PlannedLaunch("syrk", *grid(n, n), ("a", "c", _ALPHA, _BETA, n))],
         ("c",),
@@ -62,8 +62,8 @@ def syrk(n: int) -> Plan:
 
 
 @workload("syr2k", (12, 48, 128, 352, 768), Study(2048, 0.69), family="matrix-product")
-def syr2k(n: int) -> Plan:
-    return Plan(
+def syr2k(n: int) -> WorkloadPlan:
+    return WorkloadPlan(
         {name: uniform(n, n) for name in "abc"},
         [PlannedLaunch("syr2k", *grid(n, n), ("a", "b", "c", _ALPHA, _BETA, n))],
         ("c",),
@@ -72,8 +72,8 @@ def syr2k(n: int) -> Plan:
 
 
 @workload("atax", (36, 256, 768, 2048, 6144), Study(4096, 0.80), family="matrix-vector")
-def atax(n: int) -> Plan:
-    return Plan(
+def atax(n: int) -> WorkloadPlan:
+    return WorkloadPlan(
         {"a": uniform(n, n), "x": uniform(n), "ax": blank(n), "y": blank(n)},
         [
             PlannedLaunch("atax_rows", *line(n), ("a", "x", "ax", n)),
@@ -85,8 +85,8 @@ def atax(n: int) -> Plan:
 
 
 @workload("bicg", (28, 192, 640, 1536, 5120), Study(4096, 0.74), family="matrix-vector")
-def bicg(n: int) -> Plan:
-    return Plan(
+def bicg(n: int) -> WorkloadPlan:
+    return WorkloadPlan(
         {"a": uniform(n, n), "p": uniform(n), "r": uniform(n), "q": blank(n), "s": blank(n)},
         [
             PlannedLaunch("bicg_rows", *line(n), ("a", "p", "q", n)),
@@ -98,8 +98,8 @@ def bicg(n: int) -> Plan:
 
 
 @workload("mvt", (40, 320, 1024, 2560, 7168), Study(4096, 1.12), family="matrix-vector")
-def mvt(n: int) -> Plan:
-    return Plan(
+def mvt(n: int) -> WorkloadPlan:
+    return WorkloadPlan(
         {"a": uniform(n, n)} | {name: uniform(n) for name in ("x1", "x2", "y1", "y2")},
         [
             PlannedLaunch("mvt_rows", *line(n), ("a", "x1", "y1", n)),
@@ -111,8 +111,8 @@ def mvt(n: int) -> Plan:
 
 
 @workload("gesummv", (32, 224, 896, 1792, 5632), Study(4096, 1.07), family="matrix-vector")
-def gesummv(n: int) -> Plan:
-    return Plan(
+def gesummv(n: int) -> WorkloadPlan:
+    return WorkloadPlan(
         {"a": uniform(n, n), "b": uniform(n, n), "x": uniform(n), "ax": blank(n), "y": blank(n)},
         [PlannedLaunch("gesummv", *line(n), ("a", "b", "x", "ax", "y", _ALPHA, _BETA, n))],
         ("y",),
@@ -126,8 +126,8 @@ def _padded(square: Array) -> Array:
 
 
 @workload("covar", (14, 48, 144, 400, 1024), Study(2048, 0.52), family="column-statistics")
-def covar(n: int) -> Plan:
-    return Plan(
+def covar(n: int) -> WorkloadPlan:
+    return WorkloadPlan(
         {"data": uniform(n, n + 1, low=0), "mean": blank(n), "products": blank(n, n + 1)},
         [
             PlannedLaunch("covar_mean", *line(n), ("data", "mean", n)),
@@ -140,8 +140,8 @@ def covar(n: int) -> Plan:
 
 
 @workload("corr", (12, 64, 160, 512, 1200), Study(2048, 0.55), family="column-statistics")
-def corr(n: int) -> Plan:
-    return Plan(
+def corr(n: int) -> WorkloadPlan:
+    return WorkloadPlan(
         {"data": uniform(n, n + 1, low=0), "mean": blank(n), "spread": blank(n), "products": blank(n, n + 1)},
         [
             PlannedLaunch("corr_mean", *line(n), ("data", "mean", n)),
@@ -162,14 +162,14 @@ def heavy_diagonal(n: int) -> PlannedBuffer:
 
 
 @workload("gramschm", (6, 32, 96, 320, 896), Study(2048, 1.62))
-def gramschm(n: int) -> Plan:
+def gramschm(n: int) -> WorkloadPlan:
     def reference(a: Array) -> tuple[Array, Array]:
         q, r = np.linalg.qr(a)
         signs = np.sign(np.diag(r))
         return q * signs, r * signs[:, None]
 
     stages = (("gramschm_norm", line(1)), ("gramschm_scale", line(n)), ("gramschm_project", line(n)))
-    return Plan(
+    return WorkloadPlan(
         {"a": heavy_diagonal(n), "q": blank(n, n), "r": blank(n, n)},
         [PlannedLaunch(kernel, *sizes, ("a", "q", "r", k, n)) for k in range(n) for kernel, sizes in stages],
         ("q", "r"),

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from clmap.workloads.plan import Array, Plan, PlannedLaunch, blank, grid, uniform
+from clmap.workloads.plan import Array, PlannedLaunch, WorkloadPlan, blank, grid, uniform
 from clmap.workloads.workload import Study, workload
 
 
@@ -18,10 +18,10 @@ def _stencil(field: Array, weights: Mapping[Any, float]) -> Array:
 
 
 @workload("2dconv", (30, 256, 1024, 2048, 3072), Study(4096, 4.09), family="convolution")
-def convolution_2d(n: int) -> Plan:
+def convolution_2d(n: int) -> WorkloadPlan:
     table = np.array([[0.15, -0.35, 0.25], [0.45, 0.85, -0.55], [-0.65, 0.05, 0.75]])
     weights = {(i - 1, j - 1): w for (i, j), w in np.ndenumerate(table)}
-    return Plan(
+    return WorkloadPlan(
         {"a": uniform(n, n), "b": blank(n, n)},
         [PlannedLaunch("conv2d", *grid(n, n), ("a", "b", n))],
         ("b",),
@@ -30,11 +30,11 @@ def convolution_2d(n: int) -> Plan:
 
 
 @workload("3dconv", (8, 32, 64, 144, 208), Study(256, 1.47), family="convolution")
-def convolution_3d(n: int) -> Plan:
+def convolution_3d(n: int) -> WorkloadPlan:
     below = {(-1, -1, -1): 0.15, (-1, -1, 1): -0.35, (-1, 1, -1): 0.25, (-1, 1, 1): 0.45}
     level = {(0, -1, 0): -0.55, (0, 0, 0): 0.85, (0, 1, 0): 0.65}
     above = {(1, -1, -1): 0.05, (1, -1, 1): 0.75, (1, 1, -1): -0.95, (1, 1, 1): 0.3}
-    return Plan(
+    return WorkloadPlan(
         {"a": uniform(n, n, n), "b": blank(n, n, n)},
         [PlannedLaunch("conv3d", *grid(n, n), ("a", "b", plane, n)) for plane in range(1, n - 1)],
         ("b",),
@@ -43,7 +43,7 @@ def convolution_3d(n: int) -> Plan:
 
 
 @workload("fdtd-2d", (12, 64, 160, 512, 1024), Study(2048, 0.81))
-def fdtd_2d(n: int) -> Plan:
+def fdtd_2d(n: int) -> WorkloadPlan:
     steps = max(2, 500 * n // 2048)
 
     def reference(source: Array, ex: Array, ey: Array, hz: Array) -> tuple[Array]:
@@ -63,7 +63,7 @@ def fdtd_2d(n: int) -> Plan:
             ex_update,
             hz_update,
         ]
-    return Plan(
+    return WorkloadPlan(
         {"source": uniform(steps)} | {name: uniform(n, n) for name in ("ex", "ey", "hz")},
         launches,
         ("hz",),

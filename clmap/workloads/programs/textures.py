@@ -4,14 +4,14 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from clmap.workloads.host import HostWork
-from clmap.workloads.plan import Array, Plan, PlannedLaunch, blank, grid, image, integers, uniform
+from clmap.workloads.plan import Array, PlannedLaunch, WorkloadPlan, blank, grid, image, integers, uniform
 from clmap.workloads.workload import workload
 
 _FRAMES = 3
 
 
 @workload("sharpen", (12, 80, 320, 960, 2560), HostWork(1e-9, 50e-6))
-def sharpen(width: int) -> Plan:
+def sharpen(width: int) -> WorkloadPlan:
     height, amount = width * 9 // 16, 0.75
 
     def reference(frame: Array) -> tuple[Array]:
@@ -23,7 +23,7 @@ def sharpen(width: int) -> Plan:
 
     sizes = grid(width, height, (16, 8))
     mask = PlannedLaunch("sharpen_mask", *sizes, ("frame", "shade", "sharp", amount), ("frame",), ("sharp",))
-    return Plan(
+    return WorkloadPlan(
         {"frame": image(uniform(height, width, 4, low=0))}
         | {name: image(blank(height, width, 4)) for name in ("shade", "sharp")},
         [PlannedLaunch("sharpen_vignette", *sizes, ("shade",))] + [mask] * _FRAMES,
@@ -33,7 +33,7 @@ def sharpen(width: int) -> Plan:
 
 
 @workload("rotate", (12, 96, 384, 1024, 4000), HostWork(0.0, 300e-6))
-def rotate(n: int) -> Plan:
+def rotate(n: int) -> WorkloadPlan:
     cosine, sine = 128, 222
 
     def reference(picture: Array) -> tuple[Array]:
@@ -41,7 +41,7 @@ def rotate(n: int) -> Plan:
         x, y = (cosine * across + sine * down) >> 8, (cosine * down - sine * across) >> 8
         return (picture[np.clip(y + n // 2, 0, n - 1), np.clip(x + n // 2, 0, n - 1)],)
 
-    return Plan(
+    return WorkloadPlan(
         {
             "picture": image(integers(n, n, 4, below=256, dtype=np.uint8)),
             "turned": image(blank(n, n, 4, dtype=np.uint8)),
@@ -53,7 +53,7 @@ def rotate(n: int) -> Plan:
 
 
 @workload("pyramid", (16, 64, 256, 800, 4096), HostWork(12e-9, 25e-6))
-def pyramid(n: int) -> Plan:
+def pyramid(n: int) -> WorkloadPlan:
     sides = [n >> level for level in range(4)]
 
     def reference(level: Array) -> tuple[Array]:
@@ -66,7 +66,7 @@ def pyramid(n: int) -> Plan:
         PlannedLaunch("pyramid_halve", (side, side), None, (f"level{at}", f"level{at + 1}"))
         for at, side in enumerate(sides[1:])
     ]
-    return Plan(
+    return WorkloadPlan(
         {"level0": image(integers(n, n, 4, below=256, dtype=np.uint8))}
         | {f"level{at}": image(blank(side, side, 4, dtype=np.uint8)) for at, side in enumerate(sides) if at}
         | {"sums": blank(sides[-1], 4, dtype=np.uint32)},
