@@ -31,11 +31,9 @@ def run(program: Sequence[str], flags: Mapping[str, Any], *, is_module: bool, su
     os.environ.update(variables)
     ending = "plain" if not summary else "kept" if settings.log else "temporary"
     if ending == "temporary":
-        import tempfile
+        from clmap.cli.temporary_log import new_temporary_log
 
-        descriptor, path = tempfile.mkstemp(prefix="clmap-", suffix=".jsonl")
-        os.close(descriptor)
-        settings = settings.updated({"log": path})
+        settings = settings.updated({"log": new_temporary_log()})
         os.environ.setdefault(variable("log_limit"), _TEMPORARY_LOG_LIMIT)
     if summary:
         os.environ[variable("log")] = str(settings.log)
