@@ -38,6 +38,14 @@ class LaunchTimes:
         self.follows_marker = follows_marker
 
 
+def _agree(profiled_s: float, host_s: float) -> bool:
+    return abs(profiled_s - host_s) <= _DELAYS_S + _TOLERANCE * host_s
+
+
+def _may_agree(profiled_s: float, host_s: float) -> bool:
+    return _agree(profiled_s, host_s) or host_s / _GROSS < profiled_s < host_s * _GROSS
+
+
 class Timekeeper:
     """`note` hears of each device whose driver's times are given up."""
 
@@ -47,6 +55,8 @@ class Timekeeper:
         self._is_right: dict[str, bool] = {}
         self._misses: dict[tuple[str, Hashable], int | None] = {}
         """By device and kernel: how often the two times have differed, or None once they have agreed."""
+        self._batches: dict[str, tuple[float, float]] = {}
+        """By device: the driver's and the host's time for the launches that were last reported together."""
 
     def enqueued(self, span: LaunchTimes | None, at_s: float = 0.0) -> None:
         """For each launch in turn, with None for one that is not timed."""
@@ -62,10 +72,25 @@ class Timekeeper:
         if span.host_s > (_TOGETHER_S if span.follows_marker else 0):
             return self.checked_s(span.profiled_s, span.host_s, device, kernel)
         # Its start was not seen, but came after both of these.
-        free_s = max(span.enqueued_s, earlier.end_s) if earlier and earlier.end_s > 0 else span.end_s
-        if span.profiled_s >= _SHORTEST_S and self._is_right.get(device, True):
-            return span.profiled_s
-        return span.end_s - free_s if span.end_s - free_s > _TOGETHER_S else None
+        is_bounded = earlier is not None and earlier.end_s > 0
+        host_s = span.end_s - max(span.enqueued_s, earlier.end_s if earlier else 0)
+        if span.profiled_s < _SHORTEST_S or self._is_right.get(device) is False:
+            return host_s if is_bounded and host_s > _TOGETHER_S else None
+        if device not in self._is_right and is_bounded:
+            self._check_batch(span.profiled_s, host_s, device, kernel)
+        misses = self._misses.get((device, kernel), 0)
+        is_checked = self._is_right.get(device) or misses is None
+        return span.profiled_s if is_checked or (not misses and _may_agree(span.profiled_s, host_s)) else None
+
+    def _check_batch(self, profiled_s: float, host_s: float, device: str, kernel: Hashable) -> None:
+        """Launches whose ends are reported together can only be checked together, once another follows."""
+        told_s, seen_s = self._batches.get(device, (0.0, 0.0))
+        if host_s > _TOGETHER_S:
+            # The host's time may include the program's copies, so a small difference shows nothing.
+            if seen_s > 0 and (_agree(told_s, seen_s) or not _may_agree(told_s, seen_s)):
+                self.checked_s(told_s, seen_s, device, kernel)
+            told_s, seen_s = 0.0, host_s
+        self._batches[device] = told_s + profiled_s, seen_s
 
     def checked_s(self, profiled_s: float, host_s: float, device: str, kernel: Hashable) -> float:
         if profiled_s < _SHORTEST_S:
@@ -73,7 +98,7 @@ class Timekeeper:
         if len(self._misses) > _MAX_KERNELS:
             self._misses.clear()
         misses = self._misses.get((device, kernel), 0)
-        if abs(profiled_s - host_s) <= _DELAYS_S + _TOLERANCE * host_s:
+        if _agree(profiled_s, host_s):
             self._misses[device, kernel] = None
             # Only a launch that is long beside the delays can show a driver to be right.
             if host_s > 5 * _DELAYS_S:
@@ -86,6 +111,6 @@ class Timekeeper:
                     f"{device}: its driver gives {profiled_s:.3g} s for a launch that took {host_s:.3g} s, "
                     "so its launches are timed on the host's clock"
                 )
-            if not 1 / _GROSS < profiled_s / host_s < _GROSS:
+            if not _may_agree(profiled_s, host_s):
                 return host_s
         return profiled_s if self._is_right.get(device, True) else host_s

@@ -42,3 +42,33 @@ def test_a_marker_that_ends_with_its_kernel_is_no_start():
         span.end(end_s, profiled_s=-1, host_s=4e-6, follows_marker=True)
     # The last follows a launch that was not timed, so nothing tells when it started.
     assert [keeper.time_s(span, "gpu", "k") for span in spans] == [2, 3, 1, None]
+
+
+def without_starts(keeper, share, batch):
+    """Forty launches of 50 ms, enqueued at once. The driver reports `batch` of their ends together."""
+    spans = [LaunchTimes() for _ in range(40)]
+    for number, span in enumerate(spans):
+        keeper.enqueued(span, 10)
+        span.end(10 + 0.05 * batch * (number // batch + 1), 0.05 * share, host_s=4e-6, follows_marker=True)
+    return [keeper.time_s(span, "gpu", "k") for span in spans]
+
+
+@pytest.mark.parametrize("batch", [1, 8])
+def test_a_right_driver_is_believed_though_no_start_is_seen(batch):
+    times_s = without_starts(Timekeeper(pytest.fail), 1, batch)
+    assert (set(times_s) - {None}, times_s[batch:]) == ({0.05}, [0.05] * (40 - batch))
+
+
+@pytest.mark.parametrize("share", [0.024, 40])
+def test_a_wrong_driver_is_found_out_though_no_start_is_seen(share):
+    notes = []
+    times_s = without_starts(Timekeeper(notes.append), share, 1)
+    assert (times_s, len(notes)) == ([None] * 5 + [pytest.approx(0.05)] * 35, 1)
+
+
+def test_a_time_that_nothing_has_checked_is_not_taken():
+    keeper, span = Timekeeper(), LaunchTimes()
+    keeper.enqueued(None)
+    keeper.enqueued(span, 10)
+    span.end(12, profiled_s=0.048, host_s=-1, follows_marker=True)
+    assert keeper.time_s(span, "gpu", "k") is None
