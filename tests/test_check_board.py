@@ -61,6 +61,7 @@ def test_nothing_that_names_the_owner_is_kept(board_check, monkeypatch):
         "ann",
         "attic",
         "/home/x/app.py",
+        "/media/My Disk/Bo's notes, 2: draft/app.py",
         "192.0.2.7",
         "0a:1b:2c:3d:4e:5f",
         "x@example.org",
@@ -73,4 +74,4 @@ def test_nothing_that_names_the_owner_is_kept(board_check, monkeypatch):
         "2026.22.11.0.18",
         "big@200:gpu",
     ]
-    assert privacy.scrubbed({"found": [*private, *kept, 7]}) == {"found": ["(private)"] * 7 + [*kept, 7]}
+    assert privacy.scrubbed({"found": [*private, *kept, 7]}) == {"found": ["(private)"] * 8 + [*kept, 7]}

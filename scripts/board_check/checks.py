@@ -86,7 +86,9 @@ class Board:
             errors="replace",
             timeout=_PATIENCE_S,
         )
-        require(done.returncode == status, f"status {done.returncode}: {done.stderr.strip()[-300:]}")
+        # Whole lines, since the end of a path would not be known for one.
+        said = "\n".join(line[:300] for line in done.stderr.strip().splitlines()[-3:])
+        require(done.returncode == status, f"status {done.returncode}: {said}")
         return done.stdout
 
     def _probe(self, policy: str, library: str, device: dict[str, Any] | None, task: str) -> Ran:

@@ -8,7 +8,8 @@ from typing import Any
 _PRIVATE = (
     r"cmd:.*",
     r"'[^']*' failed.*",  # A meter's command, and what it said.
-    r"(?<![\w.])/(?!(?:usr|lib|sys|etc|dev|proc)/)[^\s:,;'\"]+",
+    # A name may hold spaces, quotes or anything else, so a path may run to the end of its line.
+    r"(?<![\w.])~?/(?!(?:usr|lib|sys|etc|dev|proc)/)\S.*",
     r"(?<![\w.])\d{1,3}(?:\.\d{1,3}){3}(?![\w.])",
     r"\b[0-9A-Fa-f]{2}(?::[0-9A-Fa-f]{2}){5}\b",
     r"\S+@\S+\.[a-z]{2,}\b",
