@@ -3,6 +3,7 @@
 import ctypes
 import json
 import os
+import re
 import sys
 import zlib
 from collections.abc import Mapping, MutableMapping, Sequence
@@ -28,6 +29,7 @@ MAPPER_VARIABLES = ("CLMAP_STATE_DIR", "CLMAP_SYSFS_ROOT", "CLMAP_CLANG")
 """These hold for a whole mapper, and not for each of its processes."""
 VENDORS = "_CLMAP_OPENCL"
 """The variable that lists the OpenCL libraries which need the stand-in."""
+_VENDORS_MAPPING = r"(?m) (/(?:.*/)?(?:libOpenCL|lib(?:GLES_)?[mM]ali)[^/\n]*)$"
 
 
 def prepare(environment: MutableMapping[str, str], *, own_mapper: bool, command: Sequence[str] = ()) -> None:
@@ -66,32 +68,36 @@ def _add_stand_in(environment: MutableMapping[str, str], command: Sequence[str])
         environment.update(
             {VENDORS: ":".join(dict.fromkeys(found))}, _CLMAP_LAYER=LAYER, _CLMAP_DRIVERS=":".join(drivers)
         )
-        others = [path for path in environment.get("LD_AUDIT", "").split(":") if path not in ("", STAND_IN)]
-        if not _auditing_spoils_calls():
-            environment["LD_AUDIT"] = ":".join([*others, STAND_IN])
+        preload(environment, STAND_IN)
 
 
-def _auditing_spoils_calls() -> bool:
-    """glibc's bug 26643: under any auditor, calls between libraries lose x8 and half of each vector."""
-    if os.uname().machine != "aarch64" or "CS_GNU_LIBC_VERSION" not in os.confstr_names:
-        return False
-    version = (os.confstr("CS_GNU_LIBC_VERSION") or "").removeprefix("glibc ")
-    return [int(number) for number in version.split(".")[:2]] < [2, 35]
+def preload(environment: MutableMapping[str, str], path: str) -> None:
+    folder, name = os.path.split(path)
+    # The linker splits its list at spaces too, but not its search path.
+    if " " in folder:
+        _append(environment, "LD_LIBRARY_PATH", folder)
+    _append(environment, "LD_PRELOAD", name if " " in folder else path)
+    # A program that was built with AddressSanitizer would refuse to start behind any preloaded library.
+    _append(environment, "ASAN_OPTIONS", "verify_asan_link_order=0")
+
+
+def _append(environment: MutableMapping[str, str], name: str, item: str) -> None:
+    given = environment.get(name)
+    if item not in (given or "").split(":"):
+        environment[name] = f"{given}:{item}" if given else item
 
 
 def stand_in_here() -> bool:
     """For a process that has started without the stand-in. Returns False if it is too late."""
     with open("/proc/self/maps", "rb") as stream:
         loaded = os.fsdecode(stream.read())
-    paths = os.environ.get(VENDORS, "").split(":")
-    if not any(paths) or os.path.basename(STAND_IN) in loaded:
+    if VENDORS not in os.environ or os.path.basename(STAND_IN) in loaded:
         return True
-    if any(os.path.realpath(path) in loaded for path in paths):
+    if any(map(vendors.needs_stand_in, set(re.findall(_VENDORS_MAPPING, loaded)))):
         return False
-    for path in paths:
-        with suppress(OSError):
-            handle = ctypes.CDLL(path)._handle
-            ctypes.CDLL(STAND_IN).clmap_stand_in_for(ctypes.c_void_p(handle))
+    # Libraries that are loaded from now on announce themselves to it.
+    with suppress(OSError):
+        ctypes.CDLL(STAND_IN, ctypes.RTLD_GLOBAL)
     return True
 
 

@@ -3,7 +3,7 @@
 import os
 from contextlib import suppress
 
-from clmap.layer.loading import LAYER
+from clmap.layer.loading import LAYER, preload
 
 _PRELOAD = os.path.join(os.path.dirname(LAYER), "libclmap_masks.so")
 _POLICY = "cpufreq/related_cpus"
@@ -15,21 +15,8 @@ _TRAITS = (
 
 def guard_masks(environment: dict[str, str]) -> None:
     """Keeps the program's new threads and children from inheriting a pinned thread's CPU mask."""
-    if not may_have_clusters():
-        return
-    folder, name = os.path.split(_PRELOAD)
-    # The linker splits its list at spaces too, but not its search path.
-    if " " in folder:
-        _append(environment, "LD_LIBRARY_PATH", folder)
-    _append(environment, "LD_PRELOAD", name if " " in folder else _PRELOAD)
-    # A program that was built with AddressSanitizer would refuse to start behind any preloaded library.
-    _append(environment, "ASAN_OPTIONS", "verify_asan_link_order=0")
-
-
-def _append(environment: dict[str, str], name: str, item: str) -> None:
-    given = environment.get(name)
-    if item not in (given or "").split(":"):
-        environment[name] = f"{given}:{item}" if given else item
+    if may_have_clusters():
+        preload(environment, _PRELOAD)
 
 
 def may_have_clusters() -> bool:

@@ -53,6 +53,7 @@ class Hindrance(IntEnum):
     WRITE_PROTECTED = 13
     NO_PROFILING = 14
     OVERLAP = 15
+    LOADING = 16
 
 
 class Measure(IntEnum):

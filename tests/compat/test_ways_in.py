@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from clmap.layer import loading, vendors
-from clmap.layer.build import compiler
+from clmap.layer.build import SOURCES, compiler
 from tests import drivers
 from tests.compat import installed, runs
 
@@ -63,23 +63,89 @@ def test_a_loader_that_is_too_old_for_layers_beside_libmali(
     assert (output.text, launches.moved.total(), launches.total) == (SUM, 10, 20)
 
 
-def test_a_machine_with_a_loader_alone_gets_no_auditor(new_runner):
-    command = [sys.executable, "-m", "clmap", "run", "sh", "-c", "echo ${LD_AUDIT-none}"]
-    assert new_runner().run(command)[0].text == "none\n"
+def test_a_machine_with_a_loader_alone_gets_no_stand_in(new_runner):
+    command = [sys.executable, "-m", "clmap", "run", "sh", "-c", "echo $LD_PRELOAD."]
+    assert "stand_in" not in new_runner().run(command)[0].text
 
 
-@pytest.mark.parametrize(
-    ("machine", "glibc", "is_audited"),
-    [("aarch64", "2.31", False), ("aarch64", "2.35", True), ("armv7l", "2.31", True)],
-)
-def test_a_linker_that_spoils_registers_under_an_auditor_gets_none(
-    machine, glibc, is_audited, mali, monkeypatch
-):
-    monkeypatch.setattr(os, "uname", lambda: os.uname_result(("Linux", "", "", "", machine)))
-    monkeypatch.setattr(os, "confstr", lambda name: f"glibc {glibc}")
-    library, environment = str(mali / "icd/libmali.so.1"), {}
-    loading.prepare(environment, own_mapper=True, command=["app", library])
-    assert ("LD_AUDIT" in environment, library in environment[loading.VENDORS]) == (is_audited, True)
+def gcc(folder, name, source, *flags):
+    (folder / f"{name}.c").write_text(source)
+    words = [installed.command("gcc"), "-w", "-fPIC", "-D_GNU_SOURCE", "-iquote", SOURCES, f"{name}.c"]
+    subprocess.run([*words, "-Wl,--no-as-needed", *flags, "-o", name], cwd=folder, check=True)
+    return folder / name
+
+
+HABITS = f'#include "{Path(__file__).with_name("habits.c")}"\n'
+OPEN_EACH = """#include <dlfcn.h>
+    int main(int count, char **names) { while (*++names) if (!dlopen(*names, RTLD_NOW)) return 1; puts("ok"); }"""
+
+
+def test_a_program_with_many_thread_local_libraries_is_unharmed(with_libmali, tmp_path):
+    """Under LD_AUDIT, glibc before 2.41 gives `realloc` a table that `malloc` never made."""
+    one = gcc(tmp_path, "one", "__thread int x; __attribute__((constructor)) void f() { x = 1; }", "-shared")
+    copies = [shutil.copy(one, tmp_path / f"lib{number}.so") for number in range(80)]
+    program = gcc(tmp_path, "program", OPEN_EACH, *copies[:40])
+    command = [sys.executable, "-m", "clmap", "run", program, *copies[40:]]
+    assert with_libmali("icd").run(command)[0].text == "ok\n"
+
+
+@pytest.mark.parametrize("flags", [["-Wl,-z,lazy"], ["-Wl,-z,now,-z,relro"], ["-fno-pic", "-no-pie"]])
+def test_however_a_linked_program_is_bound(flags, mali, with_libmali, tmp_path):
+    program = gcc(tmp_path, "program", HABITS, "-DLINKED", mali / "icd/libmali.so.1", *flags)
+    output, launches = with_libmali("icd").mapped([program, "", "ARM", "peek"], "--policy", "fixed:all:cpu")
+    assert (output.text, launches.moved.total(), launches.total) == (SUM, 10, 20)
+
+
+def test_a_plugin_that_is_linked_with_libmali_and_uses_it_as_it_loads(mali, with_libmali, tmp_path):
+    start = '__attribute__((constructor)) static void start() { work((char *[]){"", "", "ARM", NULL}); }'
+    flags = ["-DLINKED", "-shared", mali / "icd/libmali.so.1", "-Wl,-z,now,-z,relro"]
+    gcc(tmp_path, "libplugin.so", HABITS + start, *flags)
+    # Only the program's own search path leads to it.
+    program = gcc(tmp_path, "program", OPEN_EACH, "-Wl,--enable-new-dtags,-rpath,$ORIGIN")
+    output, launches = with_libmali("icd").mapped([program, "libplugin.so"], "--policy", "fixed:all:cpu")
+    assert output.text == SUM + "ok\n"
+    # On PoCL they would never end, since it needs the dynamic linker that the program is inside.
+    assert [("being loaded" in reason, count) for reason, count in launches.stayed.items()] == [(True, 20)]
+
+
+FORWARDER = """#include <dlfcn.h>
+    #define W long a, long b, long c, long d, long e, long f, long g, long h, long i, long j, long k, long l
+    #define PASS(function) return ((long (*)(W))function)(a, b, c, d, e, f, g, h, i, j, k, l)
+    #define USED(name, ...) OTHER(name)
+    #define OTHER(name) long name(W) { PASS(dlsym(dlopen(INNER, RTLD_LAZY), #name)); }
+    #include "base/functions.h"
+"""
+
+
+def test_a_library_that_forwards_to_libmali_is_seen_once(habits, with_libmali, tmp_path):
+    shim = gcc(tmp_path, "libOpenCL.so", FORWARDER, "-shared", '-DINNER="libmali.so"')
+    output, launches = with_libmali("icd").mapped([habits, shim, "ARM"], "--policy", "fixed:all:cpu")
+    assert (output.text, launches.moved.total(), launches.total) == (SUM, 20, 20)
+
+
+def test_a_librarys_calls_to_itself_go_straight_to_it(with_libmali, tmp_path):
+    """They would reach the layer a second time."""
+    source = """#include <dlfcn.h>
+        int clFlush(void) { Dl_info caller; dladdr(__builtin_return_address(0), &caller); puts(caller.dli_fname); }
+        int clEnqueueNDRangeKernel(void) { return 0; }
+        int inner(void) { return clFlush() + 1; }"""
+    library = gcc(tmp_path, "libmali.so", source, "-shared", "-Wl,-z,lazy")
+    program = gcc(tmp_path, "program", "int main() { inner(); }", library)
+    assert with_libmali("").run([sys.executable, "-m", "clmap", "run", program])[0].text == f"{library}\n"
+
+
+def test_a_library_that_was_noticed_late_is_left_alone(with_libmali, tmp_path):
+    """Without the usual start files it does not announce itself. The layer would see only some calls."""
+    flags = ["-shared", "-nostartfiles", '-DINNER=""']
+    quiet = gcc(tmp_path, "libmali.so", FORWARDER, *flags)
+    source = """#include <dlfcn.h>
+        int main(int count, char **names) {
+            void *library = dlopen(names[1], RTLD_NOW), *before = dlsym(library, "clFinish");
+            dlopen("libm.so.6", RTLD_NOW);
+            printf("%d %d", before == dlsym(library, "clFinish"), !!dlsym(RTLD_DEFAULT, "clFinish"));
+        }"""
+    command = [sys.executable, "-m", "clmap", "run", gcc(tmp_path, "program", source), quiet]
+    assert with_libmali("").run(command)[0].text == "1 0"
 
 
 @pytest.mark.parametrize("in_python", [False, True])

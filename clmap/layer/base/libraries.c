@@ -2,9 +2,11 @@
 
 #include <dlfcn.h>
 #include <link.h>
+#include <pthread.h>
 #include <stdint.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 static struct link_map *library_at(const void *address) {
@@ -40,4 +42,29 @@ bool has_symbol_with(const void *address, const char *text) {
     // NOLINTNEXTLINE(performance-no-int-to-ptr): ELF gives addresses as numbers.
     const void *start = names ? (const void *)names->d_un.d_ptr : NULL;
     return size && (uintptr_t)start > library->l_addr && memmem(start, size->d_un.d_val, text, strlen(text));
+}
+
+static const char *linkers_state;
+static size_t linkers_state_size;
+
+// Looking it up later could wait for another thread's `dlopen`.
+__attribute__((constructor)) static void find_linkers_state(void) {
+    Dl_info unused;
+    const ElfW(Sym) *symbol = NULL;
+    linkers_state = dlsym(RTLD_DEFAULT, "_rtld_global");
+    if (linkers_state && dladdr1(linkers_state, &unused, (void **)&symbol, RTLD_DL_SYMENT) && symbol)
+        linkers_state_size = symbol->st_size;
+    dlerror();
+}
+
+// glibc has no call for this. Where its locks lie changes between releases, but they are plain mutexes.
+__attribute__((no_sanitize("thread"))) bool holds_linkers_lock(void) {
+    long thread = syscall(SYS_gettid);
+    for (size_t at = 0; at + sizeof(pthread_mutex_t) <= linkers_state_size; at += sizeof(void *)) {
+        const volatile pthread_mutex_t *mutex = (const void *)(linkers_state + at);
+        if (mutex->__data.__owner == thread && mutex->__data.__kind == PTHREAD_MUTEX_RECURSIVE &&
+            mutex->__data.__lock && mutex->__data.__count)
+            return true;
+    }
+    return false;
 }

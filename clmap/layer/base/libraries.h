@@ -8,3 +8,5 @@ void keep_loaded(const void *address);
 void skip_destructors(const void *address);
 // Whether the name of any of its symbols holds this text.
 bool has_symbol_with(const void *address, const char *text);
+// Whether this thread is inside `dlopen` or `dlclose`, so that no other can load a library until it returns.
+bool holds_linkers_lock(void);

@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/devices.h"
+#include "base/libraries.h"
 #include "ipc/channel.h"
 #include "ipc/device_facts.h"
 #include "ipc/ring.h"
@@ -69,6 +70,10 @@ static void describe_launch(struct packet *packet, const struct launch *launch) 
     uint64_t waits[launch->proxy ? launch->wait_count + 1 : 1];
     for (cl_uint at = 0; launch->proxy && at < launch->wait_count; at++)
         waits[at] = proxy_id(launch->waits[at]);
+    // PoCL's threads load each new kernel as a library, so the program would wait for them for ever.
+    enum hindrance hindrance = move_hindrance(launch);
+    if (!hindrance && holds_linkers_lock())
+        hindrance = HINDRANCE_LOADING;
     packet_add(packet, &(struct enqueue_message){
                            .message = MESSAGE_ENQUEUE,
                            .build = (int64_t)routine->build->id,
@@ -78,7 +83,7 @@ static void describe_launch(struct packet *packet, const struct launch *launch) 
                            .context_devices = (int64_t)launch->queue->context->site.devices,
                            .measures = {launch->measures, sizeof launch->measures},
                            .group_items = (int64_t)group_items,
-                           .hindrance = move_hindrance(launch),
+                           .hindrance = hindrance,
                            .has_exec_info = launch->has_exec_info,
                            .event = (int64_t)proxy_id(launch->proxy),
                            .wait_list = {waits, launch->proxy ? launch->wait_count * sizeof *waits : 0},

@@ -22,7 +22,7 @@ void vendor_survey(struct vendor *vendor) {
 static platform_lister lister_of(const char *path, size_t length) {
     char name[PATH_MAX] = "";
     memcpy(name, path, length < sizeof name ? length : 0);
-    void *library = *name ? dlmopen(LM_ID_BASE, name, RTLD_LAZY) : NULL;
+    void *library = *name ? dlopen(name, RTLD_LAZY) : NULL;
     void *(*find)(const char *) = library ? dlsym(library, "clGetExtensionFunctionAddress") : NULL;
     return find ? find("clIcdGetPlatformIDsKHR") : NULL;
 }

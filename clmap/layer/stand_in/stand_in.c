@@ -1,15 +1,19 @@
 // The way in where an OpenCL library cannot load a layer: a vendor's own, or an old loader.
 //
-// As an auditor (LD_AUDIT), this hears from the dynamic linker of each library before anything is bound to
-// it. It points that library's OpenCL functions at relays of its own, which lead through the layer. So the
-// name or path by which the library was opened does not matter, and all else that it exports stays as it was.
+// This is preloaded, and hears of each library before any of its code runs. It points that library's OpenCL
+// functions at relays of its own, which lead through the layer. So the name or path by which the library was
+// opened does not matter, and all else that it exports stays as it was.
 //
-// An auditor has a C library of its own, whose locale only the first thread has. So nothing here may use
-// that, as `strcasestr` and `dlerror` do.
+// It exports none of OpenCL's names, so a program that looks for them finds what it would without clmap. It
+// does not wrap `dlopen`, which searches by its caller's paths. Nor is it an auditor: under LD_AUDIT, glibc
+// corrupts the heap of a program with many thread-local libraries before 2.41, and AArch64's registers before
+// 2.35.
 #include <dlfcn.h>
+#include <errno.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "stand_in/drivers.h"
 #include "stand_in/symbols.h"
@@ -20,7 +24,8 @@ enum { MAX_LIBRARIES = 2, SLOTS = 256 };
 
 static struct library {
     struct vendor vendor;
-    const struct link_map *map; // NULL if this is free.
+    const char *path; // NULL if this is free.
+    bool is_present, is_loading;
     _Atomic(const forwarded *) table;
     unsigned extension_count;
     struct extension {
@@ -37,8 +42,9 @@ static const char *const NAMES[] = {
 };
 
 static char *layer_path, *driver_paths;
-static bool is_clmaps_own;
+static bool is_clmaps_own, has_given_up;
 static void *(*watch_extension)(const char *, void *);
+static _Thread_local const struct library *last_asked_for_platforms;
 
 static forwarded pick(unsigned number, const word *arguments);
 DEFINE_RELAYS(RELAYS_1024, pick)
@@ -47,8 +53,7 @@ static const forwarded *relays_of(const struct library *library, bool for_layer)
     return &relays[(2 * (library - libraries) + for_layer) * SLOTS];
 }
 
-// That C library does not follow the program's changes to the environment.
-__attribute__((constructor)) static void read_variables(void) {
+static void read_variables(void) {
     const char *layer = secure_getenv("_CLMAP_LAYER"), *drivers = secure_getenv("_CLMAP_DRIVERS");
     layer_path = layer ? strdup(layer) : NULL;
     driver_paths = strdup(drivers ? drivers : "");
@@ -59,15 +64,16 @@ __attribute__((constructor)) static void read_variables(void) {
 static const forwarded *load_layer(struct library *library) {
     const struct dispatch *table = &library->vendor.real;
     // The layer keeps the library's objects and functions for good.
-    dlmopen(LM_ID_BASE, library->map->l_name, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
-    void *layer = layer_path ? dlmopen(LM_ID_BASE, layer_path, RTLD_NOW) : NULL;
+    dlopen(library->path, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
+    void *layer = layer_path ? dlopen(layer_path, RTLD_NOW) : NULL;
     unsigned (*loaders)(void) = layer ? (unsigned (*)(void))dlsym(layer, "clmap_loaders") : NULL;
     if (!loaders)
         return (const forwarded *)table;
-    // If the library leads to a loader that takes layers after all, a call must not pass through it twice.
+    // If the library only leads to another that has the layer, a call must not pass through that twice.
     cl_uint before = loaders(), count;
+    last_asked_for_platforms = library;
     vendor_survey(&library->vendor);
-    if (loaders() != before)
+    if (loaders() != before || last_asked_for_platforms != library)
         return (const forwarded *)table;
     // What the library lacks stays missing.
     forwarded routes[DISPATCH_ENTRIES];
@@ -82,13 +88,12 @@ static const forwarded *load_layer(struct library *library) {
 
 static const forwarded *loaded(struct library *library) {
     static pthread_mutex_t mutex = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
-    static bool is_loading;
     if (!library->table) {
         pthread_mutex_lock(&mutex);
-        if (!library->table && !is_loading) {
-            is_loading = true;
+        if (!library->table && !library->is_loading) {
+            library->is_loading = true;
             library->table = load_layer(library);
-            is_loading = false;
+            library->is_loading = false;
         }
         pthread_mutex_unlock(&mutex);
     }
@@ -118,6 +123,8 @@ static forwarded pick(unsigned number, const word *arguments) {
     struct library *library = &libraries[number / SLOTS / 2];
     unsigned entry = number % SLOTS;
     bool for_layer = number / SLOTS % 2;
+    if (entry == ENTRY(clGetPlatformIDs))
+        last_asked_for_platforms = library;
     if (entry == ENTRY(clGetPlatformIDs) && (for_layer || is_clmaps_own))
         return (forwarded)(void (*)(void))(library == libraries ? list_all_0 : list_all_1);
     // A loader takes its layers at this call. The program sees only the drivers that it would without clmap.
@@ -150,60 +157,101 @@ static void *redirect(const char *name, void *function, void *data) {
     return (void *)relays_of(library, false)[DISPATCH_ENTRIES + library->extension_count++];
 }
 
+// For an address that was bound before `redirect`.
+static void *relay_for(const char *name, void *function, void *data) {
+    struct library *library = data;
+    for (unsigned entry = 0; function && entry < DISPATCH_ENTRIES; entry++)
+        if (function == ((void **)&library->vendor.real)[entry] && !strcmp(name, NAMES[entry]))
+            return (void *)relays_of(library, false)[entry];
+    for (unsigned at = 0; at < library->extension_count; at++)
+        if (function == library->extensions[at].real)
+            return (void *)relays_of(library, false)[DISPATCH_ENTRIES + at];
+    return function;
+}
+
 // Other drivers export OpenCL's functions too, but programs reach those through a loader.
-static struct library *stand_in_for(const struct link_map *map) {
-    const char *slash = strrchr(map->l_name, '/'), *name = slash ? slash + 1 : map->l_name;
-    if (!(starts_with(name, "libOpenCL") || strstr(name, "mali") || strstr(name, "Mali")) ||
-        !library_exports(map, "clEnqueueNDRangeKernel") || library_mentions(map, "OPENCL_LAYERS"))
-        return NULL;
-    for (struct library *library = libraries; library < libraries + MAX_LIBRARIES; library++) {
-        if (!library->map) {
-            *library = (struct library){.map = map};
-            library_redirect(map, redirect, library);
+static void *launcher_of(image *candidate) {
+    const char *slash = strrchr(candidate->dlpi_name, '/'), *name = slash ? slash + 1 : candidate->dlpi_name;
+    bool may_be_vendors = starts_with(name, "libOpenCL") || strstr(name, "mali") || strstr(name, "Mali");
+    return may_be_vendors ? image_function(candidate, "clEnqueueNDRangeKernel") : NULL;
+}
+
+static struct library *library_with(const void *launcher) {
+    for (struct library *library = libraries; library < libraries + MAX_LIBRARIES; library++)
+        if (launcher == relays_of(library, false)[ENTRY(clEnqueueNDRangeKernel)])
             return library;
-        }
-    }
     return NULL;
 }
 
-// For `import clmap`, when it is too late for an auditor. Nothing must have been bound to the library yet.
-EXPORTED void clmap_stand_in_for(void *handle) {
-    void *function = dlsym(handle, "clEnqueueNDRangeKernel");
-    Dl_info unused;
-    struct link_map *map;
-    if (function && dladdr1(function, &unused, (void **)&map, RTLD_DL_LINKMAP))
-        stand_in_for(map);
-}
-
-// The names and meanings of the rest are those of rtld-audit(7).
-EXPORTED unsigned la_version(unsigned version) { return version < LAV_CURRENT ? version : LAV_CURRENT; }
-
-EXPORTED unsigned la_objopen(struct link_map *map, Lmid_t lmid, uintptr_t *cookie) {
-    *cookie = (uintptr_t)(lmid == LM_ID_BASE ? stand_in_for(map) : NULL);
-    return *cookie ? LA_FLG_BINDTO | LA_FLG_BINDFROM : 0;
-}
-
-// A program may open a library only to see whether it is there.
-EXPORTED unsigned la_objclose(uintptr_t *cookie) {
-    for (struct library *library = libraries; library < libraries + MAX_LIBRARIES; library++)
-        if (*cookie == (uintptr_t)library && !library->table)
-            library->map = NULL;
+static int note_if_present(struct dl_phdr_info *candidate, size_t size, void *unused) {
+    (void)size, (void)unused;
+    struct library *library = library_with(launcher_of(candidate));
+    if (library)
+        library->is_present = true;
     return 0;
 }
 
-#if __ELF_NATIVE_CLASS == 64
-#define la_symbind la_symbind64
-#else
-#define la_symbind la_symbind32
-#endif
-
-// The calls of such a library to its own functions, or to another's, have been through the layer already.
-EXPORTED uintptr_t la_symbind(ElfW(Sym) * sym, unsigned ndx, uintptr_t *refcook, uintptr_t *defcook,
-                              unsigned *flags, const char *symname) {
-    (void)ndx, (void)flags, (void)symname;
-    for (struct library *library = libraries; *refcook && library < libraries + MAX_LIBRARIES; library++)
-        for (unsigned entry = 0; *defcook == (uintptr_t)library && entry < DISPATCH_ENTRIES; entry++)
-            if (sym->st_value == (uintptr_t)relays_of(library, false)[entry])
-                return ((uintptr_t *)&library->vendor.real)[entry];
-    return sym->st_value;
+// The addresses that a library has of its own functions are for calls that have been through the layer.
+static int rebind(struct dl_phdr_info *user, size_t size, void *data) {
+    (void)size;
+    const struct library *library = data;
+    return user->dlpi_name != library->path && !image_rebind(user, relay_for, data);
 }
+
+static bool stand_in_for(image *found, struct library *library) {
+    *library = (struct library){.path = found->dlpi_name};
+    if (!image_bind_own_calls(found) || !image_redirect(found, redirect, library))
+        return false;
+    // The layer must see all of a program's calls, or none.
+    if (dl_iterate_phdr(rebind, library))
+        library->table = (const forwarded *)&library->vendor.real;
+    return true;
+}
+
+static int stand_in_if_needed(struct dl_phdr_info *candidate, size_t size, void *is_first_look) {
+    (void)size;
+    void *launcher = launcher_of(candidate);
+    // One that does not announce itself may have been in use since the last look.
+    if (!launcher || library_with(launcher) || image_mentions(candidate, "OPENCL_LAYERS") ||
+        !(*(bool *)is_first_look || image_imports(candidate, "__gmon_start__")))
+        return 0;
+    struct library *room = libraries;
+    while (room < libraries + MAX_LIBRARIES && room->path)
+        room++;
+    // One that is passed over now will be in use by the next look.
+    has_given_up |= room == libraries + MAX_LIBRARIES || !stand_in_for(candidate, room);
+    return has_given_up;
+}
+
+// As a callback, this has the dynamic linker's list to itself.
+static int look_at_all(struct dl_phdr_info *first, size_t size, void *unused) {
+    (void)size, (void)unused;
+    static unsigned long long loads_seen;
+    static bool has_variables;
+    // Before the program can change them. The C library has none until it has been initialised itself.
+    if (!has_variables && (has_variables = environ))
+        read_variables();
+    if (first->dlpi_adds == loads_seen || has_given_up)
+        return 1;
+    bool is_first_look = !loads_seen;
+    loads_seen = first->dlpi_adds;
+    // A program may open a library only to see whether it is there.
+    dl_iterate_phdr(note_if_present, NULL);
+    for (struct library *library = libraries; library < libraries + MAX_LIBRARIES; library++) {
+        library->path = library->is_present ? library->path : NULL;
+        library->is_present = false;
+    }
+    dl_iterate_phdr(stand_in_if_needed, &is_first_look);
+    return 1;
+}
+
+__attribute__((constructor)) static void look(void) {
+    int saved_errno = errno;
+    dl_iterate_phdr(look_at_all, NULL);
+    errno = saved_errno;
+}
+
+// The C library's start files have each library call this, if it exists, once it is relocated and before its
+// constructors. It is meant for gprof, whose programs call their own.
+// NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
+EXPORTED void __gmon_start__(void) { look(); }
