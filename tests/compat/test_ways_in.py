@@ -77,7 +77,10 @@ def gcc(folder, name, source, *flags):
 
 HABITS = f'#include "{Path(__file__).with_name("habits.c")}"\n'
 OPEN_EACH = """#include <dlfcn.h>
-    int main(int count, char **names) { while (*++names) if (!dlopen(*names, RTLD_NOW)) return 1; puts("ok"); }"""
+    int main(int count, char **names) {
+        while (*++names) if (!dlopen(*names, RTLD_NOW)) return 1;
+        puts("ok");
+    }"""
 
 
 def test_a_program_with_many_thread_local_libraries_is_unharmed(with_libmali, tmp_path):
@@ -126,7 +129,7 @@ def test_a_library_that_forwards_to_libmali_is_seen_once(habits, with_libmali, t
 def test_a_librarys_calls_to_itself_go_straight_to_it(with_libmali, tmp_path):
     """They would reach the layer a second time."""
     source = """#include <dlfcn.h>
-        int clFlush(void) { Dl_info caller; dladdr(__builtin_return_address(0), &caller); puts(caller.dli_fname); }
+        int clFlush(void) { Dl_info by; dladdr(__builtin_return_address(0), &by); puts(by.dli_fname); }
         int clEnqueueNDRangeKernel(void) { return 0; }
         int inner(void) { return clFlush() + 1; }"""
     library = gcc(tmp_path, "libmali.so", source, "-shared", "-Wl,-z,lazy")

@@ -32,7 +32,7 @@ _HINDRANCES: dict[int, str] = {
     Hindrance.NO_PROFILING: "the program may ask for the launch's times, and the other device keeps none",
     Hindrance.OVERLAP: "it writes an image over a buffer, and the same bytes through another argument",
     Hindrance.FORKED: "the process was forked from one that had used a driver",
-    Hindrance.LOADING: "it comes from a library that is being loaded, and another driver may need to load one",
+    Hindrance.LOADING: "it comes from a library that is being loaded, and a move may have to load another",
     Hindrance.EXITING: "the process is ending",
     Hindrance.UNSEEN_CALLS: "the program uses an extension through which clmap cannot follow its buffers",
 }
