@@ -38,13 +38,15 @@ def run(program: Sequence[str], flags: Mapping[str, Any], *, is_module: bool, su
     if summary:
         os.environ[variable("log")] = str(settings.log)
     loading.prepare(os.environ, own_mapper=True, command=[found.path, *found.words[1:]])
-    is_late = start_record.begin(os.environ, found.words, [found.path, program[0]], settings)
-    environment = own_environment() if is_late else start_mapper(ending=ending)
+    how = start_record.begin(os.environ, found.words, [found.path, program[0]], settings)
+    is_late = how in ("background", "asleep")
+    environment = own_environment() if how == "asleep" else start_mapper(ending=None if is_late else ending)
     if settings.is_real and not settings.dry_run:
         guard_masks(environment)
     if is_late:
         become(found, environment)
-    _run_beside_mapper(found, settings, environment)
+    # A record is for these very settings and files, which have been checked.
+    _run_beside_mapper(found, settings, environment, is_checked=how is not None)
 
 
 def checked_settings(
@@ -76,11 +78,11 @@ def mappers_refusal(settings: Settings) -> str | None:
     return answer.get("error") if answer else None
 
 
-def _run_beside_mapper(program: Command, settings: Settings, environment: dict[str, str]) -> NoReturn:
-    from clmap.cli.supervisor import end_as, supervise
-
+def _run_beside_mapper(
+    program: Command, settings: Settings, environment: dict[str, str], *, is_checked: bool
+) -> NoReturn:
     try:
-        if problem := mappers_refusal(settings):
+        if not is_checked and (problem := mappers_refusal(settings)):
             raise InputError(problem)
         if settings.log is not None:
             from clmap.core import log
@@ -90,6 +92,8 @@ def _run_beside_mapper(program: Command, settings: Settings, environment: dict[s
             stream.flush()
         if program.is_python:
             become(program, environment)
+        from clmap.cli.supervisor import end_as, supervise
+
         status, missed = supervise(program, environment)
     except (InputError, OSError):
         loading.request({}, ask="conclude", quietly=True)

@@ -75,14 +75,15 @@ def setting_variables() -> list[str]:
     return [name for name in os.environ if name.startswith("CLMAP_") and name not in loading.MAPPER_VARIABLES]
 
 
-def start_mapper(*, ending: str = "") -> dict[str, str]:
+def start_mapper(*, ending: str | None = "") -> dict[str, str]:
     """Starts the mapper that `loading.prepare` has named, and returns the environment for the program.
 
-    `ending` is what the mapper says when the program has ended; see mapper/server/services.py.
+    `ending` is what the mapper says when the program has ended; see mapper/server/services.py. With None,
+    it has no standard error.
     """
-    os.environ["_CLMAP_ENDING"] = ending
+    os.environ.update({} if ending is None else {"_CLMAP_ENDING": ending})
     loading.library().clmap_start()
-    del os.environ["_CLMAP_ENDING"]
+    os.environ.pop("_CLMAP_ENDING", None)
     return own_environment()
 
 

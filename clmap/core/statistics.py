@@ -1,11 +1,18 @@
-"""Student's t, for the commands that must work on a board that has no SciPy."""
+"""Statistics for a board that has no SciPy, and for the mapper, whose start waits for each import."""
 
 import math
+from collections.abc import Iterable
 from functools import lru_cache
 
 _CONFIDENCE = 0.95
 _NORMAL_Z = 1.959963984540054
 _MANY_DEGREES = 500
+
+
+def lower_median(values: Iterable[float]) -> float:
+    """As `statistics.median_low`, whose module takes milliseconds to load."""
+    ranked = sorted(values)
+    return ranked[(len(ranked) - 1) // 2]
 
 
 @lru_cache(_MANY_DEGREES)

@@ -45,8 +45,9 @@ class _Link:
             warn_once(f"{error} No launch will be mapped.")
             return
         # Nothing foretells what will be typed at a prompt.
+        how = None
         if os.environ[loading.ADDRESS] != parents_mapper and sys.argv[:1] not in ([], [""], ["-"]):
-            start_record.begin(os.environ, sys.orig_argv, [sys.executable, sys.argv[0]], settings)
+            how = start_record.begin(os.environ, sys.orig_argv, [sys.executable, sys.argv[0]], settings)
         layer = loading.library()
         # A loader looks for layers once, when it loads its drivers.
         if not layer.clmap_loaders() and (_has_drivers() or not loading.stand_in_here()):
@@ -67,7 +68,9 @@ class _Link:
 
             inheritance.install()
         # A record is for these very files, which have been checked.
-        if (settings.model is not None or settings.platform != "host") and loading.LATE not in os.environ:
+        if (settings.model is not None or settings.platform != "host") and not (
+            how or loading.LATE in os.environ
+        ):
             self.ask({}, ask="files")
 
     def start_mapper(self) -> None:

@@ -1,8 +1,9 @@
 """How a program that clmap has seen before starts: waiting for its mapper, beside it, or without it.
 
 A mapper takes longer to start than many programs can gain. So at the end of each run it leaves a record, one
-for each program, arguments, settings and drivers. A record never moves a launch. Until the mapper is there,
-all run where the program sends them. A program's start waits for this file.
+for each program, arguments, settings and drivers. Until the mapper is there, all launches run where the
+program sends them. It then follows the record's plan as far as its guards allow. A program's start waits for
+this file.
 """
 
 import json
@@ -11,13 +12,15 @@ import time
 import zlib
 from collections.abc import Iterable, Mapping, MutableMapping, Sequence
 from contextlib import suppress
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from clmap.core import settings_file
 from clmap.core.settings import Settings, machine_caps
 from clmap.layer.loading import LATE, LAYER, RECORD
 
 How = Literal["wait", "background", "asleep"]
+Plans = Mapping[str, Mapping[str, str]]
+"""By a digest of the settings, machine and drivers, and then by the key of each route: its configuration."""
 
 _FORMAT = {"format": "clmap-start", "version": 1}
 _MAX_BYTES = 1 << 16
@@ -27,35 +30,43 @@ _ONLY_STEER_CHOICES = (
 )
 """With nothing to gain, these settings have no effect. Any other is a reason to wait for the mapper."""
 _DRIVERS_VARIABLES = ("OCL_ICD_", "OPENCL_VENDOR", "PYOPENCL_", "POCL_", "CL_CONFIG_", "RUSTICL_", "MALI_")
-_CLEARLY_LONGER = 1.5
-_JITTER_S = 0.5
-"""A run is clearly longer than the recorded one once it has lasted `_CLEARLY_LONGER` times that, and this."""
 
 
 class StartRecord(NamedTuple):
     how: How
     runs: int
-    """How many may go without a mapper."""
+    """How many may go without a learner: with no mapper if `asleep`, and otherwise following `plans`."""
     run_s: float
     builds: Sequence[int]
     """The layer's digests of what the program has built."""
+    plans: Plans = {}  # noqa: RUF012
     slept_runs: int = 0
 
+    @property
+    def is_followed(self) -> bool:
+        return self.how != "asleep" and bool(self.plans) and self.slept_runs < self.runs
+
+    @property
+    def longest_s(self) -> float:
+        """A run that lasts longer is clearly unlike the recorded one."""
+        return 1.5 * self.run_s + 0.5
+
     def text(self) -> str:
-        """Each run that is slept through appends a byte to this."""
-        fields = {"how": self.how, "runs": self.runs, "run_s": self.run_s, "builds": list(self.builds)}
+        """Each run without a learner appends a byte to this."""
+        fields = {name: value for name, value in self._asdict().items() if name != "slept_runs"}
         return f"{json.dumps(_FORMAT | fields)}\n"
 
 
 def read(path: str) -> StartRecord | None:
     """None unless it is whole, and of this version."""
-    with suppress(OSError, ValueError, TypeError, KeyError, OverflowError, RecursionError):
+    with suppress(OSError, ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError):
         with open(path, "rb") as stream:
             line, _, slept = stream.read(_MAX_BYTES).partition(b"\n")
         found = dict(json.loads(line))
-        if _FORMAT.items() <= found.items() and 0 <= found["run_s"] < 1e9:
+        if _FORMAT.items() <= found.items() and found["how"] in get_args(How) and 0 <= found["run_s"] < 1e9:
             builds = [int(digest) for digest in found["builds"]]
-            return StartRecord(found["how"], int(found["runs"]), found["run_s"], builds, len(slept))
+            plans = {key: {r: str(c) for r, c in plan.items()} for key, plan in found["plans"].items()}
+            return StartRecord(found["how"], int(found["runs"]), found["run_s"], builds, plans, len(slept))
     return None
 
 
@@ -67,22 +78,25 @@ def needs_mapper(settings: Settings) -> bool:
 
 def begin(
     environment: MutableMapping[str, str], words: Sequence[str], files: Iterable[str], settings: Settings
-) -> bool:
-    """Tells the layer and the mapper of a program's record. Returns whether the mapper may come late.
+) -> How | None:
+    """Tells the layer and the mapper of a program's record. Returns how it starts; None with no record.
 
     `words` is its command line, and `files` are its executable and its script.
     """
     path = environment[RECORD] = _path(environment, words, files, settings)
     record = None if needs_mapper(settings) else read(path)
-    if record is None or not (record.how == "background" or _count_sleep(path, record)):
-        return False
-    sleep_s = record.run_s * _CLEARLY_LONGER + _JITTER_S
-    wake_at_ns = time.monotonic_ns() + int(sleep_s * 1e9) if record.how == "asleep" else 0
+    if record is None:
+        return None
+    # A run that cannot be counted is not slept through, or the sleep would never end.
+    is_asleep = record.how == "asleep" and record.slept_runs < record.runs and count_run(path)
+    if not is_asleep and record.how != "background":
+        return "wait"
+    wake_at_ns = time.monotonic_ns() + int(record.longest_s * 1e9) if is_asleep else 0
     variables = [f"{name}={value}" for name, value in environment.items() if name.startswith("CLMAP_")]
     # ipc/waking.c reads this.
     lines = [wake_at_ns, *variables, *(f"{digest:x}" for digest in record.builds)]
     environment[LATE] = "".join(f"{line}\n" for line in lines)
-    return True
+    return record.how
 
 
 def forget_all() -> None:
@@ -92,11 +106,10 @@ def forget_all() -> None:
     shutil.rmtree(_folder(os.environ), ignore_errors=True)
 
 
-def _count_sleep(path: str, record: StartRecord) -> bool:
-    """A run that cannot be counted is not slept through, or the sleep would never end."""
-    if record.how == "asleep" and record.slept_runs < record.runs:
-        with suppress(OSError), open(path, "ab", buffering=0) as stream:
-            return bool(stream.write(b"."))
+def count_run(path: str) -> bool:
+    """One without a learner. Returns whether it could be counted."""
+    with suppress(OSError), open(os.open(path, os.O_WRONLY | os.O_APPEND), "wb", buffering=0) as stream:
+        return bool(stream.write(b"."))
     return False
 
 

@@ -26,11 +26,14 @@ def main(role: str, argument: str, folders: str) -> None:
     if role == "mapper":
         # The program's first launch waits for these imports, which make no garbage.
         gc.disable()
+        from clmap.mapper.server.starting import begin
+
+        modules = begin()
         from clmap.mapper.server.loop import serve
 
         gc.freeze()
         gc.enable()
-        serve(int(argument))
+        serve(int(argument), modules)
     else:
         from clmap.mapper.program.working import work
 

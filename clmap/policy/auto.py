@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 from clmap.core.cost import Goal
@@ -26,9 +25,6 @@ class Auto:
         is_paced = settings.goal.needs_energy and settings.policy == "auto"
         self.deadline_s = settings.deadline if is_paced else None
         """Under this, one learner has all launches, since a frame is all of them."""
-        if settings.policy == "auto":
-            # Now, while the program builds its kernels, and not when its first launch is waiting.
-            import_module("clmap.policy.learner")
 
     @property
     def wants_uses(self) -> bool:

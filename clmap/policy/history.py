@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from statistics import median_low
 from typing import Any, TypeVar
 
 from clmap.core.config import Configuration
 from clmap.core.errors import warn_once
 from clmap.core.state_file import DAMAGE, StateFile
+from clmap.core.statistics import lower_median
 from clmap.core.trimming import trim
 from clmap.policy.estimates.timings import NOISE, ROUGH, Timing, Timings
 from clmap.policy.memory import KernelRecord, Memory, Paces, ProgramRecord
@@ -115,7 +115,7 @@ def _migrated(route: Any) -> dict[str, Any]:
     for config, found in route["timings"].items():
         if warm := found["warm"]:
             variance = ROUGH if found["outdated"] else NOISE / len(warm)
-            timings[config] = [median_low(warm), math.sqrt(variance), False]
+            timings[config] = [lower_median(warm), math.sqrt(variance), False]
         elif found["cold"]:
             timings[config] = [min(found["cold"]), math.sqrt(ROUGH), True]
     return {"timings": timings, "launches": route["launches"], "prepare_s": KernelRecord().prepare_s}

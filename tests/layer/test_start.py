@@ -70,7 +70,7 @@ def known(workshop, tmp_path, monkeypatch):
 
 def learn_builds(known):
     """A new setting makes the program wait for this mapper, which then sees all of its builds."""
-    known.write("background")
+    known.write("asleep", 1)
     known.run("open=Portable add read", GUEST="env CLMAP_GOAL=runtime " + known.environment["GUEST"])
     builds = start_record.read(known.path).builds
     assert len(builds) == 1
@@ -107,8 +107,14 @@ def test_what_wakes_it(known):
     assert not known.path.exists()
 
 
-def test_in_the_background_neither_launches_nor_the_exit_wait_for_the_mapper(known):
+def test_a_mapper_that_is_not_waited_for_starts_with_the_program_all_the_same(known):
     known.write("background")
+    assert known.run("", GUEST="grep -c -f address /proc/net/unix") != ["0"]
+
+
+def test_in_the_background_neither_launches_nor_the_exit_wait_for_the_mapper(known):
+    """A new build wakes this one, which the program can keep from starting."""
+    known.write("asleep", 1)
     words = [sys.executable, "-m", "clmap", "run", "./app"]
     environment = known.environment | {"STEPS": "open=Portable add=5 read mapper", "GATE": "gate"}
     try:
@@ -183,7 +189,7 @@ def test_what_the_user_asks_for_always_gets_the_mapper(given, is_needed):
     assert not start_record.begin(environment, ["app"], [], settings)
     (path := Path(environment[loading.RECORD])).parent.mkdir()
     path.write_text(StartRecord("asleep", 1, 1.0, ()).text())
-    assert start_record.begin(environment, ["app"], [], settings) != is_needed
+    assert start_record.begin(environment, ["app"], [], settings) == (None if is_needed else "asleep")
 
 
 @pytest.mark.parametrize(
@@ -197,14 +203,15 @@ def test_what_the_user_asks_for_always_gets_the_mapper(given, is_needed):
         StartRecord("asleep", 5, float("inf"), ()).text(),
         StartRecord("asleep", 5, 1.0, [None]).text(),
         StartRecord("dozing", 5, 1.0, ()).text(),
+        StartRecord("wait", 5, 1.0, (), {"key": ["all:cpu"]}).text(),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_damaged_record_means_waiting(text):
     start_record.begin(environment := dict(os.environ), ["app"], [], Settings())
     (path := Path(environment[loading.RECORD])).parent.mkdir()
     path.write_text(text)
-    assert not start_record.begin(environment, ["app"], [], Settings())
+    assert start_record.begin(environment, ["app"], [], Settings()) is None
 
 
 def test_the_mapper_learns_of_slept_runs_and_keeps_the_most_wakeful_advice(monkeypatch, tmp_path):
@@ -216,15 +223,18 @@ def test_the_mapper_learns_of_slept_runs_and_keeps_the_most_wakeful_advice(monke
     assert start.slept_runs == 2
     start.note_build(9)
     for pid, how, runs, expected in [(1, "asleep", 8, 8), (2, "asleep", 4, 4), (2, "asleep", 20, 8)]:
-        start.advise(pid, how, runs)
+        start.advise(pid, how, runs, {})
         start.save()
-        assert start_record.read(path)._replace(run_s=0) == ("asleep", expected, 0, [9, 7], 0)
-    start.advise(3, "background")
+        assert start_record.read(path)._replace(run_s=0) == ("asleep", expected, 0, [9, 7], {}, 0)
+    start.advise(2, "asleep", 20, {"key": {"route": "all:cpu"}})
+    start.advise(3, "background", 5, {"key": {"other": "all:gpu"}})
     start.save()
-    assert start_record.read(path).how == "background"
-    start.advise(4, "wait")
+    plans = {"key": {"route": "all:cpu", "other": "all:gpu"}}
+    assert start_record.read(path)._replace(run_s=0) == ("background", 5, 0, [9, 7], plans, 0)
+    start.advise(4, "wait", 0, {})
     start.save()
-    assert not path.exists()
+    assert start_record.read(path)[:2] == ("wait", 0)
+    assert not NextStart(os.getpid()).plans
 
 
 def test_the_command_loads_little_before_the_program_starts():
@@ -236,7 +246,7 @@ def test_the_command_loads_little_before_the_program_starts():
 
 def test_a_program_that_adopts_orphans_does_not_get_the_mapper_as_a_child(known):
     """So does a container's first process. It would wait for ever for all its children to end."""
-    known.write("background")
+    known.write("asleep", 1)
     child = "env CLMAP_LOG=child.log " + known.environment["GUEST"]
     assert known.run("adopt open=Portable add read children", GUEST=child) == ["1", "childless"]
     assert '"launch"' in Path("child.log").read_text()

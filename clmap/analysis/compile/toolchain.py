@@ -37,7 +37,7 @@ def find_clang() -> Clang:
 
 
 def _clang(program: str) -> Clang:
-    identity = f"{_stamp(Path(program).resolve())} {_readers()}"
+    identity = f"{_stamp(os.path.realpath(program))} {_readers()}"
     if Path(program).name == "zig":
         return Clang((program, "clang"), str(Path(program).resolve().parent / "lib" / "include"), identity)
     return Clang((program,), None, identity)
@@ -59,13 +59,15 @@ def package_folder(name: str) -> Path | None:
 @cache
 def _readers() -> str:
     llvmlite = package_folder("llvmlite")
+    # Not pathlib, which would take three times as long: a first launch waits for this.
+    own = (f"{folder}/{name}" for folder, _, names in os.walk(Path(__file__).parents[1]) for name in names)
     files = [
-        *sorted(Path(__file__).parents[1].rglob("*.py")),
-        *([llvmlite / "__init__.py"] if llvmlite else []),
+        *sorted(path for path in own if path.endswith(".py")),
+        *([f"{llvmlite}/__init__.py"] if llvmlite else []),
     ]
     return " ".join(map(_stamp, files))
 
 
-def _stamp(path: Path) -> str:
-    status = path.stat()
+def _stamp(path: str) -> str:
+    status = os.stat(path)
     return f"{path}:{status.st_size}:{status.st_mtime_ns}"

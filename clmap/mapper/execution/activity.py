@@ -3,10 +3,10 @@
 import time
 from collections import Counter
 from dataclasses import dataclass, field
-from statistics import median_low
 from weakref import WeakKeyDictionary
 
 from clmap.core.config import Configuration
+from clmap.core.statistics import lower_median
 from clmap.mapper.log.tickets import Ticket
 from clmap.policy.questions import Route
 
@@ -28,7 +28,7 @@ class RouteActivity:
     @property
     def host_s(self) -> float:
         """The lower median of three, since the host also does things only once."""
-        return median_low(self.host_samples_s) if self.host_samples_s else 0.0
+        return lower_median(self.host_samples_s) if self.host_samples_s else 0.0
 
     def launches_in(self, time_s: float) -> int:
         """How many of its launches take about that long; 0 until it has been timed."""

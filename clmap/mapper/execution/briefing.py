@@ -1,6 +1,8 @@
 """What a run's policies are told before it: the machine, the model and the history."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 
 from clmap.core.errors import warn_once
 from clmap.core.topology import Topology
@@ -12,6 +14,8 @@ from clmap.policy.history import History
 from clmap.policy.machine import Machine
 from clmap.policy.memory import Memory
 from clmap.policy.policies import Briefing
+from clmap.policy.prediction import Prediction
+from clmap.policy.questions import Route
 
 
 def brief(program: Program, setup: Setup) -> Briefing:
@@ -19,28 +23,38 @@ def brief(program: Program, setup: Setup) -> Briefing:
     memory = Memory()
     if not platform.simulated and not settings.dry_run:
         memory = History(setup.history_path(), lambda verified: Proofs().inherit(verified))
-    predict = None
-    if setup.model is not None:
-        from clmap.policy.predictor import Predictor
+    predictor = cache(lambda: _predictor(setup))
 
-        chooser = settings.policy if setup.chooses else "auto"
-        host_s = platform.launch_host_s if platform.simulated else None
-        ask = Predictor(setup.model, chooser, settings.max_slowdown, host_s).predict
-        predict = setup.simulated_caps.foreseeing(ask) if setup.simulated_caps else ask
-    elif settings.policy in ("svm", "cost"):
-        from clmap.policy.models.model import no_model_message
+    def predict_later(route: Route, devices: frozenset[str], host_s: float) -> Prediction | None:
+        """A run that follows a plan loads the model only if its learner comes to ask."""
+        return ask(route, devices, host_s) if (ask := predictor()) else None
 
-        warn_once(f"{no_model_message(settings.platform).rstrip('.')}. Launches stay home.")
     return Briefing(
         settings,
         _machine(setup),
-        predict,
+        predict_later if setup.plan else predictor(),
         memory,
         program.process.argv,
         program.next_start.slept_runs,
         is_tuning=TUNING in program.environment,
         meter_s=lambda: 0.0 if platform.simulated else platform.shortest_measurable_s,
     )
+
+
+def _predictor(setup: Setup) -> Callable[[Route, frozenset[str], float], Prediction | None] | None:
+    settings, platform = setup.settings, setup.platform
+    if setup.model is None:
+        if settings.policy in ("svm", "cost"):
+            from clmap.policy.models.model import no_model_message
+
+            warn_once(f"{no_model_message(settings.platform).rstrip('.')}. Launches stay home.")
+        return None
+    from clmap.policy.predictor import Predictor
+
+    host_s = platform.launch_host_s if platform.simulated else None
+    chooser = settings.policy if setup.chooses else "auto"
+    ask = Predictor(setup.model, chooser, settings.max_slowdown, host_s).predict
+    return setup.simulated_caps.foreseeing(ask) if setup.simulated_caps else ask
 
 
 def _machine(setup: Setup) -> Machine:
@@ -66,7 +80,7 @@ def _settable(setup: Setup) -> Topology:
     is_barred = any(
         cluster.mhz and not platform.controls_clock(cluster.name) for cluster in topology.clusters
     )
-    if is_barred and (setup.model or (settings.deadline and settings.goal.needs_energy)):
+    if is_barred and not setup.plan and (setup.model or (settings.deadline and settings.goal.needs_energy)):
         warn_once(
             "this process may not set clocks, so it chooses only clusters and devices. See `clmap doctor`."
         )

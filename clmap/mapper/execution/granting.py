@@ -1,9 +1,9 @@
 """Turns a choice into the layer's grant, with the launches that are to be timed."""
 
-from clmap.core.settings import Settings
 from clmap.layer import messages
 from clmap.layer.messages import Hindrance, Permit
 from clmap.mapper.execution.activity import RouteActivity
+from clmap.mapper.execution.setup import Setup
 from clmap.mapper.program import guards
 from clmap.mapper.program.launches import Launch, Range
 from clmap.mapper.program.program import Program
@@ -17,10 +17,10 @@ _MOVED_EVERY_S = 2e-4
 
 
 class Granting:
-    def __init__(self, program: Program, settings: Settings, *, is_logged: bool, has_model: bool) -> None:
+    def __init__(self, program: Program, setup: Setup, *, is_logged: bool) -> None:
         self._program = program
-        self._is_auto = settings.policy == "auto"
-        self._samples = is_logged or has_model or self._is_auto
+        self._is_auto = setup.settings.policy == "auto"
+        self._samples = is_logged or self._is_auto or setup.model is not None
         self._times_each_move = is_logged or not self._is_auto
         """Every moved launch has its figures, unless that would cost the program what `auto` has gained."""
 

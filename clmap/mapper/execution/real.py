@@ -65,17 +65,13 @@ class RealExecutor:
         )
         self.host = HostSettings(program.process, setup.shared, platform, switcher, log, informer)
         self._rehearsals = self.devices.rehearsals
-        self._granting = Granting(
-            program, setup.settings, is_logged=log.is_written, has_model=bool(setup.model)
-        )
+        self._granting = Granting(program, setup, is_logged=log.is_written)
         self._measurer = Measurer(platform, ticketing.tickets, log, activity, informer, self.devices.bar)
         report = program.environment.get("_CLMAP_CHECK")
         self._checker = Checker(self._rehearsals, report) if report else None
         self._left_home_s = math.inf
         """When a launch last used another device, unless the copies have been freed since."""
         informer.read_meter = lambda start_s, end_s: platform.metered_watts(start_s, end_s, under_load=True)
-        if self._settings.log is not None or self._settings.goal.needs_energy:
-            platform.start_metering()
         is_priced = log.is_written and platform.can_price_energy
         self._energy = RunEnergy(platform, switcher, log, activity) if is_priced else None
 

@@ -4,9 +4,11 @@ import hashlib
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from clmap.core.config import Configuration
 from clmap.core.cost import Goal
 from clmap.core.errors import InputError, warn_once
 from clmap.core.files import state_dir
@@ -14,9 +16,12 @@ from clmap.core.settings import Settings
 from clmap.core.topology import Topology
 from clmap.hardware.linux.devices import FoundDevice
 from clmap.hardware.linux.pinning import Pinner, Thread
+from clmap.hardware.linux.sysfs import sysfs_root
 from clmap.hardware.platforms import open_platform
 from clmap.hardware.protocol import Mask, ModelledPlatform, RealPlatform
+from clmap.layer.start_record import Plans, needs_mapper
 from clmap.mapper.execution.standing import StandingLeases, caps_of
+from clmap.policy.prediction import ANY
 
 if TYPE_CHECKING:
     from clmap.mapper.execution.simulated_caps import SimulatedCaps
@@ -108,7 +113,14 @@ def needs_devices(settings: Settings) -> bool:
     """Whether they can be checked only once the drivers have been loaded."""
     # A device's id starts with its kind.
     of_devices = tuple(x for x in settings.hold if x[0].startswith(("cpu", "gpu", "accelerator")))
-    return settings._replace(hold=of_devices, max_temp=None, max_power=None).depends_on_machine
+    rest = settings._replace(hold=of_devices, max_temp=None, max_power=None)
+    if rest.goal.needs_energy and not rest._replace(goal=Goal.RUNTIME).depends_on_machine:
+        from clmap.hardware.linux.leasing.lease import Lease
+        from clmap.hardware.linux.metering import ActiveMeters
+
+        # A power model is for certain devices, but a meter serves any.
+        return not ActiveMeters(Lease(sysfs_root()), rest.meter, dry_run=rest.dry_run).meters
+    return rest.depends_on_machine
 
 
 def allowed_cpus(pid: int) -> Mask:
@@ -119,17 +131,20 @@ def allowed_cpus(pid: int) -> Mask:
 
 
 class Setup:
-    def __init__(self, settings: Settings, shared: SharedPlatform) -> None:
+    def __init__(self, settings: Settings, shared: SharedPlatform, plans: Plans) -> None:
+        """`plans` are those of the start record."""
         self.settings = settings
         self.shared = shared
         self.platform = platform = shared.platform
         self.device_ids = [device.id for device in shared.topology.devices]
-        self.model = self._find_model()
+        self.plan = self._read_plan(plans.get(self.plan_key, {})) if plans else {}
+        """By the key of each route. An earlier run has checked the goal and the model for it."""
         for config in filter(None, [settings.fixed, *(config for _, config in settings.pin)]):
             if not platform.simulated and config.device in platform.all_devices:
                 platform.include(config.device)
             platform.topology.check(config)
-        self.check_goal(settings.goal)
+        if not self.plan:
+            self.check_goal(settings.goal)
         if settings.hold and platform.simulated:
             warn_once("`hold` is for a real machine, so this simulated run holds no clock.")
         self.simulated_caps: SimulatedCaps | None = None
@@ -161,15 +176,35 @@ class Setup:
         digest = hashlib.sha256(repr((self.shared.topology, drivers)).encode()).hexdigest()
         return state_dir() / "history" / f"{digest[:16]}.json"
 
+    @cached_property
+    def plan_key(self) -> str:
+        """Empty for a run that can follow no earlier plan."""
+        if needs_mapper(self.settings):
+            return ""
+        return hashlib.sha256(repr((self.settings, self.history_path().name)).encode()).hexdigest()[:16]
+
     def header(self) -> dict[str, Any]:
+        model = self.settings.log and self.model
         return {
             "platform": self.shared.topology.to_json(),
             "simulated": self.platform.simulated,
-            "model": self.model and {"path": str(self.model.path), "source": self.model.source.value},
+            "model": model and {"path": str(model.path), "source": model.source.value},
             "dry_run": self.settings.dry_run,
         }
 
-    def _find_model(self) -> "Model | None":
+    def _read_plan(self, texts: Mapping[str, str]) -> dict[str, Configuration]:
+        """Empty if it is damaged."""
+        try:
+            plan = {key: Configuration.parse(text) for key, text in texts.items()}
+            for config in set(plan.values()):
+                if config.cluster != ANY:
+                    self.shared.topology.check(config)
+        except InputError:
+            return {}
+        return plan
+
+    @cached_property
+    def model(self) -> "Model | None":
         settings, topology = self.settings, self.shared.topology
         if settings.model is None and (settings.policy == "home" or settings.fixed):
             return None

@@ -8,8 +8,9 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
-from statistics import median_low
 from typing import NamedTuple
+
+from clmap.core.statistics import lower_median
 
 _REPEATS, _PAUSES = 3, 4
 _UNEVEN, _LEAST_REST = 1.5, 0.04
@@ -109,4 +110,4 @@ def _at_kernel(bursts: Sequence[Burst], first: str, marker: str) -> _Rhythm:
 
 def _period_s(bursts: Sequence[Burst], marks: Sequence[int]) -> float:
     """A median, since a first frame also compiles."""
-    return median_low(bursts[end].start_s - bursts[start].start_s for start, end in pairwise(marks))
+    return lower_median(bursts[end].start_s - bursts[start].start_s for start, end in pairwise(marks))

@@ -6,53 +6,54 @@ import os
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import get_args
 
 from clmap.core.cost import Source
 from clmap.layer.loading import OUTCOMES
+from clmap.mapper.execution.setup import Setup
 from clmap.mapper.log.decision_log import DecisionLog
 from clmap.mapper.log.holds import tell_holds
 from clmap.mapper.program.chains import Hold
 from clmap.mapper.program.program import Program
 from clmap.policy.memory import Memory
-from clmap.policy.outcome import Outcome, Start
-from clmap.policy.policies import Briefing
+from clmap.policy.outcome import Outcome
 from clmap.policy.questions import Route
 from clmap.policy.telling import told
 
 
 def conclude(
     program: Program,
-    briefing: Briefing,
+    setup: Setup,
+    memory: Memory,
     routes: Iterable[Route],
     outcomes: Sequence[Outcome],
     log: DecisionLog,
 ) -> None:
     """There is an outcome for each goal that the launches had."""
-    machine, settings = briefing.machine, briefing.settings
-    source = Source.SIMULATED if machine.is_simulated else Source.ESTIMATED
+    is_simulated = setup.platform.simulated
+    source = Source.SIMULATED if is_simulated else Source.ESTIMATED
     holds = program.chains.holds()
-    forgone_s = _forgone_by_history(holds, routes, briefing.memory)
+    forgone_s = _forgone_by_history(holds, routes, memory)
     forgone_s |= {name: time_s for outcome in outcomes for name, time_s in outcome.forgone_s.items()}
     savings = {name: (time_s, source) for name, time_s in forgone_s.items()}
     held = tell_holds(holds, log, program.environment, savings)
     outcomes = [outcome for outcome in outcomes if outcome.kernels]
     if not outcomes:
         return
-    if not machine.is_simulated and not settings.dry_run:
+    if not is_simulated and not setup.settings.dry_run:
         # The log tells of those that are held in records of their own.
         log.add("outcome", lines=_lines(outcomes, but=held))
-        wakeful = min(
-            outcomes, key=lambda outcome: (get_args(Start).index(outcome.start), outcome.sleep_runs)
-        )
-        program.next_start.advise(program.process.pid, wakeful.start, wakeful.sleep_runs)
+        for outcome in outcomes:
+            plan = {key: str(config) for key, config in outcome.plan.items()}
+            program.next_start.advise(
+                (program.process.pid, outcome.goal), outcome.start, outcome.sleep_runs, {setup.plan_key: plan}
+            )
     if path := program.environment.get(OUTCOMES):
         lines = _lines(outcomes)
         steps = dict.fromkeys((name, str(config)) for outcome in outcomes for name, config in outcome.kernels)
         found = {
             "settled": all(outcome.is_settled for outcome in outcomes),
             "plan": [{"kernel": name, "config": config} for name, config in steps],
-            "lines": lines[:1] if machine.is_simulated else lines,
+            "lines": lines[:1] if is_simulated else lines,
         }
         with suppress(OSError), open(os.open(path, os.O_WRONLY | os.O_APPEND), "w") as stream:
             stream.write(json.dumps(found) + "\n")

@@ -4,7 +4,6 @@ import os
 import select
 import signal
 import socket
-import sys
 import time
 import warnings
 from collections.abc import Callable
@@ -20,44 +19,22 @@ from clmap.mapper.program.workers import leave_jobs
 from clmap.mapper.server import conversations
 from clmap.mapper.server.services import Services
 from clmap.mapper.server.session import Session
+from clmap.mapper.server.starting import LISTENER, load, silence
 
-_LISTENER = 3
 _TICK_S = 0.05
 _WAITING_TICK_S = 0.001
 
 
-def serve(root_pid: int) -> None:
-    """`root_pid` is the process that first wanted a mapper."""
-    _detach()
-    server = _Server(socket.socket(fileno=_LISTENER), root_pid)
+def serve(root_pid: int, modules: list[str]) -> None:
+    """`root_pid` is the process that first wanted a mapper. `modules` are loaded while nothing is asked."""
+    server = _Server(socket.socket(fileno=LISTENER), root_pid)
     try:
-        server.run()
+        server.run(modules)
     finally:
         server.close()
     leave_jobs()
     # A worker's thread may still be waiting for a job that the helper now has.
     os._exit(0)
-
-
-def _detach() -> None:
-    """Keep none of the program's files open, and outlive the signals that are meant for it."""
-    os.closerange(_LISTENER + 1, min(os.sysconf("SC_OPEN_MAX"), 1 << 16))
-    os.set_inheritable(_LISTENER, False)
-    os.chdir("/")
-    # A child that happens to start the mapper may end long before it, and whoever reads that child's errors
-    # waits until all have closed the stream.
-    _silence(0, 1, *(() if sys.stderr and "_CLMAP_ENDING" in os.environ else (2,)))
-    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTTOU):
-        signal.signal(number, signal.SIG_IGN)
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-
-
-def _silence(*descriptors: int) -> None:
-    nowhere = os.open(os.devnull, os.O_RDWR)
-    for descriptor in descriptors:
-        os.dup2(nowhere, descriptor)
-    if nowhere > 2:
-        os.close(nowhere)
 
 
 class _Server:
@@ -76,12 +53,13 @@ class _Server:
         signal.signal(signal.SIGTERM, self._end)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
 
-    def run(self) -> None:
+    def run(self, modules: list[str]) -> None:
         tick_at_s = 0.0
         while not self._is_ending:
             is_waiting = any(talk.until for talk in self._talks)
             tick_at_s = min([tick_at_s, *(session.due_s for session in self._sessions.values())])
-            left_s = max(tick_at_s - time.monotonic(), 0.0)
+            is_loading = bool(modules) and not self._talks and not self._services.has_context
+            left_s = 0.0 if is_loading else max(tick_at_s - time.monotonic(), 0.0)
             has_exits = self._sleep(min(left_s, _WAITING_TICK_S) if is_waiting else left_s)
             # Whatever a process said before it died is heard first.
             is_due = has_exits or time.monotonic() >= tick_at_s
@@ -103,11 +81,13 @@ class _Server:
                 self._services.conclude()
                 self._root = None
                 if self._sessions:
-                    _silence(2)
+                    silence(2)
             if is_due:
                 self._services.tick()
                 tick_at_s = time.monotonic() + _TICK_S
                 self._is_ending |= not (self._root or self._sessions or self._talks or self._accept())
+            if is_loading and not (self._talks or self._is_ending or self._services.has_context):
+                load(modules.pop(0))
 
     def close(self) -> None:
         self._listener.close()

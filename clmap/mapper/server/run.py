@@ -31,9 +31,11 @@ from clmap.mapper.program.targets import Target
 from clmap.mapper.rehearsal.rehearsals import can_slice
 from clmap.mapper.server.concluding import conclude
 from clmap.mapper.server.sharing import Sharer
-from clmap.policy.answers import Await, Choice
+from clmap.mapper.server.starting import load
+from clmap.policy.answers import Answer, Await, Choice
 from clmap.policy.decider import Decider
 from clmap.policy.events import Identified, Used
+from clmap.policy.following import follow
 from clmap.policy.history import History
 from clmap.policy.questions import Route, Situation, Touch
 
@@ -87,6 +89,10 @@ class Run:
         self._is_stalled = False
         """Whether a wait for a launch has run out. That launch may be waiting for the program."""
         self._saved_at_s = time.monotonic()
+        self._plan = setup.plan
+        """Empty once the policy decides."""
+        if not self._plan:
+            self._start_policy()
         program.ring["wants_times"] = log.is_written or self.framing.is_searching
         self._ask_for_touches()
 
@@ -149,6 +155,8 @@ class Run:
     def tick(self) -> None:
         self.catch_up()
         self._settle_analyses()
+        if self._plan and self._has_outgrown_plan():
+            self._start_policy()
         self.framing.tick()
         self.executor.tick()
         self._status.show(self._activity, self._log.frames)
@@ -175,15 +183,38 @@ class Run:
         for outcome in outcomes:
             self.executor.build_for_later(outcome.builds)
         outcomes = outcomes if self._settings.policy == "auto" else []
-        conclude(self.program, self._briefing, self._routes, outcomes, self._log)
+        conclude(self.program, self.setup, self._briefing.memory, self._routes, outcomes, self._log)
 
     def save(self) -> None:
         self._saved_at_s = time.monotonic()
-        if isinstance(self._briefing.memory, History):
+        if isinstance(self._briefing.memory, History) and not self._plan:
             self._briefing.memory.save()
         self.program.chains.save()
         if self._capture is not None:
             self._capture.flush()
+
+    def _has_outgrown_plan(self) -> bool:
+        platform = self.setup.platform
+        has_company = not platform.simulated and platform.has_company
+        return has_company or self.informer.now_s > self.program.next_start.longest_s
+
+    def _start_policy(self) -> None:
+        settings, platform = self._settings, self.setup.platform
+        if self._plan:
+            self._plan = {}
+            self.program.ring.revoke_grants()
+        if not platform.simulated and (settings.log is not None or settings.goal.needs_energy):
+            platform.start_metering()
+        if settings.policy == "auto":
+            # Now, while the program builds its kernels, and not when its first launch is waiting.
+            load("clmap.policy.learner")
+
+    def _ask(self, route: Route, situation: Situation) -> Answer:
+        if self._plan and self._decider.is_free(route):
+            if (answer := follow(self._plan, route, situation)) is not None:
+                return answer
+            self._start_policy()
+        return self._decider.decide(route, situation)
 
     def _new_executor(self) -> Executor:
         platform, parts = (
@@ -211,7 +242,7 @@ class Run:
     def _ask_for_touches(self) -> None:
         # Before the first question there is no learner, and what the host writes then counts too.
         is_wanted = self._auto.wants_uses if self._auto.learners else self._settings.policy == "auto"
-        self.program.ring["wants_touches"] = self.setup.platform.simulated or is_wanted
+        self.program.ring["wants_touches"] = self.setup.platform.simulated or (is_wanted and not self._plan)
 
     def _await_analysis(self, launch: Launch) -> Resumable[None]:
         program, settings, is_simulated = self.program, self._settings, self.setup.platform.simulated
@@ -221,7 +252,7 @@ class Run:
             patience_s = 0.0 if not is_simulated or launch.is_paused else patience_s
         elif settings.policy == "auto" and not is_simulated and not launch.is_in_batch:
             # A source that is not in the cache has no history. Only frames need the model from their start.
-            is_paced = self.setup.model and self._auto.deadline_s
+            is_paced = self._auto.deadline_s and self.setup.model
             is_needed = is_paced or self._log.is_written or settings.pin or settings.verify
             patience_s = AUTO_PATIENCE_S if is_needed and launch.build not in program.unanalysed else 0.0
         builds = [launch.build, *program.unanalysed]
@@ -253,7 +284,7 @@ class Run:
         awaits = 0
         for _ in range(_MAX_ANSWERS):
             may_wait = bool(caller.may_wait) and not self._is_stalled and awaits < _MAX_AWAITS
-            answer = self._decider.decide(route, self._situation(launch, route, may_wait))
+            answer = self._ask(route, self._situation(launch, route, may_wait))
             if isinstance(answer, Choice):
                 if answer.revokes:
                     self.program.ring.revoke_grants()
@@ -294,6 +325,8 @@ class Run:
     def _run_batch(self, talk: Talk, launches: Sequence[Launch]) -> Resumable[None]:
         from clmap.mapper.execution.batches import Batches
 
+        if self._plan:
+            self._start_policy()
         self._batches = self._batches or Batches(
             self._briefing, self._auto, self.executor, self._switcher, self._activity
         )

@@ -184,7 +184,8 @@ class Session:
             return Settings.load(overrides, environment, self.process.argv)
 
     def setup(self, settings: Settings, found: Mapping[str, FoundDevice]) -> Setup:
-        return Setup(settings, self.services.platforms.open(settings, found, self._allowed))
+        shared = self.services.platforms.open(settings, found, self._allowed)
+        return Setup(settings, shared, self.services.next_start.plans)
 
     def start(self, setup: Setup, environment: Mapping[str, str]) -> None:
         """Raises `InputError`, and changes nothing, if the log cannot be had."""
