@@ -5,7 +5,9 @@ from dataclasses import replace
 
 from clmap.analysis.cache import digest
 from clmap.analysis.features.counts import static_counts
+from clmap.analysis.inexact.bounds import Bounds
 from clmap.analysis.inexact.flows import follow_inexact
+from clmap.analysis.inexact.operands import Operands
 from clmap.analysis.ir.module import Function, Module
 from clmap.analysis.ir.parser import source_name
 from clmap.analysis.safety import contents, pixels, proofs
@@ -63,6 +65,7 @@ def _summarise(unoptimised: Module, optimised: Module, name: str) -> KernelSumma
         for parameter, argument in zip(functions[0].parameters, declared, strict=True)
     ]
     flows, discontinuities = follow_inexact(optimised, kernel, declared, layouts)
+    divisors = Operands(kernel, Bounds(kernel)).divisors()
     arguments = tuple(
         replace(
             argument,
@@ -73,6 +76,7 @@ def _summarise(unoptimised: Module, optimised: Module, name: str) -> KernelSumma
             must_be_plain=plain_samplers and argument.kind == "sampler",
             flow=flows[at],
             only_becomes_float=only_becomes_float(kernel, parameter),
+            is_divisor=parameter.text in divisors,
         )
         for at, (parameter, argument) in enumerate(zip(kernel.parameters, declared, strict=True))
     )

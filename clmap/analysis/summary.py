@@ -82,6 +82,8 @@ class Argument:
     """An integer that is used for nothing else."""
     reach: str = ""
     """An image's pixels that are accessed unchecked, at places that follow from the ids; see reach.py."""
+    is_divisor: bool = False
+    """An integer that others are divided by. If it is 0, each driver has its own answer."""
 
 
 class TieKind(StrEnum):

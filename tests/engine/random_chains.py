@@ -71,6 +71,7 @@ INTEGER_STORES = [
     "ints[i] = (uint)({v} * gain * 1e7f);",
     "ints[i] = (int)clamp({v} * 1e7f, -1e9f, 1e9f);",
     "ints[i] = as_int({v});",
+    "ints[i] = 1000 / (convert_int_sat({v} * 3) + 1) + mul24(convert_int_sat({v} * 1e8f), 77);",
     "Pun pun; pun.value = {v}; ints[i] = pun.bits & 7;",
     "((global float *)ints)[i] = {v};",
     "ints[i] = {v} * 4194304 > rint({v} * 4194304);",

@@ -23,8 +23,10 @@ KERNELS = {
     "count": "global int *to, global const float *from) { to[I] = exp(from[I] / 1024) > 2; }",
     "fused": "global int *to, global const float *from) { to[I] = from[I] * 0.3f + 1 > 2; }",
     "gain": "global uchar *to, global const float *from) { to[I] = from[I] * 3; }",
+    "share": "global int *to, int parts) { to[I] = (int)I / parts; }",
     "paint": "write_only image2d_t to, global float *from) { write_imagef(to, (int2)(I, 0), from[I]); }",
 }
+NO_OTHER_KERNELS = "import tests.engine.rig; tests.engine.rig.SOURCE = 'kernel void none() {}'"
 VALUES = np.arange(N, dtype=np.float32)
 
 
@@ -55,7 +57,7 @@ def in_child(rig, code, status=0, **variables):
     """A process of its own has no chains yet. What `code` prints comes back, with the warnings."""
     done = rig.child(
         f"from tests.engine.test_chains import *\np = Program()\n{code}",
-        before="import tests.engine.rig; tests.engine.rig.SOURCE = 'kernel void none() {}'",
+        before=NO_OTHER_KERNELS,
         _CLMAP_PROMISE=1,
         **variables,
     )
@@ -174,6 +176,50 @@ def test_a_grant_for_an_image_of_floats_does_not_cover_one_of_bytes(monkeypatch)
     assert [program.run("paint", floats) for _ in range(30)] == [True] * 30
     assert not program.run("paint", pixels)
     assert "can reach a pixel" in last()["reason"]
+
+
+def test_a_grant_does_not_cover_a_division_by_zero(pocl):
+    code = """
+share, to, moved = cl.Kernel(p.build(source("share")), "share"), p.buffer(), []
+for parts in (*range(-15, 0), *range(1, 16), 0):
+    share(p.queue, (N,), None, to, np.int32(parts)).wait()
+    moved.append(last()["moved"])
+print(json.dumps([moved, last()["reason"]]))
+"""
+    (moved, reason), _ = in_child(pocl, code)
+    assert moved == [True] * 30 + [False] and "divides by parts" in reason
+
+
+@pytest.mark.parametrize(("drive", "is_chaotic"), [(1.15, True), (0.3, False)])
+def test_auto_keeps_a_chaotic_pendulum_home_and_moves_a_calm_one(pocl, drive, is_chaotic):
+    """Intel's driver is many times as fast at sines, so `auto` wants both there."""
+    code = f"""
+import time
+cl.configure(policy="auto")
+swing = cl.Kernel(rig.build('''kernel void swing(global float2 *states, float t) {{
+    float2 p = states[get_global_id(0)];
+    for (int j = 0; j < 10; j++) {{
+        p.y += .03f * ({drive}f * sin(.65f * (t + .03f * j)) - sin(p.x) - .45f * p.y);
+        p.x += .03f * p.y;
+    }}
+    states[get_global_id(0)] = p;
+}}'''), "swing")
+start = np.random.default_rng(5).random(8 * N, np.float32)
+mapped, plain, step, due_s = rig.buffer(start), rig.buffer(start), 0, time.monotonic() + 240
+while not step or not (last()["moved"] or "grows" in last()["reason"] or time.monotonic() > due_s):
+    for step in range(step + 1, step + 21):
+        swing(rig.queue, (4 * N,), (64,), mapped, np.float32(0.3 * step)).wait()
+with cl.paused():
+    for turn in range(1, step + 1):
+        swing(rig.queue, (64,), (64,), plain, np.float32(0.3 * turn))
+gaps = abs(rig.read(mapped, np.float32) - rig.read(plain, np.float32))[:128]
+print(json.dumps([last()["moved"], last()["reason"], float(gaps.max())]))
+"""
+    done = pocl.child(code, before=NO_OTHER_KERNELS)
+    assert done.returncode == 0, done.stderr
+    is_moved, reason, gap = json.loads(done.stdout)
+    assert (is_moved, "grows" in reason) == (not is_chaotic, is_chaotic), reason
+    assert gap == 0 if is_chaotic else gap < 1e-3
 
 
 def test_chains_that_lead_to_an_integer_stay_home_and_others_move(pocl):
@@ -296,9 +342,8 @@ if os.environ["IS_KILLED"]:
     os.kill(os.getpid(), signal.SIGKILL)
 p.run("digits", p.floats(), x)
 """
-    before = "import tests.engine.rig; tests.engine.rig.SOURCE = 'kernel void none() {}'"
     for is_killed, status in (("yes", -9), ("", 0)):
-        done = pocl.child(code, before=before, _CLMAP_PROMISE=1, IS_KILLED=is_killed)
+        done = pocl.child(code, before=NO_OTHER_KERNELS, _CLMAP_PROMISE=1, IS_KILLED=is_killed)
         assert (done.returncode, done.stdout) == (status, "[False, False, False]\n"), done.stderr
 
 

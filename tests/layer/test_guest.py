@@ -42,6 +42,13 @@ def test_only_its_own_divisions_reach_its_handler(workshop, steps, expected):
 
 
 @ON_X86
+def test_pocl_still_gets_its_handler_if_clmap_was_the_first_to_list_its_devices(workshop):
+    steps = f"open={INTEL.name}", f"open={POCL.name}", "divide", "read"
+    ran = workshop.run("guest", *steps, flags=["--dry-run"], sanitizer="none", OCL_ICD_PLATFORM_SORT="none")
+    assert ran.output.split() == ["0"]
+
+
+@ON_X86
 def test_with_no_handler_its_own_division_is_fatal(workshop):
     steps = f"open={INTEL.name} handle=default divide read handler spin=3000000 fault".split()
     words = [*RUN, *TO_POCL, workshop.program("guest", "none"), *steps]

@@ -1,18 +1,16 @@
-"""Whether a float is sure to fit the integer that it becomes. If not, each device has its own answer."""
+"""Where a value lies. If a float may not fit the integer that it becomes, each device has its own answer."""
 
 import math
 from typing import NamedTuple
 
-from clmap.analysis.inexact.constants import lanes_of
+from clmap.analysis.inexact.constants import integer_lanes_of, lanes_of
 from clmap.analysis.ir.module import Function, Instruction, Value
-from clmap.analysis.safety.uniformity import number
 
 _MAX_DEPTH = 16
 _SLACK = 2**-20
 """More than the relative error of one operation on floats."""
 _WHOLE = ("floor", "ceil", "round", "rint", "trunc")
 _UNSIGNED_LETTERS = ("h", "t", "j", "m")
-"""How a mangled name ends if its last parameter is unsigned."""
 
 
 class Interval(NamedTuple):
@@ -56,9 +54,10 @@ class Bounds:
     def _of_result(self, step: Instruction, depth: int) -> Interval | None:
         name = step.builtin[1] if step.builtin[0] not in ("", "unknown") else step.opcode
         if name.startswith("convert_") and step.operands[0].type.kind == "int":
-            name = "uitofp" if step.detail.endswith(_UNSIGNED_LETTERS) else "sitofp"
+            name = "uitofp" if _is_unsigned(step) else "sitofp"
         if name in ("uitofp", "sitofp"):
-            return _widened(*self._of_integer(step.operands[0], is_unsigned=name == "uitofp"))
+            span = self.of_integer(step.operands[0])
+            return _widened(*(_as_unsigned(span, step.operands[0].type.bits) if name == "uitofp" else span))
         spans = [self._of(value, depth) for value in step.operands if value.type.kind == "float"]
         if name in ("fmin", "fmax", "clamp"):
             # These give their limit for a NaN.
@@ -82,19 +81,45 @@ class Bounds:
             test.detail[1]
         )
 
-    def _of_integer(self, value: Value, *, is_unsigned: bool) -> Interval:
-        whole = _of_type(value.type.bits, is_unsigned=is_unsigned)
-        step = self._definitions.get(value.text)
-        if step is None or not step.operands:
+    def of_integer(self, value: Value, depth: int = 0) -> Interval:
+        """Taken as signed."""
+        whole, step = _of_type(value.type.bits, is_unsigned=False), self._definitions.get(value.text)
+        if lanes := integer_lanes_of(value):
+            return Interval(min(lanes), max(lanes))
+        if step is None or depth > _MAX_DEPTH or not step.operands or step.operands[-1].type.kind != "int":
             return whole
-        if step.opcode == "zext":
-            return _of_type(step.operands[0].type.bits, is_unsigned=True)
-        if (constant := number(step.operands[-1]) or 0) > 0:
-            if step.opcode in ("and", "urem"):
-                return Interval(0, constant)
-            if step.opcode == "lshr":
-                return Interval(0, 2 ** max(value.type.bits - constant, 0) - 1)
-        return whole
+        if value not in self._known:
+            self._known[value] = whole
+            span = _of_integers(step, [self.of_integer(operand, depth + 1) for operand in step.operands])
+            self._known[value] = span if span and whole.low <= span.low and span.high <= whole.high else whole
+        return self._known[value] or whole
+
+
+def _of_integers(step: Instruction, spans: list[Interval]) -> Interval | None:
+    name, first, last, bits = step.builtin[1] or step.opcode, spans[0], spans[-1], step.operands[0].type.bits
+    is_unsigned = name in ("zext", "umin", "umax") or bool(step.builtin[1] and _is_unsigned(step))
+    if is_unsigned:
+        spans = [_as_unsigned(span, bits) for span in spans]
+    if name in ("zext", "sext", "trunc", "freeze") or (name.startswith("convert_") and "_sat" not in name):
+        return spans[0]
+    if name in ("min", "max", "clamp", "smin", "smax", "umin", "umax"):
+        return _limited(name if name == "clamp" else f"f{name[-3:]}", [*spans])
+    if name in ("and", "urem") and last.low >= 0:
+        return Interval(0, last.high)
+    if name == "lshr" and last.low > 0:
+        return Interval(0, 2 ** max(bits - last.low, 0) - 1)
+    if name == "add":
+        return Interval(first.low + last.low, first.high + last.high)
+    return Interval(first.low - last.high, first.high - last.low) if name == "sub" else None
+
+
+def _is_unsigned(call: Instruction) -> bool:
+    """A mangled name ends in the letter of its last parameter, or in a reference to an earlier one."""
+    return call.detail.removesuffix("S_").removesuffix("S_").endswith(_UNSIGNED_LETTERS)
+
+
+def _as_unsigned(span: Interval, bits: int) -> Interval:
+    return span if span.low >= 0 else _of_type(bits, is_unsigned=True)
 
 
 def _of_type(bits: int, *, is_unsigned: bool) -> Interval:

@@ -1,4 +1,4 @@
-"""Float constants, as LLVM prints them."""
+"""Constants, as LLVM prints them."""
 
 import re
 import struct
@@ -16,6 +16,13 @@ def lanes_of(value: Value) -> list[float]:
     if text == "zeroinitializer":
         return [0.0]
     return list(dict.fromkeys(_read(*found) for found in _NUMBER.findall(text)))
+
+
+def integer_lanes_of(value: Value) -> list[int]:
+    """As `lanes_of`."""
+    if value.type.kind != "int" or any(mark in value.text for mark in ("%", "@", "undef", "poison")):
+        return []
+    return [int(lane) for lane in re.findall(r"(?<!\w)-?\d+", value.text.replace("zeroinitializer", "0"))]
 
 
 def _read(half: str, double: str, decimal: str) -> float:

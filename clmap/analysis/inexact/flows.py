@@ -23,6 +23,7 @@ from clmap.analysis.inexact.launch import (
     SHOWING_BITS,
     UNSEEN,
 )
+from clmap.analysis.inexact.operands import Operands
 from clmap.analysis.inexact.retries import retries
 from clmap.analysis.ir.effects import PointerUse, touches
 from clmap.analysis.ir.graphs import closure
@@ -171,6 +172,7 @@ class _Graph:
 
     def _add_function(self, function: Function) -> None:
         choices, bounds, retried = HarmlessComparisons(function), Bounds(function), retries(function)
+        operands = Operands(function, bounds)
         for step in function.instructions():
             result = function.name, step.name
             inputs = [(function.name, operand.text) for operand in step.operands]
@@ -191,7 +193,7 @@ class _Graph:
                 self._add_operation(function, step)
                 for use in uses:
                     self._store(function, step, use, result)
-                if found := operations.own_integer(step, bounds):
+                if found := operations.own_integer(step, bounds) or operands.cause(step):
                     self._found.append(found)
         self._add_samplers(function)
 

@@ -65,7 +65,7 @@ void devices_discover(const struct dispatch *loader) {
         if (!loader->clGetDeviceIDs(platforms[at], CL_DEVICE_TYPE_ALL, MAX_DEVICES, found, &count))
             device_mask(count < MAX_DEVICES ? count : MAX_DEVICES, found, loader);
     }
-    note_division_handler();
+    note_division_handler(&before);
     surroundings_restore(&before);
 }
 

@@ -47,16 +47,24 @@ void surroundings_restore(const struct surroundings *surroundings) {
 }
 
 static struct sigaction division_action;
+static _Atomic bool is_withheld;
 
-void note_division_handler(void) {
+void note_division_handler(const struct surroundings *before) {
     struct sigaction now;
     Dl_info owner;
     if (!sigaction(SIGFPE, NULL, &now) && dladdr((void *)now.sa_handler, &owner) &&
         strstr(owner.dli_fname, "pocl")) {
         lock();
+        if (before && !division_action.sa_handler && before->actions[SIGFPE].sa_handler != now.sa_handler)
+            is_withheld = true;
         division_action = now;
         unlock();
     }
+}
+
+void give_back_division_handler(cl_device_id device) {
+    if (is_withheld && is_pocls_cpu(device) && atomic_exchange(&is_withheld, false))
+        sigaction(SIGFPE, &division_action, NULL);
 }
 
 const struct sigaction *pocls_division_action(void) { return &division_action; }

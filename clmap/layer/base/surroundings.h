@@ -3,6 +3,8 @@
 #include <signal.h>
 #include <stdbool.h>
 
+#include "base/driver.h"
+
 // Around a driver call that only clmap makes. Intel's CPU driver takes over 15 signals with its first
 // context, and drivers size their pools of threads by the caller's mask.
 struct surroundings {
@@ -13,5 +15,7 @@ void surroundings_save(struct surroundings *surroundings);
 void surroundings_restore(const struct surroundings *surroundings);
 
 // PoCL sets its handler of SIGFPE as its devices are first listed; see sync/division.h. Zeros if it has none.
-void note_division_handler(void);
+void note_division_handler(const struct surroundings *before);
+// For a device that the program has found. If clmap had listed PoCL's first, that handler is set only now.
+void give_back_division_handler(cl_device_id device);
 const struct sigaction *pocls_division_action(void);

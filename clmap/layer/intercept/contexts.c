@@ -3,6 +3,7 @@
 #include "base/devices.h"
 #include "base/driver.h"
 #include "base/process.h"
+#include "base/surroundings.h"
 #include "ipc/waking.h"
 #include "sync/queues.h"
 
@@ -16,6 +17,7 @@ cl_context context_adopt(cl_context handle, const struct dispatch *loader) {
     size_t size = 0;
     if (driver.clGetContextInfo(handle, CL_CONTEXT_DEVICES, sizeof devices, devices, &size))
         return handle;
+    give_back_division_handler(devices[0]);
     if (!process_is_fork() && !waking_is_asleep())
         devices_discover(loader);
     lock();

@@ -6,6 +6,7 @@
 #include "base/affinity.h"
 #include "base/driver.h"
 #include "base/libraries.h"
+#include "base/surroundings.h"
 #include "intercept/commands.h"
 #include "intercept/contexts.h"
 #include "intercept/events.h"
@@ -40,6 +41,13 @@ static _Atomic unsigned loader_count;
         return made(loaders[number].clCreateContextFromType(properties, type, notify, data, error),          \
                     &loaders[number], was_pinned);                                                           \
     }                                                                                                        \
+    static cl_int list_devices_##number(cl_platform_id platform, cl_bitfield type, cl_uint room,             \
+                                        cl_device_id *devices, cl_uint *count) {                             \
+        cl_int error = loaders[number].clGetDeviceIDs(platform, type, room, devices, count);                 \
+        if (!error && devices)                                                                               \
+            give_back_division_handler(devices[0]);                                                          \
+        return error;                                                                                        \
+    }                                                                                                        \
     static void *find_extension_##number(const char *name) {                                                 \
         return extension_watched(name, loaders[number].clGetExtensionFunctionAddress(name));                 \
     }                                                                                                        \
@@ -48,6 +56,7 @@ static _Atomic unsigned loader_count;
                                  loaders[number].clGetExtensionFunctionAddressForPlatform(platform, name));  \
     }                                                                                                        \
     static void hook_loader_##number(struct dispatch *table) {                                               \
+        table->clGetDeviceIDs = list_devices_##number;                                                       \
         table->clCreateContext = create_context_##number;                                                    \
         table->clCreateContextFromType = create_context_of_type_##number;                                    \
         table->clGetExtensionFunctionAddress = find_extension_##number;                                      \

@@ -76,5 +76,5 @@ void lifetime_watch(void) {
     process_on_exit(at_exit);
     on_exit(note_status, NULL);
     guard_masks();
-    note_division_handler();
+    note_division_handler(NULL);
 }

@@ -176,6 +176,12 @@ class ChainGuard:
         member = self._member(launch)
         if member is None or device is launch.home or not self._is_watched(launch):
             return None
+        arguments = launch.kernel.summary.arguments if launch.kernel.summary else ()
+        zeros = [a.name for at, a in enumerate(arguments) if a.is_divisor and launch.scalar(at) == 0]
+        if zeros and self._is_promised(launch):
+            return Obstacle(
+                f"it divides by {zeros[0]}, which is 0, and devices may differ on that", lasting=False
+            )
         if not member.outputs and not member.inexactness.discontinuities:
             return None
         member.wanted_on[device.number] = launch, device

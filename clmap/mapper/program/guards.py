@@ -163,6 +163,8 @@ def move_ranges(launch: Launch, device: VisibleDevice) -> list[Range]:
         if argument.kind in ("global", "constant") and launch.bindings[position].kind == ArgumentKind.VALUE:
             # A null pointer. Any other value would be a handle that only the home driver knows.
             ranges.append((measure, 0, 0))
+        elif argument.is_divisor and launch.scalar(position):
+            ranges.append((measure, 1, 2**64 - 1))
         elif argument.kind == "constant":
             ranges.append((measure + 1, 0, _constant_bytes(launch, device)))
         elif argument.must_cover_launch or argument.reach:
