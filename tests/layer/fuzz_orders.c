@@ -63,7 +63,7 @@ static ssize_t speak(const struct msghdr *message) {
 #define process_renew_exit_handler() (void)0
 #define surroundings_save(before) (void)(before)
 #define surroundings_restore(before) (void)(before)
-#define note_division_handler() (void)0
+#define note_division_handler(before) (void)0
 #include "base/devices.c"
 #include "ipc/channel.c"
 #include "sync/sites.c"
