@@ -31,6 +31,7 @@ DISCONTINUOUS = {
     "idx[i] = convert_int_sat(exp(a[i]));": ("exp", TO_INTEGER),
     "idx[i] = convert_int_sat(native_divide(a[i], s));": ("native_divide", TO_INTEGER),
     "idx[i] = a[i] / s > 1;": ("a division", COMPARISON),
+    "idx[i] = mad(a[i], s, 1.0f) > 0;": ("mad", COMPARISON),
     "idx[i] = sqrt(a[i]) < s;": ("sqrt", COMPARISON),
     "idx[i] = a[i] * s + 1 > 0;": (FUSED, COMPARISON),
     "float p = a[i] * s; if (n) p = -p; idx[i] = p + 1 > 0;": (FUSED, COMPARISON),

@@ -3,6 +3,9 @@
 import json
 import os
 
+import pytest
+
+from clmap.core.errors import ClmapWarning
 from clmap.mapper.program import chain_record
 from clmap.mapper.program.chain_graph import KernelDiscontinuity
 from clmap.mapper.program.chain_record import ChainRecord
@@ -57,6 +60,7 @@ def test_a_newer_clmap_s_file_is_left_alone(state_dir):
     record_of("app").add({}, ["a"])
     (path,) = (state_dir / "chains").iterdir()
     path.write_text(newer := json.dumps({**json.loads(path.read_text()), "version": 2}))
-    record = record_of("app")
+    with pytest.warns(ClmapWarning, match="newer"):
+        record = record_of("app")
     record.add({}, ["b"])
     assert not record.has_shown("a") and path.read_text() == newer

@@ -92,7 +92,8 @@ def freedom(step: Instruction) -> Inexact | None:
     if step.type.bits == 16:
         # A device may round these towards zero.
         return Inexact(Freedom.ACCURACY, "arithmetic on halves")
-    if name in ("fmuladd", "mad"):
+    # Not `mad`, which may have any accuracy. Two drivers that fuse alike still differ on it.
+    if name == "fmuladd":
         return FUSED
     is_exact = name in _CORRECTLY_ROUNDED or (name in ("fdiv", "sqrt") and step.type.bits == 64)
     if is_exact or not (name in _SMOOTH or step.builtin[0] in _SMOOTH_KINDS):

@@ -1,6 +1,5 @@
 """What a program's earlier runs have shown of its chains. Each program has one small file."""
 
-import json
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -9,9 +8,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from clmap.analysis.cache import digest
-from clmap.core.errors import InputError, warn_once
-from clmap.core.files import atomic_write, check_format, state_dir, take_lock
+from clmap.core.files import state_dir, take_lock
 from clmap.core.settings_file import program_name
+from clmap.core.state_file import StateFile
 from clmap.core.trimming import trim
 from clmap.mapper.program.chain_graph import KernelDiscontinuity
 from clmap.mapper.program.processes import Process
@@ -35,6 +34,7 @@ class _Contents(NamedTuple):
 class ChainRecord:
     def __init__(self, process: Process) -> None:
         self._path = state_dir() / "chains" / f"{_program_key(process)}.json"
+        self._file = StateFile(self._path, FORMAT, VERSION, MAX_BYTES)
         # A word such as `--threshold` can change what a program launches. A number or a file seldom does.
         self._words = " ".join(word for word in process.argv[1:] if word.replace("-", "_").isidentifier())
         self._with_numbers = "\0".join(word for word in process.argv[1:] if not _FILE_NAME.search(word))
@@ -90,30 +90,20 @@ class ChainRecord:
         return digest(kernel, *(("in full", self._with_numbers) if in_full else (self._words,)))[:16]
 
     def _read(self) -> _Contents | None:
-        """None for a newer clmap's file, which is left alone."""
-        try:
-            with self._path.open("rb") as stream:
-                data: Any = json.loads(stream.read(MAX_BYTES))
-            if data["format"] == FORMAT and data["version"] > VERSION:
-                return None
-            check_format(self._path, data, FORMAT, VERSION)
-            ends = {argument: KernelDiscontinuity(*map(str, end)) for argument, end in data["ends"].items()}
-            return _Contents(ends, dict.fromkeys(data["shown"]), str(data.get("suspect", "")))
-        except OSError:
-            pass
-        except (InputError, ValueError, TypeError, KeyError, AttributeError, RecursionError):
-            warn_once(f"{self._path} is damaged, and is started afresh.")
-        return _Contents({}, {}, "")
+        return self._file.read(_parse, _Contents({}, {}, ""))
 
     def _write(self, contents: _Contents) -> None:
         if len(contents.ends) > MAX_ENTRIES:
             # With an end forgotten, what its run has shown would be taken for harmless.
             contents = contents._replace(ends=dict(list(contents.ends.items())[-MAX_ENTRIES:]), shown={})
         self._known, shown = contents, list(contents.shown)[-MAX_ENTRIES:]
-        data = {"format": FORMAT, "version": VERSION, **contents._asdict(), "shown": shown}
-        with atomic_write(self._path, durable=False) as stream:
-            stream.write(json.dumps(data).encode())
+        self._file.write({**contents._asdict(), "shown": shown})
         trim(self._path.parent, max_bytes=16 * MAX_BYTES, max_entries=MAX_PROGRAMS)
+
+
+def _parse(data: Any) -> _Contents:
+    ends = {argument: KernelDiscontinuity(*map(str, end)) for argument, end in data["ends"].items()}
+    return _Contents(ends, dict.fromkeys(data["shown"]), str(data.get("suspect", "")))
 
 
 def _merged(older: _Contents, newer: _Contents) -> _Contents:

@@ -15,7 +15,7 @@ from clmap.layer import messages
 from clmap.layer.messages import ArgumentKind, Hindrance, Measure, Permit
 from clmap.mapper.channel import wire
 from clmap.mapper.program.devices import VisibleDevice
-from clmap.mapper.program.launches import SMALL_OFFSET, Launch, Range
+from clmap.mapper.program.launches import SMALL_OFFSET, USE_HOST_PTR, Launch, Range
 
 EXACT = "exact=True keeps kernels that use floats at home"
 
@@ -36,7 +36,6 @@ _HINDRANCES: dict[int, str] = {
     Hindrance.EXITING: "the process is ending",
     Hindrance.UNSEEN_CALLS: "the program uses an extension through which clmap cannot follow its buffers",
 }
-_USE_HOST_PTR = 1 << 3
 _NO_ADDRESSING, _REPEATING = 0, (3, 4)
 _KINDS = {"image": ArgumentKind.IMAGE, "sampler": ArgumentKind.SAMPLER, "local": ArgumentKind.SIZE_ONLY}
 
@@ -59,7 +58,7 @@ def permits(launch: Launch) -> Permit:
     summary = launch.kernel.summary
     ties = {tie.kind for tie in summary.ties} if summary else {TieKind.WAITS}
     sees_host = launch.head.has_exec_info or any(
-        binding.kind == ArgumentKind.SVM or binding.flags & _USE_HOST_PTR for binding in launch.bindings
+        binding.kind == ArgumentKind.SVM or binding.flags & USE_HOST_PTR for binding in launch.bindings
     )
     flags = Permit.TIE if TieKind.ADDRESS in ties else Permit(0)
     return flags | Permit.WAITS_FOR_HOST if TieKind.WAITS in ties and sees_host else flags
@@ -179,12 +178,10 @@ def move_ranges(launch: Launch, device: VisibleDevice) -> list[Range]:
 
 def overwritten(launch: Launch, site: int) -> tuple[int, list[Range]]:
     """A bit for each buffer whose copy to the site can be spared, and the ranges in which that is so."""
-    assert launch.kernel.summary is not None
     mask, ranges = 0, []
     for position, binding in launch.memories.items():
-        filled_bytes = launch.kernel.summary.arguments[position].overwritten_bytes_per_item * launch.items
         is_needed = position < 64 and binding.valid and not binding.valid >> site & 1
-        if is_needed and launch.offset == (0,) and binding.size <= filled_bytes < 2**30:
+        if is_needed and (filled_bytes := launch.filled_bytes(position)):
             mask |= 1 << position
             ranges += [(Measure.ARGUMENTS + 2 * position + 1, 0, filled_bytes), (Measure.OFFSET, 0, 0)]
             ranges.append((Measure.GLOBAL, launch.items, 2 * launch.items))

@@ -20,6 +20,7 @@ Range = tuple[int, int, int]
 
 MEMORY = (ArgumentKind.BUFFER, ArgumentKind.IMAGE, ArgumentKind.OTHER_MEMORY)
 SMALL_OFFSET = 2**30
+USE_HOST_PTR = 1 << 3
 
 _BELOW_ONE = math.nextafter(1.0, 0.0)
 _MANTISSA_BITS = {"e": 10, "f": 23, "d": 52}
@@ -74,6 +75,14 @@ class Launch:
 
     def writes(self, position: int) -> bool:
         return not self.kernel.read_only >> position & 1
+
+    def filled_bytes(self, position: int) -> int:
+        """How many bytes it writes there without reading, if they are the whole buffer; else 0."""
+        each = (
+            self.kernel.summary.arguments[position].overwritten_bytes_per_item if self.kernel.summary else 0
+        )
+        is_whole = self.offset == (0,) and self.memories[position].size <= each * self.items < 2**30
+        return each * self.items * is_whole
 
     def scalar(self, position: int) -> float | None:
         """As the kernel reads it; None where that is not a finite number."""

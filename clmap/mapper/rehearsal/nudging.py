@@ -28,7 +28,6 @@ CLMAP_TYPES(float, {f}f)
 CLMAP_TYPES(double, {d})
 #endif
 """
-_MAD = b"#undef mad\n#define mad(a, b, c) %b\n"
 
 
 class Nudge(NamedTuple):
@@ -62,11 +61,8 @@ def nudges(source: bytes, tolerances: Mapping[str, float]) -> Iterator[Nudge]:
         yield Nudge(parts, np.random.default_rng(seed), nudged)
 
 
-def fused_otherwise(source: bytes) -> Iterator[bytes]:
-    """Sources that differ only in whether products and sums are fused."""
-    yield _after(b"#pragma OPENCL FP_CONTRACT OFF\n" + _MAD % b"((a) * (b) + (c))", source)
-    if re.search(rb"\bmad\b", source):
-        yield _after(_MAD % b"fma(a, b, c)", source)
+def unfused(source: bytes) -> bytes:
+    return _after(b"#pragma OPENCL FP_CONTRACT OFF\n", source)
 
 
 def _with_nudged_calls(source: bytes, seed: int, parts: Mapping[str, float]) -> bytes:

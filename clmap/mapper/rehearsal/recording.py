@@ -15,7 +15,7 @@ from clmap.mapper.channel.talk import Resumable, Talk
 from clmap.mapper.channel.wire import ProtocolError
 from clmap.mapper.program import guards
 from clmap.mapper.program.guards import Obstacle
-from clmap.mapper.program.launches import Launch
+from clmap.mapper.program.launches import USE_HOST_PTR, Launch
 from clmap.mapper.rehearsal.steps import (
     Blob,
     Image,
@@ -33,7 +33,6 @@ PATIENCE_MS = 60_000
 """For the program's earlier commands."""
 
 _CHUNK_BYTES = 1 << 18
-_USE_HOST_PTR = 1 << 3
 _IMAGE_LAYOUTS = {0x10D0: "s", 0x10D1: "S", 0x10D2: "u", 0x10D3: "U", 0x10DD: "e", 0x10DE: "f"}
 """By channel type."""
 _FLOATS = {"half": "e", "float": "f", "double": "d"}
@@ -66,7 +65,9 @@ class Recording:
 
     def new_bytes(self, launch: Launch) -> int:
         """What recording the launch would add to the file."""
-        inputs = {_view(b) for at, b in launch.memories.items() if _is_input(launch, at) and not self._has(b)}
+        inputs = {
+            _view(b) for at, b in launch.memories.items() if not (launch.filled_bytes(at) or self._has(b))
+        }
         outputs = {_view(b) for at, b in launch.memories.items() if launch.writes(at)}
         return sum(view.size for view in (*inputs, *outputs))
 
@@ -84,7 +85,8 @@ class Recording:
             _argument(launch, at, argument) for at, argument in enumerate(launch.kernel.summary.arguments)
         ]
         writes = {binding.root: binding.writes for binding in launch.memories.values()}
-        inputs = [at for at in launch.memories if _is_input(launch, at)]
+        # What a kernel does not write is compared too, so it counts as an input.
+        inputs = [at for at in launch.memories if not launch.filled_bytes(at)]
         before = yield from self._fetch(talk, launch, inputs, writes)
         talk.orders += [grant] if grant else []
         if isinstance(before, Obstacle):
@@ -113,7 +115,7 @@ class Recording:
     def _has(self, binding: messages.Binding, writes: int | None = None) -> Blob | None:
         """The host may write to its own memory with no command at all."""
         is_current = self._writes.get(binding.root) == (binding.writes if writes is None else writes)
-        if not is_current or binding.flags & _USE_HOST_PTR:
+        if not is_current or binding.flags & USE_HOST_PTR:
             return None
         return self._known[binding.root].get(_view(binding))
 
@@ -196,13 +198,6 @@ def float_letter(argument: Argument) -> str:
 
 def _view(binding: messages.Binding) -> View:
     return View(binding.root, binding.offset, binding.size)
-
-
-def _is_input(launch: Launch, position: int) -> bool:
-    """What a kernel does not write is compared too, so it counts as an input."""
-    assert launch.kernel.summary is not None
-    filled_bytes = launch.kernel.summary.arguments[position].overwritten_bytes_per_item * launch.items
-    return not (launch.offset == (0,) and launch.memories[position].size <= filled_bytes < 2**30)
 
 
 def _argument(

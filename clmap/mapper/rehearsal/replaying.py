@@ -211,16 +211,16 @@ class _Replay:
 
     def _shows_fusing(self, step: RecordedLaunch) -> bool:
         """Whether these inputs give other bits from a build that fuses otherwise. Zeros, for one, do not."""
-        from clmap.mapper.rehearsal.nudging import fused_otherwise
+        from clmap.mapper.rehearsal.nudging import unfused
 
         assert step.code is not None
-        for source in fused_otherwise(step.code.source):
-            if self._builds(other := step._replace(code=step.code.with_source(source))):
-                self._run_afresh(other)
-                for memory in step.written():
-                    with self._replica.opened(memory) as contents:
-                        if memory.after and not are_equal(memory.after.read(self._replica.file), contents):
-                            return True
+        if not self._builds(other := step._replace(code=step.code.with_source(unfused(step.code.source)))):
+            return False
+        self._run_afresh(other)
+        for memory in step.written():
+            with self._replica.opened(memory) as contents:
+                if memory.after and not are_equal(memory.after.read(self._replica.file), contents):
+                    return True
         return False
 
     def _run_afresh(self, step: RecordedLaunch) -> None:
