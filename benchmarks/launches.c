@@ -13,6 +13,11 @@ static const char *SOURCE = "kernel void advance(global float *out, global const
                             "    int i = get_global_id(0);"
                             "    if (i < n) out[i] += dt * in[i];"
                             "}";
+static const char *WAVES = "kernel void advance(global float *out, global const float *in, float dt, int n) {"
+                           "    float t = get_global_id(0) * 1e-4f + in[0], sum = 0;"
+                           "    for (int k = 1; k <= n / 8; k++) sum += pow(1.5f + sin(t * k), exp(-t));"
+                           "    out[get_global_id(0)] = sum * dt;"
+                           "}";
 
 static double now_s(void) {
     struct timespec now;
@@ -63,7 +68,8 @@ int main(int count, char **words) {
     const char *form = words[2];
     cl_context context = clCreateContext(NULL, 1, &device, NULL, NULL, NULL);
     cl_command_queue queue = clCreateCommandQueue(context, device, 0, NULL);
-    cl_program program = clCreateProgramWithSource(context, 1, &SOURCE, NULL, NULL);
+    int is_heavy = !strncmp(form, "waves", 5);
+    cl_program program = clCreateProgramWithSource(context, 1, is_heavy ? &WAVES : &SOURCE, NULL, NULL);
     clBuildProgram(program, 1, &device, "", NULL, NULL);
     cl_kernel kernel = clCreateKernel(program, "advance", NULL);
     static float zeros[ITEMS * SIZES];
@@ -77,11 +83,11 @@ int main(int count, char **words) {
     clSetKernelArg(kernel, 2, sizeof dt, &dt);
     clSetKernelArg(kernel, 3, sizeof n, &n);
 
-    size_t whole = ITEMS, group = ITEMS;
+    size_t whole = is_heavy ? ITEMS * SIZES : ITEMS, group = ITEMS;
     cl_int error = CL_SUCCESS;
-    // `once=N` is a whole program, which waits for each of N launches.
-    if (!strncmp(form, "once", 4)) {
-        for (int left = form[4] ? atoi(form + 5) : 1; left > 0 && !error; left--) {
+    // `once=N` is a whole program, which waits for each of N launches. `waves=N` is the same with long ones.
+    if (is_heavy || !strncmp(form, "once", 4)) {
+        for (int left = strchr(form, '=') ? atoi(strchr(form, '=') + 1) : 1; left > 0 && !error; left--) {
             error = clEnqueueNDRangeKernel(queue, kernel, 1, NULL, &whole, &group, 0, NULL, NULL);
             error |= clEnqueueReadBuffer(queue, out, CL_TRUE, 0, sizeof *zeros, zeros, 0, NULL, NULL);
         }

@@ -1,12 +1,14 @@
 """What the engine's benchmarks share. It does not import clmap, which would map them."""
 
+import os
 import shutil
+import subprocess
 import sys
 from importlib.util import find_spec
 from pathlib import Path
 
 POCL, INTEL = "Portable", "Intel"
-CLMAP = [sys.executable, "-W", "ignore", str(Path(sys.executable).with_name("clmap"))]
+CLMAP = [sys.executable, str(Path(sys.executable).with_name("clmap"))]
 
 
 def isolated(folder: str) -> dict[str, str]:
@@ -20,4 +22,18 @@ def isolated(folder: str) -> dict[str, str]:
         Path(pyopencl.origin).with_name(".libs") / "intel.icd",
     ]:
         shutil.copy(path, vendors)
-    return {"CLMAP_STATE_DIR": folder, "CLMAP_SYSFS_ROOT": folder, "OCL_ICD_VENDORS": str(vendors)}
+    return {
+        **dict.fromkeys(("CLMAP_STATE_DIR", "CLMAP_SYSFS_ROOT", "TMPDIR"), folder),
+        "OCL_ICD_VENDORS": str(vendors),
+        "PYTHONWARNINGS": "ignore",
+        # An install has its bytecode.
+        "PYTHONDONTWRITEBYTECODE": "",
+    }
+
+
+def launches_program() -> str:
+    """Compiles launches.c into the folder of `isolated`, once."""
+    program, source = Path(os.environ["CLMAP_STATE_DIR"], "launches"), Path(__file__).with_name("launches.c")
+    if not program.exists():
+        subprocess.run(["cc", "-O2", source, "-lOpenCL", "-pthread", "-o", program], check=True)
+    return str(program)

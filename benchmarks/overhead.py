@@ -19,7 +19,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from benchmarks.machine import CLMAP, INTEL, POCL, isolated
+from benchmarks.machine import CLMAP, INTEL, POCL, isolated, launches_program
 
 TURNS, START_TURNS = 31, 15
 SOURCE = """
@@ -28,7 +28,7 @@ kernel void advance(global float *out, global const float *in, float dt, int n) 
     if (i < n) out[i] += dt * in[i];
 }
 """
-PYTHON = [sys.executable, "-W", "ignore", "-m", "benchmarks.overhead", "--child"]
+PYTHON = [sys.executable, "-m", "benchmarks.overhead", "--child"]
 MAPPED_PYTHON = ["-m", "benchmarks.overhead", "--child"]
 IMPORTING = "import clmap, runpy; runpy.run_module('benchmarks.overhead', run_name='__main__')"
 
@@ -112,13 +112,7 @@ def _commands(language: str, flags: Sequence[str]) -> tuple[list[str], list[str]
     """Without clmap and with it."""
     if language == "pyopencl":
         return [*PYTHON, "bursts"], [*CLMAP, "run", *flags, *MAPPED_PYTHON, "bursts"]
-    program = Path(os.environ["CLMAP_STATE_DIR"], "launches")
-    if not program.exists():
-        subprocess.run(
-            ["cc", "-O2", Path(__file__).with_name("launches.c"), "-lOpenCL", "-pthread", "-o", program],
-            check=True,
-        )
-    return [str(program)], [*CLMAP, "run", *flags, str(program)]
+    return [launches_program()], [*CLMAP, "run", *flags, launches_program()]
 
 
 def _in_turns(plain: list[str], mapped: list[str], turns: int = TURNS, rest_s: float = 0.06) -> str:
@@ -178,7 +172,7 @@ def _whole_s(command: list[str], **variables: str) -> float:
 def start() -> None:
     """Whole programs of about half a second, whose launches are too short for anything to be gained."""
     python = _commands("pyopencl", [])
-    importing = [sys.executable, "-W", "ignore", "-c", IMPORTING, "--child", "bursts"]
+    importing = [sys.executable, "-c", IMPORTING, "--child", "bursts"]
     ways = {"C": _commands("C", []), "pyopencl": python, "import clmap": (python[0], importing)}
     for name, (plain, mapped) in ways.items():
         _whole_s([*plain, POCL, "once"])

@@ -98,5 +98,9 @@ def commands(driver):
     yield "tinygrad-dense", [*python, TINYGRAD.format(TINYGRAD_DENSE), str(ROUNDS)]
     yield "tinygrad-convolution", [*python, TINYGRAD.format(TINYGRAD_CONVOLUTION), str(ROUNDS)]
     for name in registry.names():
-        sizes = (x for x in ("large", "medium") if len(registry.get(name).plan(x).launches) <= MAX_LAUNCHES)
-        yield name, [*python, WORKLOAD, str(ROUNDS), name, next(sizes, "small")]
+        yield name, [*python, WORKLOAD, str(ROUNDS), name, size_of(name)]
+
+
+def size_of(workload):
+    sizes = (x for x in ("large", "medium") if len(registry.get(workload).plan(x).launches) <= MAX_LAUNCHES)
+    return next(sizes, "small")
