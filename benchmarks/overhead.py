@@ -144,6 +144,44 @@ def repeated() -> None:
                 print(f"repeated launch, {language}, {form}{', log' * bool(flags)}: {ratios}", flush=True)
 
 
+def _instructions(command: list[str], program: list[str]) -> int:
+    """Of the launching thread, in a burst that follows a few others."""
+    path = Path(tempfile.mkdtemp(), "counts")
+    valgrind = ["valgrind", "-q", "--tool=callgrind", "--instr-atstart=no", "--separate-threads=yes"]
+    words = [
+        *command,
+        "sh",
+        "-c",
+        'echo $$; exec "$@"',
+        "sh",
+        *valgrind,
+        f"--callgrind-out-file={path}",
+        *program,
+    ]
+    pipes: dict[str, Any] = {
+        "stdin": subprocess.PIPE,
+        "stdout": subprocess.PIPE,
+        "stderr": subprocess.DEVNULL,
+    }
+    with subprocess.Popen(words, text=True, **pipes) as process:
+        assert process.stdin and process.stdout
+        pid = process.stdout.readline().strip()
+        for switch in (None, None, "on", "off"):
+            print(file=process.stdin, flush=True)
+            process.stdout.readline()
+            if switch:
+                subprocess.run(["callgrind_control", "-i", switch, pid], capture_output=True, check=True)
+    return int(Path(f"{path}-01").read_text().split("totals:")[1])
+
+
+def instructions() -> None:
+    """Needs valgrind. Unlike a time, this does not depend on the machine's load."""
+    for language, form in [("C", "same"), ("C", "scalars"), ("pyopencl", "same")]:
+        program = [*_commands(language, [])[0], POCL, form]
+        plain, mapped = (_instructions(command, program) for command in ([], [*CLMAP, "run"]))
+        print(f"instructions of a repeated launch, {language}, {form}: {mapped / plain:.3f}x", flush=True)
+
+
 def moved() -> None:
     for language in ("C", "pyopencl"):
         for home, target, device in [(POCL, INTEL, "cpu-intel"), (INTEL, POCL, "cpu-pocl")]:
@@ -203,7 +241,7 @@ def memory() -> None:
         )
 
 
-CASES = {case.__name__: case for case in (repeated, moved, build, start, memory)}
+CASES = {case.__name__: case for case in (repeated, instructions, moved, build, start, memory)}
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--child"]:

@@ -125,7 +125,7 @@ static size_t sampler_traits(const struct sampler *sampler) {
     return (sampler->normalised ? 1 : 0) | (sampler->filter & 1) << 1 | (sampler->addressing & 7) << 2;
 }
 
-static void keep(struct kernel *kernel, cl_uint index, size_t size, const void *value) {
+APART static void keep(struct kernel *kernel, cl_uint index, size_t size, const void *value) {
     struct argument *argument = &kernel->arguments[index];
     enum argument_kind kind = value ? ARGUMENT_KIND_VALUE : ARGUMENT_KIND_SIZE_ONLY;
     struct record *object = NULL;
@@ -148,10 +148,6 @@ static void keep(struct kernel *kernel, cl_uint index, size_t size, const void *
         } else {
             object = NULL;
         }
-    } else if (value && size == sizeof(uint32_t)) {
-        // Nearly every scalar, and a copy of a known size needs no call.
-        argument->bits = 0;
-        memcpy(argument->bytes, value, sizeof(uint32_t));
     } else if (value && size <= sizeof argument->bytes) {
         argument->bits = 0;
         memcpy(argument->bytes, value, size);
@@ -165,10 +161,24 @@ static void keep(struct kernel *kernel, cl_uint index, size_t size, const void *
         reshape(kernel, index, kind, size);
 }
 
+// Most programs set the same buffers again before each launch, and new values of the same scalars.
+static inline bool keep_as_before(struct argument *argument, size_t size, const void *value) {
+    void *handle;
+    if (value && size == sizeof handle) {
+        const struct record *object = argument_object(argument);
+        memcpy(&handle, value, sizeof handle);
+        return object && handle && PEEK(object->handle) == handle;
+    }
+    if (!value || size != sizeof(uint32_t) || argument->kind != ARGUMENT_KIND_VALUE || argument->size != size)
+        return false;
+    memcpy(argument->bytes, value, sizeof(uint32_t));
+    return true;
+}
+
 static cl_int set_argument(cl_kernel handle, cl_uint index, size_t size, const void *value) {
     cl_int error = driver.clSetKernelArg(handle, index, size, value);
     struct kernel *kernel = error ? NULL : record_find(&kernel_kind, handle);
-    if (kernel && index < kernel->argument_count)
+    if (kernel && index < kernel->argument_count && !keep_as_before(&kernel->arguments[index], size, value))
         keep(kernel, index, size, value);
     return error;
 }
