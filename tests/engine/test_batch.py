@@ -1,3 +1,6 @@
+import json
+from collections import Counter
+
 import clmap.array
 import numpy as np
 import pytest
@@ -27,6 +30,23 @@ def test_independent_launches_run_side_by_side(rig):
     cl.wait_for_events(events)
     assert all(record["scheduler"] in record["reason"] for record in records)
     assert [rig.read(buffer)[0] for buffer in buffers] == list(spun(BASE[:4], turns))
+
+
+@pytest.mark.parametrize("has_others", [False, True], ids=["alone", "beside other launches"])
+def test_the_outcome_says_where_batches_went(rig, tmp_path, has_others):
+    cl.configure(policy="auto", log=(path := tmp_path / "log.jsonl"))
+    with cl.batch():
+        for _ in range(4):
+            rig.kernel("spin")(rig.queue, (1,), (1,), rig.buffer(), np.int32(200_000))
+    if has_others:
+        rig.add(rig.buffer())
+    rig.queue.finish()
+    end_run()
+    records = [json.loads(line) for line in path.read_text().splitlines()]
+    configs = Counter(record["config"] for record in records if "round" in record)
+    *others, last = next(record["lines"] for record in records if record["type"] == "outcome")
+    assert configs.total() == 4 and all(f"{count} on {config}" in last for config, count in configs.items())
+    assert bool(others) == has_others and "spin" not in " ".join(others[:1])
 
 
 def test_dependent_launches_keep_their_order_and_reads_see_them(rig):

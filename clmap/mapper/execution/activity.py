@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
@@ -48,6 +49,9 @@ class Activity:
 
     def __getitem__(self, route: Route) -> RouteActivity:
         return self._routes.get(route) or self._routes.setdefault(route, RouteActivity())
+
+    def __iter__(self) -> Iterator[Route]:
+        return iter(list(self._routes))
 
     def note(self, ticket: Ticket, launches: int) -> None:
         self.launches += launches

@@ -12,9 +12,7 @@ from clmap.agon.planner import BatchPlan, plan_batch
 from clmap.core.config import HOME, Configuration
 from clmap.mapper.channel import wire
 from clmap.mapper.channel.talk import Resumable, Talk
-from clmap.mapper.execution.activity import Activity
 from clmap.mapper.execution.executor import Executor, Placed
-from clmap.mapper.execution.switching import Switcher
 from clmap.mapper.program.launches import Launch
 from clmap.policy.answers import Choice
 from clmap.policy.auto import Auto
@@ -24,7 +22,7 @@ from clmap.policy.questions import Route
 from clmap.policy.quotes import Quote
 
 _MAX_HOST_SETTINGS = 4
-_MAX_BUFFERS = 8192
+_MAX_BUFFERS = _MAX_PLACED = 8192
 
 Held = tuple[Launch, Route]
 
@@ -37,10 +35,10 @@ class _Candidate(NamedTuple):
 
 
 class Batches:
-    def __init__(
-        self, briefing: Briefing, auto: Auto, executor: Executor, switcher: Switcher, activity: Activity
-    ) -> None:
-        self._auto, self._executor, self._switcher, self._activity = auto, executor, switcher, activity
+    def __init__(self, briefing: Briefing, auto: Auto, executor: Executor) -> None:
+        self.placed: Counter[tuple[Route, Configuration]] = Counter()
+        """The launches so far."""
+        self._auto, self._executor, self._switcher = auto, executor, executor.switcher
         self._max_slowdown, self._is_real = briefing.settings.max_slowdown, not briefing.machine.is_simulated
         self._rounds = 0
         self._planned_s = 0.0
@@ -66,7 +64,9 @@ class Batches:
             yield from self._executor.run_together(talk, self._placed(wave, devices, best), best.host)
 
     def _quote(self, route: Route) -> Quote:
-        return Quote(self._auto.learner(route), route, self._activity[route].devices, is_real=self._is_real)
+        return Quote(
+            self._auto.learner(route), route, self._executor.activity[route].devices, is_real=self._is_real
+        )
 
     def _placed(self, wave: Sequence[Held], devices: list[str], best: _Candidate) -> list[Placed]:
         plan, placed = best.plan, []
@@ -76,6 +76,8 @@ class Batches:
         for (launch, route), column, number in zip(wave, plan.devices, plan.rounds, strict=True):
             choice = Choice(self._on(best.host, devices[column]), plan.chooser, reason, holds=0)
             placed.append(Placed(launch, route, choice, plan.scheduler, self._rounds + number + 1))
+            if len(self.placed) < _MAX_PLACED or (route, choice.config) in self.placed:
+                self.placed[route, choice.config] += 1
             stale = self._executor.stale_bytes(launch, route.places[devices[column]])
             for root in {binding.root for binding in launch.memories.values()}:
                 self._stays[root] = 0 if root in stale else self._stays[root] + 1

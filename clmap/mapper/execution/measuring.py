@@ -15,7 +15,7 @@ from clmap.layer.messages import EntryKind, Hindrance
 from clmap.mapper.channel.ring import RingEntry, Stretch
 from clmap.mapper.execution.activity import Activity
 from clmap.mapper.execution.informing import Informer
-from clmap.mapper.log.decision_log import DecisionLog, Fields, LateLine, Line
+from clmap.mapper.log.decision_log import Fields, LateLine, Line
 from clmap.mapper.log.tickets import Ticket, Tickets
 from clmap.mapper.program import guards
 from clmap.mapper.program.guards import Obstacle
@@ -67,7 +67,6 @@ class Measurer:
         self,
         platform: RealPlatform,
         tickets: Tickets,
-        log: DecisionLog,
         activity: Activity,
         informer: Informer,
         bar: Callable[[Route, str, Obstacle], None],
@@ -78,9 +77,9 @@ class Measurer:
         """How many timed launches have."""
         self.moved_s = 0.0
         """When a launch on another device was last heard of."""
-        self._platform, self._tickets, self._log = platform, tickets, log
+        self._platform, self._tickets, self._log = platform, tickets, tickets.log
         self._activity, self._informer, self._bar = activity, informer, bar
-        self._timekeeper = Timekeeper(log.note)
+        self._timekeeper = Timekeeper(self._log.note)
         self._has_failed = False
 
     def take_failure(self) -> bool:

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from clmap.core.config import HOME, Configuration
 from clmap.core.errors import warn_once
@@ -11,25 +12,18 @@ from clmap.hardware.protocol import RealPlatform
 from clmap.layer import messages
 from clmap.mapper.channel.ring import RingEntry, Stretch
 from clmap.mapper.channel.talk import Resumable, Talk, Until
-from clmap.mapper.execution.activity import Activity
 from clmap.mapper.execution.devices import OtherDevices, differing, place_of
-from clmap.mapper.execution.executor import Placed
+from clmap.mapper.execution.executor import Executor, Placed
 from clmap.mapper.execution.granting import Granting
 from clmap.mapper.execution.host_settings import HostSettings
-from clmap.mapper.execution.informing import Informer
 from clmap.mapper.execution.measuring import Extra, Measurer, Wave
 from clmap.mapper.execution.run_energy import RunEnergy
-from clmap.mapper.execution.setup import Setup
-from clmap.mapper.execution.switching import Switcher
-from clmap.mapper.execution.ticketing import Ticketing
-from clmap.mapper.log.decision_log import DecisionLog, Line
+from clmap.mapper.log.decision_log import Line
 from clmap.mapper.log.tickets import Ticket
 from clmap.mapper.program.launches import Launch, Range
-from clmap.mapper.program.program import Program
 from clmap.mapper.rehearsal.checking import Checker
-from clmap.policy.answers import LONG, RETRY_AFTER, Await, BuildAhead, Choice, Prepare, Rehearsal, Slice
+from clmap.policy.answers import RETRY_AFTER, Await, BuildAhead, Choice, Prepare, Rehearsal, Slice
 from clmap.policy.events import Sliced
-from clmap.policy.memory import Memory
 from clmap.policy.questions import Route, Standing, Touch
 
 CANNOT_WAIT = "a user event or a kernel waits for the program, so the cluster and clock stay"
@@ -37,43 +31,25 @@ _COPIES_KEPT_S = 1.0
 """After the last launch on another device, under `auto`."""
 
 
-class RealExecutor:
-    """`Executor` has the meaning of each method."""
-
-    def __init__(
-        self,
-        program: Program,
-        setup: Setup,
-        platform: RealPlatform,
-        log: DecisionLog,
-        ticketing: Ticketing,
-        switcher: Switcher,
-        activity: Activity,
-        informer: Informer,
-        memory: Memory,
-    ) -> None:
-        self._program, self._settings, self._platform, self._log = program, setup.settings, platform, log
-        self._ticketing, self._switcher, self._activity, self._informer = (
-            ticketing,
-            switcher,
-            activity,
-            informer,
-        )
-        self._device_ids, self._memory = setup.device_ids, memory
+class RealExecutor(Executor):
+    def __init__(self, platform: RealPlatform, *parts: Any) -> None:
+        super().__init__(*parts)
+        program, setup, log, informer = self._program, self._setup, self._log, self.informer
+        self._platform = platform
         self.devices = OtherDevices(
             program, setup.settings, informer, [d.id for d in platform.topology.devices]
         )
-        self.host = HostSettings(program.process, setup.shared, platform, switcher, log, informer)
+        self.host = HostSettings(program.process, setup.shared, platform, self.switcher, log, informer)
         self._rehearsals = self.devices.rehearsals
         self._granting = Granting(program, setup, is_logged=log.is_written)
-        self._measurer = Measurer(platform, ticketing.tickets, log, activity, informer, self.devices.bar)
+        self._measurer = Measurer(platform, self.ticketing.tickets, self.activity, informer, self.devices.bar)
         report = program.environment.get("_CLMAP_CHECK")
         self._checker = Checker(self._rehearsals, report) if report else None
         self._left_home_s = math.inf
         """When a launch last used another device, unless the copies have been freed since."""
         informer.read_meter = lambda start_s, end_s: platform.metered_watts(start_s, end_s, under_load=True)
         is_priced = log.is_written and platform.can_price_energy
-        self._energy = RunEnergy(platform, switcher, log, activity) if is_priced else None
+        self._energy = RunEnergy(platform, self.switcher, log, self.activity) if is_priced else None
 
     @property
     def is_timing(self) -> bool:
@@ -82,14 +58,14 @@ class RealExecutor:
     def open_route(self, launch: Launch) -> tuple[str, dict[str, str]]:
         if launch.goal and launch.goal.needs_energy:
             self._platform.start_metering()
-        places = {name: place_of(self.devices.target(launch, name).site) for name in self._device_ids}
+        places = {name: place_of(self.devices.target(launch, name).site) for name in self._setup.device_ids}
         return launch.home.id, places | {launch.home.id: HOME}
 
     def standings(self, launch: Launch, route: Route) -> dict[str, Standing]:
         self.devices.poll()
         # One moved launch is enough to change a chaotic chain's results, so the first must know of the rest.
         is_lone = (
-            route.key and not self._activity[route].launches and self._memory.kernel(route.key).launches == 1
+            route.key and not self.activity[route].launches and self._memory.kernel(route.key).launches == 1
         )
         return self.devices.standings(launch, route, repeats=not is_lone)
 
@@ -105,7 +81,7 @@ class RealExecutor:
             started_s, ended = time.monotonic(), self._measurer.ended
             has_ended = yield Until(lambda: self._measurer.ended > ended, answer.patience_s)
             # The device was busy meanwhile, so the program has lost nothing.
-            self._informer.overlapped_s += time.monotonic() - started_s
+            self.informer.overlapped_s += time.monotonic() - started_s
             return bool(has_ended)
         return True
 
@@ -127,7 +103,7 @@ class RealExecutor:
                 choice.guard or CANNOT_WAIT,
                 min(choice.holds, RETRY_AFTER * (choice.chooser != "fixed")),
             )
-            config, wanted = self._switcher.kept(choice.config.device), choice.wanted or choice.config
+            config, wanted = self.switcher.kept(choice.config.device), choice.wanted or choice.config
             choice = replace(choice, config=config, wanted=wanted, reason=reason, guard=reason, holds=holds)
         if choice.rehearsal:
             self._begin(choice.rehearsal)
@@ -140,17 +116,12 @@ class RealExecutor:
         ):
             choice = self._at_home(choice, route, obstacle.reason, obstacle.reason)
         self._shed_if_unused(talk, route, choice)
-        ticket = self._ticketing.issue(launch, route, choice, moved=choice.config.device != route.home)
+        ticket = self.ticketing.issue(launch, route, choice, moved=choice.config.device != route.home)
         order = self._grant(launch, route, choice, ticket, ranges)
         if switch_s and order.timed_first:
             ticket.once = Extra(switch_s)
         yield from self._give(talk, launch, route, order)
         return None
-
-    def run_unmapped(
-        self, talk: Talk, launch: Launch, ticket: int, ranges: list[Range], flags: int = 0
-    ) -> Resumable[None]:
-        yield from self._give(talk, launch, None, self._program.grant(launch, ticket, ranges, LONG, flags))
 
     def switch(self, talk: Talk, config: Configuration) -> Resumable[bool]:
         return self._settings.dry_run or (yield from self.host.apply(talk, config, may_wait=True)) is not None
@@ -159,7 +130,7 @@ class RealExecutor:
         return self.host.set_clocks(config)
 
     def survey(self, talk: Talk, launch: Launch, route: Route, untimed: set[str]) -> Resumable[set[str]]:
-        return self.devices.survey(talk, launch, route, untimed, self._activity[route].last_s)
+        return self.devices.survey(talk, launch, route, untimed, self.activity[route].last_s)
 
     def stale_bytes(self, launch: Launch, place: str) -> dict[int, int]:
         sites = [site for site in range(messages.MAX_SITES) if place_of(site) == place]
@@ -172,8 +143,8 @@ class RealExecutor:
         together, switch_s = Wave(len(wave)), (yield from self.host.apply(talk, host, may_wait=True))
         for launch, route, choice, scheduler, number in wave:
             is_moved = choice.config.device != route.home
-            shared = self._ticketing.issue(launch, route, choice, moved=is_moved, scheduler=scheduler)
-            ticket = self._ticketing.tickets.single(shared, Extra(switch_s or 0.0, together, number))
+            shared = self.ticketing.issue(launch, route, choice, moved=is_moved, scheduler=scheduler)
+            ticket = self.ticketing.tickets.single(shared, Extra(switch_s or 0.0, together, number))
             order = self._grant(launch, route, replace(choice, holds=0, timed_first=1), ticket, [])
             # A buffer that is lent is at one place only, so launches that share it could not overlap.
             talk.orders.append(order._replace(lend_bytes=0))
@@ -184,9 +155,6 @@ class RealExecutor:
             self.devices.note_failure()
         self._measurer.absorb(entry)
 
-    def host_touched(self, touch: Touch) -> None:
-        """The layer knows where each buffer is."""
-
     def build_for_later(self, builds: Sequence[BuildAhead]) -> None:
         for route, device in builds:
             self.devices.build_ahead(route, device, warms=False)
@@ -194,7 +162,7 @@ class RealExecutor:
     def tick(self, *, is_last: bool = False) -> None:
         if self._energy is not None:
             self._energy.tick(is_last=is_last)
-        self.host.watch(self._activity.busy_until_s(is_timing=self.is_timing))
+        self.host.watch(self.activity.busy_until_s(is_timing=self.is_timing))
         self.devices.poll()
         if is_last:
             self._rehearsals.end()
@@ -224,7 +192,7 @@ class RealExecutor:
     ) -> messages.Grant:
         device = choice.config.device
         target = None if device == route.home else self.devices.target(launch, device)
-        return self._granting.grant(launch, choice, self._activity[route], ticket.number, ranges, target)
+        return self._granting.grant(launch, choice, self.activity[route], ticket.number, ranges, target)
 
     def _shed_if_unused(self, talk: Talk, route: Route, choice: Choice) -> None:
         """Have the layer free its copies on other devices, once nothing is likely to run there."""
@@ -243,7 +211,7 @@ class RealExecutor:
         device, figures = choice.config.device, {}
         there, unreported = self._program.devices.by_id[device], self._program.grant(launch, 0)
         (found,) = yield from self._rehearsals.compare(talk, launch, [there], unreported)
-        self._informer.tell(Sliced(route, device, found.time_s))
+        self.informer.tell(Sliced(route, device, found.time_s))
         if found.difference:
             self._log.note(message := f"verify: {launch.name} stays home, because {found.difference}")
             if self._settings.verify:
@@ -255,10 +223,10 @@ class RealExecutor:
         if found.difference or found.obstacle:
             reason = (found.obstacle or differing(device, str(found.difference))).reason
             choice = self._at_home(choice, route, reason, found.difference or reason)
-        ticket = self._ticketing.issue(launch, route, choice, moved=choice.config.device != route.home)
+        ticket = self.ticketing.issue(launch, route, choice, moved=choice.config.device != route.home)
         if choice.config.device != route.home and found.time_s is not None:
             figures = self._measurer.figures(ticket.config, found.end_s, found.time_s)
-        self._activity.note(ticket, 1)
+        self.activity.note(ticket, 1)
         self._log.add_launches([Line({**ticket.line.fields, **figures})], [time.monotonic_ns()])
         return ticket
 
@@ -270,12 +238,12 @@ class RealExecutor:
             if not self.devices.obstacle(launch, device):
                 yield from self.devices.prepare(talk, launch, device)
             devices.append((self._program.devices.by_id[device], self.devices.obstacle(launch, device)))
-        ticket = self._ticketing.issue(launch, route, choice, moved=False)
+        ticket = self.ticketing.issue(launch, route, choice, moved=False)
         order = self._grant(launch, route, replace(choice, holds=0), ticket, [])
         yield from checker.check(talk, launch, route, devices, order)
 
     def _at_home(
         self, choice: Choice, route: Route, reason: str, guard: str | None, holds: int = 0
     ) -> Choice:
-        config, wanted = self._switcher.kept(route.home), choice.wanted or choice.config
+        config, wanted = self.switcher.kept(route.home), choice.wanted or choice.config
         return replace(choice, config=config, wanted=wanted, reason=reason, guard=guard, holds=holds)

@@ -11,17 +11,11 @@ from clmap.core.cost import Source
 from clmap.hardware.protocol import ModelledPlatform
 from clmap.mapper.channel.ring import RingEntry, Stretch
 from clmap.mapper.channel.talk import Resumable, Talk
-from clmap.mapper.execution.activity import Activity
-from clmap.mapper.execution.executor import Placed
-from clmap.mapper.execution.informing import Informer
-from clmap.mapper.execution.setup import Setup
-from clmap.mapper.execution.switching import Switcher
-from clmap.mapper.execution.ticketing import Ticketing
-from clmap.mapper.log.decision_log import DecisionLog, Line
+from clmap.mapper.execution.executor import Executor, Placed
+from clmap.mapper.log.decision_log import Line
 from clmap.mapper.log.tickets import Ticket
 from clmap.mapper.program.launches import Launch, Range
-from clmap.mapper.program.program import Program
-from clmap.policy.answers import LONG, Await, BuildAhead, Choice, Prepare, Slice
+from clmap.policy.answers import Choice
 from clmap.policy.events import Launched
 from clmap.policy.questions import Route, Stage, Standing, Touch
 
@@ -36,30 +30,10 @@ class _Share(NamedTuple):
     ahead_s: float
 
 
-class SimulatedExecutor:
-    """`Executor` has the meaning of each method."""
-
-    is_timing = False
-
-    def __init__(
-        self,
-        program: Program,
-        setup: Setup,
-        platform: ModelledPlatform,
-        log: DecisionLog,
-        ticketing: Ticketing,
-        switcher: Switcher,
-        activity: Activity,
-        informer: Informer,
-    ) -> None:
-        self._program, self._settings, self._platform, self._log = program, setup.settings, platform, log
-        self._caps = setup.simulated_caps
-        self._ticketing, self._switcher, self._activity, self._informer = (
-            ticketing,
-            switcher,
-            activity,
-            informer,
-        )
+class SimulatedExecutor(Executor):
+    def __init__(self, platform: ModelledPlatform, *parts: Any) -> None:
+        super().__init__(*parts)
+        self._platform, self._caps = platform, self._setup.simulated_caps
         self._places: dict[int, frozenset[str]] = {}
         """Where each buffer would be current on the board."""
         self._baseline = platform.topology.default()
@@ -81,17 +55,6 @@ class SimulatedExecutor:
             standing = Standing(Stage.BARRED if obstacle.lasting else Stage.HINDERED, obstacle.reason)
         return {device: standing for device in route.places if device != route.home}
 
-    def perform(
-        self, talk: Talk, launch: Launch, route: Route, answer: Prepare | Slice | Await
-    ) -> Resumable[bool]:
-        raise RuntimeError(f"a simulation has no use for {answer}")
-
-    def run_unmapped(
-        self, talk: Talk, launch: Launch, ticket: int, ranges: list[Range], flags: int = 0
-    ) -> Resumable[None]:
-        talk.orders.append(self._program.grant(launch, ticket, ranges, LONG, flags))
-        yield from ()
-
     def run(
         self, talk: Talk, launch: Launch, route: Route, choice: Choice, ranges: list[Range], *, may_wait: bool
     ) -> Resumable[Ticket | None]:
@@ -99,7 +62,7 @@ class SimulatedExecutor:
         self._switch_s += self._switch(choice.config)
         if choice.config.device != route.home:
             self._program.chains.note_simulated_move(launch)
-        ticket = self._ticketing.issue(launch, route, choice, moved=False)
+        ticket = self.ticketing.issue(launch, route, choice, moved=False)
         talk.orders.append(self._program.grant(launch, ticket.number, ranges, choice.holds))
         yield from ()
         return None
@@ -108,10 +71,6 @@ class SimulatedExecutor:
         yield from ()
         self._switch_s += self._switch(config)
         return True
-
-    def set_clocks(self, config: Configuration) -> bool:
-        """A simulated program has no time but its launches'."""
-        return False
 
     def survey(self, talk: Talk, launch: Launch, route: Route, untimed: set[str]) -> Resumable[set[str]]:
         yield from ()
@@ -136,14 +95,14 @@ class SimulatedExecutor:
             start_s = max(host_free_s, free_s[device])
             host_free_s = start_s + figures["time_s"] - figures["kernel_time_s"]
             free_s[device] = start_s + figures["time_s"]
-            ticket = self._ticketing.issue(launch, route, choice, moved=False, scheduler=scheduler)
+            ticket = self.ticketing.issue(launch, route, choice, moved=False, scheduler=scheduler)
             priced.append(
                 (launch, ticket, start_s, {**figures, "own_time_s": figures["time_s"], "round": number})
             )
         share, logged_s = max(free_s.values()) / sum(figures["time_s"] for *_, figures in priced), 0.0
         for launch, ticket, start_s, figures in priced:
             figures["time_s"] *= share
-            single = self._ticketing.tickets.single(
+            single = self.ticketing.tickets.single(
                 ticket, _Share(Line({**ticket.line.fields, **figures}), logged_s - start_s)
             )
             talk.orders.append(self._program.grant(launch, single.number))
@@ -153,10 +112,10 @@ class SimulatedExecutor:
     def absorb(self, entry: RingEntry | Stretch, touches: Sequence[Touch]) -> None:
         lines: list[Line] = []
         for number in entry.tickets if isinstance(entry, Stretch) else [entry.ticket]:
-            if (ticket := self._ticketing.tickets.by_number.get(number)) is None:
+            if (ticket := self.ticketing.tickets.by_number.get(number)) is None:
                 continue
-            self._activity.note(ticket, 1)
-            self._informer.tell(Launched(ticket.route, ticket.config))
+            self.activity.note(ticket, 1)
+            self.informer.tell(Launched(ticket.route, ticket.config))
             if ticket.once is not None:
                 self._log.add_simulated(lines)
                 self._log.add_simulated([ticket.once.line], ticket.once.ahead_s)
@@ -170,18 +129,12 @@ class SimulatedExecutor:
     def host_touched(self, touch: Touch) -> None:
         self._use_at(HOME, [touch])
 
-    def build_for_later(self, builds: Sequence[BuildAhead]) -> None:
-        """A simulated device needs none."""
-
-    def tick(self, *, is_last: bool = False) -> None:
-        """Nothing here goes by the clock, so that a run repeats exactly."""
-
     def _capped(self, route: Route, choice: Choice) -> Choice:
         return self._caps.limited(route, choice) if self._caps else choice
 
     def _switch(self, config: Configuration) -> float:
-        switch_s = self._switcher.cost_s(config)
-        self._switcher.apply(config)
+        switch_s = self.switcher.cost_s(config)
+        self.switcher.apply(config)
         if switch_s:
             self._program.ring.revoke_grants()
         return switch_s

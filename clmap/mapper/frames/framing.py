@@ -11,7 +11,6 @@ from clmap.mapper.channel.talk import Resumable, Talk
 from clmap.mapper.execution.setup import Setup
 from clmap.mapper.frames.cutting import Frame, Frames, Moment
 from clmap.mapper.frames.pacing import Pacer
-from clmap.mapper.log.decision_log import DecisionLog
 from clmap.mapper.log.tickets import Ticket, Tickets
 from clmap.policy.answers import Choice
 from clmap.policy.questions import Route
@@ -24,10 +23,8 @@ _LAPSE_S, _LAPSE_DEADLINES = 5.0, 50
 
 
 class Framing:
-    def __init__(
-        self, setup: Setup, ring: Ring, tickets: Tickets, log: DecisionLog, pacer: Pacer | None
-    ) -> None:
-        self.pacer, self._ring, self._tickets, self._log = pacer, ring, tickets, log
+    def __init__(self, setup: Setup, ring: Ring, tickets: Tickets, pacer: Pacer | None) -> None:
+        self.pacer, self._ring, self._tickets, self._log = pacer, ring, tickets, tickets.log
         self._settings = settings = setup.settings
         self._platform, self._is_simulated = setup.platform, setup.platform.simulated
         self._frames = Frames(settings.frame, settings.deadline, self._begun, self._ended)

@@ -16,12 +16,8 @@ from clmap.core.settings import Settings
 from clmap.mapper.channel.ring import Ring
 from clmap.mapper.channel.talk import Resumable, Talk
 from clmap.mapper.execution.executor import Executor
-from clmap.mapper.execution.informing import Informer
-from clmap.mapper.execution.switching import Switcher
-from clmap.mapper.execution.ticketing import Ticketing
 from clmap.mapper.frames.cutting import Frame
 from clmap.mapper.frames.rests import Rests
-from clmap.mapper.log.decision_log import DecisionLog
 from clmap.policy.answers import Choice
 from clmap.policy.auto import Auto
 from clmap.policy.events import FrameEnded, Launched
@@ -39,22 +35,16 @@ _LAPSED_HOLDS = 64
 
 
 class Pacer:
-    def __init__(
-        self,
-        settings: Settings,
-        auto: Auto,
-        executor: Executor,
-        switcher: Switcher,
-        ticketing: Ticketing,
-        informer: Informer,
-        ring: Ring,
-        log: DecisionLog,
-    ) -> None:
+    def __init__(self, settings: Settings, auto: Auto, executor: Executor, ring: Ring) -> None:
         self.wants_turn = True
         """Whether the next frame must ask before it starts."""
         self.rests = Rests()
-        self._settings, self._auto, self._executor, self._switcher = settings, auto, executor, switcher
-        self._ticketing, self._informer, self._ring, self._log = ticketing, informer, ring, log
+        self._settings, self._auto, self._executor, self._ring = settings, auto, executor, ring
+        self._switcher, self._ticketing, self._informer = (
+            executor.switcher,
+            executor.ticketing,
+            executor.informer,
+        )
         self._deadline_s, self._is_simulated = settings.deadline or math.inf, not settings.is_real
         self._choice: Choice | None = None
         """The one in force."""
@@ -199,7 +189,7 @@ class Pacer:
         if steering and self._infeasible_frames == _INFEASIBLE_FRAMES:
             cause = " under the cap on the clocks" * steering.is_capped
             warn_once(message := _INFEASIBLE.format(self._deadline_s * 1e3, cause))
-            self._log.note(message)
+            self._ticketing.tickets.log.note(message)
 
 
 def _differ_in_clocks_alone(one: Configuration, other: Configuration) -> bool:

@@ -29,7 +29,7 @@ class Tickets:
     def __init__(self, log: DecisionLog, earlier: "Tickets | None") -> None:
         self.by_number: dict[int, Ticket] = {}
         self.lines: dict[int, Line] = {}
-        self._log = log
+        self.log = log
         self._by_choice: dict[tuple[Any, ...], Ticket] = {}
         # A launch that another thread is enqueueing may still bring an earlier log's ticket.
         self._last: int = earlier._last if earlier else 0
@@ -73,7 +73,7 @@ class Tickets:
                 "decision": self._decisions,
                 **({"wanted": str(wanted)} if wanted != config else {}),
             }
-            if self._log.is_written:
+            if self.log.is_written:
                 self._describe(route, choice, record)
             self._by_choice[key] = self._new(route, config, Line(record))
         ticket = self._by_choice[key]
@@ -103,8 +103,8 @@ class Tickets:
         if (route.name, key) not in self._kernels and len(self._kernels) < _MAX_KERNELS:
             self._kernels.add((route.name, key))
             counts = dict(summary.counts) if summary else None
-            self._log.add("kernel", kernel=route.name, key=key, features=counts, error=route.problem)
-        self._log.add(
+            self.log.add("kernel", kernel=route.name, key=key, features=counts, error=route.problem)
+        self.log.add(
             "decision",
             **{name: record[name] for name in ("decision", "kernel", "goal", "policy", "config")},
             key=key,

@@ -3,15 +3,18 @@
 import json
 import math
 import os
-from collections.abc import Collection, Iterable, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
+from clmap.core.config import Configuration
 from clmap.core.cost import Source
 from clmap.layer.loading import OUTCOMES
+from clmap.mapper.execution.activity import Activity
 from clmap.mapper.execution.setup import Setup
 from clmap.mapper.log.decision_log import DecisionLog
-from clmap.mapper.log.holds import tell_holds
 from clmap.mapper.program.chains import Hold
 from clmap.mapper.program.program import Program
 from clmap.policy.memory import Memory
@@ -23,40 +26,79 @@ from clmap.policy.telling import told
 def conclude(
     program: Program,
     setup: Setup,
-    memory: Memory,
-    routes: Iterable[Route],
     outcomes: Sequence[Outcome],
+    held: Collection[str],
+    batched: Mapping[tuple[Route, Configuration], int],
+    activity: Activity,
     log: DecisionLog,
 ) -> None:
-    """There is an outcome for each goal that the launches had."""
-    is_simulated = setup.platform.simulated
-    source = Source.SIMULATED if is_simulated else Source.ESTIMATED
-    holds = program.chains.holds()
-    forgone_s = _forgone_by_history(holds, routes, memory)
-    forgone_s |= {name: time_s for outcome in outcomes for name, time_s in outcome.forgone_s.items()}
-    savings = {name: (time_s, source) for name, time_s in forgone_s.items()}
-    held = tell_holds(holds, log, program.environment, savings)
-    outcomes = [outcome for outcome in outcomes if outcome.kernels]
+    """There is an outcome for each goal that the launches had. The log has told of the `held` kernels."""
+    is_simulated, outcomes = setup.platform.simulated, [outcome for outcome in outcomes if outcome.kernels]
     if not outcomes:
         return
+    # A batch is planned afresh each time, so the learner's plan is only for launches outside one.
+    by_route, by_config = Counter[Route](), Counter[Configuration]()
+    for (route, config), launches in batched.items():
+        by_route[route] += launches
+        by_config[config] += launches
+    loose = {route.name for route in activity if activity[route].launches > by_route[route]}
+    planned = [replace(x, kernels=[k for k in x.kernels if k[0] in loose or not batched]) for x in outcomes]
+    planned = [outcome for outcome in planned if outcome.kernels]
+    spread = ", ".join(f"{launches:,} on {config}" for config, launches in by_config.most_common())
+    of_batches = [f"Plan for batches: each is placed as it comes. Their launches: {spread}."] * bool(batched)
     if not is_simulated and not setup.settings.dry_run:
-        # The log tells of those that are held in records of their own.
-        log.add("outcome", lines=_lines(outcomes, but=held))
+        log.add("outcome", lines=[*_lines(planned, but=held), *of_batches])
         for outcome in outcomes:
             plan = {key: str(config) for key, config in outcome.plan.items()}
             program.next_start.advise(
                 (program.process.pid, outcome.goal), outcome.start, outcome.sleep_runs, {setup.plan_key: plan}
             )
     if path := program.environment.get(OUTCOMES):
-        lines = _lines(outcomes)
-        steps = dict.fromkeys((name, str(config)) for outcome in outcomes for name, config in outcome.kernels)
+        steps = [step for outcome in planned for step in outcome.kernels]
+        steps += [(route.name, config) for route, config in batched]
         found = {
             "settled": all(outcome.is_settled for outcome in outcomes),
-            "plan": [{"kernel": name, "config": config} for name, config in steps],
-            "lines": lines[:1] if is_simulated else lines,
+            "plan": [{"kernel": name, "config": str(config)} for name, config in dict.fromkeys(steps)],
+            "lines": [*_lines(planned)[: 1 if is_simulated else None], *of_batches],
         }
-        with suppress(OSError), open(os.open(path, os.O_WRONLY | os.O_APPEND), "w") as stream:
-            stream.write(json.dumps(found) + "\n")
+        _append(path, found)
+
+
+def tell_holds(
+    program: Program,
+    setup: Setup,
+    memory: Memory,
+    routes: Iterable[Route],
+    outcomes: Sequence[Outcome],
+    log: DecisionLog,
+) -> set[str]:
+    """Tells the log, and `clmap check`, which kernels need `approximate`. Returns those in the log."""
+    source = Source.SIMULATED if setup.platform.simulated else Source.ESTIMATED
+    holds, logged = program.chains.holds(), set()
+    forgone_s = _forgone_by_history(holds, routes, memory)
+    forgone_s |= {name: time_s for outcome in outcomes for name, time_s in outcome.forgone_s.items()}
+    for hold in holds:
+        saving_s = forgone_s.get(hold.kernel)
+        fields = {
+            "kernel": hold.kernel,
+            "operation": hold.cause.operation,
+            "discontinuity": hold.cause.discontinuity,
+            "later_kernel": hold.later_kernel,
+            "reason": hold.reason,
+            "saving_s": saving_s,
+            "source": None if saving_s is None else source,
+        }
+        if saving_s is None or saving_s > 0:
+            log.add("inexact", **fields)
+            logged.add(hold.kernel)
+        if findings := program.environment.get("_CLMAP_CHECK"):
+            _append(findings, {"type": "inexact", **fields})
+    return logged
+
+
+def _append(path: str, record: Mapping[str, Any]) -> None:
+    with suppress(OSError), open(os.open(path, os.O_WRONLY | os.O_APPEND), "w") as stream:
+        stream.write(json.dumps(record) + "\n")
 
 
 def _forgone_by_history(holds: Iterable[Hold], routes: Iterable[Route], memory: Memory) -> dict[str, float]:

@@ -11,25 +11,21 @@ from clmap.layer.messages import Access, EntryKind, Permit
 from clmap.mapper.channel.ring import RingEntry, Stretch
 from clmap.mapper.channel.talk import Resumable, Talk, Until
 from clmap.mapper.channel.wire import ProtocolError
-from clmap.mapper.execution.activity import Activity
 from clmap.mapper.execution.briefing import brief
 from clmap.mapper.execution.executor import Executor
 from clmap.mapper.execution.informing import Informer
 from clmap.mapper.execution.routes import Routes
 from clmap.mapper.execution.setup import Setup
 from clmap.mapper.execution.status import StatusFile
-from clmap.mapper.execution.switching import Switcher
-from clmap.mapper.execution.ticketing import Ticketing
 from clmap.mapper.frames.framing import Framing
 from clmap.mapper.frames.pacing import Pacer
-from clmap.mapper.log.decision_log import DecisionLog
 from clmap.mapper.log.tickets import Tickets
 from clmap.mapper.program import guards
 from clmap.mapper.program.launches import Launch, Range
 from clmap.mapper.program.program import Program
 from clmap.mapper.program.targets import Target
 from clmap.mapper.rehearsal.rehearsals import can_slice
-from clmap.mapper.server.concluding import conclude
+from clmap.mapper.server.concluding import conclude, tell_holds
 from clmap.mapper.server.sharing import Sharer
 from clmap.mapper.server.starting import load
 from clmap.policy.answers import Answer, Await, Choice
@@ -52,26 +48,21 @@ _SAVE_EVERY_S = 60.0
 
 
 class Run:
-    def __init__(
-        self, program: Program, setup: Setup, log: DecisionLog, tickets: Tickets, origin_s: float
-    ) -> None:
+    def __init__(self, program: Program, setup: Setup, tickets: Tickets, origin_s: float) -> None:
         """`origin_s` is when it began, on the clock of `time.monotonic`."""
         self.program, self.setup, self.is_over = program, setup, False
-        self._settings, self._log, platform = setup.settings, log, setup.platform
+        self._settings, self._log, platform = setup.settings, tickets.log, setup.platform
         program.chains.configure(setup.settings)
         self._briefing = brief(program, setup)
         self._decider = Decider(self._briefing)
-        self._auto, self._activity = self._decider.auto, Activity()
-        self._switcher = Switcher(platform, self._briefing.machine)
-        self._ticketing = Ticketing(tickets, self._switcher, program.ring, setup.settings.policy)
+        self._auto = self._decider.auto
         self.informer = Informer(self._auto, program.ring, origin_s)
-        self.executor = self._new_executor()
-        self._routes = Routes(setup.settings.goal, self.executor.open_route, is_simulated=platform.simulated)
-        pacer = None
-        if self._auto.deadline_s:
-            parts = self.executor, self._switcher, self._ticketing, self.informer
-            pacer = Pacer(setup.settings, self._auto, *parts, program.ring, log)
-        self.framing = Framing(setup, program.ring, tickets, log, pacer)
+        self.executor = executor = self._new_executor(tickets)
+        self._activity, self._switcher = executor.activity, executor.switcher
+        self._ticketing = executor.ticketing
+        self._routes = Routes(setup.settings.goal, executor.open_route, is_simulated=platform.simulated)
+        pacer = Pacer(setup.settings, self._auto, executor, program.ring) if self._auto.deadline_s else None
+        self.framing = Framing(setup, program.ring, tickets, pacer)
         self._status = StatusFile(
             program.process.pid, setup.settings, None if platform.simulated else platform.tell_keeper
         )
@@ -93,7 +84,7 @@ class Run:
         """Empty once the policy decides."""
         if not self._plan:
             self._start_policy()
-        program.ring["wants_times"] = log.is_written or self.framing.is_searching
+        program.ring["wants_times"] = self._log.is_written or self.framing.is_searching
         self._ask_for_touches()
 
     def answer(self, talk: Talk, caller: messages.Caller, launches: list[Launch]) -> Resumable[None]:
@@ -183,7 +174,9 @@ class Run:
         for outcome in outcomes:
             self.executor.build_for_later(outcome.builds)
         outcomes = outcomes if self._settings.policy == "auto" else []
-        conclude(self.program, self.setup, self._briefing.memory, self._routes, outcomes, self._log)
+        held = tell_holds(self.program, self.setup, self._briefing.memory, self._routes, outcomes, self._log)
+        batched = self._batches.placed if self._batches else {}
+        conclude(self.program, self.setup, outcomes, held, batched, self._activity, self._log)
 
     def save(self) -> None:
         self._saved_at_s = time.monotonic()
@@ -216,18 +209,15 @@ class Run:
             self._start_policy()
         return self._decider.decide(route, situation)
 
-    def _new_executor(self) -> Executor:
-        platform, parts = (
-            self.setup.platform,
-            (self._log, self._ticketing, self._switcher, self._activity, self.informer),
-        )
-        if platform.simulated:
+    def _new_executor(self, tickets: Tickets) -> Executor:
+        parts = self.program, self.setup, self._briefing, tickets, self.informer
+        if (platform := self.setup.platform).simulated:
             from clmap.mapper.execution.simulated import SimulatedExecutor
 
-            return SimulatedExecutor(self.program, self.setup, platform, *parts)
+            return SimulatedExecutor(platform, *parts)
         from clmap.mapper.execution.real import RealExecutor
 
-        return RealExecutor(self.program, self.setup, platform, *parts, self._briefing.memory)
+        return RealExecutor(platform, *parts)
 
     def _launched(self, entry: RingEntry | Stretch) -> None:
         touches, self._touches = self._touches, []
@@ -327,9 +317,7 @@ class Run:
 
         if self._plan:
             self._start_policy()
-        self._batches = self._batches or Batches(
-            self._briefing, self._auto, self.executor, self._switcher, self._activity
-        )
+        self._batches = self._batches or Batches(self._briefing, self._auto, self.executor)
         talk.orders += [order for launch in launches for order in self.program.chains.meet(launch)]
         return self._batches.run(talk, [(launch, self._routes.find(launch)[0]) for launch in launches])
 

@@ -212,7 +212,7 @@ class Session:
         if services.summary_log is not None and self.process.pid == services.root_pid:
             services.summary_log = path or services.summary_log
         setup.shared.users[self.process.pid] = program.ring.revoke_grants
-        self.run = Run(program, setup, self.log, self._tickets, self._next_origin_s or time.monotonic())
+        self.run = Run(program, setup, self._tickets, self._next_origin_s or time.monotonic())
         self._next_origin_s = None
         services.runs += 1
 
