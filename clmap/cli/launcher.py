@@ -2,8 +2,8 @@
 
 A Python program takes this process's place, so it keeps the pid, and its argv, `__main__`, tracebacks and
 exit are Python's own. Any other runs as a child: it may be a script, or crash, and the log must still be
-complete when the command ends. Where the start record lets the mapper come late there is no log, and any
-program takes this process's place. The program waits for this file's imports.
+complete when the command ends. With a start record there is no log, and the settings have been checked
+before, so any program takes this process's place. The program waits for this file's imports.
 """
 
 import os
@@ -39,14 +39,12 @@ def run(program: Sequence[str], flags: Mapping[str, Any], *, is_module: bool, su
         os.environ[variable("log")] = str(settings.log)
     loading.prepare(os.environ, own_mapper=True, command=[found.path, *found.words[1:]])
     how = start_record.begin(os.environ, found.words, [found.path, program[0]], settings)
-    is_late = how in ("background", "asleep")
-    environment = own_environment() if how == "asleep" else start_mapper(ending=None if is_late else ending)
+    environment = own_environment() if how == "asleep" else start_mapper(ending=None if how else ending)
     if settings.is_real and not settings.dry_run:
         guard_masks(environment)
-    if is_late:
+    if how:
         become(found, environment)
-    # A record is for these very settings and files, which have been checked.
-    _run_beside_mapper(found, settings, environment, is_checked=how is not None)
+    _run_beside_mapper(found, settings, environment)
 
 
 def checked_settings(
@@ -78,11 +76,9 @@ def mappers_refusal(settings: Settings) -> str | None:
     return answer.get("error") if answer else None
 
 
-def _run_beside_mapper(
-    program: Command, settings: Settings, environment: dict[str, str], *, is_checked: bool
-) -> NoReturn:
+def _run_beside_mapper(program: Command, settings: Settings, environment: dict[str, str]) -> NoReturn:
     try:
-        if not is_checked and (problem := mappers_refusal(settings)):
+        if problem := mappers_refusal(settings):
             raise InputError(problem)
         if settings.log is not None:
             from clmap.core import log

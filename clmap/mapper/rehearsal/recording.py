@@ -1,6 +1,5 @@
 """Recording launches while they run at home: their arguments, their inputs, and home's results."""
 
-import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -54,6 +53,8 @@ class Recording:
 
     @cached_property
     def file(self) -> IO[bytes]:
+        import tempfile  # Most runs record nothing, and their first launch waits for the imports.
+
         return tempfile.TemporaryFile()
 
     @property

@@ -27,7 +27,6 @@ from clmap.mapper.program.targets import Target
 from clmap.mapper.rehearsal.rehearsals import can_slice
 from clmap.mapper.server.concluding import conclude, tell_holds
 from clmap.mapper.server.sharing import Sharer
-from clmap.mapper.server.starting import load
 from clmap.policy.answers import Answer, Await, Choice
 from clmap.policy.decider import Decider
 from clmap.policy.events import Identified, Used
@@ -198,9 +197,6 @@ class Run:
             self.program.ring.revoke_grants()
         if not platform.simulated and (settings.log is not None or settings.goal.needs_energy):
             platform.start_metering()
-        if settings.policy == "auto":
-            # Now, while the program builds its kernels, and not when its first launch is waiting.
-            load("clmap.policy.learner")
 
     def _ask(self, route: Route, situation: Situation) -> Answer:
         if self._plan and self._decider.is_free(route):
