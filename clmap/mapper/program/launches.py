@@ -78,11 +78,9 @@ class Launch:
 
     def filled_bytes(self, position: int) -> int:
         """How many bytes it writes there without reading, if they are the whole buffer; else 0."""
-        each = (
-            self.kernel.summary.arguments[position].overwritten_bytes_per_item if self.kernel.summary else 0
-        )
-        is_whole = self.offset == (0,) and self.memories[position].size <= each * self.items < 2**30
-        return each * self.items * is_whole
+        assert self.kernel.summary is not None
+        filled = self.kernel.summary.arguments[position].overwritten_bytes_per_item * self.items
+        return filled if self.offset == (0,) and self.memories[position].size <= filled < 2**30 else 0
 
     def scalar(self, position: int) -> float | None:
         """As the kernel reads it; None where that is not a finite number."""

@@ -14,7 +14,7 @@ from clmap.mapper.rehearsal.proofs import Proofs
 from tests import drivers
 
 PREAMBLE = '''
-import os, threading, time
+import functools, os, threading, time
 os.environ["_CLMAP_START"] = os.environ["_CLMAP_START"].replace("OWN_PID", str(os.getpid()))
 import numpy as np, pyopencl as cl
 context = cl.create_some_context(interactive=False)
@@ -24,20 +24,26 @@ program = cl.Program(context, """
     kernel void force(global float *f, global const float *x) { I; f[i] = sinpi(x[i]); }
     kernel void wildly(global float *x, global const float *f) { I; x[i] = fabs(f[i]); }
     kernel void calmly(global float *x, global const float *f) { I; x[i] = .25f * f[i]; }
+""").build()
+ON_INTEGERS = """
+    #define I int i = get_global_id(0)
     kernel void add(global int *a, global const int *b) { I; a[i] += b[i]; }
     kernel void endless_elsewhere(global volatile int *a, global const int *at_home) {
         I;
         while (as_int(sin(i * .37f)) != at_home[i]) a[i]++;
     }
     kernel void sines(global int *a, global int *b) { I; b[i] = as_int(sin(i * .37f)); }
-""").build()
+"""
+@functools.cache
+def integers():
+    return cl.Program(context, ON_INTEGERS).build()
 def buffer(values):
     return cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=values)
 def read(buffer, dtype, queue=queue):
     cl.enqueue_copy(queue, values := np.empty(N, dtype), buffer)
     return values
 def run(name, *arguments):
-    cl.Kernel(program, name)(queue, (N,), (64,), *arguments)
+    cl.Kernel(integers() if name in ON_INTEGERS else program, name)(queue, (N,), (64,), *arguments)
 def await_rehearsal():
     while "times_s" not in open(os.environ["REPORT"]).read():
         time.sleep(0.02)
@@ -110,7 +116,7 @@ def test_threads_that_write_their_buffers_between_launches_get_home_s_results(sc
                 add(own, (N,), (64,), a, b)
             sums.append(set(read(a, np.int32, own)))
         sums = []
-        threads = [threading.Thread(target=work, args=(n, cl.Kernel(program, "add"))) for n in (1, 2, 3)]
+        threads = [threading.Thread(target=work, args=(n, cl.Kernel(integers(), "add"))) for n in (1, 2, 3)]
         [thread.start() for thread in threads]
         [thread.join() for thread in threads]
         assert sorted(map(list, sums)) == [[10], [20], [30]]
