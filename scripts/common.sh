@@ -15,7 +15,7 @@ grep -qsa 'libOpenCL\.so\.1' /etc/ld.so.cache || POCL_PACKAGES+=(ocl-icd-libopen
 # For tests/layer: the sanitizers and libFuzzer, Khronos' headers, and the compiler that 32-bit boards use.
 LAYER_TEST_PACKAGES=(clang-14 gcc libc6-dev libclang-rt-14-dev llvm-14 ocl-icd-opencl-dev opencl-c-headers)
 # Programs that tests/compat runs under clmap.
-COMPAT_PACKAGES=(clblast-tests clpeak ffmpeg)
+COMPAT_PACKAGES=(clblast-tests clpeak ffmpeg g++)
 
 VENV=.venv
 export PIP_DISABLE_PIP_VERSION_CHECK=1

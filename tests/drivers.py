@@ -43,6 +43,11 @@ def pair(home):
     return named(home), named(PAIR[1 - PAIR.index(home)])
 
 
+def pocl_first():
+    """For tests that need PoCL as home."""
+    return pair(next(name for name in PAIR if name.endswith("pocl")))
+
+
 def oclgrind():
     return _device(OCLGRIND, needed_in_ci=False)
 

@@ -38,7 +38,7 @@ class Program(Rig):
     """Builds each kernel when it is first launched, so that none can be foreseen."""
 
     def __init__(self):
-        super().__init__(drivers.pocl(), drivers.intel())
+        super().__init__(*drivers.pocl_first())
         self.kernels = {}
         self.start = self.buffer(VALUES)
 
@@ -67,7 +67,7 @@ def in_child(rig, code, status=0, **variables):
 
 @pytest.fixture
 def pocl():
-    return Rig(drivers.pocl(), drivers.intel())
+    return Rig(*drivers.pocl_first())
 
 
 def test_a_kernel_whose_own_inexact_value_becomes_an_integer_stays_home(monkeypatch, tmp_path):

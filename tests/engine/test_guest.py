@@ -14,7 +14,7 @@ def child():
     """Runs code in a new process with PoCL as home, and gives what it printed."""
 
     def run(code, **options):
-        done = Rig(drivers.pocl(), drivers.intel()).child(code, **options)
+        done = Rig(*drivers.pocl_first()).child(code, **options)
         assert done.returncode == 0, done.stderr
         return done
 

@@ -218,7 +218,7 @@ def test_auto_learns_with_no_model_and_remembers(tmp_path):
             kernel(rig.queue, (32 * N,), None, buffer).wait()
         print(*(int(d.moved) for d in cl.decisions()), sep="")
     """
-    rig = Rig(drivers.pocl(), drivers.intel())
+    rig = Rig(*drivers.pocl_first())
     first, second = (rig.child(code).stdout.strip() for _ in range(2))
     assert first.startswith("0") and first.endswith("1" * 20)
     assert second.startswith("1")
