@@ -23,7 +23,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         os.environ.update(CLMAP_STATE_DIR=folder, CLMAP_SYSFS_ROOT=folder)
         for place, queue, loop in itertools.product(PLACES, ("plain", "profile"), ("waits", "ahead")):
-            share, _ = logged_share(Path(folder), *PLACES[place], launches, queue, loop)
+            share = logged_share(Path(folder), *PLACES[place], launches, queue, loop)[0].logged
             print(f"{place:12} {queue:8} {loop:6} {share:.3f} (measured)", flush=True)
             worst = max(worst, abs(share - 1))
     sys.exit(worst > 0.1)

@@ -1,8 +1,4 @@
-"""Logged times on drivers that batch their work, keep no times, or keep wrong ones.
-
-A wrong way of timing is out by a factor of 40 or more.
-benchmarks/timing_accuracy.py has the finer figures.
-"""
+"""Logged times on drivers that batch their work, keep no times, or keep wrong ones."""
 
 import csv
 
@@ -13,15 +9,11 @@ from tests.compat.launches import count_launches
 from tests.compat.timing import PROGRAM, logged_share
 
 
-def is_near(share):
-    return 0.4 < share < 1.2
-
-
-@pytest.mark.parametrize("modes", ["", "ahead", "profile ahead"])
+@pytest.mark.parametrize("modes", ["", "ahead", "profile", "profile ahead"])
 def test_rusticl_is_timed_though_it_ends_a_batch_of_commands_together(modes, tmp_path):
     drivers.rusticl()
     share, notes = logged_share(tmp_path, "rusticl", "home", 10, *modes.split())
-    assert (is_near(share), notes) == (True, []), share
+    assert (share.is_within_a_tenth, notes) == (True, []), share
 
 
 @pytest.mark.parametrize(
@@ -36,7 +28,7 @@ def test_rusticl_is_timed_though_it_ends_a_batch_of_commands_together(modes, tmp
 )
 def test_the_hosts_clock_stands_in_for_a_drivers(times, home, policy, mode, as_mali, tmp_path):
     share, notes = logged_share(tmp_path, home, policy, 10, mode, **as_mali, MALI_TIMES=times)
-    assert is_near(share), share
+    assert share.is_within_a_tenth, share
     assert ["on the host's clock" in note for note in notes] == [True] * (times == "ticks")
 
 

@@ -1,4 +1,4 @@
-"""Launches a kernel in a loop. Prints the seconds that the loop took, after two launches more.
+"""Launches a kernel in a loop. Prints the seconds and CPU seconds that it took, after two launches more.
 
 timed_loop.py LAUNCHES [profile] [ahead]: with a profiling queue; without waiting between launches.
 """
@@ -28,15 +28,15 @@ buffer = cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=values)
 
 
 def loop(launches):
-    started_s = time.perf_counter()
+    started_s, used_s = time.perf_counter(), time.process_time()
     for _ in range(launches):
         kernel(queue, (ITEMS,), None, buffer, np.int32(4000))
         if "ahead" not in sys.argv:
             cl.enqueue_copy(queue, values, buffer)
     cl.enqueue_copy(queue, values, buffer)
-    return time.perf_counter() - started_s
+    return time.perf_counter() - started_s, time.process_time() - used_s
 
 
 # The first launches include building the kernel.
 loop(2)
-print(loop(int(sys.argv[1])))
+print(*loop(int(sys.argv[1])))
