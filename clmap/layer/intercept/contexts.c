@@ -34,10 +34,10 @@ static cl_int release_queue(cl_command_queue handle) {
         return queue_release(handle);
     // In one step, or two threads that release it at once would each leave the marker to the other.
     lock();
-    struct steps unused = {0};
+    struct milestones unused = {0};
     if (queue->record.references == 1)
         queue_mark(queue, &unused);
-    steps_clear(&unused);
+    milestones_clear(&unused);
     bool tells_driver = record_release(&queue_kind, handle);
     unlock();
     return tells_driver ? driver.clReleaseCommandQueue(handle) : CL_SUCCESS;

@@ -45,7 +45,7 @@ static cl_int set_status(cl_event handle, cl_int status) {
 
 static cl_int wait_for_all(cl_uint count, const cl_event *events) {
     batch_flush();
-    struct steps moved = {0};
+    struct milestones moved = {0};
     cl_uint proxies = 0;
     const struct context *context = NULL;
     for (cl_uint at = 0; events && at < count; at++) {
@@ -53,12 +53,12 @@ static cl_int wait_for_all(cl_uint count, const cl_event *events) {
         if (!proxy)
             continue;
         lock();
-        steps_add(&moved, proxy->end);
+        milestones_add(&moved, proxy->end);
         context = context ? context : proxy->queue->context;
         proxies += !proxy->error && proxy->queue->context == context;
         unlock();
     }
-    if (!steps_wait(&moved) && proxies && proxies == count)
+    if (!milestones_wait(&moved) && proxies && proxies == count)
         return CL_SUCCESS;
     for (cl_uint at = 0; context && at < count; at++)
         if (proxy_find(events[at]))
@@ -125,7 +125,9 @@ static cl_int status_of(struct event *proxy) {
     if (is_held)
         batch_flush();
     lock();
-    cl_int status = proxy->error ? proxy->error : proxy->is_started ? step_status(proxy->end) : CL_QUEUED;
+    cl_int status = proxy->error        ? proxy->error
+                    : proxy->is_started ? milestone_status(proxy->end)
+                                        : CL_QUEUED;
     unlock();
     return status;
 }
@@ -151,21 +153,21 @@ static int64_t queued_ns(cl_event event) {
 
 // What to add to the host's clock to get the profiling clock of the queue's device.
 static int64_t clock_offset_ns(const struct queue *queue) {
-    struct steps waits = {0};
+    struct milestones waits = {0};
     lock();
     struct stream *stream = site_stream(&queue->context->site, queue->device);
     int64_t offset_ns = stream ? stream->clock_offset_ns : 0, asked_ns = now_ns();
-    struct step *marker = stream && !offset_ns ? stream_mark(stream, NULL) : NULL;
-    steps_add(&waits, marker);
+    struct milestone *marker = stream && !offset_ns ? stream_mark(stream, NULL) : NULL;
+    milestones_add(&waits, marker);
     unlock();
     if (!marker)
         return offset_ns;
-    int64_t marked_ns = steps_wait_at_most(&waits, CLOCK_PATIENCE_MS) ? queued_ns(marker->event) : 0;
+    int64_t marked_ns = milestones_wait_at_most(&waits, CLOCK_PATIENCE_MS) ? queued_ns(marker->event) : 0;
     lock();
     if (marked_ns && !stream->clock_offset_ns)
         stream->clock_offset_ns = (marked_ns - asked_ns) | 1;
     offset_ns = stream->clock_offset_ns;
-    step_drop(marker);
+    milestone_drop(marker);
     unlock();
     return offset_ns;
 }

@@ -49,13 +49,13 @@ static void at_exit(void) {
     batch_flush();
     if (!process_note_exit() || process_is_fork())
         return;
-    struct steps compiling = {0}, all = {0};
+    struct milestones compiling = {0}, all = {0};
     lock();
     mark_compiling(&compiling);
     mark_own_sites(&all);
     unlock();
-    steps_wait_at_most(&compiling, EXIT_PATIENCE_MS);
-    if (!steps_wait_at_most(&all, IDLE_PATIENCE_MS))
+    milestones_wait_at_most(&compiling, EXIT_PATIENCE_MS);
+    if (!milestones_wait_at_most(&all, IDLE_PATIENCE_MS))
         spare_drivers_their_destructors();
 }
 

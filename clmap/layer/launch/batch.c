@@ -83,28 +83,29 @@ static struct held *copy_of(const struct launch *launch) {
     return NULL;
 }
 
-// A step that ends when all of the queue's launches in the batch have. NULL if there is none, or on failure.
-static struct step *end_of_batch(struct queue *queue) {
+// A milestone that ends when all of the queue's launches in the batch have. NULL if there is none, or on
+// failure.
+static struct milestone *end_of_batch(struct queue *queue) {
     if (queue->moved.count < 2)
-        return queue->moved.count ? step_keep(queue->moved.items[0]) : NULL;
+        return queue->moved.count ? milestone_keep(queue->moved.items[0]) : NULL;
     return stream_mark(queue->moved.items[0]->stream, &queue->moved);
 }
 
 // On an in-order queue, an event that has ended says that the launches before it have ended too.
 static void order_events(void) {
     const struct queue *ended = NULL;
-    struct step *end = NULL;
+    struct milestone *end = NULL;
     for (size_t at = 1; at < launch_count; at++) {
         struct queue *queue = launches[at]->queue;
         if (queue->in_order && queue != ended) {
-            step_drop(end);
+            milestone_drop(end);
             end = end_of_batch(queue);
             ended = queue;
         }
         if (queue->in_order && end)
             proxy_end_with(launches[at]->proxy, end);
     }
-    step_drop(end);
+    milestone_drop(end);
 }
 
 // On the program's own device, if it cannot go where `terms` says. Its call has returned already.

@@ -119,15 +119,15 @@ bool errand_prepare(const struct launch *launch, const struct prepare_message *o
 }
 
 // Waiting for the program's own commands is not clmap's cost.
-static bool wait_for_program(struct steps *steps, int64_t patience_ms) {
+static bool wait_for_program(struct milestones *milestones, int64_t patience_ms) {
     int64_t started_ns = now_ns();
-    bool is_over = steps_wait_at_most(steps, patience_ms);
+    bool is_over = milestones_wait_at_most(milestones, patience_ms);
     ring_count_wait(started_ns - now_ns());
     return is_over;
 }
 
 // Gathers what a read of the root at home must wait for.
-static enum hindrance gather(const struct launch *launch, struct memory *root, struct steps *waits) {
+static enum hindrance gather(const struct launch *launch, struct memory *root, struct milestones *waits) {
     enum hindrance hindrance = may_wait() ? events_hindrance(launch->queue, launch->wait_count, launch->waits)
                                           : HINDRANCE_WAITS_FOR_HOST;
     if (hindrance)
@@ -136,7 +136,7 @@ static enum hindrance gather(const struct launch *launch, struct memory *root, s
     hindrance = coherence_at_home(root, false, &visit) ? HINDRANCE_FAILED : HINDRANCE_NONE;
     *waits = visit.waits;
     context_mark(root->context, waits);
-    events_as_steps(launch->queue, launch->wait_count, launch->waits, waits);
+    events_as_milestones(launch->queue, launch->wait_count, launch->waits, waits);
     return hindrance;
 }
 
@@ -159,7 +159,7 @@ bool errand_fetch(const struct launch *launch, cl_int result, const struct fetch
         return false;
     struct errand_result_message outcome = {MESSAGE_ERRAND_RESULT,
                                             result ? HINDRANCE_FAILED : HINDRANCE_RELEASED, .error = result};
-    struct steps waits = {0}, reading = {0};
+    struct milestones waits = {0}, reading = {0};
     lock();
     if (!result && memory && memory->kind != ARGUMENT_KIND_OTHER_MEMORY)
         outcome.hindrance = gather(launch, memory->root, &waits);
@@ -176,14 +176,14 @@ bool errand_fetch(const struct launch *launch, cl_int result, const struct fetch
     void *contents = memory && !outcome.hindrance ? malloc(size) : NULL;
     if (contents) {
         struct memory *root = memory->root;
-        struct step *step = NULL;
+        struct milestone *milestone = NULL;
         lock();
         struct copy home = {.site = &root->context->site, .memory = PEEK(root->record.handle)};
-        outcome.error = transfer_read(root, &home, memory->offset + offset, size, contents, &step);
-        steps_add(&reading, step);
-        step_drop(step);
+        outcome.error = transfer_read(root, &home, memory->offset + offset, size, contents, &milestone);
+        milestones_add(&reading, milestone);
+        milestone_drop(milestone);
         unlock();
-        outcome.error = outcome.error ? outcome.error : steps_wait(&reading);
+        outcome.error = outcome.error ? outcome.error : milestones_wait(&reading);
         outcome.first = PEEK(root->writes);
         outcome.contents = (struct bytes){contents, outcome.error ? 0 : size};
     }
@@ -195,7 +195,7 @@ bool errand_fetch(const struct launch *launch, cl_int result, const struct fetch
 }
 
 void errand_drain(const struct drain_message *order, struct packet *reply) {
-    struct steps waits = {0};
+    struct milestones waits = {0};
     lock();
     bool is_over = may_wait();
     if (is_over) {

@@ -11,31 +11,31 @@
 RARE static void help_drivers(const struct command *command) {
     struct queue *queue = command->queue;
     lock();
-    struct steps sent = queue->sent;
-    queue->sent = (struct steps){0};
+    struct milestones sent = queue->sent;
+    queue->sent = (struct milestones){0};
     POKE(queue->has_sent, false);
     bool finishes = queue->needs_finish && command->blocking == BLOCKS_TO_THE_END && may_wait();
     unlock();
     if (finishes)
         driver.clFinish(PEEK(queue->record.handle));
-    steps_wait(&sent);
+    milestones_wait(&sent);
 }
 
-// A step that an earlier command of the queue was made to follow needs no second barrier.
-static cl_int follow(struct queue *queue, struct steps *waits) {
+// A milestone that an earlier command of the queue was made to follow needs no second barrier.
+static cl_int follow(struct queue *queue, struct milestones *waits) {
     uint64_t id = PEEK(queue->record.id);
-    struct steps fresh = {0};
+    struct milestones fresh = {0};
     for (size_t at = 0; at < waits->count; at++)
         if (waits->items[at]->followed_by != id)
-            steps_add(&fresh, waits->items[at]);
+            milestones_add(&fresh, waits->items[at]);
     cl_int error = CL_SUCCESS;
-    if (steps_pending(&fresh)) {
+    if (milestones_pending(&fresh)) {
         error = fence(PEEK(queue->record.handle), queue->context->site.context, NULL, &fresh);
         atomic_store(&queue->activity, QUEUE_BUSY);
     }
     for (size_t at = 0; !error && at < fresh.count; at++)
         fresh.items[at]->followed_by = id;
-    steps_clear(&fresh);
+    milestones_clear(&fresh);
     return error;
 }
 
@@ -47,17 +47,17 @@ RARE static cl_int prepare(struct command *command) {
     for (size_t at = 0; at < command->use_count && !error; at++)
         error = coherence_at_home(command->uses[at].root, command->uses[at].writes, &visit);
     if (queue && !error) {
-        steps_add_all(&visit.waits, &queue->moved);
+        milestones_add_all(&visit.waits, &queue->moved);
         error = follow(queue, &visit.waits);
-        steps_clear(&queue->moved);
-        steps_clear(&queue->before_batch);
+        milestones_clear(&queue->moved);
+        milestones_clear(&queue->before_batch);
         POKE(queue->has_moved_launches, false);
     }
     if (queue || error)
-        steps_clear(&visit.waits);
+        milestones_clear(&visit.waits);
     unlock();
     command->copied_bytes = visit.copied_bytes;
-    return error ? CL_OUT_OF_RESOURCES : steps_wait(&visit.waits);
+    return error ? CL_OUT_OF_RESOURCES : milestones_wait(&visit.waits);
 }
 
 HOT cl_int home_enter(struct command *command) {

@@ -15,7 +15,8 @@ struct move {
     size_t use_count;
     struct visit visit;
     struct stream *stream;
-    struct step *kernel_step, *step; // The second is later if images have to be copied back to their buffers.
+    struct milestone *kernel_milestone,
+        *milestone; // The second is later if images have to be copied back to their buffers.
 };
 
 enum hindrance move_hindrance(const struct launch *launch) {
@@ -125,11 +126,11 @@ static cl_int enqueue(struct move *move, cl_kernel kernel, uint64_t read_only) {
     stopwatch_stop(watch, error ? NULL : event);
     if (error)
         return error;
-    move->step = step_keep(move->kernel_step = stream_step(move->stream, event));
+    move->milestone = milestone_keep(move->kernel_milestone = stream_milestone(move->stream, event));
     for (cl_uint at = 0; at < count; at++)
         if ((memory = argument_memory(&launch->arguments[at])))
-            view_used(memory, is_written(at, read_only), move->stream, &move->visit, &move->step);
-    step_replace(&move->stream->last_launch, move->step);
+            view_used(memory, is_written(at, read_only), move->stream, &move->visit, &move->milestone);
+    milestone_replace(&move->stream->last_launch, move->milestone);
     stream_note_shape(move->stream, shape_of(launch));
     return CL_SUCCESS;
 }
@@ -160,59 +161,59 @@ static enum hindrance start(struct move *move, const struct terms *terms, cl_int
             return HINDRANCE_WRITE_PROTECTED;
 
     queue_mark(launch->queue, &move->visit.waits);
-    events_as_steps(launch->queue, launch->wait_count, launch->waits, &move->visit.waits);
+    events_as_milestones(launch->queue, launch->wait_count, launch->waits, &move->visit.waits);
     for (size_t at = 0; at < move->use_count; at++)
         if ((*error = bring(move, terms, &move->uses[at])))
             return *error == NO_ROOM ? HINDRANCE_NO_ROOM : HINDRANCE_FAILED;
     if ((*error = enqueue(move, kernel, terms->read_only)))
         return HINDRANCE_FAILED;
     for (size_t at = 0; at < move->use_count; at++)
-        coherence_used(move->uses[at].root, move->uses[at].writes, &move->visit, move->step);
+        coherence_used(move->uses[at].root, move->uses[at].writes, &move->visit, move->milestone);
     return HINDRANCE_NONE;
 }
 
 static void end(struct move *move, struct ring_entry *entry, cl_int error) {
     for (size_t at = 0; at < move->use_count; at++)
         coherence_settle(move->uses[at].root);
-    steps_clear(&move->visit.waits);
-    step_drop(move->kernel_step);
-    step_drop(move->step);
+    milestones_clear(&move->visit.waits);
+    milestone_drop(move->kernel_milestone);
+    milestone_drop(move->milestone);
     entry->second = entry->detail == HINDRANCE_FAILED ? error : move->visit.copied_bytes;
 }
 
 // On a CPU driver, programs read and write a buffer's host memory without mapping it. So such a buffer comes
-// home as a part of each launch. Returns the step with which the launch is over.
-static struct step *return_host_memory(struct move *move) {
+// home as a part of each launch. Returns the milestone with which the launch is over.
+static struct milestone *return_host_memory(struct move *move) {
     struct visit back = {.timing = move->visit.timing};
     for (size_t at = 0; move->visit.site->index && at < move->use_count; at++)
         if (move->uses[at].root->flags & CL_MEM_USE_HOST_PTR)
             coherence_at_home(move->uses[at].root, true, &back);
     move->visit.copied_bytes += back.copied_bytes;
-    struct step *marker = back.waits.count ? stream_mark(move->stream, &back.waits) : NULL;
-    steps_clear(&back.waits);
-    return marker ? marker : step_keep(move->step);
+    struct milestone *marker = back.waits.count ? stream_mark(move->stream, &back.waits) : NULL;
+    milestones_clear(&back.waits);
+    return marker ? marker : milestone_keep(move->milestone);
 }
 
 // Unless this launch is in the same batch as the queue's last moved launches, it must follow them.
 static void follow_earlier_moves(struct queue *queue, uint64_t batch) {
     if (queue->moved.count && (!batch || queue->batch != batch)) {
-        steps_clear(&queue->before_batch);
-        steps_add_all(&queue->before_batch, &queue->moved);
+        milestones_clear(&queue->before_batch);
+        milestones_add_all(&queue->before_batch, &queue->moved);
     }
 }
 
 static void hand_over(struct move *move, uint64_t batch, cl_event proxy) {
     struct queue *queue = move->launch->queue;
-    struct step *last = return_host_memory(move);
+    struct milestone *last = return_host_memory(move);
     if (!batch || queue->batch != batch)
-        steps_clear(&queue->moved);
+        milestones_clear(&queue->moved);
     queue->batch = batch;
-    steps_add_latest(&queue->moved, last);
+    milestones_add_latest(&queue->moved, last);
     POKE(queue->has_moved_launches, true);
-    steps_add_latest(&queue->sent, last);
+    milestones_add_latest(&queue->sent, last);
     POKE(queue->has_sent, true);
-    proxy_start(proxy, move->kernel_step, last, CL_SUCCESS);
-    step_drop(last);
+    proxy_start(proxy, move->kernel_milestone, last, CL_SUCCESS);
+    milestone_drop(last);
 }
 
 static bool waits_in_the_call(const struct launch *launch, const struct terms *terms) {
@@ -227,11 +228,11 @@ static bool waits_in_the_call(const struct launch *launch, const struct terms *t
 static void lock_for_move(const struct launch *launch, const struct terms *terms) {
     lock();
     if (waits_in_the_call(launch, terms) && !move_hindrance(launch)) {
-        struct steps waits = {0};
+        struct milestones waits = {0};
         context_mark(launch->queue->context, &waits);
-        steps_add_all(&waits, &launch->queue->moved);
+        milestones_add_all(&waits, &launch->queue->moved);
         unlock();
-        steps_wait(&waits);
+        milestones_wait(&waits);
         lock();
     }
 }
@@ -251,7 +252,7 @@ APART bool move_launch(struct launch *launch, const struct terms *terms, uint64_
         entry->detail = HINDRANCE_FAILED;
     if (!entry->detail) {
         follow_earlier_moves(launch->queue, batch);
-        steps_add_all(&move.visit.waits, &launch->queue->before_batch);
+        milestones_add_all(&move.visit.waits, &launch->queue->before_batch);
         entry->detail = start(&move, terms, &error);
     }
     if (!entry->detail) {

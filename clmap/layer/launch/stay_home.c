@@ -7,9 +7,9 @@
 
 enum { PATIENCE_MS = 10000 };
 
-static struct steps homecoming(void) {
+static struct milestones homecoming(void) {
     batch_flush();
-    struct steps waits = {0};
+    struct milestones waits = {0};
     lock();
     if (!process_is_fork())
         coherence_bring_all_home(&waits);
@@ -18,8 +18,8 @@ static struct steps homecoming(void) {
 }
 
 void bring_all_home(void) {
-    struct steps waits = homecoming();
-    steps_wait_at_most(&waits, PATIENCE_MS);
+    struct milestones waits = homecoming();
+    milestones_wait_at_most(&waits, PATIENCE_MS);
 }
 
 void stay_home_for_good(void) {
@@ -37,7 +37,7 @@ void stay_home_and_wait(void) {
     if (atomic_load(&is_all_home))
         return;
     stay_home_for_good();
-    struct steps waits = homecoming();
-    steps_wait(&waits);
+    struct milestones waits = homecoming();
+    milestones_wait(&waits);
     atomic_store(&is_all_home, true);
 }

@@ -36,33 +36,33 @@ static bool track(struct memory *root) {
     return true;
 }
 
-static void add_uses(struct steps *waits, const struct copy *copy, bool writes) {
-    steps_add(waits, copy->write);
+static void add_uses(struct milestones *waits, const struct copy *copy, bool writes) {
+    milestones_add(waits, copy->write);
     if (writes)
-        steps_add_all(waits, &copy->reads);
+        milestones_add_all(waits, &copy->reads);
 }
 
-static void note_use(struct copy *copy, bool writes, struct step *step) {
+static void note_use(struct copy *copy, bool writes, struct milestone *milestone) {
     if (writes) {
-        step_replace(&copy->write, step);
-        steps_clear(&copy->reads);
+        milestone_replace(&copy->write, milestone);
+        milestones_clear(&copy->reads);
     } else {
-        steps_add_latest(&copy->reads, step);
+        milestones_add_latest(&copy->reads, milestone);
     }
 }
 
 static void discard(struct memory *root, struct copy *copy) {
     if (copy->memory && copy->site->index)
         transfer_free(root, copy);
-    step_drop(copy->write);
-    steps_clear(&copy->reads);
+    milestone_drop(copy->write);
+    milestones_clear(&copy->reads);
     *copy = (struct copy){0};
 }
 
 // Makes `to` valid from `from`: by a copy, or by starting or ending a loan.
 static cl_int pass(struct memory *root, struct copy *from, struct copy *to, bool is_loan,
                    struct visit *visit) {
-    struct steps waits = {0};
+    struct milestones waits = {0};
     add_uses(&waits, from, is_loan);
     add_uses(&waits, to, true);
     // Roots go whole, and another of the program's queues may be at work on another part.
@@ -78,9 +78,9 @@ static cl_int pass(struct memory *root, struct copy *from, struct copy *to, bool
         root->copies->valid = (is_loan ? 0 : root->copies->valid) | 1U << to->site->index;
         visit->copied_bytes += is_loan ? 0 : (int64_t)root->size;
     }
-    step_drop(passed.from);
-    step_drop(passed.to);
-    steps_clear(&waits);
+    milestone_drop(passed.from);
+    milestone_drop(passed.to);
+    milestones_clear(&waits);
     return error;
 }
 
@@ -96,11 +96,11 @@ void coherence_settle(struct memory *root) {
     uint32_t guards = 0;
     if (root->copies) {
         struct copy *home = &root->copies->at[0];
-        if (step_status(home->write) == CL_COMPLETE)
-            step_replace(&home->write, NULL);
+        if (milestone_status(home->write) == CL_COMPLETE)
+            milestone_replace(&home->write, NULL);
         if (!(root->copies->valid & HOME) || home->write)
             guards = STATE_GUARDS_READ | STATE_GUARDS_WRITE;
-        else if (root->copies->valid != HOME || steps_pending(&home->reads))
+        else if (root->copies->valid != HOME || milestones_pending(&home->reads))
             guards = STATE_GUARDS_WRITE;
     }
     uint32_t state = PEEK(root->state);
@@ -142,16 +142,16 @@ static bool is_better_lent(const struct memory *root, const struct visit *visit)
 
 // OpenCL promises nothing of a new buffer, but some drivers give zeros, and programs come to rely on that.
 static cl_int clear(struct memory *root, struct copy *copy) {
-    struct steps waits = {0};
-    struct step *step = NULL;
+    struct milestones waits = {0};
+    struct milestone *milestone = NULL;
     add_uses(&waits, copy, true);
-    cl_int error = transfer_clear(root, copy, &waits, &step);
+    cl_int error = transfer_clear(root, copy, &waits, &milestone);
     if (!error) {
-        note_use(copy, true, step);
+        note_use(copy, true, milestone);
         root->copies->valid |= 1U << copy->site->index;
     }
-    step_drop(step);
-    steps_clear(&waits);
+    milestone_drop(milestone);
+    milestones_clear(&waits);
     return error;
 }
 
@@ -201,15 +201,16 @@ cl_int coherence_bring(struct memory *root, bool writes, struct visit *visit) {
     return CL_SUCCESS;
 }
 
-void coherence_used(struct memory *root, bool writes, const struct visit *visit, struct step *step) {
+void coherence_used(struct memory *root, bool writes, const struct visit *visit,
+                    struct milestone *milestone) {
     unsigned site = visit->site->index;
-    note_use(&root->copies->at[site], writes, step);
+    note_use(&root->copies->at[site], writes, milestone);
     coherence_count(root, writes);
     if (writes)
         root->copies->valid = 1U << site;
 }
 
-void coherence_bring_all_home(struct steps *waits) {
+void coherence_bring_all_home(struct milestones *waits) {
     struct visit visit = {.waits = *waits};
     for (struct copies *copies = all_copies; copies; copies = copies->next)
         coherence_at_home(copies->root, true, &visit);

@@ -17,7 +17,7 @@ struct visit {
     bool overwrites; // The launch fills the root that is being brought, without reading it.
     uint32_t timing;
     int64_t copied_bytes;
-    struct steps waits;
+    struct milestones waits;
 };
 
 // Two threads at once may count as one, which still shows a change.
@@ -45,10 +45,10 @@ cl_int coherence_at_home(struct memory *root, bool writes, struct visit *visit);
 // For a launch of the layer's: claim each root, bring it, enqueue, note the use, and settle it in any case.
 bool coherence_claim(struct memory *root);
 cl_int coherence_bring(struct memory *root, bool writes, struct visit *visit);
-void coherence_used(struct memory *root, bool writes, const struct visit *visit, struct step *step);
+void coherence_used(struct memory *root, bool writes, const struct visit *visit, struct milestone *milestone);
 void coherence_settle(struct memory *root);
 
-void coherence_bring_all_home(struct steps *waits);
+void coherence_bring_all_home(struct milestones *waits);
 void coherence_shed(void);
 void coherence_forget(struct memory *root);
 

@@ -40,8 +40,8 @@ struct copy {
     void *borrowed; // The home buffer's mapped storage, if this copy is made on it and has none of its own.
     struct view *views;
     unsigned view_count;
-    struct step *write;
-    struct steps reads;
+    struct milestone *write;
+    struct milestones reads;
 };
 
 struct copies {

@@ -12,7 +12,7 @@ static struct spare {
     struct site *site;
     cl_mem memory;
     size_t size;
-    struct steps uses;
+    struct milestones uses;
 } spares[MAX_SPARES];
 static unsigned count;
 static size_t total_bytes;
@@ -27,7 +27,7 @@ static struct spare take_out(unsigned at) {
 static void free_spare(unsigned at) {
     struct spare spare = take_out(at);
     spare.site->resident_bytes -= spare.size;
-    steps_clear(&spare.uses);
+    milestones_clear(&spare.uses);
     if (!process_is_fork())
         driver.clReleaseMemObject(spare.memory);
 }
@@ -39,8 +39,8 @@ void spares_keep(const struct memory *root, struct copy *copy) {
     while (count == MAX_SPARES || total_bytes + root->size > MAX_TOTAL_BYTES)
         free_spare(0);
     struct spare spare = {copy->site, copy->memory, root->size, {0}};
-    steps_add(&spare.uses, copy->write);
-    steps_add_all(&spare.uses, &copy->reads);
+    milestones_add(&spare.uses, copy->write);
+    milestones_add_all(&spare.uses, &copy->reads);
     spares[count++] = spare;
     total_bytes += spare.size;
     copy->memory = NULL;
@@ -51,8 +51,8 @@ bool spares_take(const struct memory *root, struct copy *copy) {
         if (spares[at].site == copy->site && spares[at].size == root->size) {
             struct spare spare = take_out(at);
             copy->memory = spare.memory;
-            steps_add_all(&copy->reads, &spare.uses);
-            steps_clear(&spare.uses);
+            milestones_add_all(&copy->reads, &spare.uses);
+            milestones_clear(&spare.uses);
             return true;
         }
     }

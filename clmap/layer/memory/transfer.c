@@ -54,21 +54,22 @@ void transfer_free(const struct memory *root, struct copy *copy) {
     copy->memory = copy->borrowed = NULL;
 }
 
-// Ends a command: `step` is then the command, unless it has failed.
-static cl_int conclude(const struct stream *stream, cl_int error, cl_event event, struct step **step) {
+// Ends a command: `milestone` is then the command, unless it has failed.
+static cl_int conclude(const struct stream *stream, cl_int error, cl_event event,
+                       struct milestone **milestone) {
     if (!error) {
-        step_drop(*step);
-        *step = stream_step(stream, event);
+        milestone_drop(*milestone);
+        *milestone = stream_milestone(stream, event);
     }
     return error;
 }
 
-static cl_int follow(const struct stream *stream, struct step *step) {
-    return stream_follow(stream, &(struct steps){&step, !!step, 1});
+static cl_int follow(const struct stream *stream, struct milestone *milestone) {
+    return stream_follow(stream, &(struct milestones){&milestone, !!milestone, 1});
 }
 
 static cl_int map(const struct stream *stream, const struct memory *root, cl_mem memory, cl_bitfield flags,
-                  struct block *block, struct step **step) {
+                  struct block *block, struct milestone **milestone) {
     cl_int error = CL_SUCCESS;
     cl_event event = NULL;
     *block = (struct block){.size = root->size};
@@ -79,13 +80,13 @@ static cl_int map(const struct stream *stream, const struct memory *root, cl_mem
     else
         block->pointer = driver.clEnqueueMapBuffer(stream->queue, memory, CL_FALSE, flags, 0, root->size, 0,
                                                    NULL, &event, &error);
-    return conclude(stream, error, event, step);
+    return conclude(stream, error, event, milestone);
 }
 
-static cl_int unmap(const struct stream *stream, cl_mem memory, void *pointer, struct step **step) {
+static cl_int unmap(const struct stream *stream, cl_mem memory, void *pointer, struct milestone **milestone) {
     cl_event event = NULL;
     cl_int error = driver.clEnqueueUnmapMemObject(stream->queue, memory, pointer, 0, NULL, &event);
-    return conclude(stream, error, event, step);
+    return conclude(stream, error, event, milestone);
 }
 
 static cl_int read_rows(cl_command_queue queue, const struct image *image, cl_mem memory,
@@ -131,13 +132,13 @@ static bool is_closed_to_host(const struct memory *root, bool reads) {
 
 // What the program has closed to the host goes by way of an open object in its context.
 static cl_int exchange(const struct stream *stream, const struct memory *root, const struct copy *copy,
-                       bool reads, const struct block *block, struct step **step) {
+                       bool reads, const struct block *block, struct milestone **milestone) {
     cl_command_queue queue = stream->queue;
     cl_event event = NULL;
     cl_int error = CL_SUCCESS;
     if (copy->site->index || !is_closed_to_host(root, reads)) {
         error = read_or_write(queue, root, copy->memory, reads, block, &event);
-        return conclude(stream, error, event, step);
+        return conclude(stream, error, event, milestone);
     }
     cl_mem relay = create_like(root, copy->site->context, root->size, &error);
     if (!relay)
@@ -147,7 +148,7 @@ static cl_int exchange(const struct stream *stream, const struct memory *root, c
     if (!reads && !(error = read_or_write(queue, root, relay, false, block, NULL)))
         error = copy_within(queue, root, relay, copy->memory, &event);
     driver.clReleaseMemObject(relay);
-    return conclude(stream, error, event, step);
+    return conclude(stream, error, event, milestone);
 }
 
 static void free_staging(cl_event event, cl_int status, void *staging) {
@@ -166,7 +167,7 @@ static cl_int stage(const struct memory *root, const struct copy *from, const st
     if (!error && !(error = follow(writing, passed->from)) &&
         !(error = exchange(writing, root, to, false, &block, &passed->to)))
         ring_count_copy(root->size);
-    const struct step *last = passed->to ? passed->to : passed->from;
+    const struct milestone *last = passed->to ? passed->to : passed->from;
     if (last)
         driver.clSetEventCallback(last->event, CL_COMPLETE, free_staging, block.pointer);
     else
@@ -176,11 +177,11 @@ static cl_int stage(const struct memory *root, const struct copy *from, const st
 
 // One side is mapped, and the other reads or writes the mapping. The mapped one is never the program's.
 cl_int transfer_copy(const struct memory *root, const struct copy *from, const struct copy *to,
-                     struct steps *waits, uint32_t timing, struct passed *passed) {
+                     struct milestones *waits, uint32_t timing, struct passed *passed) {
     bool reads = from->site->index == 0;
     const struct copy *mapped = reads ? to : from, *other = reads ? from : to;
-    struct step **mapping = reads ? &passed->to : &passed->from,
-                **copying = reads ? &passed->from : &passed->to;
+    struct milestone **mapping = reads ? &passed->to : &passed->from,
+                     **copying = reads ? &passed->from : &passed->to;
     struct stream *maps = site_transfers(mapped->site), *copies = site_transfers(other->site);
     if (!maps || !copies)
         return CL_OUT_OF_RESOURCES;
@@ -228,14 +229,14 @@ bool transfer_can_lend(const struct memory *root) {
 // A driver may keep a copy of memory that it is given to use. Mapping brings the two into step, so a loan is
 // right on any driver, and free on one that works in place.
 static cl_int synchronise(const struct stream *stream, const struct memory *root, cl_mem memory,
-                          cl_bitfield flags, struct step **step) {
+                          cl_bitfield flags, struct milestone **milestone) {
     struct block block;
-    cl_int error = map(stream, root, memory, flags, &block, step);
-    return error ? error : unmap(stream, memory, block.pointer, step);
+    cl_int error = map(stream, root, memory, flags, &block, milestone);
+    return error ? error : unmap(stream, memory, block.pointer, milestone);
 }
 
-cl_int transfer_lend(const struct memory *root, const struct copy *home, struct copy *to, struct steps *waits,
-                     struct passed *passed) {
+cl_int transfer_lend(const struct memory *root, const struct copy *home, struct copy *to,
+                     struct milestones *waits, struct passed *passed) {
     struct stream *here = site_transfers(home->site), *there = site_transfers(to->site);
     if (!here || !there)
         return CL_OUT_OF_RESOURCES;
@@ -252,13 +253,13 @@ cl_int transfer_lend(const struct memory *root, const struct copy *home, struct 
     if (error || (error = follow(there, passed->from)) ||
         (error = synchronise(there, root, to->memory, CL_MAP_WRITE_INVALIDATE_REGION, &passed->to))) {
         unmap(here, home->memory, block.pointer, &passed->from);
-        step_replace(&root->copies->at[0].write, passed->from);
+        milestone_replace(&root->copies->at[0].write, passed->from);
     }
     return error;
 }
 
 cl_int transfer_give_back(const struct memory *root, const struct copy *from, const struct copy *home,
-                          struct steps *waits, struct passed *passed) {
+                          struct milestones *waits, struct passed *passed) {
     struct stream *here = site_transfers(home->site), *there = site_transfers(from->site);
     cl_int error = stream_follow(there, waits);
     // OpenCL also allows a buffer to be read into the very memory that it uses.
@@ -270,15 +271,15 @@ cl_int transfer_give_back(const struct memory *root, const struct copy *from, co
 }
 
 cl_int transfer_read(const struct memory *root, const struct copy *from, size_t offset, size_t size, void *to,
-                     struct step **step) {
+                     struct milestone **milestone) {
     struct stream *stream = site_transfers(from->site);
     if (!stream)
         return CL_OUT_OF_RESOURCES;
-    return exchange(stream, root, from, true, &(struct block){to, offset, size, 0, 0}, step);
+    return exchange(stream, root, from, true, &(struct block){to, offset, size, 0, 0}, milestone);
 }
 
-cl_int transfer_clear(const struct memory *root, const struct copy *copy, struct steps *waits,
-                      struct step **step) {
+cl_int transfer_clear(const struct memory *root, const struct copy *copy, struct milestones *waits,
+                      struct milestone **milestone) {
     static const char zeros[128];
     struct stream *stream = site_transfers(copy->site);
     cl_int error = stream ? stream_follow(stream, waits) : CL_OUT_OF_RESOURCES;
@@ -295,5 +296,5 @@ cl_int transfer_clear(const struct memory *root, const struct copy *copy, struct
     else
         error = driver.clEnqueueFillBuffer(stream->queue, copy->memory, zeros, width, 0, root->size, 0, NULL,
                                            &event);
-    return conclude(stream, error, event, step);
+    return conclude(stream, error, event, milestone);
 }

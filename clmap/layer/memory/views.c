@@ -138,8 +138,8 @@ cl_int view_fill(const struct memory *memory, const struct stream *stream, struc
 }
 
 void view_used(const struct memory *memory, bool writes, const struct stream *stream, struct visit *visit,
-               struct step **last) {
-    if (!visit->site->index || !writes || !view_is_staged(memory) || step_status(*last) < 0)
+               struct milestone **last) {
+    if (!visit->site->index || !writes || !view_is_staged(memory) || milestone_status(*last) < 0)
         return;
     cl_event event;
     // The kernel has been enqueued, so it cannot run at home instead. It counts as having failed.
@@ -147,7 +147,7 @@ void view_used(const struct memory *memory, bool writes, const struct stream *st
         (event = driver.clCreateUserEvent(stream->context, NULL)))
         driver.clSetUserEventStatus(event, CL_OUT_OF_RESOURCES);
     if (event) {
-        step_drop(*last);
-        *last = stream_step(stream, event);
+        milestone_drop(*last);
+        *last = stream_milestone(stream, event);
     }
 }

@@ -11,6 +11,7 @@ cl_mem view_at(const struct memory *memory, const struct visit *visit, cl_int *e
 // own, which is filled from the buffer before each launch, and copied back after one that may write it.
 bool view_is_staged(const struct memory *memory);
 cl_int view_fill(const struct memory *memory, const struct stream *stream, struct visit *visit);
-// `last` is the launch, or a later step of its stream. It becomes the step with which the view's use ends.
+// `last` is the launch, or a later milestone of its stream. It becomes the milestone with which the view's
+// use ends.
 void view_used(const struct memory *memory, bool writes, const struct stream *stream, struct visit *visit,
-               struct step **last);
+               struct milestone **last);

@@ -2,7 +2,7 @@
 // go on. So while launches that clmap has moved there are in flight, and only then, a handler of the layer's
 // gives their faults to PoCL's, and all others to whatever the program has set.
 #pragma once
-#include "sync/steps.h"
+#include "sync/milestones.h"
 
 // Before a launch on a stream of one of the layer's own sites. Needs the lock.
 void division_guard_raise(const struct stream *stream);

@@ -19,8 +19,8 @@ static void event_clear(struct record *record) {
     // Nothing depends on it, but a driver may keep a user event that has never ended.
     if (!event->is_passed_on && !process_is_fork())
         driver.clSetUserEventStatus(event->handle, CL_COMPLETE);
-    step_drop(event->launch);
-    step_drop(event->end);
+    milestone_drop(event->launch);
+    milestone_drop(event->end);
     record_drop(&event->queue->record);
 }
 
@@ -67,33 +67,33 @@ uint64_t proxy_id(cl_event handle) {
     return event ? PEEK(event->record.id) : 0;
 }
 
-void proxy_start(cl_event handle, struct step *launch, struct step *end, cl_int error) {
+void proxy_start(cl_event handle, struct milestone *launch, struct milestone *end, cl_int error) {
     struct event *event = proxy_find(handle);
     if (!event)
         return;
-    event->launch = step_keep(launch);
-    event->end = step_keep(end);
+    event->launch = milestone_keep(launch);
+    event->end = milestone_keep(end);
     event->error = error;
     event->is_started = true;
     event->enqueued_ns = event->queue->profiles ? now_ns() : 0;
 }
 
-void proxy_end_with(cl_event handle, struct step *end) {
+void proxy_end_with(cl_event handle, struct milestone *end) {
     struct event *event = proxy_find(handle);
     if (event && event->is_started)
-        step_replace(&event->end, end);
+        milestone_replace(&event->end, end);
 }
 
 void proxy_pass_on(struct event *event) {
     if (event->is_passed_on || !event->is_started)
         return;
     event->is_passed_on = true;
-    if (step_status(event->end) > CL_COMPLETE && runs_in_the_call(PEEK(event->queue->record.handle)))
+    if (milestone_status(event->end) > CL_COMPLETE && runs_in_the_call(PEEK(event->queue->record.handle)))
         driver.clWaitForEvents(1, &event->end->event);
     if (event->error)
         driver.clSetUserEventStatus(event->handle, event->error);
     else
-        step_then_complete(event->end, event->handle);
+        milestone_then_complete(event->end, event->handle);
 }
 
 void proxies_pass_on(void) {
@@ -143,22 +143,23 @@ enum hindrance events_hindrance(const struct queue *queue, cl_uint count, const 
     return HINDRANCE_NONE;
 }
 
-void events_as_steps(const struct queue *queue, cl_uint count, const cl_event *waits, struct steps *steps) {
+void events_as_milestones(const struct queue *queue, cl_uint count, const cl_event *waits,
+                          struct milestones *milestones) {
     for (cl_uint at = 0; at < count; at++) {
         const struct event *proxy = proxy_find(waits[at]);
         if (proxy) {
-            steps_add(steps, proxy->end);
+            milestones_add(milestones, proxy->end);
             continue;
         }
         driver.clRetainEvent(waits[at]);
-        struct step *step = step_new(waits[at], queue->context->site.context, NULL);
+        struct milestone *milestone = milestone_new(waits[at], queue->context->site.context, NULL);
         cl_command_queue owner = NULL;
-        if (step_status(step) != CL_COMPLETE &&
+        if (milestone_status(milestone) != CL_COMPLETE &&
             !driver.clGetEventInfo(waits[at], CL_EVENT_COMMAND_QUEUE, sizeof(void *), &owner, NULL) &&
             record_find(&queue_kind, owner))
             driver.clFlush(owner);
-        steps_add(steps, step);
-        step_drop(step);
+        milestones_add(milestones, milestone);
+        milestone_drop(milestone);
     }
 }
 

@@ -10,12 +10,12 @@ struct event {
     cl_event handle;
     // A user event of the program's.
     bool is_set, is_awaited;
-    // A proxy. `end` is the launch, or a later step if its results have to come home before it counts as
+    // A proxy. `end` is the launch, or a later milestone if its results have to come home before it counts as
     // over.
     struct queue *queue;
     cl_uint command_type;
     bool is_started, is_passed_on;
-    struct step *launch, *end;
+    struct milestone *launch, *end;
     cl_int error;
     struct event *next_proxy, **link_to_proxy;
     int64_t enqueued_ns;
@@ -40,17 +40,18 @@ void event_note_set(struct event *event);
 bool may_wait(void);
 // Why a launch with this wait list must be left to the program's own driver, if it must.
 enum hindrance events_hindrance(const struct queue *queue, cl_uint count, const cl_event *waits);
-void events_as_steps(const struct queue *queue, cl_uint count, const cl_event *waits, struct steps *steps);
+void events_as_milestones(const struct queue *queue, cl_uint count, const cl_event *waits,
+                          struct milestones *milestones);
 // 0 for an event that is no proxy.
 uint64_t proxy_id(cl_event handle);
 
 // The one reference goes to the program, unless the proxy is cancelled. NULL on failure.
 cl_event proxy_new(struct queue *queue, cl_uint command_type);
 void proxy_cancel(cl_event handle);
-// Says which step the proxy stands for, or with an error, that its launch has failed.
-void proxy_start(cl_event handle, struct step *launch, struct step *end, cl_int error);
-// Makes a proxy that has started end with a later step.
-void proxy_end_with(cl_event handle, struct step *end);
+// Says which milestone the proxy stands for, or with an error, that its launch has failed.
+void proxy_start(cl_event handle, struct milestone *launch, struct milestone *end, cl_int error);
+// Makes a proxy that has started end with a later milestone.
+void proxy_end_with(cl_event handle, struct milestone *end);
 // From now on the user event itself follows the launch.
 void proxy_pass_on(struct event *event);
 // Has every proxy's user event follow its launch, since calls that the layer cannot see may wait for it.

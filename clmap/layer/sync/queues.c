@@ -11,8 +11,8 @@ static void context_clear(struct record *record) {
     while (*link != context)
         link = &(*link)->next_context;
     *link = context->next_context;
-    steps_clear(&context->orphans);
-    steps_clear(&context->waiting_for_host);
+    milestones_clear(&context->orphans);
+    milestones_clear(&context->waiting_for_host);
     site_close(&context->site);
 }
 
@@ -29,45 +29,45 @@ void context_add(cl_context handle, uint64_t devices) {
     record_publish(&context->record, handle);
 }
 
-static struct step *new_marker(const struct queue *queue) {
-    return step_marker(PEEK(queue->record.handle), queue->context->site.context, NULL);
+static struct milestone *new_marker(const struct queue *queue) {
+    return milestone_marker(PEEK(queue->record.handle), queue->context->site.context, NULL);
 }
 
-void queue_mark(struct queue *queue, struct steps *steps) {
+void queue_mark(struct queue *queue, struct milestones *milestones) {
     if (PEEK(queue->activity) >= QUEUE_BUSY &&
         atomic_exchange(&queue->activity, QUEUE_MARKED) >= QUEUE_BUSY) {
-        step_drop(queue->marker);
+        milestone_drop(queue->marker);
         queue->marker = new_marker(queue);
         if (!queue->marker && !process_is_fork())
             driver.clFinish(PEEK(queue->record.handle));
     }
-    steps_add(steps, queue->marker);
+    milestones_add(milestones, queue->marker);
 }
 
-void context_mark(struct context *context, struct steps *steps) {
+void context_mark(struct context *context, struct milestones *milestones) {
     for (struct queue *queue = context->queues; queue; queue = queue->next_queue)
-        queue_mark(queue, steps);
-    steps_pending(&context->orphans);
-    steps_add_all(steps, &context->orphans);
+        queue_mark(queue, milestones);
+    milestones_pending(&context->orphans);
+    milestones_add_all(milestones, &context->orphans);
 }
 
-void mark_everything(struct steps *steps) {
+void mark_everything(struct milestones *milestones) {
     for (struct context *context = contexts; context; context = context->next_context) {
-        context_mark(context, steps);
-        site_mark(&context->site, steps);
+        context_mark(context, milestones);
+        site_mark(&context->site, milestones);
     }
 }
 
 bool kernels_wait_for_host(void) {
     for (struct context *context = contexts; context; context = context->next_context) {
-        if (steps_pending(&context->waiting_for_host))
+        if (milestones_pending(&context->waiting_for_host))
             return true;
         for (struct queue *queue = context->queues; queue; queue = queue->next_queue) {
             if (PEEK(queue->waits_for_host) && atomic_exchange(&queue->waits_for_host, false)) {
-                step_drop(queue->host_marker);
+                milestone_drop(queue->host_marker);
                 queue->host_marker = new_marker(queue);
             }
-            if (step_status(queue->host_marker) != CL_COMPLETE)
+            if (milestone_status(queue->host_marker) != CL_COMPLETE)
                 return true;
         }
     }
@@ -80,17 +80,17 @@ static void queue_clear(struct record *record) {
     while (*link != queue)
         link = &(*link)->next_queue;
     *link = queue->next_queue;
-    steps_pending(&queue->context->orphans);
-    if (step_status(queue->marker) != CL_COMPLETE)
-        steps_add(&queue->context->orphans, queue->marker);
-    steps_pending(&queue->context->waiting_for_host);
-    if (PEEK(queue->waits_for_host) || step_status(queue->host_marker) != CL_COMPLETE)
-        steps_add(&queue->context->waiting_for_host, queue->marker);
-    step_drop(queue->marker);
-    step_drop(queue->host_marker);
-    steps_clear(&queue->moved);
-    steps_clear(&queue->sent);
-    steps_clear(&queue->before_batch);
+    milestones_pending(&queue->context->orphans);
+    if (milestone_status(queue->marker) != CL_COMPLETE)
+        milestones_add(&queue->context->orphans, queue->marker);
+    milestones_pending(&queue->context->waiting_for_host);
+    if (PEEK(queue->waits_for_host) || milestone_status(queue->host_marker) != CL_COMPLETE)
+        milestones_add(&queue->context->waiting_for_host, queue->marker);
+    milestone_drop(queue->marker);
+    milestone_drop(queue->host_marker);
+    milestones_clear(&queue->moved);
+    milestones_clear(&queue->sent);
+    milestones_clear(&queue->before_batch);
     record_drop(&queue->context->record);
 }
 

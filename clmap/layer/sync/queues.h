@@ -7,8 +7,8 @@ struct context {
     struct record record;
     struct site site;
     struct queue *queues;
-    struct steps orphans;          // Markers on queues that the program has released while they were busy.
-    struct steps waiting_for_host; // The orphans whose queue had a kernel that waits for the host.
+    struct milestones orphans; // Markers on queues that the program has released while they were busy.
+    struct milestones waiting_for_host; // The orphans whose queue had a kernel that waits for the host.
     struct context *next_context;
 };
 
@@ -20,18 +20,18 @@ struct queue {
     bool in_order, profiles, needs_finish, tells_start;
     // QUEUE_EMPTY, QUEUE_MARKED if `marker` covers every command, QUEUE_BUSY, or a waiting thread's token.
     _Atomic uint32_t activity;
-    struct step *marker;
+    struct milestone *marker;
     // The last launches that ran elsewhere, if no command has come since; and what a batch's must follow.
     _Atomic bool has_moved_launches;
-    struct steps moved, before_batch;
+    struct milestones moved, before_batch;
     uint64_t batch;
     // The last launch on each stream since the program last waited for the queue.
     _Atomic bool has_sent;
-    struct steps sent;
+    struct milestones sent;
     // Whether a kernel that waits for the host was enqueued after `host_marker`, which ends when the earlier
     // such kernels have.
     _Atomic bool waits_for_host;
-    struct step *host_marker;
+    struct milestone *host_marker;
 };
 
 enum { QUEUE_EMPTY, QUEUE_MARKED, QUEUE_BUSY };
@@ -42,7 +42,7 @@ extern struct record_kind context_kind, queue_kind;
 void context_add(cl_context handle, uint64_t devices);
 void queue_add(cl_command_queue handle, struct context *context, unsigned device, cl_bitfield properties);
 
-void queue_mark(struct queue *queue, struct steps *steps);
-void context_mark(struct context *context, struct steps *steps);
-void mark_everything(struct steps *steps);
+void queue_mark(struct queue *queue, struct milestones *milestones);
+void context_mark(struct context *context, struct milestones *milestones);
+void mark_everything(struct milestones *milestones);
 bool kernels_wait_for_host(void);

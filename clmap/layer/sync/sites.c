@@ -90,41 +90,41 @@ struct stream *site_transfers(struct site *site) {
     return site->devices ? stream_at(&site->transfers, site, __builtin_ctzll(site->devices)) : NULL;
 }
 
-void site_mark(const struct site *site, struct steps *steps) {
+void site_mark(const struct site *site, struct milestones *milestones) {
     for (unsigned device = 0; device < MAX_DEVICES; device++)
         if (site->streams[device])
-            steps_add(steps, site->streams[device]->last_launch);
-    struct step *marker = site->transfers ? stream_mark(site->transfers, NULL) : NULL;
-    steps_add(steps, marker);
-    step_drop(marker);
+            milestones_add(milestones, site->streams[device]->last_launch);
+    struct milestone *marker = site->transfers ? stream_mark(site->transfers, NULL) : NULL;
+    milestones_add(milestones, marker);
+    milestone_drop(marker);
 }
 
-void mark_own_sites(struct steps *steps) {
+void mark_own_sites(struct milestones *milestones) {
     for (unsigned index = 1; index < MAX_SITES; index++)
         if (sites[index].context)
-            site_mark(&sites[index], steps);
+            site_mark(&sites[index], milestones);
 }
 
 void stream_note_shape(struct stream *stream, uint64_t shape) {
     uint32_t hash = shape * 0x9E3779B97F4A7C15U >> 32;
     uint32_t *known = &stream->shapes[hash % (sizeof stream->shapes / sizeof *stream->shapes)];
     if (stream->compiles_late && *known != hash)
-        step_replace(&stream->last_new_launch, stream->last_launch);
+        milestone_replace(&stream->last_new_launch, stream->last_launch);
     *known = hash;
 }
 
-void mark_compiling(struct steps *steps) {
+void mark_compiling(struct milestones *milestones) {
     for (unsigned index = 1; index < MAX_SITES; index++)
         for (unsigned device = 0; device < MAX_DEVICES; device++)
             if (sites[index].streams[device])
-                steps_add(steps, sites[index].streams[device]->last_new_launch);
+                milestones_add(milestones, sites[index].streams[device]->last_new_launch);
 }
 
 static void stream_close(struct stream *stream) {
     if (!stream)
         return;
-    step_drop(stream->last_launch);
-    step_drop(stream->last_new_launch);
+    milestone_drop(stream->last_launch);
+    milestone_drop(stream->last_new_launch);
     if (!process_is_fork())
         driver.clReleaseCommandQueue(stream->queue);
     free(stream);

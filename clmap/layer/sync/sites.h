@@ -1,7 +1,7 @@
 // The layer's own contexts and queues.
 #pragma once
 #include "messages.h"
-#include "sync/steps.h"
+#include "sync/milestones.h"
 
 // A context in which buffers have copies: one of the program's, with index 0, or one of the layer's.
 struct site {
@@ -19,10 +19,10 @@ cl_int site_open(unsigned index, uint64_t mask);
 struct site *site_find(struct site *home, int64_t index);
 struct stream *site_stream(struct site *site, int64_t device);
 struct stream *site_transfers(struct site *site);
-void site_mark(const struct site *site, struct steps *steps);
-void mark_own_sites(struct steps *steps);
+void site_mark(const struct site *site, struct milestones *milestones);
+void mark_own_sites(struct milestones *milestones);
 // For the stream's last launch: a number that is the same for those that need the same machine code.
 void stream_note_shape(struct stream *stream, uint64_t shape);
 // The launches at the layer's own sites for which a driver may still have to run its compiler.
-void mark_compiling(struct steps *steps);
+void mark_compiling(struct milestones *milestones);
 void site_close(struct site *site);
