@@ -1,32 +1,40 @@
 """What may be spent on trying. It lasts across runs, so whatever is worth trying is tried in the end.
 
-Sums are in seconds of the program's own time. Under an energy goal, that is the time whose energy it is.
+Its sums are prices, as `overheads.py` defines them.
 """
 
 import math
 
 from clmap.policy.memory import ProgramRecord
+from clmap.policy.overheads import ANALYSIS_S, MAPPER_S, Rates
 from clmap.policy.wishes import Wishes
 
-SHARE = 0.012
+SHARE = 0.01
 """Of all the time that the program runs. With the starting sum, ten runs then cost under 3% more."""
-_STARTING_SHARE, _STARTING_RUNS, _MOST_AT_START_S = 0.06, 2, 3.0
+_STARTING_SHARE, _STARTING_RUNS, _MOST_AT_START_S = 0.09, 2, 5.0
 """The starting sum is a share of the first runs, since nothing else tells how much a second is to them."""
-_ADVANCE_S = 0.08
-"""And this, which buys a short program one look at another device."""
+_CREDIT_S, _CREDIT_SHARE = 0.8, 0.1
+"""The most debt for what is expected to repay itself soon: a wait, and a share of a run."""
+_SOON_RUNS = 8
 _REINVESTED = 0.5
-_LEAST_HORIZON_RUNS = 8
+_LEAST_HORIZON_RUNS = 16
 
 
 class Account:
     def __init__(self, program: ProgramRecord, slept_runs: int, wishes: Wishes) -> None:
         self._wishes, self.is_tuning = wishes, wishes.is_tuning
         # Under a deadline it is late frames that are scarce, and the constraint keeps an account of those.
-        self._is_open = wishes.is_tuning or wishes.deadline_s is not None
+        self.is_open = wishes.is_tuning or wishes.deadline_s is not None
         self._runs, self._last_s = program.runs, program.run_s
-        self._at_s = self.start_s = 0.0
-        self._moved_s = program.balance_s + SHARE * slept_runs * program.run_s
-        self._moved_s += _ADVANCE_S * (not program.runs)
+        self._earned_s = SHARE * program.run_s + _REINVESTED * program.saving_s
+        """By each run that has no learner."""
+        self._at_s = self._start_s = 0.0
+        self._trust = 0.25 ** max(program.fruitless_runs - 1, 0)
+        """In promises of a gain, after runs in which they came to nothing."""
+        self._moved_s = program.balance_s + slept_runs * self._earned_s
+        self.rates = Rates.of(wishes.goal)
+        self._waited_s, self._beside_s = 0.0, MAPPER_S + ANALYSIS_S * (not program.runs)
+        """In this run. They are priced when they are looked at, since the rates are learned as it goes on."""
 
     def advance(self, at_s: float) -> None:
         self._at_s = max(self._at_s, at_s)
@@ -34,15 +42,14 @@ class Account:
     @property
     def run_s(self) -> float:
         """How long this run is expected to take."""
-        return max(self._at_s, self._last_s)
+        return max(self._at_s, self._last_s, 1e-3)
 
     @property
     def balance_s(self) -> float:
         """This run's share counts from its start, as far as the last run tells its length."""
-        is_new = self._runs < _STARTING_RUNS
-        return (
-            self._moved_s + SHARE * self.run_s + is_new * min(_STARTING_SHARE * self.run_s, _MOST_AT_START_S)
-        )
+        starting_s = (self._runs < _STARTING_RUNS) * min(_STARTING_SHARE * self.run_s, _MOST_AT_START_S)
+        spent_s = self._waited_s * self.rates.waiting + self._beside_s * self.rates.beside
+        return self._moved_s + SHARE * self.run_s + starting_s - spent_s * (not self.is_open)
 
     @property
     def horizon_s(self) -> float:
@@ -50,30 +57,38 @@ class Account:
         rest_s = self.run_s - self._at_s if self._at_s < self._last_s else self._at_s
         return rest_s + self.run_s * max(self._runs, _LEAST_HORIZON_RUNS) * (100 if self.is_tuning else 1)
 
-    @property
-    def available_s(self) -> float:
-        return math.inf if self._is_open else self.balance_s
+    def available_s(self, gain: float, price_s: float) -> float:
+        """For something of that whole price, which is expected to save that share of each run's cost."""
+        credit_s = _CREDIT_S * self.rates.waiting + _CREDIT_SHARE * self.run_s
+        return math.inf if self.is_open else self.balance_s + credit_s * self.repays_soon(gain, price_s)
 
-    def charge(self, time_s: float) -> None:
-        self._moved_s -= time_s * (not self._is_open)
+    def repays_soon(self, gain: float, price_s: float) -> bool:
+        return gain * self._trust * _SOON_RUNS * self.run_s > price_s
 
-    def credit_saving(self, time_s: float) -> None:
+    def charge(self, price_s: float) -> None:
+        self._moved_s -= price_s * (not self.is_open)
+
+    def charge_wait(self, time_s: float, *, is_start: bool = False) -> None:
+        self._waited_s += time_s
+        self._start_s += time_s * is_start
+
+    def charge_beside(self, time_s: float) -> None:
+        self._beside_s += time_s
+
+    def credit_saving(self, price_s: float) -> None:
         """A loss counts whole."""
-        self.charge(-time_s * (_REINVESTED if time_s > 0 else 1))
-
-    def charge_start(self, time_s: float) -> None:
-        """The first runs need a mapper whatever it costs, to find out whether the others do."""
-        self.start_s += time_s
-        self.charge(time_s * (self._runs > _STARTING_RUNS))
+        self.charge(-price_s * (_REINVESTED if price_s > 0 else 1))
 
     def close(self, program: ProgramRecord) -> "Account":
         """Gives the account as the next run will find it. This one can still be used."""
         program.runs, program.run_s, program.balance_s = self._runs + 1, self._at_s, self.balance_s
         # A run that began without waiting has not seen all of it.
-        program.start_s = max(self.start_s, program.start_s * (1 if self._runs else 0.5))
-        return Account(program, 0, self._wishes)
+        program.start_s = max(self._start_s, program.start_s * bool(self._runs))
+        following = Account(program, 0, self._wishes)
+        following.rates = self.rates
+        return following
 
-    def runs_until(self, price_s: float, start_s: float) -> int:
-        """How many runs must go by without a mapper before this can be afforded, with a mapper's start."""
-        lack_s = price_s + start_s * (self._runs > _STARTING_RUNS) - self.available_s
-        return math.ceil(max(lack_s, 0.0) / (SHARE * max(self.run_s, 1e-3)))
+    def runs_until(self, gain: float, price_s: float) -> int:
+        """How many runs must go by without the learner before this can be afforded."""
+        lack_s = price_s - self.available_s(gain, price_s)
+        return math.ceil(max(lack_s, 0.0) / max(self._earned_s, 1e-5))

@@ -67,6 +67,8 @@ class Slice(NamedTuple):
     """Time a small part of the launch on this device now, on copies. It ends in `Sliced`."""
 
     device: str
+    limit_s: float = 10.0
+    """What it may hold the program up for, with its build."""
 
 
 class Await(NamedTuple):

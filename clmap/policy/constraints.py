@@ -20,6 +20,7 @@ _GAIN_FOR_A_LATE_FRAME, _GAIN_FOR_DEBT = 0.08, 0.15
 """What a trial must promise for each late frame that it is expected to cost, and for each unit of debt."""
 _OVERRUN_PRICE = 3.0
 """A trial that takes too long counts as costing so many times its excess."""
+_RECENT_FRAMES = 32
 _MARGINS = np.linspace(0.0, 2.0, 401)
 _FIRST_CAP_S, _LONGEST_CAP_S = 0.5, 8.0
 
@@ -78,17 +79,24 @@ class Deadline:
 
     def __init__(self, deadline_s: float, estimates: Estimates) -> None:
         self.deadline_s, self._pace, self._credit = deadline_s, estimates.pace, 0.0
+        self._late_share = 0.0
+
+    @property
+    def is_failing(self) -> bool:
+        """Whether most of the recent frames have been late."""
+        return self._late_share > 0.5
 
     @property
     def affords_late_frame(self) -> bool:
         return self._credit > 1 - _MAX_DEBT
 
     def note_frame(self, *, is_late: bool) -> None:
+        self._late_share += (is_late - self._late_share) / _RECENT_FRAMES
         self._credit = min(max(self._credit + _LATE_SHARE - is_late, -_MAX_DEBT), _MAX_CREDIT)
 
     def assess(self, forecast: Forecast, switch_s: Array) -> Assessment:
         pace, log_s = self._pace, np.log(forecast.time_s)
-        variance, spare = pace.belief.variances(forecast.shares), math.log(self.deadline_s) - log_s
+        variance, spare = pace.belief.variances(forecast.time_rows), math.log(self.deadline_s) - log_s
         risk = pace.chance_of_longer(np.log(np.maximum(self.deadline_s - switch_s, 1e-9)) - log_s, variance)
         allowed = max(_RISK, min(1.5 * risk.min(), _MOST_RISK))
         margin = _MARGINS[min(int((pace.chance_of_longer(_MARGINS, 0.0) > allowed).sum()), len(_MARGINS) - 1)]

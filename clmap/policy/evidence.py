@@ -9,26 +9,21 @@ from typing import NamedTuple
 import numpy as np
 
 from clmap.policy.answers import ReadMeter
-from clmap.policy.estimates.belief import Array, Indices, Sums
+from clmap.policy.estimates.belief import Array, Indices
 from clmap.policy.estimates.costs import Estimates
 from clmap.policy.estimates.kernel import Kernel
 from clmap.policy.estimates.metering import Metering
+from clmap.policy.estimates.samples import Sample
 from clmap.policy.events import FrameEnded, Launched, Timed
 from clmap.policy.machine import Machine
-from clmap.policy.memory import Memory, Paces, digest
+from clmap.policy.memory import Memory, digest
+from clmap.policy.planner import Planner
 from clmap.policy.sequence import RepeatingSequence
-from clmap.policy.spans import GOVERNOR_S, Span, Spans, Tally
+from clmap.policy.spans import GOVERNOR_S, SHORTEST_S, Span, Spans, Tally
 from clmap.policy.wishes import Wishes
 
 _MAX_KERNELS = 256
 """That are planned for. Lighter ones follow the rest."""
-_MOST_RECALLED = 6
-"""Spans that an earlier run's figure counts as, so that this run's soon outweigh it."""
-_FADING = 0.9
-"""Of that number, in each run that does not add to it."""
-_RECALLED_READINGS = 0.8
-_FORGOTTEN_IN_S = 1800.0
-_DRIFT_BETWEEN_RUNS, _DRIFT_BETWEEN_SCENES = 0.1**2, 1.0
 _CROWDED_S = 4.0
 """clmap's helpers slow kernels that use all the cores. For so long, the end of their work is waited for."""
 _FIRST_FRAMES = 3
@@ -55,33 +50,32 @@ class Measured(NamedTuple):
 class Evidence:
     def __init__(self, machine: Machine, wishes: Wishes, memory: Memory, words: Sequence[str]) -> None:
         """`words` are the program's command line."""
-        self._memory, self._words, deadline_s = memory, list(words), wishes.deadline_s
-        key = digest((self._words, wishes.goal.value, wishes.max_slowdown, deadline_s))
+        self._machine, self._memory, self._words = machine, memory, list(words)
+        key = digest((self._words, wishes.goal.value, wishes.max_slowdown, wishes.deadline_s))
         self.program = program = memory.program(key)
         self.estimates = Estimates(machine, program, wishes)
         self.sequence, self.spans = RepeatingSequence(), Spans()
         self.metering = Metering(self.estimates.power, machine.meter_s * wishes.goal.needs_energy)
         self.visits = np.zeros(len(self.estimates.space.configs), int)
-        """Spans, by the configuration that took most of each."""
+        """Spans in this run, by the configuration that took most of each."""
         self.frame: Work | None = None
         """Fixed once it is known, so that all that changes after that is the pace."""
-        self._is_paced = deadline_s is not None
+        self._is_paced = wishes.deadline_s is not None
         self._frame_tally: Tally = Counter()
         self._frames, self.has_just_moved = 0, False
         self._governed_s = math.inf
         """When the launches were last left to the governors, or held up under them."""
+        self.has_helpers = False
+        """Whether clmap is at work in the background, and not for long."""
         self.is_crowded = False
         """Whether the last launch shared its cores with a helper, so that it showed nothing."""
-        self._alone_s = 0.0
-        """When a launch last ended with no helper at work."""
+        self._alone_s = self._helped_s = 0.0
+        """When a launch last ended with no helper at work, and with one."""
         self._last_plan: dict[Kernel, int] = {}
-        self._last_config = self._faded_s = 0
-        self._recalled: dict[int, float] = {}
-        self._paces: Paces = {}
-        self._times_s: dict[Kernel, Array] = {}
-        """What kernels were expected to take when the last span ended, if they have been timed since."""
-        if not self._is_paced:
-            self._recall(key)
+        self._last_config = 0
+        self._stored = [] if self._is_paced else memory.samples(key)
+        self._earlier = list(self._stored)
+        self._recalled_for: Collection[str] = ()
 
     def work(self) -> Work:
         if self.frame is not None:
@@ -112,12 +106,12 @@ class Evidence:
             self._governed_s = event.end_s - (event.time_s or 0.0)
         is_settling = 0 <= event.end_s - self._governed_s < GOVERNOR_S
         self._alone_s = self._alone_s if event.has_helpers else event.end_s
-        is_crowded = 0 < event.end_s - self._alone_s < _CROWDED_S and not self._is_paced
-        self.is_crowded = is_crowded and bool(self.estimates.space.uses_all_cores[leg.config])
+        self._helped_s = event.end_s if event.has_helpers else self._helped_s
+        self.has_helpers = 0 < event.end_s - self._alone_s < _CROWDED_S and not self._is_paced
+        self.is_crowded = self.has_helpers and bool(self.estimates.space.uses_all_cores[leg.config])
         is_settling |= self.is_crowded
         if event.time_s is not None and (self.frame is None or leg.kernel not in self.frame.kernels):
             config = self.estimates.space.configs[leg.config]
-            self.keep_times(leg.kernel, config.device)
             leg.kernel.timed(
                 config, event.time_s, leg.items, is_first=leg.is_first or is_settling or event.is_shared
             )
@@ -127,19 +121,12 @@ class Evidence:
             return None, []
         return self._span_ended(span)
 
-    def keep_times(self, kernel: Kernel, device: str | None = None) -> None:
-        """They are about to change. What is known of the whole program must not change with them."""
-        if kernel.is_timed(device or kernel.route.home, roughly=False) or kernel.record.launches:
-            self._times_s.setdefault(kernel, kernel.time_s)
-
     def sliced(self, kernel: Kernel, config: int, time_s: float) -> None:
         if self.estimates.space.device[config] not in self.estimates.paced_devices:
-            self._times_s.pop(kernel, None)
             kernel.sampled(self.estimates.space.configs[config], time_s, is_rough=True)
 
     def rehearsed(self, kernel: Kernel, config: int, times_s: Sequence[float], *, is_rough: bool) -> None:
         """The first of several may include compiling, and the rest were taken one right after the other."""
-        self._times_s.pop(kernel, None)
         space = self.estimates.space
         if times_s and space.device[config] not in self.estimates.paced_devices:
             time_s = median_low(times_s[1:] or times_s)
@@ -161,9 +148,11 @@ class Evidence:
             is_timed = all(k.is_modelled or k.is_timed(k.route.home, roughly=False) for k in plan)
             if not is_timed and self._frames < _FIRST_FRAMES:
                 return None, []
-            self.program.host_s = self.estimates.host_s(*self._arrays(tally), time_s)
+            self.program.host_s = self.estimates.host_s(self._sample(tally, time_s))
             self.frame = Work(*self._arrays(tally)[:2], self.program.host_s)
-            self._recall(self._frames_key(plan))
+            self._stored = self._memory.samples(self._frames_key(plan))
+            self._earlier, self._recalled_for = list(self._stored), ()
+            self.estimates.pace.samples.new, self.estimates.power.samples.new = [], []
         assert self.frame is not None
         device, lead = self.estimates.space.device, next(iter(plan.values()))
         has_moved = any(
@@ -172,54 +161,41 @@ class Evidence:
         self._last_plan |= plan
         self.has_just_moved = has_moved
         self.estimates.paced_devices.update(device[list(plan.values())].tolist())
-        indices = np.array([self._last_plan.get(kernel, lead) for kernel in self.frame.kernels])
-        return self._learn(
-            Measured(self.frame, indices, time_s), event.start_s, event.end_s, _MOVED_DOUBT * has_moved
-        )
+        pairs = zip(self.frame.kernels, self.frame.launches, strict=True)
+        tally = Counter({(kernel, self._last_plan.get(kernel, lead)): count for kernel, count in pairs})
+        sample = self._sample(tally, time_s)
+        jitter = self.estimates.pace.jitter.variance
+        sample.weight = jitter / (jitter + _MOVED_DOUBT**2 * has_moved)
+        return self._learn(tally, sample, event.start_s, event.end_s)
 
-    def _recall(self, key: str) -> None:
-        estimates, space = self.estimates, self.estimates.space
-        self._paces = self._memory.pace(key)
-        parts_s, above_w = self._bases()
-        factors = {}
-        for config, (spans, time_s, *watts) in self._paces.items():
-            if config not in space.configs:
-                continue
-            index = space.index(config)
-            self._recalled[index] = min(spans, _MOST_RECALLED) * _FADING
-            factors[index] = self._recalled[index], math.log(time_s / parts_s[index])
-            for busy in (1.0, 1e-9) if watts else ():
-                estimates.power.add(
-                    Sums.of([index], [busy * above_w[index]]), watts[1] + busy * watts[0], _RECALLED_READINGS
-                )
-                self.metering.readings[index] = 1
-        if factors:
-            estimates.pace.recall(factors, _DRIFT_BETWEEN_SCENES if self._is_paced else _DRIFT_BETWEEN_RUNS)
+    def refit(self) -> None:
+        self._recall()
+        self.estimates.refit()
+
+    def _recall(self) -> None:
+        """An earlier run's sample counts once this run has met its kernels."""
+        estimates = self.estimates
+        kernels = {kernel.route.key: kernel for kernel in estimates.kernels} if self._earlier else {}
+        if kernels.keys() != self._recalled_for:
+            self._recalled_for = kernels.keys()
+            frame = zip(*self.frame[:2], strict=True) if self.frame else ()
+            launches = {(kernel, 0): (count, count * kernel.items) for kernel, count in frame}
+            estimates.pace.samples.recall([x for x in self._earlier if not x.period_s], kernels, launches)
+            estimates.power.samples.recall([x for x in self._earlier if x.period_s], kernels, launches)
 
     def _frames_key(self, kernels: Collection[Kernel]) -> str:
         """Frames of the same kernels take as long under any deadline."""
         routes = [kernel.route for kernel in kernels]
         return digest((self._words, sorted({(r.name, r.shape.global_size) for r in routes}), routes[0].home))
 
-    def _bases(self) -> tuple[Array, Array]:
-        """By configuration: the time and the power above idle that the stored figures are taken against."""
-        if self.frame is None:
-            return np.ones(len(self.estimates.power.above_w)), self.estimates.power.above_w
-        table = self.estimates.table(*self.frame)
-        return table.time_s.sum(axis=0), table.above_j.sum(axis=0) / table.time_s.sum(axis=0)
-
-    def _known(self) -> dict[int, float]:
-        """The spans in each configuration that has run, in this run or before."""
-        return {
-            index: self.visits[index] + self._recalled.get(index, 0)
-            for index in {*self.visits.nonzero()[0].tolist(), *self._recalled}
-        }
-
-    def has_seen(self, config: int) -> bool:
-        return bool(self.visits[config]) or config in self._recalled
+    def has_seen(self, config: int, *, on_meter: bool = False) -> bool:
+        """In this run or before."""
+        samples = (self.estimates.power if on_meter else self.estimates.pace).samples
+        return any(config in sample.configs for sample in samples.all)
 
     def note_end(self, at_s: float) -> None:
         """The cluster and clocks stay as they are after the last launch, so what follows it counts too."""
+        self.has_helpers = False
         if not self._is_paced and self.spans.last_end_s and not self.spans.in_flight:
             untimed_s = self.backlog_s() + self.spans.backlog().total() * self.program.host_s
             left_s = max(at_s - self.spans.last_end_s - untimed_s, 0.0)
@@ -229,17 +205,10 @@ class Evidence:
         self.program.jitter = math.sqrt(self.estimates.pace.jitter.variance)
         for kernel, launches in self.sequence.launches.items():
             kernel.record.launches = launches
-        power, (parts_s, above_w) = self.estimates.power, self._bases()
-        known = self._known()
-        for index in known:
-            spans = min(self.estimates.pace.worth(index, max(known, key=known.__getitem__)), _MOST_RECALLED)
-            figures = [spans, parts_s[index] * np.exp(self.estimates.pace.belief.mean[index])]
-            if self.metering.readings[index] and power.unit_w:
-                figures += [
-                    power.unit_w * above_w[index] * power.factors[index],
-                    power.unit_w * power.resting_w[index],
-                ]
-            self._paces[self.estimates.space.configs[index]] = [float(figure) for figure in figures]
+        self._recall()
+        pace, power, parts_s = self.estimates.pace, self.estimates.power, self.estimates.parts_s
+        if pace.samples.new:
+            self._stored[:] = pace.samples.stored(parts_s) + power.samples.stored(parts_s)
 
     def backlog_s(self) -> float:
         """How long the launches that are not known to have ended will take."""
@@ -249,40 +218,42 @@ class Evidence:
         )
 
     def _span_ended(self, span: Span) -> tuple[Measured, list[ReadMeter]]:
-        kernels, launches, plan = self._arrays(span.tally)
-        time_s = span.end_s - span.start_s
-        slowness, host_before_s = self.estimates.space.host_slowness, self.program.host_s
+        sample = self._sample(span.tally, span.end_s - span.start_s, has_host=span.has_host)
         if span.has_host:
-            self.estimates.note_host(kernels, launches, plan, time_s)
+            self.estimates.note_host(sample)
         else:
             self.metering.interrupt()
-        if known := self._known():
-            every, counts, _ = self.work()
-            hosts_s = counts.sum() * slowness
-            before = host_before_s * hosts_s + counts @ [self._times_s.get(k, k.time_s) for k in every]
-            now = self.program.host_s * hosts_s + counts @ [k.time_s for k in every]
-            self.estimates.pace.offset(np.log(now / before), known)
-        self._times_s.clear()
+        # Noise averages out over its heavy launches, as far as those do not share the machine's moment.
+        parts_s, counts = self.estimates.parts_s(sample), np.array(list(span.tally.values()))
+        launches = parts_s.sum() ** 2 / (parts_s**2 / counts).sum()
+        sample.weight = float(max(min(launches, sample.time_s / SHORTEST_S), 1.0))
         self.sequence.age(span.end_s)
-        work = Work(kernels, launches, self.program.host_s * span.has_host)
-        return self._learn(Measured(work, plan, time_s), span.start_s, span.end_s)
+        return self._learn(span.tally, sample, span.start_s, span.end_s)
+
+    def _sample(self, tally: Tally, time_s: float, *, has_host: bool = True) -> Sample:
+        sample = Sample({key: (n * has_host, n * key[0].items) for key, n in tally.items()}, time_s)
+        kernels, launches, plan = self._arrays(tally)
+        if has_host and (len(sample.configs) > 1 or self.estimates.space.device[plan[0]] != kernels[0].home):
+            planner = Planner(
+                self._machine, self.estimates, self.sequence, kernels, launches, 0.0, is_whole_run=False
+            )
+            sample.other_s = float(planner.other_s(plan[None])[0])
+        return sample
 
     def _learn(
-        self, measured: Measured, start_s: float, end_s: float, doubt: float = 0.0
+        self, tally: Tally, sample: Sample, start_s: float, end_s: float
     ) -> tuple[Measured, list[ReadMeter]]:
-        estimates = self.estimates
-        forecast = estimates.forecast(estimates.table(*measured.work), measured.plan[None])
-        if (age_s := int(end_s) - self._faded_s) > 10:
-            self._faded_s += age_s
-            estimates.pace.fade(age_s / _FORGOTTEN_IN_S)
-        estimates.pace.add(forecast.shares, measured.time_s / forecast.parts_s[0], doubt)
-        self.visits[forecast.shares.lead] += 1
-        if estimates.pace.has_just_jumped and not estimates.pace.has_jump_lasted:
-            # How much of an odd span the device was busy for is not known.
+        pace, (kernels, launches, plan) = self.estimates.pace, self._arrays(tally)
+        self._recall()
+        pace.add(sample)
+        self.visits[np.bincount(plan, self.estimates.parts_s(sample)).argmax()] += 1
+        measured = Measured(Work(kernels, launches, self.program.host_s), plan, sample.time_s)
+        # How much of an odd frame the device was busy for is not known, nor what a helper drew.
+        is_odd = self._is_paced and pace.has_just_jumped and not pace.has_jump_lasted
+        if is_odd or self._helped_s > start_s:
             self.metering.interrupt()
             return measured, []
-        above_w = Sums(forecast.above_j.terms, forecast.above_j.weights / forecast.time_s[0])
-        return measured, self.metering.add(frozenset(measured.plan.tolist()), start_s, end_s, above_w)
+        return measured, self.metering.add(sample, start_s, end_s)
 
     @staticmethod
     def _arrays(tally: Tally) -> tuple[list[Kernel], Array, Indices]:

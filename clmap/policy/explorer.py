@@ -32,6 +32,8 @@ _OVERHEAD_S = 0.02
 _SLICE = 1 / 16
 """A 32nd of the launch is run twice."""
 _WORTH_SLICING_S = 0.01
+_SURE = 0.8
+"""A chance."""
 
 
 def expected_gain(mean: Array, deviation: Array) -> Array:
@@ -73,9 +75,19 @@ class Proposal(NamedTuple):
     """Expected, as a share of the cost."""
     is_sure: bool
     """Whether timings show that gain, and not only the prior."""
-    price_s: float
+    time_s: float
+    """What its rehearsal would hold the program up for."""
     slice_s: float | None
-    """The price of a slice of the lead, if one should go first."""
+    """The same for a slice of the lead, if one should go first."""
+
+
+class Terms(NamedTuple):
+    """What a move must meet."""
+
+    unpaid: float = 0.0
+    """The share of the cost that any plan must save before it has repaid the mapper's start."""
+    stretch: float = math.inf
+    """How many times as long as now the program may take."""
 
 
 def propose(
@@ -87,35 +99,36 @@ def propose(
     device: str,
     able: Collection[Kernel],
     unproven: Collection[Kernel],
+    terms: Terms,
 ) -> list[Proposal]:
     """`able` are the kernels that could run on the device, and `unproven` those of them that may not yet."""
     space, kernels, table = estimates.space, planner.kernels, planner.table
     rows, there = np.arange(len(kernels)), space.devices.index(device)
     energy_j = table.above_j * estimates.power.factors + table.time_s * estimates.power.resting_w
-    total_s = table.time_s[rows, plan].sum()
-    cost = goal.needs_energy * energy_j / energy_j[rows, plan].sum()
-    cost = cost + (goal is not Goal.ENERGY) * table.time_s / total_s
-    best = np.where(space.device == there, cost, np.inf).argmin(axis=1)
+    total_s = table.time_s[rows, plan].sum() + planner.before_s
+    total_j = energy_j[rows, plan].sum() * total_s / (total_s - planner.before_s)
+    cost = goal.needs_energy * energy_j / total_j + (goal is not Goal.ENERGY) * table.time_s / total_s
+    spare_s = table.time_s[rows, plan, None] * (terms.stretch - 1) * total_s / (total_s - planner.before_s)
+    allowed_s, fastest = table.time_s[rows, plan, None] + spare_s, space.beside[there, -1]
+    is_open = (space.device == there) & (table.time_s <= np.maximum(allowed_s, table.time_s[:, [fastest]]))
+    best = np.where(is_open, cost, np.inf).argmin(axis=1)
     # Only the kernel's own part is in doubt, and not the host's.
-    launches = np.array([sequence.in_a_run(kernel) for kernel in kernels])
-    weight = table.own_s[rows, best] / table.own_s[rows, plan]
-    share = table.own_s[rows, best] / table.time_s[rows, best]
-    deviation = np.sqrt(table.variance[:, there])
-    mean = np.log(cost[rows, best] / cost[rows, plan])
-    gains = cost[rows, plan] * expected_gain(mean, deviation * share)
-    sure_gains = cost[rows, plan] * -np.expm1(np.minimum(mean + deviation * share, 0.0))
+    share = (table.own_s[rows, best] / table.time_s[rows, best])[:, None]
+    factors = np.array([kernel.outcomes(device) for kernel in kernels])
+    savings = cost[rows, plan, None] - cost[rows, best, None] * (1 - share + share * factors)
+    is_too_slow = table.time_s[:, [fastest]] + table.own_s[:, [fastest]] * (factors - 1) > allowed_s
+    savings = np.where(is_too_slow, np.minimum(savings, 0.0), savings)
+    gains = np.maximum(savings, 0.0).mean(axis=1)
     feared_s = np.array([k.time_s[space.beside[there, c]] for k, c in zip(kernels, plan, strict=True)])
-    feared_s *= np.exp(np.minimum(deviation, 2) ** 2 / 2)
+    feared_s *= factors.mean(axis=1)
     sizes = [kernel.route.shape.transfer_bytes for kernel in kernels]
     record_s = np.array([max(estimates.copy_s(size), _RECORD_S_PER_BYTE * size) for size in sizes])
+    launches = np.array([sequence.in_a_run(kernel) for kernel in kernels])
 
     # One that is far slower there would only make the rehearsal long.
-    is_hopeless = (
-        (gains < LEAST_GAIN / 10) & (cost[rows, plan] * np.expm1(np.minimum(mean, 9)) > 0.1) & (weight > 2)
-    )
-    left = {
-        kernel for kernel, is_out in zip(kernels, is_hopeless, strict=True) if kernel in able and not is_out
-    }
+    is_far_slower = (gains < LEAST_GAIN / 10) & (savings.mean(axis=1) < -0.1)
+    is_far_slower &= table.own_s[rows, best] > 2 * table.own_s[rows, plan]
+    left = {kernel for kernel, is_out in zip(kernels, is_far_slower, strict=True) if not is_out} & set(able)
     proposals = []
     for at in gains.argsort()[::-1]:
         if (lead := kernels[at]) not in left or lead not in unproven:
@@ -125,26 +138,18 @@ def propose(
         moved_s, staying_s = planner.other_s(
             np.array([np.where(inside, space.beside[there, plan], plan), plan])
         )
-        overhead = max(moved_s - staying_s, 0.0) / total_s * cost[rows, plan].sum()
-        if (gain := float(gains[inside].sum() - overhead)) < LEAST_GAIN:
+        overhead = max(moved_s - staying_s, 0.0) / total_s * (1 + (goal is Goal.EDP)) + terms.unpaid
+        net = np.maximum(savings[inside], 0.0).sum(axis=0) - overhead
+        if (gain := float(np.maximum(net, 0.0).mean())) < LEAST_GAIN:
             continue
         counts = np.minimum(np.ceil(_ROUNDS * launches / launches[at]), launches)[inside]
-        price_s = _OVERHEAD_S + float(
+        time_s = _OVERHEAD_S + float(
             counts @ (feared_s + _WRITTEN * record_s)[inside] + record_s[inside].max()
         )
         is_sliced = feared_s[at] > _WORTH_SLICING_S and not lead.is_timed(device)
-        slice_s = _OVERHEAD_S + float(_SLICE * feared_s[at] + record_s[at])
-        is_sure = lead.is_timed(device) and bool(sure_gains[inside].sum() > overhead)
+        slice_s = _OVERHEAD_S + float(_SLICE * feared_s[at] + record_s[at]) if is_sliced else None
+        is_sure = lead.is_timed(device) and bool((net > 0).mean() > _SURE)
         proposals.append(
-            Proposal(
-                device,
-                lead,
-                frozenset(chain),
-                math.ceil(counts.sum()),
-                gain,
-                is_sure,
-                price_s,
-                slice_s if is_sliced else None,
-            )
+            Proposal(device, lead, frozenset(chain), math.ceil(counts.sum()), gain, is_sure, time_s, slice_s)
         )
     return proposals

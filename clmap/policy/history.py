@@ -1,7 +1,7 @@
 """The file that keeps `auto`'s memory, for one machine with one set of drivers."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -13,12 +13,13 @@ from clmap.core.state_file import DAMAGE, StateFile
 from clmap.core.statistics import lower_median
 from clmap.core.trimming import trim
 from clmap.policy.estimates.timings import NOISE, ROUGH, Timing, Timings
-from clmap.policy.memory import KernelRecord, Memory, Paces, ProgramRecord
+from clmap.policy.memory import WHOLE_FRAME, KernelRecord, Memory, ProgramRecord, StoredSample
 
 FORMAT = "clmap-history"
 VERSION = 3
-_MOST = {"routes": 2000, "programs": 200, "paces": 200}
+_MOST = {"routes": 2000, "programs": 200, "samples": 100}
 """Entries in each table. Those that were used longest ago go first."""
+_MOST_SAMPLES = 512
 _MAX_BYTES = 16 << 20
 
 _T = TypeVar("_T")
@@ -47,10 +48,10 @@ class History(Memory):
             self.programs[key] = _parsed(_program, self._stored["programs"].get(key)) or ProgramRecord()
         return self.programs[key]
 
-    def pace(self, key: str) -> Paces:
-        if key not in self.paces:
-            self.paces[key] = _parsed(_paces, self._stored["paces"].get(key)) or {}
-        return self.paces[key]
+    def samples(self, key: str) -> list[StoredSample]:
+        if key not in self.measured:
+            self.measured[key] = _parsed(_samples, self._stored["samples"].get(key)) or []
+        return self.measured[key]
 
     def save(self) -> None:
         """Merge into the file, which other processes may have written since it was read."""
@@ -61,7 +62,7 @@ class History(Memory):
             with self._file.locked():
                 if (stored := self._read()) is None:
                     return
-                ours = {
+                ours: _Tables = {
                     "routes": {
                         key: _kernel_json(record, stored["routes"].get(key))
                         for key, record in kernels.items()
@@ -69,7 +70,9 @@ class History(Memory):
                     "programs": {
                         key: _program_json(record) for key, record in self.programs.items() if record.runs
                     },
-                    "paces": {key: _by_text(paces) for key, paces in self.paces.items() if paces},
+                    "samples": {
+                        key: list(map(_sample_json, own)) for key, own in self.measured.items() if own
+                    },
                 }
                 data = {}
                 for name, most in _MOST.items():
@@ -93,7 +96,8 @@ class History(Memory):
             {k: same for k, same in data.get("verified", {}).items() if type(same) is bool}
         )
         routes = {key: _parsed(_migrated, route) for key, route in data["routes"].items()}
-        return {"routes": routes, "programs": {}, "paces": dict(data.get("frames", {}))}
+        samples = {key: _parsed(_migrated_frames, frames) for key, frames in data.get("frames", {}).items()}
+        return {"routes": routes, "programs": {}, "samples": samples}
 
 
 def _parsed(parse: Callable[[Any], _T], data: Any) -> _T | None:
@@ -118,7 +122,7 @@ def _migrated(route: Any) -> dict[str, Any]:
             timings[config] = [lower_median(warm), math.sqrt(variance), False]
         elif found["cold"]:
             timings[config] = [min(found["cold"]), math.sqrt(ROUGH), True]
-    return {"timings": timings, "launches": route["launches"], "prepare_s": KernelRecord().prepare_s}
+    return _kernel_json(KernelRecord(), None) | {"timings": timings, "launches": route["launches"]}
 
 
 def _kernel(data: Any) -> KernelRecord:
@@ -128,7 +132,9 @@ def _kernel(data: Any) -> KernelRecord:
         )
         for config, (time_s, deviation, is_rough) in data["timings"].items()
     }
-    return KernelRecord(Timings(timings), int(_number(data["launches"])), _number(data["prepare_s"]))
+    found = Timings(timings)
+    found.noise.variance = min(_number(data["noise"], 1e-3), 3.0) ** 2
+    return KernelRecord(found, int(_number(data["launches"])), _number(data["prepare_s"]))
 
 
 def _kernel_json(record: KernelRecord, stored: Any) -> dict[str, Any]:
@@ -137,7 +143,12 @@ def _kernel_json(record: KernelRecord, stored: Any) -> dict[str, Any]:
     figures = {
         config: [math.exp(t.log_s), math.sqrt(t.variance), bool(t.is_rough)] for config, t in timings.items()
     }
-    return {"timings": _by_text(figures), "launches": record.launches, "prepare_s": record.prepare_s}
+    return {
+        "timings": _by_text(figures),
+        "noise": math.sqrt(record.timings.noise.variance),
+        "launches": record.launches,
+        "prepare_s": record.prepare_s,
+    }
 
 
 def _program(data: Any) -> ProgramRecord:
@@ -154,6 +165,10 @@ def _program(data: Any) -> ProgramRecord:
         plan={key: Configuration.parse(config) for key, config in data["plan"].items()},
         reserved={key: _number(price_s) for key, price_s in data["reserved"].items()},
         awaited=[str(key) for key in data["awaited"]],
+        saving_s=_number(data["saving_s"]),
+        fruitless_runs=min(int(_number(data["fruitless_runs"])), 99),
+        is_failing=bool(data["is_failing"]),
+        open_s={device: _number(time_s) for device, time_s in data["open_s"].items()},
     )
 
 
@@ -164,14 +179,42 @@ def _program_json(record: ProgramRecord) -> dict[str, Any]:
     }
 
 
-def _paces(data: Any) -> Paces:
-    def entry(item: Any) -> tuple[Configuration, list[float]]:
-        config, (spans, time_s, *watts) = item
-        has_watts = len(watts) == 2 and min(watts) > 0
-        figures = [spans, time_s, *watts] if has_watts else [spans, time_s]
-        return Configuration.parse(config), [_number(figure, 1e-12) for figure in figures]
+def _samples(data: Any) -> list[StoredSample]:
+    def sample(row: Any) -> StoredSample:
+        stored, time_s, weight, drift, other_s, period_s, energy_j = row
+        launches = [
+            (str(key), Configuration.parse(config), _number(count), _number(items, 1e-9))
+            for key, config, count, items in stored
+        ]
+        if not launches:
+            raise ValueError(row)
+        reading = [_number(figure, 1e-12) for figure in (period_s, energy_j) if period_s]
+        positive = _number(time_s, 1e-12), min(_number(weight, 1e-3), 1e6)
+        return StoredSample(launches, *positive, min(_number(drift), 100), _number(other_s), *reading)
 
-    return dict(filter(None, (_parsed(entry, item) for item in data.items())))
+    return list(filter(None, (_parsed(sample, row) for row in data[-_MOST_SAMPLES:])))
+
+
+def _sample_json(sample: StoredSample) -> list[Any]:
+    def short(figures: Iterable[float]) -> list[float]:
+        return [float(f"{figure:.5g}") for figure in figures]
+
+    return [[[key, str(config), *short(rest)] for key, config, *rest in sample.launches], *short(sample[1:])]
+
+
+def _migrated_frames(frames: Any) -> list[Any]:
+    """Version 2 kept, by configuration: frames, their mean time, and perhaps watts above idle and at idle."""
+
+    def samples(item: Any) -> list[Any]:
+        config, (count, time_s, *watts) = item
+        launches = [[WHOLE_FRAME, config, 1, 1]]
+        readings = [(1, sum(watts)), (1e-9, watts[1])] if len(watts) == 2 and min(watts) > 0 else []
+        return [
+            [launches, time_s, min(count, 6), 0, 0, 0, 0],
+            *([launches, busy, 1, 0, 0, 1, watts] for busy, watts in readings),
+        ]
+
+    return [sample for item in frames.items() for sample in _parsed(samples, item) or ()]
 
 
 def _by_text(table: Mapping[Configuration, _T]) -> dict[str, _T]:

@@ -52,7 +52,8 @@ class Learner:
         self._scout = Scout(evidence, self._account, evidence.program, can_measure=self._can_measure)
         self.steering = Steering(machine, wishes, evidence, self._account, self._scout, predict)
         self._kernels: dict[Route, Kernel] = {}
-        self._preparing: dict[Kernel, float] = {}
+        self._preparing: dict[Kernel, tuple[str, float]] = {}
+        self._opened: set[str] = set()
         self._revokes = False
 
     @property
@@ -64,16 +65,19 @@ class Learner:
             return Choice(self._machine.own(route.home), "home", "clmap cannot plan for it")
         steering, scout = self.steering, self._scout
         self._account.advance(situation.at_s)
+        if self._can_measure and not self.evidence.sequence.launches:
+            self.evidence.estimates.before_s = situation.at_s
         if kernel in self._preparing:
-            kernel.record.prepare_s = situation.at_s - self._preparing.pop(kernel)
+            self._prepared(kernel, situation.at_s)
         self.adopt_times(kernel, situation)
         # A run that is measured looks at that after its next span, when all kernels have been asked about.
         steering.is_stale |= scout.note(kernel, situation.others) and not self._can_measure
         self._revokes |= steering.before_launch(kernel, situation.at_s)
 
+        step = scout.step(kernel, situation) if steering.may_rehearse else None
         config = steering.config(kernel)
         device = self._space.configs[config].device
-        step = scout.step(kernel, situation) if device == route.home and steering.may_rehearse else None
+        self._revokes |= isinstance(step, Rehearsal)
         if scout.rehearsed_now:
             self.evidence.spans.disturb()
         if step is not None or (device != route.home and situation.others[device].stage is Stage.BUILT):
@@ -81,17 +85,18 @@ class Learner:
             if isinstance(step, Slice):
                 return step
             if step is None:
-                self._preparing[kernel] = situation.at_s
+                self._preparing[kernel] = device, situation.at_s
                 return Prepare(device)
         if step is None and situation.may_wait and self._is_too_far_ahead(kernel):
             return Await(_PATIENCE_S + 2 * self.evidence.backlog_s())
-        return self._choice(kernel, config, step)
+        return self._choice(kernel, config, step, situation.at_s)
 
     def observe(self, event: events.Event) -> Sequence[Reply]:
         evidence, steering = self.evidence, self.steering
         match event:
             case events.Launched() if kernel := self._kernels.get(event.route):
                 evidence.launched(kernel, event)
+                self._scout.note_launches(kernel, event.launches)
             case events.Used() if event.route is None or event.route in self._kernels:
                 was_open = self.wants_uses
                 evidence.sequence.used(self._kernels[event.route] if event.route else None, event.touches)
@@ -108,20 +113,23 @@ class Learner:
             case events.Copied():
                 evidence.estimates.copied(*event)
             case events.Delayed() if not evidence.spans.last_end_s and not self._scout.has_tried:
-                self._account.charge_start(event.time_s)
+                self._account.charge_wait(event.time_s, is_start=not evidence.spans.has_launched)
             case events.Delayed():
                 if event.time_s > _FELT_S:
                     evidence.spans.disturb()
                 # While the device has work, the program loses nothing.
-                self._account.charge(
+                self._account.charge_wait(
                     max(event.time_s - evidence.backlog_s() * bool(evidence.spans.in_flight), 0.0)
                 )
             case events.Sliced() if kernel := self._kernels.get(event.route):
                 if event.time_s:
                     evidence.sliced(kernel, self._beside(kernel, event.device), event.time_s)
+                else:
+                    self._scout.give_up(kernel, event.device)
                 steering.is_stale = True
             case events.Rehearsed():
-                self._scout.rehearsed_now = None
+                self._scout.end_rehearsal()
+                steering.is_stale = True
                 evidence.spans.disturb()
                 for route, times_s in event.times_s.items():
                     if kernel := self._kernels.get(route):
@@ -159,7 +167,7 @@ class Learner:
         if is_over:
             self.evidence.note_end(at_s)
         self.evidence.remember()
-        outcome = self.steering.conclude(self._account.close(self.evidence.program))
+        outcome = self.steering.conclude()
         return replace(
             outcome,
             goal=self._wishes.goal,
@@ -178,8 +186,9 @@ class Learner:
             and route.home in self._space.devices
             and len(self._kernels) < _MAX_ROUTES
         ):
-            power = self.evidence.estimates.power
-            self._kernels[route] = Kernel(route, self._record(route), self._space, power)
+            known, power = self.evidence.estimates.kernels, self.evidence.estimates.power
+            self._kernels[route] = Kernel(len(known), route, self._record(route), self._space, power)
+            known.append(self._kernels[route])
         if kernel := self._kernels.get(route):
             self._consult_model(kernel)
         return kernel
@@ -193,13 +202,21 @@ class Learner:
                 self._rehearsed(kernel, device, [time_s, time_s], is_rough=is_rough)
                 self.steering.is_stale |= time_s > spans.SHORTEST_S or kernel.record.launches < 3
 
+    def _prepared(self, kernel: Kernel, at_s: float) -> None:
+        """The first kernel on a device also waits for that to be opened."""
+        device, since_s = self._preparing.pop(kernel)
+        if device in self._opened:
+            kernel.record.prepare_s = at_s - since_s
+        else:
+            self.evidence.program.open_s[device] = at_s - since_s
+            self._opened.add(device)
+
     def _consult_model(self, kernel: Kernel) -> None:
         """It has an answer once the kernel has been analysed, for which no launch need wait."""
         route, evidence = kernel.route, self.evidence
         if kernel.prediction or not self._predict or (evidence.frame and kernel in evidence.frame.kernels):
             return
         if prediction := self._predict(route, frozenset(route.places)):
-            evidence.keep_times(kernel)
             kernel.adopt(prediction)
 
     def _record(self, route: Route) -> KernelRecord:
@@ -239,7 +256,7 @@ class Learner:
 
     def _is_too_far_ahead(self, kernel: Kernel) -> bool:
         """What has been enqueued cannot be changed. One launch is always left to keep the device busy."""
-        if len(self.evidence.spans.in_flight) < 2 or not self.steering.is_learning or self._wishes.deadline_s:
+        if len(self.evidence.spans.in_flight) < 2 or not self.steering.may_change or self._wishes.deadline_s:
             return False
         if not kernel.record.timings.by_config:
             return True
@@ -247,7 +264,7 @@ class Learner:
         self.evidence.program.runs_ahead |= is_far
         return is_far
 
-    def _choice(self, kernel: Kernel, config: int, rehearsal: Rehearsal | None) -> Choice:
+    def _choice(self, kernel: Kernel, config: int, rehearsal: Rehearsal | None, at_s: float) -> Choice:
         evidence, steering, launches = self.evidence, self.steering, self.evidence.sequence.launches[kernel]
         choice = explained(kernel, config, self._space, steering, self._scout)
         revokes, self._revokes = self._revokes, False
@@ -255,8 +272,15 @@ class Learner:
         if not self._can_measure:
             return replace(choice, holds=0 if self.wants_uses else LONG, revokes=revokes)
         # Two launches are timed in each span. An obstacle or a build may have passed by the next question.
-        every = max(1, min(math.floor(evidence.spans.length_s / 2 / steering.period_s(kernel, config)), LONG))
+        period_s = steering.period_s(kernel, config)
+        if not evidence.visits.any() and (total := evidence.sequence.launches.total()) > _FIRST_TIMED:
+            period_s = max(period_s, (at_s - evidence.estimates.before_s) / total)
+        every = max(1, min(math.floor(evidence.spans.length_s / 2 / period_s), LONG))
         holds = every - 1 if steering.is_learning else max(4 * every, launches // 2)
+        if self._scout.records(kernel):
+            holds = 0
+        elif steering.may_change and evidence.program.runs_ahead:
+            holds = every - 1
         builds = (build.device for build in self._scout.builds() if build.route is kernel.route)
         return replace(
             choice,

@@ -4,17 +4,28 @@ import hashlib
 import math
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from clmap.core.config import Configuration
 from clmap.policy.estimates.timings import Timings
 
 Plan = dict[str, Configuration]
 """By the key of each route."""
-Paces = dict[Configuration, list[float]]
-"""For each configuration that has run: its spans, their time, and perhaps watts above idle and at idle.
+WHOLE_FRAME = "*"
+"""In place of a route's key: all of a frame's launches."""
 
-A frame's time is in seconds. Another program's is a factor on the sum of its parts.
-"""
+
+class StoredSample(NamedTuple):
+    """A `Sample` of `estimates/samples.py`. One with a period is a meter's reading."""
+
+    launches: list[tuple[str, Configuration, float, float]]
+    """Each with its route's key."""
+    time_s: float
+    weight: float
+    drift: float
+    other_s: float = 0.0
+    period_s: float = 0.0
+    energy_j: float = 0.0
 
 
 @dataclass(slots=True)
@@ -24,8 +35,8 @@ class KernelRecord:
     timings: Timings = field(default_factory=Timings)
     launches: int = 0
     """In the last run."""
-    prepare_s: float = 0.02
-    """What getting it ready on another device takes in each run. The default is typical of a cached build."""
+    prepare_s: float = 0.002
+    """What getting it ready on an open device takes in each run. The default is typical of a cached build."""
 
     def forgone_s(self, closed: Collection[str], items: int) -> float | None:
         """What the `closed` devices would have saved the last run; None unless they and another are timed."""
@@ -50,8 +61,8 @@ class ProgramRecord:
     """The host's time for each launch, on the fastest cluster at its top clock."""
     tail_s: float = 0.0
     """The same, after the last launch."""
-    start_s: float = 0.12
-    """What a run waits for clmap until its first launch has ended. The default is a typical one."""
+    start_s: float = 0.0
+    """What a run waits for clmap until its first launch has ended."""
     is_settled: bool = False
     """Whether the last run left nothing that is worth trying."""
     runs_ahead: bool = False
@@ -63,6 +74,14 @@ class ProgramRecord:
     """By route: the price of the rehearsal that promises most, which lesser ones leave in the account."""
     awaited: list[str] = field(default_factory=list)
     """The routes of a rehearsal that outlasted the last run. The next run begins no other for them."""
+    saving_s: float = 0.0
+    """The price that its plan is fairly sure to save in a run, less that of the mapper."""
+    fruitless_runs: int = 0
+    """In a row, that had a learner and changed neither the plan nor what may move."""
+    is_failing: bool = False
+    """Whether most of its frames have been late for a while, in any run."""
+    open_s: dict[str, float] = field(default_factory=dict)
+    """By device: what opening it takes in each run."""
 
 
 class Memory:
@@ -71,7 +90,7 @@ class Memory:
     def __init__(self) -> None:
         self.kernels: dict[str, KernelRecord] = {}
         self.programs: dict[str, ProgramRecord] = {}
-        self.paces: dict[str, Paces] = {}
+        self.measured: dict[str, list[StoredSample]] = {}
 
     def kernel(self, key: str) -> KernelRecord:
         return self.kernels.setdefault(key, KernelRecord())
@@ -79,8 +98,8 @@ class Memory:
     def program(self, key: str) -> ProgramRecord:
         return self.programs.setdefault(key, ProgramRecord())
 
-    def pace(self, key: str) -> Paces:
-        return self.paces.setdefault(key, {})
+    def samples(self, key: str) -> list[StoredSample]:
+        return self.measured.setdefault(key, [])
 
 
 def digest(about: object) -> str:

@@ -12,11 +12,14 @@ def offers(review: Review, space: Space) -> list[Offer]:
     rows, found = np.arange(review.plans.shape[1]), {}
     # Of the plans that keep to the constraint, the cheapest; and where none does, the fastest.
     for at in np.lexsort((np.where(review.is_met, review.score, forecast.time_s), ~review.is_met)):
-        plan, lead = review.plans[at], forecast.shares.row(at).lead
+        plan, lead = review.plans[at], forecast.leads[at]
         config = space.configs[lead]
         if space.is_governed[lead] or (config.cluster, config.device) in found:
             continue
-        time_s, parts_s = forecast.time_s[at] / rounds, table.time_s[rows, plan].sum()
+        time_s, parts_s = (
+            (forecast.time_s[at] - review.planner.before_s) / rounds,
+            table.time_s[rows, plan].sum(),
+        )
         own = table.own_s[rows, plan] / parts_s
         on_cores, elsewhere = own @ space.on_host[plan], own @ (1 - space.on_host[plan])
         on_cores += max(1 - own.sum(), 0.0) / space.cores[lead]

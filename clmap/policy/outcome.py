@@ -9,10 +9,9 @@ from clmap.core.config import Configuration
 from clmap.core.cost import Goal
 from clmap.policy.account import SHARE
 from clmap.policy.answers import BuildAhead
+from clmap.policy.overheads import FOLLOWER_S, MAPPER_S, Rates
 
 Start = Literal["wait", "background", "asleep"]
-_IN_BACKGROUND = 0.6
-"""Of a start's price, what is left when nobody waits: it takes a core, and a clock waits for the keeper."""
 
 
 class Pending(NamedTuple):
@@ -36,7 +35,7 @@ class Outcome:
     is_own: bool = True
     """Whether the plan is to leave all as the program and the machine have it."""
     saving: float = 0.0
-    """The share of the cost that it is believed to save over that, from the first launch on."""
+    """The share of the cost that it is believed to save over that, in a whole run."""
     verdict: bool | None = None
     """Whether it has been shown to save."""
     pending: Pending | None = None
@@ -56,27 +55,31 @@ class Outcome:
         return self.pending is None
 
 
-def start_price_s(start_s: float, launch_s: float) -> float:
-    """What having a mapper costs a run. `launch_s` is how long a typical launch takes."""
-    return start_s * (1.0 if _must_wait(start_s, launch_s) else _IN_BACKGROUND)
+class StartPrices(NamedTuple):
+    """Of having a mapper in a run that follows its plan."""
 
+    waiting_s: float
+    background_s: float
+    """If launches run unseen until it is up, and save nothing."""
 
-def _must_wait(start_s: float, launch_s: float) -> bool:
-    """Otherwise only a few launches run before the mapper is up."""
-    return launch_s > start_s / 4
+    @classmethod
+    def of(cls, rates: Rates, start_s: float, launch_s: float, saving: float) -> "StartPrices":
+        """`start_s` is the wait for it, and `launch_s` is how long a typical launch takes."""
+        core_s = FOLLOWER_S * rates.beside
+        return cls(core_s + start_s * (rates.waiting - rates.beside), core_s + (start_s + launch_s) * saving)
 
 
 def advise_start(
-    run_s: float, start_s: float, saving_s: float, launch_s: float, pending: Pending | None
+    run_s: float, rates: Rates, prices: StartPrices, saving_s: float, pending: Pending | None
 ) -> tuple[Start, int]:
-    """`saving_s` is for each run."""
+    """How the next runs start, and how many of them need no learner. `saving_s` is for each."""
     is_due = pending is not None and not pending.runs
-    if is_due or saving_s > start_price_s(start_s, launch_s):
-        # Only a run that is seen from its start shows what follows each kernel.
-        is_for_kernel = is_due and pending is not None and pending.kernel is not None
-        return "wait" if is_for_kernel or _must_wait(start_s, launch_s) else "background", 0
-    # A start now and then notices a change, and is paid for by half of the account's share.
-    runs = math.floor(start_s / (SHARE / 2 * max(run_s, 1e-3)))
-    if not runs:
-        return "background", 0
-    return "asleep", min(runs, pending.runs) if pending else runs
+    # Only a run that is seen from its start shows what follows each kernel.
+    is_for_kernel = is_due and pending is not None and pending.kernel is not None
+    how: Start = "wait" if is_for_kernel or prices.waiting_s <= prices.background_s else "background"
+    is_repaid = saving_s > min(prices)
+    # A learner now and then notices a change, and is paid for by half of the account's share.
+    price_s = (MAPPER_S - FOLLOWER_S * is_repaid) * rates.waiting
+    runs = math.floor(price_s / (SHARE / 2 * max(run_s, 1e-3)))
+    runs = min(runs, pending.runs) if pending else runs
+    return how if is_repaid or not runs else "asleep", runs

@@ -10,10 +10,9 @@ from clmap.policy.estimates.belief import Array, Flags, Indices
 from clmap.policy.estimates.costs import HANDOVER_S, Estimates, Forecast
 from clmap.policy.estimates.kernel import Kernel
 from clmap.policy.machine import Machine
+from clmap.policy.overheads import KEEPER_S, OPEN_S, QUESTION_S
 from clmap.policy.sequence import RepeatingSequence
 
-QUESTION_S = 2e-4
-"""What a launch waits for an answer. After a switch, each kernel asks again. Measured."""
 _SWEEPS = 3
 _TIME_PRICES = (0.0, 0.5, 3.0)
 """Under a limit on time: what a second may be worth, in seconds of the board's mean power."""
@@ -49,6 +48,11 @@ class Planner:
 
         self.start_up_s = np.array([start_up_s(kernel) for kernel in kernels])
         """By kernel, if it leaves home."""
+        open_s, is_real = estimates.program.open_s, not machine.is_simulated
+        self.open_s = np.array([open_s.get(device, OPEN_S) * is_real for device in self._space.devices])
+        """By device, if any kernel goes there."""
+        self._keeper_s = KEEPER_S * is_real
+        self.before_s = estimates.before_s * is_whole_run
         # The host is the last party. Between two, one figure is paid if their places differ, and another if
         # their clusters or clocks do.
         switch_s = machine.switch_s + QUESTION_S * (1 + len(kernels) / 2)
@@ -67,7 +71,7 @@ class Planner:
         self._pairs = np.nonzero(self._apart_s + self._switch_s)
 
     def forecast(self, plans: Indices) -> Forecast:
-        return self._estimates.forecast(self.table, plans, self.other_s(plans))
+        return self._estimates.forecast(self.table, plans, self.other_s(plans), self.before_s)
 
     def other_s(self, plans: Indices) -> Array:
         """The time of all but the kernels and the host's own work."""
@@ -77,7 +81,13 @@ class Planner:
         before, after = self._pairs
         other_s = (places[:, before] != places[:, after]) @ self._apart_s[self._pairs]
         other_s += self._space.needs_switch(padded[:, before], padded[:, after]) @ self._switch_s[self._pairs]
-        return other_s + (self._space.device[plans] != self._homes) @ self.start_up_s * self._is_whole_run
+        if not self._is_whole_run:
+            return other_s
+        devices = self._space.device[plans]
+        is_moved = devices != self._homes
+        is_opened = [(is_moved & (devices == device)).any(axis=1) for device in range(len(self.open_s))]
+        holds_clocks = self._space.holds_clocks[plans].any(axis=1)
+        return other_s + is_moved @ self.start_up_s + self.open_s @ is_opened + holds_clocks * self._keeper_s
 
     def own(self) -> Indices:
         """What the machine would do by itself."""
@@ -96,7 +106,8 @@ class Planner:
     def mixed(self, start: Indices, allowed: Flags, goal: Goal, *, is_time_limited: bool) -> list[Indices]:
         """Plans in which each kernel may differ, by local search from this one and from each one's best."""
         estimates = self._estimates
-        correction = np.exp(estimates.pace.belief.mean - estimates.pace.belief.mean[start].mean())
+        factors = estimates.pace.belief.mean[:-1]
+        correction = np.exp(factors - factors[start].mean())
         time_s = self.table.time_s * correction
         energy_j = (
             self.table.above_j * correction * estimates.power.factors + time_s * estimates.power.resting_w

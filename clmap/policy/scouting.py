@@ -9,22 +9,20 @@ from clmap.policy.answers import BuildAhead, Rehearsal, Slice
 from clmap.policy.estimates.belief import Indices
 from clmap.policy.estimates.kernel import Kernel
 from clmap.policy.evidence import Evidence
-from clmap.policy.explorer import Proposal
+from clmap.policy.explorer import Proposal, Terms
 from clmap.policy.memory import ProgramRecord
+from clmap.policy.overheads import BUILD_S, WORKER_S
 from clmap.policy.planner import Planner
 from clmap.policy.questions import Situation, Stage, Standing
 
-_BUILD_S = 0.02
-"""What builds in the background are taken to cost the program, whose cores they share."""
-_WORKER_S = 0.5
-"""The start of the process that rehearses. A lone launch has to wait for it. Measured."""
-_REPAID = 2.0
-"""A rehearsal that is sure to lead to so many times its price is paid for out of that."""
 _OVERRUN, _SET_UP_S = 3.0, 0.3
 """One that is cut short is wasted, so it may take this many times its price, and this long besides."""
+_COLD_S = 1.5 * (WORKER_S + BUILD_S)
+"""And this, if it waits for the worker and its build."""
 _RISKED = 0.1
 """And this share of what it is sure to save."""
 _CLOSED = Standing(Stage.BARRED)
+_BUILT = Stage.BUILT, Stage.READY
 
 
 class Scout:
@@ -35,12 +33,15 @@ class Scout:
         """Those that are worth their price, the most promising first."""
         self.rehearsed_now: Proposal | None = None
         self._evidence, self._account, self._can_measure = evidence, account, can_measure
-        self._is_new = program.runs < 2
+        self._is_new, self._own = program.runs < 2, evidence.estimates.space.own
         self._reserved, self._built_ahead = dict(program.reserved), set(program.reserved)
         self._awaited = set(program.awaited)
         self._standings: dict[Kernel, Mapping[str, Standing]] = {}
         self._tried: set[tuple[Kernel, str, type]] = set()
         self._built_for: set[str] = set()
+        self._unrecorded = 0
+        self.has_proven = False
+        """Whether a rehearsal has ended in this run."""
 
     @property
     def has_tried(self) -> bool:
@@ -64,7 +65,7 @@ class Scout:
     def may_run(self, kernel: Kernel, device: str) -> bool:
         return device == kernel.route.home or self._rank(kernel, device, self.standing(kernel, device)) == 2
 
-    def look(self, planner: Planner, plan: Indices, goal: Goal) -> None:
+    def look(self, planner: Planner, plan: Indices, goal: Goal, terms: Terms) -> None:
         evidence, found = self._evidence, []
         for device in evidence.estimates.space.devices if self._can_measure else ():
             ranks = {k: self._rank(k, device, self.standing(k, device)) for k in planner.kernels}
@@ -74,40 +75,65 @@ class Scout:
             if unproven:
                 able = {k for k, rank in ranks.items() if rank}
                 found += explorer.propose(
-                    planner, evidence.estimates, evidence.sequence, plan, goal, device, able, unproven
+                    planner, evidence.estimates, evidence.sequence, plan, goal, device, able, unproven, terms
                 )
         worth = (p for p in found if p.gain * self._account.horizon_s > self.price_s(p))
         self.proposals = sorted(worth, key=lambda proposal: -proposal.gain)
 
-    def price_s(self, proposal: Proposal) -> float:
-        """Of its next step."""
-        step_s = proposal.slice_s if self._wants_slice(proposal) and proposal.slice_s else proposal.price_s
-        is_waited_for = self._is_lone(proposal.lead) and self._is_cold(proposal)
-        return step_s + _WORKER_S * is_waited_for
+    def price_s(self, proposal: Proposal, *, in_next_run: bool = False) -> float:
+        """Of its next step, with the builds and the worker that this needs."""
+        rates = self._account.rates
+        step_s = proposal.slice_s if self._wants_slice(proposal) and proposal.slice_s else proposal.time_s
+        is_cold = in_next_run or (self._is_cold(proposal) and not self._built_for)
+        # A lone launch has to wait for the worker.
+        worker = rates.waiting if self._is_lone(proposal.lead) else rates.beside
+        return step_s * rates.waiting + is_cold * WORKER_S * worker + self._build_s(proposal) * rates.beside
 
     def affords(self, proposal: Proposal) -> bool:
         """A lesser chain leaves enough for the one that promised most in the last run, until that comes."""
-        available_s = self._account.available_s - sum(self._reserved.values())
-        return self.is_sure(proposal) or self.price_s(proposal) <= available_s
+        price_s = self.price_s(proposal)
+        available_s = self._account.available_s(proposal.gain, price_s) - sum(self._reserved.values())
+        return self._is_due(proposal, price_s) or price_s <= available_s
 
-    def is_sure(self, proposal: Proposal) -> bool:
-        """Whether timings show that it will pay for itself."""
-        return proposal.is_sure and proposal.gain * self._account.horizon_s > _REPAID * self.price_s(proposal)
+    def _is_due(self, proposal: Proposal, price_s: float) -> bool:
+        """Whatever the account holds: timings show that it pays, or its builds have been paid for."""
+        is_backed = proposal.is_sure or self._is_begun(proposal)
+        return is_backed and self._account.repays_soon(proposal.gain, price_s)
 
-    def builds(self, *, at_any_price: bool = False) -> list[BuildAhead]:
+    def builds(self, *, for_next_run: Proposal | None = None) -> list[BuildAhead]:
         """For one device at a time, since they are made in turn."""
-        proposals = [proposal for proposal in self.proposals if at_any_price or self.affords(proposal)]
+        # One that has been launched for the last time in this run leaves its builds until the end.
+        proposals = [p for p in self.proposals if self.affords(p) and not self._is_over(p.lead)]
+        proposals = [for_next_run] if for_next_run else proposals
         wanted = [
             BuildAhead(kernel.route, proposal.device)
             for proposal in proposals
             if proposal.device == proposals[0].device
             for kernel in proposal.kernels
             if not self._is_ready(kernel, proposal.device)
+            and (not for_next_run or self.standing(kernel, proposal.device).stage not in _BUILT)
         ]
-        for device in () if at_any_price else {build.device for build in wanted} - self._built_for:
-            self._built_for.add(device)
-            self._account.charge(_BUILD_S)
+        if wanted and proposals[0].device not in self._built_for:
+            self._account.charge_beside(self._build_s(proposals[0]) + WORKER_S * (not self._built_for))
+            self._built_for.add(proposals[0].device)
         return wanted
+
+    def runs_until(self, proposal: Proposal, account: Account) -> int | None:
+        """That must go by before its next step. None if it is not worth a new start. `account` is theirs."""
+        price_s = self.price_s(proposal, in_next_run=True)
+        if proposal.gain * account.horizon_s < price_s:
+            return None
+        return 0 if self._is_due(proposal, price_s) else account.runs_until(proposal.gain, price_s)
+
+    def _is_over(self, kernel: Kernel) -> bool:
+        return self._evidence.sequence.launches[kernel] == (kernel.record.launches or 1)
+
+    def _is_begun(self, proposal: Proposal) -> bool:
+        return proposal.device in self._built_for or proposal.lead.route.key in self._built_ahead
+
+    def _build_s(self, proposal: Proposal) -> float:
+        is_built = self.standing(proposal.lead, proposal.device).stage in _BUILT
+        return 0.0 if is_built or self._is_begun(proposal) else BUILD_S
 
     def step(self, kernel: Kernel, situation: Situation) -> Slice | Rehearsal | None:
         """What this launch can be used for."""
@@ -115,18 +141,18 @@ class Scout:
             if proposal.lead is not kernel or kernel.route.key in self._awaited:
                 continue
             device, is_hurried = proposal.device, self._is_hurried(proposal)
-            # A launch that will not come again waits for the rest of the build that the last run began.
-            is_last = self._is_lone(kernel) and kernel.route.key in self._built_ahead
-            even_cold = is_last or is_hurried or self._account.is_tuning
+            even_cold = self._waits_for_worker(proposal) or is_hurried or self._account.is_tuning
             if not self._is_ready(kernel, device, even_cold=even_cold):
                 continue
             if self._wants_slice(proposal) and not situation.can_slice:
                 self._tried.add((kernel, device, Slice))
             if not self.affords(proposal):
                 continue
-            if self._wants_slice(proposal):
+            if proposal.slice_s and self._wants_slice(proposal):
                 self._tried.add((kernel, device, Slice))
-                return Slice(device)
+                if self._account.is_tuning:
+                    return Slice(device)
+                return Slice(device, _OVERRUN * proposal.slice_s + _SET_UP_S + even_cold * _COLD_S)
             # Its chain is known only once it has come round again.
             if self._evidence.sequence.traced[kernel] < min(2, kernel.record.launches - 1):
                 continue
@@ -135,25 +161,51 @@ class Scout:
                 continue
             self._tried |= {(other, device, Rehearsal) for other in built}
             self.proposals.remove(proposal)
-            self.rehearsed_now = proposal
+            self.rehearsed_now, self._unrecorded = proposal, proposal.launches
             promised_s = proposal.gain * self._account.horizon_s * proposal.is_sure
-            limit_s = _OVERRUN * proposal.price_s + _SET_UP_S + _RISKED * promised_s
+            limit_s = _OVERRUN * proposal.time_s + _SET_UP_S + _RISKED * promised_s
             if is_hurried:
-                limit_s = max(min(limit_s, _WORKER_S), proposal.price_s)
+                limit_s = min(limit_s, WORKER_S)
             return Rehearsal(device, frozenset(other.route for other in built), proposal.launches, limit_s)
         return None
 
+    def records(self, kernel: Kernel) -> bool:
+        """Whether its next launch is to be recorded, for which it must run at home."""
+        return (
+            self._unrecorded > 0 and self.rehearsed_now is not None and kernel in self.rehearsed_now.kernels
+        )
+
+    def note_launches(self, kernel: Kernel, launches: int) -> None:
+        self._unrecorded -= launches * self.records(kernel)
+
+    def end_rehearsal(self) -> None:
+        self.rehearsed_now, self.has_proven = None, True
+
+    def is_reserved(self, kernel: Kernel) -> bool:
+        """Whether the last run meant this one to try it on another device."""
+        return kernel.route.key in self._built_ahead
+
+    def give_up(self, kernel: Kernel, device: str) -> None:
+        """For this run, as its slice has failed or taken too long."""
+        self._tried.add((kernel, device, Rehearsal))
+        self.proposals = [p for p in self.proposals if (p.lead, p.device) != (kernel, device)]
+
     def _is_lone(self, kernel: Kernel) -> bool:
-        return kernel.record.launches == 1
+        """Whether it is launched once, and takes long enough for a worker's start to be small beside it."""
+        return kernel.record.launches == 1 and kernel.time_s[self._own[kernel.home]] > WORKER_S
+
+    def _waits_for_worker(self, proposal: Proposal) -> bool:
+        """A lone launch does, and for the rest of the build that the last run began."""
+        return self._is_lone(proposal.lead) and proposal.lead.route.key in self._built_ahead
 
     def _is_cold(self, proposal: Proposal) -> bool:
         return not self.standing(proposal.lead, proposal.device).is_warm
 
     def _is_hurried(self, proposal: Proposal) -> bool:
         """A run may end before the worker is up. The chain is then only recorded, and replayed later."""
-        lead = proposal.lead
-        is_late = 1 < lead.record.launches < 2 * self._evidence.sequence.launches[lead]
-        return is_late and self._is_cold(proposal) and not self._account.is_tuning
+        lead, launches = proposal.lead, self._evidence.sequence.launches[proposal.lead]
+        is_late = 0 < lead.record.launches <= 2 * launches + proposal.launches / len(proposal.kernels)
+        return is_late and self._is_cold(proposal) and not (self._account.is_tuning or self._is_lone(lead))
 
     def _is_ready(self, kernel: Kernel, device: str, *, even_cold: bool = False) -> bool:
         standing = self.standing(kernel, device)
@@ -165,7 +217,7 @@ class Scout:
         return (
             self._evidence.frame is None
             and proposal.slice_s is not None
-            and not (self._is_hurried(proposal) and proposal.price_s < _WORKER_S)
+            and not self._is_hurried(proposal)
             and (proposal.lead, proposal.device, Slice) not in self._tried
         )
 

@@ -85,10 +85,12 @@ class RepeatingSequence:
             }
 
     def in_a_run(self, kernel: Kernel) -> float:
-        """How often the kernel is expected to run: as in the last run, or as so far."""
+        """How often the kernel is expected to run: as in the last run, or as this one suggests."""
         if self._forgotten:
             return max(self.launches[kernel] - self._forgotten.get(kernel, 0.0), 1e-6)
-        return max(self.launches[kernel], kernel.record.launches, 1)
+        launches = self.launches[kernel]
+        # One that is being repeated for the first time is half-way, for all that is known.
+        return max(launches * (1 + (launches > 2 and not kernel.record.launches)), kernel.record.launches, 1)
 
     def links(self, among: Collection[Kernel]) -> list[tuple[Link, float]]:
         """Each with how often it occurs for one launch of its later kernel, or else of its only one."""

@@ -12,7 +12,8 @@ SHORTEST_S = 0.04
 """Long enough to average over a scheduler's turns and a governor's samples."""
 GOVERNOR_S = 0.15
 """How long a governor takes to find its clock, after a pause or a held one."""
-_LUMP_S = 2 * SHORTEST_S
+_LUMP_S, _LEAST_LUMP = SHORTEST_S / 2, 0.05
+"""Host work that takes so long, and such a share of the time since the last, is a lump."""
 _MAX_IN_FLIGHT = 4096
 _MOST_ROUNDS, _LONGEST_ROUND_S = 3, 2.0
 
@@ -55,6 +56,11 @@ class Spans:
         self._open: Span | None = None
         self._opener: Kernel | None = None
         self._lump_s = self._lumps_apart_s = 0.0
+        self._has_lumps = False
+
+    @property
+    def has_launched(self) -> bool:
+        return bool(self._configs)
 
     def disturb(self) -> None:
         """The time about now says nothing of the program's pace."""
@@ -87,7 +93,7 @@ class Spans:
 
     def ended(self, leg: Leg, end_s: float, time_s: float | None) -> Span | None:
         """Gives the span that this completes, if any. It ends at the kernel that opened it, if it can."""
-        is_in_lumps = self._note_lump(leg, end_s)
+        is_in_lumps = self._note_lump(leg, end_s, time_s or 0.0)
         span, self.last_end_s = self._open, end_s
         is_between_lumps = is_in_lumps and self._lump_s != end_s
         if span is not None and leg.is_clean:
@@ -106,14 +112,18 @@ class Spans:
         self._open, self._opener = None if is_between_lumps else Span(end_s, end_s), leg.kernel
         return span
 
-    def _note_lump(self, leg: Leg, end_s: float) -> bool:
+    def _note_lump(self, leg: Leg, end_s: float, launch_s: float) -> bool:
         """Returns whether the host's work has lately come in lumps. A span then runs from one to another."""
         time_s, is_in_lumps = end_s - self.last_end_s, end_s - self._lump_s < self._lumps_apart_s * 2
         was_in_lumps = self.last_end_s - self._lump_s < self._lumps_apart_s * 2
         if time_s > _LUMP_S and self.last_end_s and (leg.is_clean or was_in_lumps):
             kernels_s = sum(count * kernel.time_s[config] for (kernel, config), count in leg.tally.items())
-            if time_s > 3 * kernels_s and all(k.record.timings.by_config for k, _ in leg.tally):
+            kernels_s += max(launch_s - leg.kernel.time_s[leg.config], 0.0)
+            is_lump = time_s > max(2 * kernels_s, kernels_s + _LUMP_S)
+            if is_lump and all(k.record.timings.by_config for k, _ in leg.tally):
                 self._open = self._open if was_in_lumps else None
-                self._lumps_apart_s, self._lump_s = min(end_s - self._lump_s, 2 * time_s), end_s
+                apart_s, self._lump_s = end_s - self._lump_s, end_s
+                is_regular = apart_s < min(time_s / _LEAST_LUMP, _LONGEST_ROUND_S) and self._has_lumps
+                self._lumps_apart_s, self._has_lumps = apart_s if is_regular else 2 * time_s, True
                 return True
         return is_in_lumps

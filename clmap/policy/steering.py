@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from clmap.core.config import HOME, Configuration
-from clmap.core.cost import Goal
 from clmap.policy import spans
 from clmap.policy.account import Account
 from clmap.policy.constraints import Ceilings, Constraint, Deadline, Slowdown, Unconstrained
@@ -14,11 +13,12 @@ from clmap.policy.estimates.belief import Flags, Indices
 from clmap.policy.estimates.kernel import Kernel
 from clmap.policy.events import Capped, FrameEnded
 from clmap.policy.evidence import Evidence, Measured
-from clmap.policy.explorer import Trial
+from clmap.policy.explorer import Terms, Trial
 from clmap.policy.machine import Machine
 from clmap.policy.memory import Plan
-from clmap.policy.outcome import Outcome, Pending, advise_start, start_price_s
-from clmap.policy.planner import QUESTION_S, Planner
+from clmap.policy.outcome import Outcome, Pending, StartPrices, advise_start
+from clmap.policy.overheads import KEEPER_S, QUESTION_S
+from clmap.policy.planner import Planner
 from clmap.policy.prediction import Predict
 from clmap.policy.review import Assignment, Review
 from clmap.policy.scouting import Scout
@@ -35,6 +35,7 @@ _MOST_MISSED = 8
 _CHANCE_OF_GAIN = 0.4
 """That a trial which is worth making shows a gain."""
 _WORTH_WAKING = 2.0
+_FEW_LAUNCHES = 4
 
 
 class Steering:
@@ -69,8 +70,8 @@ class Steering:
             self._constraint = Slowdown(
                 wishes.max_slowdown, evidence.estimates, can_measure=self._can_measure
             )
-        self._stored_plan = self._program.plan
-        self._was_late = False
+        self._stored_plan, self._fruitless_runs = self._program.plan, self._program.fruitless_runs
+        self._was_late = self._has_keeper = False
         self._tries, self._missed = np.zeros(len(self._space.configs)), 0
         """Trials of each configuration. One that never came into force gets no more."""
         self._running = 0
@@ -87,6 +88,11 @@ class Steering:
             return False
         is_new = not self._evidence.visits.any() and not self._program.is_settled
         return is_new or self.trial is not None or any(map(self._scout.affords, self._scout.proposals))
+
+    @property
+    def may_change(self) -> bool:
+        """The same, for all of this run: a look at another device may yet become affordable."""
+        return self.is_learning or bool(self._scout.proposals) or self._scout.rehearsed_now is not None
 
     @property
     def is_infeasible(self) -> bool:
@@ -128,7 +134,10 @@ class Steering:
         return usual_s, usual_s * self._evidence.estimates.pace.longest_factor
 
     def config(self, kernel: Kernel) -> int:
-        return int(self._ceilings.lowered[self._under(self.trial or self.plan, kernel)])
+        config = self._under(self.trial or self.plan, kernel)
+        if self._scout.records(kernel) and self._space.device[config] != kernel.home:
+            config = self._space.beside[kernel.home, -1 if self._deadline else config]
+        return int(self._ceilings.lowered[config])
 
     def period_s(self, kernel: Kernel, config: int) -> float:
         """The part of the program's time that one launch stands for. The heaviest kernel's stand for all."""
@@ -143,7 +152,7 @@ class Steering:
             self._met.add(kernel)
             self._welcome(kernel)
         if self.is_stale and self._deadline and self.last_review is not None:
-            self._look_for_rehearsals()
+            self._look_for_rehearsals(self.last_review)
         return self.is_stale and not self._deadline and self.review(at_s)
 
     def before_frame(self, at_s: float, *, is_resting: bool) -> int | None:
@@ -173,6 +182,7 @@ class Steering:
         if self._deadline is not None and self.last_review is not None:
             is_late = self._was_late = frame.end_s - frame.start_s > self._deadline.deadline_s
             self._deadline.note_frame(is_late=is_late)
+            self._program.is_failing |= self._deadline.is_failing
             self.is_stale |= is_late
             if frame.waited_s and not self._unchanged:
                 # One long wait, as for a first write of the clocks, says little of the next.
@@ -204,12 +214,15 @@ class Steering:
         """What it saved over the machine's own settings, or lost against the plan, goes into the account."""
         estimates, kernels = self._evidence.estimates, span.work.kernels
         self._span_s, self._unchanged = max(span.time_s, self.wishes.deadline_s or 0.0), self._unchanged + 1
+        self._has_keeper |= bool(self._space.holds_clocks[span.plan].any())
         self._tries *= 0.35 if estimates.pace.has_jump_lasted else 1.0
         if self.trial is not None and self.trial.lead in span.plan and not self._evidence.metering.is_awaited:
             self._tries[self.trial.lead] += 1
         self._missed = (self._missed + 1) * (self.trial is not None and self.trial.lead not in span.plan)
         if self.trial is not None and self._missed > _MOST_MISSED:
             self._tries[self.trial.lead], self._missed = np.inf, 0
+        if self._account.is_open:
+            return
         own = self._space.own[[kernel.home for kernel in kernels]]
         plans = np.array([span.plan, [self._under(self.plan, kernel) for kernel in kernels], own])
         ran, planned, unmapped = estimates.forecast(estimates.table(*span.work), plans).score(
@@ -230,10 +243,11 @@ class Steering:
         self._running = review.best
         if self._can_measure:
             leads = [proposal.lead for proposal in self._scout.proposals if self._scout.affords(proposal)]
-            self._scout.look(review.planner, review.plans[review.best], self.wishes.goal)
+            self._account.rates = review.rates
+            self._scout.look(review.planner, review.plans[review.best], self.wishes.goal, self._terms(review))
             self.has_new_proposal = any(proposal.lead not in leads for proposal in self._scout.proposals)
             if not self._scout.rehearsed_now and self._evidence.has_seen(self.plan.lead):
-                found, _ = self._best_trial(review, self._account, self._account.available_s)
+                found, _ = self._best_trial(review, self._account)
                 if found is not None:
                     self.trial, self._running = review.assignment(found.plan), found.plan
         has_changed = any(self.config(kernel) != config for kernel, config in before.items())
@@ -243,38 +257,40 @@ class Steering:
         self._evidence.spans.length_s = min(spans.SHORTEST_S * longer, _LONGEST_SPAN_S)
         return has_changed
 
-    def conclude(self, account: Account) -> Outcome:
-        """`account` is the next run's. Stores the plan that it is to start with."""
+    def conclude(self) -> Outcome:
+        """Stores the plan that the next run is to start with, and what is left in the account."""
         review, scout, program = self.look(), self._scout, self._program
-        plan, time_s = review.plans[review.best], float(review.forecast.time_s[review.best])
-        program.plan, program.reserved = self._stored_plan | self._by_key(review, plan), {}
+        plan, rates = review.plans[review.best], review.rates
+        program.plan, self._account.rates = self._stored_plan | self._by_key(review, plan), rates
+        is_fruitful = scout.has_proven or (program.plan != self._stored_plan and not review.is_own)
+        program.fruitless_runs = 0 if is_fruitful else self._fruitless_runs + 1
         saving = min(max(-math.expm1(-review.gain[0]), 0.0), 0.99) * (not review.is_own)
-        # In seconds of the launches' part of a run. Under EDP, a second counts twice.
-        weight = 2 if self.wishes.goal is Goal.EDP else 1
-        saving_s = account.run_s if self._deadline else math.expm1(review.sure_gain / weight) * time_s
+        saving_s, prices = self._saving_s(review), self._start_prices(review)
+        unpaid_s, program.saving_s = self._unpaid_s(review), max(saving_s - min(prices), 0.0)
+        scout.look(review.planner, plan, self.wishes.goal, self._terms(review))
+
+        found, builds, program.reserved, program.awaited = [], [], {}, []
+        account = self._account.close(program)
+        for proposal in scout.proposals[:1]:
+            if (runs := scout.runs_until(proposal, account)) is not None:
+                found.append(Pending(proposal.lead.route.name, proposal.device, proposal.gain, runs))
+            if runs == 0:
+                program.reserved = {proposal.lead.route.key: scout.price_s(proposal, in_next_run=True)}
+                builds, account = scout.builds(for_next_run=proposal), self._account.close(program)
         times_s = review.planner.table.time_s[np.arange(len(plan)), plan]
-        launch_s = math.inf if program.runs_ahead else times_s.max() / review.heaviest[1]
-        unpaid_s = max(start_price_s(program.start_s, launch_s) - saving_s, 0.0) * (not self.wishes.is_tuning)
-
-        def repays(gain: float, price_s: float) -> bool:
-            """A run is woken only for what would also repay a start in each run after it."""
-            net_s = gain / weight * time_s - _CHANCE_OF_GAIN * unpaid_s
-            return net_s * account.horizon_s / account.run_s > _WORTH_WAKING * (price_s + unpaid_s)
-
-        found = []
-        scout.look(review.planner, plan, self.wishes.goal)
-        for proposal in [p for p in scout.proposals if repays(p.gain, scout.price_s(p))][:1]:
-            runs = 0 if scout.is_sure(proposal) else account.runs_until(scout.price_s(proposal), unpaid_s)
-            found.append(Pending(proposal.lead.route.name, proposal.device, proposal.gain, runs))
-            program.reserved = {proposal.lead.route.key: scout.price_s(proposal)}
-        for available_s in (account.available_s, math.inf) if self._can_measure else ():
-            trial, gain = self._best_trial(review, account, available_s)
-            if trial is not None and repays(gain, trial.price_s):
+        for at_any_price in (False, True) if self._can_measure else ():
+            trial, gain = self._best_trial(review, account, at_any_price=at_any_price)
+            if trial is None:
+                continue
+            # A run is woken only for what would also repay a start in each run after it.
+            gain -= _CHANCE_OF_GAIN * unpaid_s / account.run_s
+            price_s = trial.price_s + unpaid_s + KEEPER_S * rates.waiting * review.is_own
+            if gain * account.horizon_s > _WORTH_WAKING * price_s:
                 tried = review.plans[trial.plan]
                 config = self._space.configs[tried[(times_s * (tried != plan)).argmax()]]
-                found.append(Pending(None, str(config), gain, account.runs_until(trial.price_s, unpaid_s)))
+                runs = account.runs_until(gain, price_s)
+                found.append(Pending(None, str(config), float(gain), runs))
                 break
-        program.awaited = []
         if scout.rehearsed_now is not None:
             program.awaited = [kernel.route.key for kernel in scout.rehearsed_now.kernels]
             found.append(Pending(scout.rehearsed_now.lead.route.name, scout.rehearsed_now.device, 1.0, 0))
@@ -285,18 +301,39 @@ class Steering:
             (review.planner.kernels[at].route.name, self._space.configs[plan[at]])
             for at in np.argsort(-times_s)
         ]
-        start = advise_start(account.run_s, program.start_s, saving_s, launch_s, pending)
-        builds = scout.builds(at_any_price=True) if program.reserved else []
+        start = advise_start(account.run_s, rates, prices, saving_s, pending)
         return Outcome(program.plan, named, review.is_own, saving, review.verdict, pending, builds, *start)
 
-    def _best_trial(self, review: Review, account: Account, available_s: float) -> tuple[Trial | None, float]:
+    def _saving_s(self, review: Review) -> float:
+        """The price that the best plan is fairly sure to save in a run."""
+        return self._account.run_s * (1.0 if self._deadline else math.expm1(review.sure_gain))
+
+    def _start_prices(self, review: Review) -> StartPrices:
+        launch_s = self._account.run_s if self._program.runs_ahead else review.longest_launch_s
+        saving = self._saving_s(review) / self._account.run_s
+        return StartPrices.of(self._account.rates, self._program.start_s, launch_s, saving)
+
+    def _terms(self, review: Review) -> Terms:
+        return Terms(self._unpaid_s(review) / self._account.run_s, review.stretch)
+
+    def _unpaid_s(self, review: Review) -> float:
+        """What the best plan lacks of repaying a mapper in each run."""
+        return max(min(self._start_prices(review)) - self._saving_s(review), 0.0)
+
+    def _best_trial(
+        self, review: Review, account: Account, *, at_any_price: bool = False
+    ) -> tuple[Trial | None, float]:
         span_s = max(self._span_s, review.longest_launch_s)
         meter_s = self._machine.meter_s * self.wishes.goal.needs_energy
         is_long_enough = (
             not self._program.runs or self._deadline or review.forecast.time_s[review.best] > 1.5 * meter_s
         )
         return review.trial(
-            span_s, account.horizon_s, available_s, self._tries, can_meter=bool(meter_s and is_long_enough)
+            span_s,
+            account,
+            self._tries,
+            can_meter=bool(meter_s and is_long_enough),
+            at_any_price=at_any_price,
         )
 
     def look(self, free_switches: Flags | None = None, *, alone: bool = False) -> Review:
@@ -320,6 +357,8 @@ class Steering:
             running=np.array([self.config(kernel) for kernel in kernels]),
             allowed=allowed,
             free_switches=free_switches,
+            has_keeper=self._has_keeper,
+            is_failing=self._program.is_failing,
         )
 
     def _under(self, plan: Assignment | None, kernel: Kernel) -> int:
@@ -345,20 +384,21 @@ class Steering:
         self.plan = _with(self.plan, kernel, config)
         # A long launch may be the only one, so it cannot wait for the end of a span. Short ones are reviewed
         # as their number doubles, if they have timings but no plan.
-        is_long = kernel.time_s[config] > spans.SHORTEST_S and bool(kernel.record.timings.by_config)
+        is_long = kernel.time_s[config] > spans.SHORTEST_S and 0 < kernel.record.launches <= _FEW_LAUNCHES
         is_unplanned = stored is None and (
             kernel.record.timings.by_config or (kernel.is_modelled and isinstance(self._constraint, Slowdown))
         )
-        self.is_stale |= is_long or bool(is_unplanned and len(self._met).bit_count() == 1)
+        self.is_stale |= (
+            is_long
+            or self._scout.is_reserved(kernel)
+            or bool(is_unplanned and len(self._met).bit_count() == 1)
+        )
 
-    def _look_for_rehearsals(self) -> None:
+    def _look_for_rehearsals(self, review: Review) -> None:
         evidence, work = self._evidence, self._evidence.work()
-        planner = Planner(
-            self._machine, evidence.estimates, evidence.sequence, *work, is_whole_run=not self._deadline
-        )
-        self._scout.look(
-            planner, np.array([self._under(self.plan, k) for k in work.kernels]), self.wishes.goal
-        )
+        planner = Planner(self._machine, evidence.estimates, evidence.sequence, *work, is_whole_run=False)
+        plan = np.array([self._under(self.plan, kernel) for kernel in work.kernels])
+        self._scout.look(planner, plan, self.wishes.goal, self._terms(review))
 
     def _first_config(self, kernel: Kernel) -> int:
         following, route = self._under(self.plan and replace(self.plan, configs={}), kernel), kernel.route

@@ -1,7 +1,7 @@
 """What clmap costs a program, in seconds. Where docs/results.md has measured it, the figure is from there."""
 
-START_S = 0.135
-"""The mapper's start, of one core."""
+START_S, FOLLOWER_S = 0.135, 0.08
+"""The mapper's start, of one core, beside the program's set-up; and that of one which only follows a plan."""
 KEEPER_S = 0.075
 """The first time in a run that a clock is held."""
 MODEL_S, PREDICTION_S = 0.025, 1.2e-3

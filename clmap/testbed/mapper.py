@@ -56,6 +56,7 @@ class Mapper:
         watcher: Watcher | None = None,
         *,
         waits: bool = True,
+        learns: bool = True,
     ) -> None:
         """Unless the program `waits` for the mapper to start, its launches run unseen until then."""
         self.questions, self.delayed_s = 0, 0.0
@@ -77,13 +78,14 @@ class Mapper:
         self._wants_uses = self._policy.wants_uses
         self._caps: dict[str, int] = {}
         self._predicted: set[Route] = set()
-        self._owed_s = charges.START_S * waits
+        self._owed_s = 0.0
         """The mapper's own work, for which the next question waits."""
         self._keeper_s = charges.KEEPER_S
         self._paced: Configuration | None = None
         self._frame_delayed_s, self._frame_clocks = 0.0, self._settings()
-        self._engine.background_s += charges.START_S * (not waits)
-        self._is_up = waits
+        self._start_s = charges.START_S if learns else charges.FOLLOWER_S
+        targets.put_first(self._start_s)
+        self._waits, self._is_up = waits, False
         process.copied = lambda size_bytes, job: self._ring.add(Copied(size_bytes, job.time_s))
 
     def launch(self, launch: Launch, most: int) -> int:
@@ -125,7 +127,7 @@ class Mapper:
         return most
 
     def transferred(self, touch: Touch) -> None:
-        if self._is_up and self._wants_uses:
+        if (self._is_up or self._waits) and self._wants_uses:
             self._ring.add(Used(None, self._process.as_told([touch])))
         if self._recording and touch.writes:
             self._recording.overwritten(touch.buffer)
@@ -168,7 +170,13 @@ class Mapper:
         self._targets.build_ahead(self._kernels[route], device)
 
     def _has_started(self) -> bool:
-        self._is_up = self._is_up or self._engine.background_done_s >= charges.START_S - 1e-9
+        engine = self._engine
+        left_s = 0.0 if self._is_up else max(self._start_s - engine.background_done_s, 0.0)
+        if left_s and self._waits:
+            engine.background_s = max(engine.background_s - left_s, 0.0)
+            engine.background_done_s += left_s
+            self._owed_s += left_s
+        self._is_up = self._waits or left_s < 1e-9
         return self._is_up
 
     def _hear(self, until_s: float) -> None:
@@ -231,7 +239,7 @@ class Mapper:
         else:
             self._check(launch.kernel, answer.device)
             worker = Worker(self._process, self._targets, answer.device)
-            time_s = worker.slice_s(launch) if launch.kernel.can_slice else None
+            time_s = worker.slice_s(launch, answer.limit_s) if launch.kernel.can_slice else None
             self._ring.add(Sliced(route, answer.device, time_s))
         self._delayed(start_s)
 

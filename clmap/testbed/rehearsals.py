@@ -28,12 +28,19 @@ class Worker:
     def record_s(self, size_bytes: int) -> float:
         return size_bytes * max(self._process.setup.board.copy_s_per_byte, charges.RECORD_S_PER_BYTE)
 
-    def slice_s(self, launch: Launch) -> float:
+    def slice_s(self, launch: Launch, limit_s: float) -> float | None:
         """What the whole launch would take at its slice's pace, the second time that the slice runs."""
-        touches = self._process.as_told(launch.touches)
-        self._engine.stall(self.record_s(sum(touch.size_bytes for touch in touches if touch.reads)))
-        self._targets.wait_for_worker(launch.kernel, self._device)
-        self._run(self._job(launch, _SLICE))
+        engine, touches = self._engine, self._process.as_told(launch.touches)
+        until_s = engine.now_s + limit_s
+        engine.stall(self.record_s(sum(touch.size_bytes for touch in touches if touch.reads)))
+        job, price = self._job(launch, _SLICE), engine.clocks.price(launch.kernel, self._device)
+        is_ready = self._targets.wait_for_worker(launch.kernel, self._device, until_s)
+        if not is_ready or engine.now_s + 2 * job.amount * price.time_s > until_s:
+            # It is stopped when its time is over.
+            job.amount = max(until_s - engine.now_s, 1e-9) / price.time_s
+            self._run(job)
+            return None
+        self._run(job)
         self._warmth.settle()
         return self._run(self._job(launch, _SLICE, _SLICE_ERROR)) / _SLICE
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from clmap.testbed.mapper import Mapper, Watcher
 from clmap.testbed.meters import SENSORS, Meter
 from clmap.testbed.models import Model
-from clmap.testbed.policies import Brief, Factory, Outcome
-from clmap.testbed.process import Cost, Process, Unaided
+from clmap.testbed.policies import Brief, Factory, Outcome, following
+from clmap.testbed.process import Cost, Plan, Process, Unaided
 from clmap.testbed.scenario import Scenario
 from clmap.testbed.targets import Caches, Targets
 
@@ -16,7 +16,7 @@ class Run(NamedTuple):
     cost: Cost
     start: str
     outcome: Outcome | None = None
-    """None for a run in which the mapper was asleep."""
+    """None for a run that had no learner."""
     questions: int = 0
     delayed_s: float = 0.0
 
@@ -28,6 +28,7 @@ class Series:
         self._scenario, self._starter, self._watcher = scenario, factory(), watcher
         self._caches = Caches()
         self._start, self._sleep_runs, self._slept_runs = "wait", 0, 0
+        self._plan: Plan = {}
         model = Model(scenario.setup, scenario.max_slowdown, is_wrong=scenario.model == "wrong")
         self._brief = Brief(
             scenario.machine,
@@ -47,11 +48,17 @@ class Series:
         if attach:
             attach(process)
         targets = Targets(process, self._caches, is_approximate=scenario.is_approximate)
-        if self._start == "asleep" and self._slept_runs < self._sleep_runs and not is_tuning:
+        is_settled = self._slept_runs < self._sleep_runs and not is_tuning
+        waits = self._start == "wait" or is_tuning
+        if is_settled and self._start == "asleep":
             self._slept_runs += 1
             run = Run(process.play(Unaided(process, {})), "asleep")
+        elif is_settled and not scenario.has_deadline:
+            self._slept_runs += 1
+            follower = following(self._plan)()
+            mapper = Mapper(process, targets, follower, self._brief, waits=waits, learns=False)
+            run = Run(process.play(mapper), "following", None, mapper.questions, mapper.delayed_s)
         else:
-            waits = self._start == "wait" or is_tuning
             brief = self._brief._replace(is_tuning=is_tuning, slept_runs=self._slept_runs)
             meter = (
                 Meter(SENSORS[scenario.meter], process.engine, seed) if scenario.meter in SENSORS else None
@@ -61,5 +68,6 @@ class Series:
             cost = Cost(process.engine.now_s, process.engine.energy_j, latencies_s)
             run = Run(cost, "wait" if waits else "background", outcome, mapper.questions, mapper.delayed_s)
             self._start, self._sleep_runs, self._slept_runs = outcome.start, outcome.sleep_runs, 0
+            self._plan = dict(outcome.plan)
         targets.close(waits=is_tuning)
         return run

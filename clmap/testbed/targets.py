@@ -49,6 +49,11 @@ class Targets:
     def has_worker(self) -> bool:
         return not self._left_s(_WORKER)
 
+    def put_first(self, time_s: float) -> None:
+        """Other work in the background, which the jobs that the last run left must wait for."""
+        self._engine.background_s += time_s
+        self._caches.backlog_s = {job: x and x + time_s for job, x in self._caches.backlog_s.items()}
+
     def standing(self, kernel: Kernel, device: str) -> Standing:
         is_proven = self.is_approximate or (kernel, device) in self._caches.rehearsed
         if self.analysis_s(kernel):

@@ -28,6 +28,10 @@ IDLE_W = 2.0
 
 def cost(config):
     """Seconds, and watts above idle."""
+    if config.mhz is None:
+        # The governors are a little slower than the top clocks.
+        time_s, above_w = cost(replace(TOP, device=config.device, device_mhz=config.device_mhz or 600))
+        return 1.1 * time_s, above_w
     is_big = config.cluster == "big"
     speed, host_w = config.mhz / (2000 if is_big else 3000), (5 if is_big else 3) * (config.mhz / 2000) ** 2.5
     if config.device == "cpu":
@@ -47,16 +51,14 @@ class Loop(PacedLoop):
     def __init__(self, deadline_s, noise=0.03, modelled=False, memory=None):
         machine = Machine(BOARD, switch_s=0.0, meter_s=deadline_s / 20)
         if modelled:
-            machine = Machine(
-                BOARD, 0.0, modelled_watts=lambda c: (IDLE_W + cost(c if c.mhz else TOP)[1], IDLE_W)
-            )
+            machine = Machine(BOARD, 0.0, modelled_watts=lambda c: (IDLE_W + cost(c)[1], IDLE_W))
         super().__init__(machine, "cpu", deadline_s, cost, IDLE_W, memory)
         self.noise, self.random = noise, random.Random(1)
         self.misread = lambda watts: watts * self.random.gauss(1, 0.01)
 
     def run(self, frames, work=lambda frame: 1.0, cap_mhz=9999):
         """The late frames' numbers, each frame's joules, and its configuration."""
-        self.reached, found = lambda config: replace(config, mhz=min(config.mhz, cap_mhz)), []
+        self.reached, found = lambda config: replace(config, mhz=config.mhz and min(config.mhz, cap_mhz)), []
         for frame in range(frames):
             factor = work(frame) * self.random.lognormvariate(0, self.noise)
             self.cost = lambda config, factor=factor: (factor * cost(config)[0], cost(config)[1])

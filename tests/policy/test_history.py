@@ -10,7 +10,7 @@ from clmap.core.config import Configuration
 from clmap.core.errors import ClmapWarning
 from clmap.policy.estimates.timings import Timings
 from clmap.policy.history import History
-from clmap.policy.memory import ProgramRecord
+from clmap.policy.memory import ProgramRecord, StoredSample
 
 A, B = Configuration("all", None, "a"), Configuration("big", 800, "b")
 
@@ -48,11 +48,29 @@ def test_an_odd_first_time_moves_no_other():
 def test_all_that_is_remembered_comes_back(tmp_path):
     history = opened(tmp_path / "h.json")
     filled(0.5, timings=history.kernel("k").timings)
-    program = ProgramRecord(3, 2.5, -0.25, 1e-4, 0.5, 0.2, True, True, 0.07, {"k": B}, {"k": 0.3}, ["k"])
-    history.programs["p"], history.paces["p"] = program, {A: [2.0, 1.5], B: [4.0, 0.5, 3.0, 1.0]}
+    program = ProgramRecord(
+        3,
+        2.5,
+        -0.25,
+        1e-4,
+        0.5,
+        0.2,
+        True,
+        True,
+        0.07,
+        {"k": B},
+        {"k": 0.3},
+        ["k"],
+        0.4,
+        2,
+        True,
+        {"b": 0.08},
+    )
+    span = StoredSample([("k", A, 3, 96), ("l", B, 0, 8)], 0.5, 2, 0.01, 0.125)
+    history.programs["p"], history.measured["p"] = program, [span, span._replace(period_s=1, energy_j=3)]
     history.save()
     later = opened(tmp_path / "h.json")
-    assert (later.program("p"), later.pace("p")) == (program, history.paces["p"])
+    assert (later.program("p"), later.samples("p")) == (program, history.measured["p"])
     assert times_s(later.kernel("k").timings) == {A: 0.5}
 
 
@@ -107,7 +125,9 @@ def test_a_released_file_is_migrated_with_its_timings(tmp_path, version):
     record = opened(path).kernel("k")
     assert (record.launches, times_s(record.timings)) == (7, {B: 0.25, A: 2.0})
     assert [timing.is_rough for timing in record.timings.by_config.values()] == [False, True]
-    assert opened(path).pace("f") == ({B: [12, 0.02, 1.5, 2.5]} if version == 2 else {})
+    # The frame's time, the board's watts during it, and those at idle.
+    frames = [(x.launches[0][1], x.energy_j or x.time_s) for x in opened(path).samples("f")]
+    assert frames == ([(B, 0.02), (B, 4.0), (B, 2.5)] if version == 2 else [])
 
 
 def test_a_damaged_file_is_replaced_and_a_newer_one_is_not(tmp_path):
@@ -132,18 +152,20 @@ values = st.recursive(
         | st.dictionaries(st.sampled_from(["all:a", "x"]), inner | st.lists(numbers, min_size=2, max_size=4))
     ),
 )
-entries = st.fixed_dictionaries(dict.fromkeys(["timings", "launches", "prepare_s"], values | numbers))
+entries = st.fixed_dictionaries(
+    dict.fromkeys(["timings", "noise", "launches", "prepare_s"], values | numbers)
+)
 
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=150)
 @given(st.sampled_from([1, 3]), entries, values)
 def test_any_stored_entry_reads_as_usable_figures(tmp_path_factory, version, route, other):
     path = tmp_path_factory.getbasetemp() / "any.json"
-    tables = {"routes": {"k": route}, **{name: {"k": other} for name in ("programs", "paces", "frames")}}
+    tables = {"routes": {"k": route}, **{name: {"k": other} for name in ("programs", "samples", "frames")}}
     path.write_text(json.dumps({"format": "clmap-history", "version": version, **tables}))
     history = opened(path)
     assert history.kernel("k").launches >= 0 and history.program("k").runs == 0
     assert all(
         math.isfinite(t.log_s) and t.variance > 0 for t in history.kernel("k").timings.by_config.values()
     )
-    assert all(0 < figure < math.inf for figures in history.pace("k").values() for figure in figures)
+    assert all(x.time_s > 0 and all(0 <= figure < math.inf for figure in x[1:]) for x in history.samples("k"))

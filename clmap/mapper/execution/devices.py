@@ -17,10 +17,10 @@ from clmap.mapper.program.targets import Target
 from clmap.mapper.rehearsal.proofs import Proofs
 from clmap.mapper.rehearsal.rehearsals import Rehearsals, can_slice
 from clmap.mapper.rehearsal.verdicts import Verdicts
+from clmap.policy.answers import Slice
 from clmap.policy.events import Rehearsed, Sliced
 from clmap.policy.questions import Route, Stage, Standing
 
-_SLICE_LIMIT_S = 10.0
 """It may have to be compiled first."""
 _HOPELESS = 10.0
 """A held launch whose slice shows so many times its time at home is not compared."""
@@ -111,9 +111,10 @@ class OtherDevices:
             yield from self._targets.make_ready(talk, launch, target)
 
     def slice(
-        self, talk: Talk, launch: Launch, route: Route, device: str, cpus: frozenset[int] | None
+        self, talk: Talk, launch: Launch, route: Route, asked: Slice, cpus: frozenset[int] | None
     ) -> Resumable[float | None]:
-        found = yield from self.rehearsals.slice(talk, launch, self._devices[device], _SLICE_LIMIT_S, cpus)
+        device, limit_s = asked
+        found = yield from self.rehearsals.slice(talk, launch, self._devices[device], limit_s, cpus)
         if isinstance(found, Obstacle):
             self.bar(route, device, found)
         self._informer.tell(Sliced(route, device, time_s := None if isinstance(found, Obstacle) else found))
@@ -139,7 +140,7 @@ class OtherDevices:
             if self.obstacle(launch, device) or not self._targets.fit(launch, self.target(launch, device)):
                 continue
             if device in untimed and can_slice(launch):
-                time_s = yield from self.slice(talk, launch, route, device, None)
+                time_s = yield from self.slice(talk, launch, route, Slice(device), None)
                 if time_s and home_s and time_s > _HOPELESS * home_s:
                     self.bar(route, device, Obstacle(f"it is far slower on {device}", lasting=True))
             if self.needs_comparing(launch, device) and device not in self._barred.get(route, ()):

@@ -76,7 +76,7 @@ class RealExecutor(Executor):
             yield from self.devices.prepare(talk, launch, answer.device)
             self.host.look_for_workers()
         elif isinstance(answer, Slice):
-            yield from self.devices.slice(talk, launch, route, answer.device, self.host.cpus)
+            yield from self.devices.slice(talk, launch, route, answer, self.host.cpus)
         else:
             started_s, ended = time.monotonic(), self._measurer.ended
             has_ended = yield Until(lambda: self._measurer.ended > ended, answer.patience_s)

@@ -25,78 +25,37 @@ def regress(covariance: Array, at: list[int], values: Array, noise: Array) -> Ar
     return level + links @ np.linalg.solve(links[at] + np.diag(noise), values - level)
 
 
-class Sums(NamedTuple):
-    """Weighted sums of a few of the quantities, one to a row."""
+def spread(rows: Indices, columns: Indices, values: Array, shape: tuple[int, int]) -> Array:
+    """A matrix that is 0 but for the sums of these values."""
+    cells = (rows * shape[1] + columns).ravel()
+    return np.bincount(cells, values.ravel(), shape[0] * shape[1]).reshape(shape).astype(float, copy=False)
 
-    terms: Indices
-    weights: Array
 
-    @property
-    def lead(self) -> int:
-        """The heaviest term of the first."""
-        return int(self.terms[0, self.weights[0].argmax()])
+def wandering(steps: Array) -> Array:
+    """The covariance of a random walk's distances from where it has ended, from each step's variance."""
+    after = steps.sum() - steps.cumsum()
+    return np.minimum.outer(after, after)
 
-    def row(self, row: int) -> "Sums":
-        return Sums(self.terms[row : row + 1], self.weights[row : row + 1])
 
-    def less(self, row: int) -> "Sums":
-        """Each one less that one."""
-        terms, weights = (np.broadcast_to(part[row], part.shape) for part in self)
-        return Sums(np.hstack([self.terms, terms]), np.hstack([self.weights, -weights]))
+class Belief(NamedTuple):
+    """A joint normal distribution. A *row* holds the weights of a sum of its quantities."""
+
+    mean: Array
+    prior: Array
+    """The covariance before anything was measured."""
+    explained: Array
+    """Times its own transpose, what the measurements have taken from that."""
 
     @classmethod
-    def of(cls, terms: list[int], weights: list[float]) -> "Sums":
-        return cls(np.array([terms]), np.array([weights]))
+    def unmeasured(cls, mean: Array, prior: Array) -> "Belief":
+        return cls(mean, prior, np.zeros((0, len(mean))))
 
+    def given(self, links: Array, covariance: Array, misses: Array) -> "Belief":
+        """`links` are the measurements' covariances with the quantities, and `covariance` is their own."""
+        whitening = np.linalg.inv(np.linalg.cholesky(covariance))
+        explained = whitening @ links
+        return Belief(self.mean + (whitening @ misses) @ explained, self.prior, explained)
 
-class Belief:
-    """A joint normal distribution, updated as a Kalman filter's is. A copy shares nothing that changes."""
-
-    def __init__(self, mean: Array, covariance: Array) -> None:
-        self.mean, self.covariance = mean, covariance
-
-    def means(self, sums: Sums) -> Array:
-        return (self.mean[sums.terms] * sums.weights).sum(axis=1)
-
-    def variances(self, sums: Sums) -> Array:
-        pairs = self.covariance[sums.terms[:, :, None], sums.terms[:, None, :]]
-        return np.maximum(np.einsum("ri,rij,rj->r", sums.weights, pairs, sums.weights), 0.0)
-
-    def expect(self, one: Sums) -> tuple[float, float]:
-        """The mean and the variance of a single sum."""
-        return float(self.means(one)[0]), float(self.variances(one)[0])
-
-    def log_chance(self, one: Sums, value: float, noise_variance: float) -> float:
-        """Of such a measurement, but for a constant."""
-        mean, variance = self.expect(one)
-        return -((value - mean) ** 2 / (variance + noise_variance) + math.log(variance + noise_variance)) / 2
-
-    def learn(self, one: Sums, value: float, noise_variance: float) -> None:
-        mean, variance = self.expect(one)
-        link = self.covariance[:, one.terms[0]] @ one.weights[0]
-        self.mean = self.mean + link * ((value - mean) / (variance + noise_variance))
-        self.covariance = self.covariance - np.outer(link, link / (variance + noise_variance))
-
-    def doubt(self, covariance: Array | float) -> None:
-        """The quantities may have changed by this much. With a number, they may all have moved together."""
-        self.covariance = self.covariance + covariance
-
-
-class Noise:
-    """The scatter of measurements about what was expected, as a running mean of squares."""
-
-    _FIRST_WEIGHT, _MEMORY = 4, 150
-    _OUTLIER = 3.0
-
-    def __init__(self, deviation: float, least: float) -> None:
-        self.variance, self.samples = deviation**2, self._FIRST_WEIGHT
-        self._least = least
-
-    def add(self, miss: float, belief_variance: float) -> None:
-        """A miss says little of the noise where the belief itself was unsure, and is then left out."""
-        if belief_variance < 2 * self.variance:
-            ratio = min(miss**2 / (self.variance + belief_variance), self._OUTLIER**2)
-            self.samples = min(self.samples + 1, self._MEMORY)
-            # The first guess may be far off either way, so the early steps are long.
-            step = (ratio - 1) / min(self.samples, max(self.samples / 2, self._FIRST_WEIGHT))
-            self.variance = max(self.variance * (1 + step), self._least**2)
+    def variances(self, rows: Array) -> Array:
+        before = (rows @ self.prior * rows).sum(axis=-1)
+        return np.maximum(before - ((rows @ self.explained.T) ** 2).sum(axis=-1), 0.0)

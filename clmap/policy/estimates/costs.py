@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from clmap.core.cost import Goal
-from clmap.policy.estimates.belief import Array, Indices, Sums
+from clmap.policy.estimates.belief import Array, Indices, spread
 from clmap.policy.estimates.kernel import Kernel
 from clmap.policy.estimates.pace import Pace
 from clmap.policy.estimates.power import Power
+from clmap.policy.estimates.samples import Sample
 from clmap.policy.estimates.space import Space
 from clmap.policy.machine import Machine
 from clmap.policy.memory import ProgramRecord
@@ -43,14 +44,12 @@ class Forecast(NamedTuple):
 
     time_s: Array
     energy_j: Array
-    parts_s: Array
-    """The time by the kernels and the host alone."""
-    shares: Sums
-    """Of that time, by device, each at the configuration that it mostly runs in."""
-    above_j: Sums
-    """By the power model, in the same way."""
-    joules: Sums
-    """The part of the energy that is a sum of the power's belief."""
+    leads: Indices
+    """The configuration that takes most of the time."""
+    time_rows: Array
+    """How the logarithm of the time goes with each term of the pace."""
+    energy_rows: Array
+    """The same for the energy, and the terms of the power."""
     devices: Indices
     kernel_variance: Array
     """By plan and kernel: what the kernel's own uncertainty adds to that of the logarithm of the time."""
@@ -67,17 +66,23 @@ class Estimates:
         if not wishes.goal.needs_energy:
             machine = replace(machine, modelled_watts=lambda config: None)
         self.space = Space(machine)
-        self.pace, self.power = (
-            Pace(self.space, program.jitter, is_paced=bool(period_s)),
-            Power(self.space, machine),
-        )
+        self.pace = Pace(self.space, self._explain_times, program.jitter, is_paced=bool(period_s))
+        self.power = Power(self.space, machine, self._explain_readings)
+        self.kernels: list[Kernel] = []
+        """By their numbers."""
         self.lend_bytes = 0
+        self.before_s = 0.0
+        """The program's own time before its first launch, which no plan changes."""
         self.paced_devices: set[int] = set()
         """Those that frames have run on. What is not known of them is then all in the pace."""
-        self._machine, self._program, self._period_s = machine, program, period_s
+        self.program, self._machine, self._period_s = program, machine, period_s
         self._copy_s, self._copied_bytes = _ASSUMED_BYTES * _ASSUMED_S_PER_BYTE, _ASSUMED_BYTES
         self._host_launches: float | None = None
         """That the host's time is the mean of."""
+
+    def refit(self) -> None:
+        self.pace.refit()
+        self.power.refit()
 
     def copied(self, size_bytes: int, time_s: float) -> None:
         self._copy_s, self._copied_bytes = self._copy_s + time_s, self._copied_bytes + size_bytes
@@ -90,68 +95,122 @@ class Estimates:
         is_lent = 0 < self.lend_bytes <= size_bytes
         return HANDOVER_S * (not self._machine.is_simulated) + (0.0 if is_lent else self.copy_s(size_bytes))
 
-    def host_s(self, kernels: Sequence[Kernel], launches: Array, plan: Indices, time_s: float) -> float:
-        """What the kernels leave of a span is the host's."""
-        kernels_s = self.table(kernels, launches, 0.0).time_s[np.arange(len(plan)), plan].sum()
-        return float(max(time_s - kernels_s, 0.0) / (launches @ self.space.host_slowness[plan]))
+    def host_s(self, span: Sample) -> float:
+        """What the kernels, copies and switches leave of a span is the host's. This is for each launch."""
+        _, configs, launches, _ = span.columns
+        left_s = span.time_s - span.other_s - self._parts([span], 0.0)[2].sum()
+        return float(max(left_s, 0.0) / (launches @ self.space.host_slowness[configs.astype(int)]))
 
-    def note_host(self, kernels: Sequence[Kernel], launches: Array, plan: Indices, time_s: float) -> None:
+    def note_host(self, span: Sample) -> None:
         """The mean is by launches, since the host's work may all come before one of many."""
-        host_s, count = self.host_s(kernels, launches, plan, time_s), float(launches.sum())
+        program, count = self.program, float(span.columns[2].sum())
         if self._host_launches is None:
-            self._host_launches = bool(self._program.runs) * sum(k.record.launches for k in kernels) / 4
-        self._host_launches = self._host_launches * math.exp(-time_s / _HOST_MEMORY_S) + count
-        self._program.host_s += (host_s - self._program.host_s) * count / self._host_launches
+            self._host_launches = bool(program.runs) * sum(k.record.launches for k, _ in span.launches) / 4
+        self._host_launches = self._host_launches * math.exp(-span.time_s / _HOST_MEMORY_S) + count
+        program.host_s += (self.host_s(span) - program.host_s) * count / self._host_launches
+
+    def parts_s(self, sample: Sample) -> Array:
+        """What each of its launches is expected to have taken."""
+        return self._parts([sample], self.program.host_s)[2]
 
     def table(self, kernels: Sequence[Kernel], launches: Array, host_s: float) -> Table:
         """`host_s` is for each launch. The kernels must be known."""
-        space, counts = self.space, launches[:, None]
-        own_s, hosts_s = np.array([kernel.time_s for kernel in kernels]), host_s * space.host_slowness
-        if not self._machine.is_simulated:
-            hosts_s = hosts_s + _MOVED_LAUNCH_S * (space.device != np.array([[k.home] for k in kernels]))
-        # A governor that takes longer does so at lower clocks, and so for no more energy above idle.
-        above_j = (
-            np.minimum(own_s, own_s[:, space.ungoverned]) * np.array([kernel.above_w for kernel in kernels])
-            + hosts_s * self.power.host_w
+        counts, (own_s, own_j, hosts_s) = launches[:, None], self._each(kernels, host_s)
+        variance = np.array(
+            [[kernel.variance(device) for device in self.space.devices] for kernel in kernels]
         )
-        variance = np.array([[kernel.variance(device) for device in space.devices] for kernel in kernels])
         variance[:, list(self.paced_devices)] = 0.0
+        above_j = own_j + hosts_s * self.power.host_w
         return Table(counts * (own_s + hosts_s), counts * above_j, counts * own_s, variance)
 
-    def forecast(self, table: Table, plans: Indices, other_s: Array | float = 0.0) -> Forecast:
-        """`other_s` is each plan's time for copies and switches."""
-        kernels, rows = np.arange(plans.shape[1]), np.arange(len(plans))
-        times_s, above_j = table.time_s[kernels, plans], table.above_j[kernels, plans]
-        devices = self.space.device[plans]
-        is_on = devices == np.arange(len(self.space.devices))[:, None, None]
-        leads = plans[rows, (times_s * is_on).argmax(axis=2)].T
-        sum_s = times_s.sum(axis=1, keepdims=True)
-        shares, parts_s = Sums(leads, (times_s * is_on).sum(axis=2).T / sum_s), sum_s[:, 0] + other_s
-        time_s = parts_s * np.exp(self.pace.belief.means(shares))
-        factors = self.pace.belief.mean
-        lag = np.maximum(factors - factors[self.space.ungoverned], 0.0)
-        stretch = time_s * np.exp(-(shares.weights * lag[leads]).sum(axis=1))
-        above = Sums(leads, (above_j * is_on).sum(axis=2).T * stretch[:, None] / sum_s)
-
-        power, period_s = self.power, self._period_s
-        known_j, joules = power.joules(above, np.full(len(plans), period_s) if period_s else time_s)
-        energy_j = known_j + power.belief.means(joules) - (period_s or 0.0) * power.resting_w.min()
-        least_j = above.weights.sum(axis=1)
+    def forecast(
+        self, table: Table, plans: Indices, other_s: Array | float = 0.0, before_s: float = 0.0
+    ) -> Forecast:
+        """`other_s` is each plan's time for copies and switches, and `before_s` the program's own set-up."""
+        power, period_s, kernels = self.power, self._period_s, np.arange(plans.shape[1])
+        times_s, rows = table.time_s[kernels, plans], np.arange(len(plans))[:, None]
+        shape, sum_s = (len(plans), len(self.space.configs)), times_s.sum(axis=1)
+        time_rows = _rows(spread(rows, plans, times_s, shape))
+        busy_s = (sum_s + other_s) * np.exp(time_rows @ self.pace.belief.mean)
+        above_j = spread(rows, plans, table.above_j[kernels, plans], shape) * (busy_s / sum_s)[:, None]
+        idle_s = np.full(len(plans), period_s) if period_s else busy_s
+        terms_j = self._terms(above_j, time_rows[:, :-1] * idle_s[:, None]) * np.exp(power.belief.mean)
+        own = self.space.own[self.kernels[0].home]
+        terms_j[:, own] += before_s * power.host_w[own] * power.factors[own]
+        terms_j[:, -1] += before_s * power.resting_w[own]
         if period_s:
-            # A slow meter shows how plans differ, but not how much of each is the idle board's.
-            energy_j += max(least_j.min() / 2 - energy_j.min(), 0.0)
-        energy_j = np.maximum(energy_j, least_j / 20)
-        kernel_variance = (table.own_s[kernels, plans] / sum_s) ** 2 * table.variance[kernels, devices]
-        return Forecast(time_s, energy_j, parts_s, shares, above, joules, devices, kernel_variance)
+            least = power.resting_w.argmin()
+            terms_j[:, -3:] -= period_s * power.idle_terms_w[least] * np.exp(power.belief.mean[-3:])
+        time_s, energy_j, devices = busy_s + before_s, terms_j.sum(axis=1), self.space.device[plans]
+        own_share = table.own_s[kernels, plans] * (busy_s / time_s / (sum_s + other_s))[:, None]
+        return Forecast(
+            time_s,
+            energy_j,
+            time_rows[:, :-1].argmax(axis=1),
+            time_rows * (busy_s / time_s)[:, None],
+            terms_j / energy_j[:, None],
+            devices,
+            own_share**2 * table.variance[kernels, devices],
+        )
 
     def time_variance(self, forecast: Forecast, against: int) -> Array:
         """Of the logarithm of each plan's time over that one's."""
         is_apart = forecast.devices != forecast.devices[against]
         of_kernels = ((forecast.kernel_variance + forecast.kernel_variance[against]) * is_apart).sum(axis=1)
-        return of_kernels + self.pace.belief.variances(forecast.shares.less(against))
+        rows = forecast.time_rows / forecast.time_rows[:, :-1].sum(axis=1, keepdims=True)
+        share = forecast.time_rows[against, :-1].sum()
+        return of_kernels + self.pace.belief.variances(rows - rows[against]) * share**2
 
     def power_variance(self, forecast: Forecast, against: int) -> Array:
-        """The same for their power. What all pay in a period cancels, and so counts by the joule."""
-        terms, weights = forecast.joules
-        scale_j = forecast.energy_j[against] if self._period_s else forecast.energy_j[:, None]
-        return self.power.belief.variances(Sums(terms, weights / scale_j).less(against))
+        """The same for their power."""
+        return self.power.belief.variances(forecast.energy_rows - forecast.energy_rows[against])
+
+    def _each(self, kernels: Sequence[Kernel], host_s: float) -> tuple[Array, Array, Array]:
+        """By kernel and configuration: a launch's time, its energy above idle, and the host's time."""
+        space = self.space
+        own_s = np.array([kernel.time_s for kernel in kernels])
+        is_moved = (space.device != np.array([[k.home] for k in kernels])) & (not self._machine.is_simulated)
+        above_w = np.array([kernel.above_w for kernel in kernels])
+        above_w = above_w * self._governed(own_s / own_s[:, space.ungoverned])
+        return own_s, own_s * above_w, host_s * space.host_slowness + _MOVED_LAUNCH_S * is_moved
+
+    def _governed(self, slowness: Array) -> Array:
+        """What is left of the power above idle where a governor takes longer than the top clock would.
+
+        It has then chosen a lower clock. That saves a CPU's kernels energy, and leaves a GPU's as they were.
+        """
+        return np.clip(slowness, 1.0, 2.0) ** -(1 + self.space.on_host)
+
+    def _terms(self, above: Array, idle: Array) -> Array:
+        """The power's terms, from the energy above idle and the time in each configuration."""
+        factors = self.pace.belief.mean[:-1]
+        above = above * self._governed(np.exp(factors - factors[self.space.ungoverned]))
+        return np.hstack([above, idle @ self.power.idle_terms_w])
+
+    def _parts(self, samples: Sequence[Sample], host_s: float) -> tuple[Indices, Indices, Array, Array]:
+        """For each kernel of each sample: the sample, the configuration, the time and energy above idle."""
+        numbers, configs, launches, items = np.hstack([sample.columns for sample in samples])
+        numbers, at = np.unique(numbers.astype(int), return_inverse=True)
+        kernels, configs = [self.kernels[number] for number in numbers], configs.astype(int)
+        own_s, own_j, hosts_s = (each[at, configs] for each in self._each(kernels, host_s))
+        sizes, hosts_s = items / np.array([kernel.items for kernel in kernels])[at], launches * hosts_s
+        rows = np.repeat(np.arange(len(samples)), [len(sample.launches) for sample in samples])
+        return rows, configs, sizes * own_s + hosts_s, sizes * own_j + hosts_s * self.power.host_w[configs]
+
+    def _explain_times(self, samples: Sequence[Sample]) -> tuple[Array, Array]:
+        rows, configs, parts_s, _ = self._parts(samples, self.program.host_s)
+        times_s = spread(rows, configs, parts_s, (len(samples), len(self.space.configs)))
+        time_s, other_s = np.array([(sample.time_s, sample.other_s) for sample in samples]).T
+        return _rows(times_s), np.log(time_s / (times_s.sum(axis=1) + other_s))
+
+    def _explain_readings(self, samples: Sequence[Sample]) -> Array:
+        rows, configs, *parts = self._parts(samples, self.program.host_s)
+        times_s, above_j = (spread(rows, configs, x, (len(samples), len(self.space.configs))) for x in parts)
+        sum_s, busy = times_s.sum(axis=1, keepdims=True), [[x.time_s / x.period_s] for x in samples]
+        return self._terms(above_j * busy / sum_s, times_s / sum_s)
+
+
+def _rows(times_s: Array) -> Array:
+    """Of the pace's terms, from the time in each configuration."""
+    shares = times_s / times_s.sum(axis=1, keepdims=True)
+    return np.column_stack([shares, np.count_nonzero(shares, axis=1) > 1])

@@ -1,17 +1,21 @@
 """What a launch of one route is expected to take in each configuration."""
 
 import math
+from statistics import NormalDist
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from clmap.core.config import Configuration
 from clmap.core.cost import Goal
 from clmap.policy.estimates.belief import Array, regress
-from clmap.policy.estimates.power import Power
 from clmap.policy.estimates.space import Space
 from clmap.policy.memory import KernelRecord
 from clmap.policy.prediction import Prediction
 from clmap.policy.questions import Route
+
+if TYPE_CHECKING:
+    from clmap.policy.estimates.power import Power
 
 _UNKNOWN_DEVICE = 0.9
 """The deviation of the logarithm of a kernel's time on a device that nothing is known of, against home's."""
@@ -19,6 +23,8 @@ _OTHER_GPU = 0.4
 """The same between two GPUs, which suit the same kernels."""
 _UNFORESEEN = 0.5
 """A model knows its error on the programs that it was tried on. This is added for those unlike them."""
+_USUAL, _MISLED = (np.array([NormalDist().inv_cdf((i + 0.5) / n) for i in range(n)]) for n in (18, 6))
+"""Quantiles of the normal distribution. For one kernel in four, a model is taken to mislead."""
 _UNTIMED_S = 1e-6
 """With no model, a kernel counts as part of the host's work until it has been timed."""
 _CACHED_COMPILE_S = 0.05
@@ -30,14 +36,16 @@ _SVM_ADVANTAGE = 0.9
 class Kernel:
     """The model, or else the bare shape, gives the prior. A time in one configuration informs the others."""
 
-    def __init__(self, route: Route, record: KernelRecord, space: Space, power: Power) -> None:
+    def __init__(self, number: int, route: Route, record: KernelRecord, space: Space, power: "Power") -> None:
+        self.number = number
         self.route, self.record, self._space, self._power = route, record, space, power
         self.prediction: Prediction | None = None
         self.is_modelled = False
         """Whether the model has a figure for every configuration."""
         self.home = space.devices.index(route.home)
         self.above_w, self._prior = power.above_w, space.log_slowness + math.log(_UNTIMED_S)
-        self._items = float(math.prod(route.shape.global_size))
+        self.items = float(math.prod(route.shape.global_size))
+        """Of a typical launch."""
         self._error = _UNKNOWN_DEVICE
         self._has_run_on: set[str] = set()
         self._time_s: Array | None = None
@@ -52,9 +60,7 @@ class Kernel:
         return any(roughly or not timing.is_rough for timing in self.record.timings.on(device))
 
     def timed_s(self) -> dict[Configuration, float]:
-        return {
-            c: math.exp(timing.log_s) * self._items for c, timing in self.record.timings.by_config.items()
-        }
+        return {c: math.exp(timing.log_s) * self.items for c, timing in self.record.timings.by_config.items()}
 
     def variance(self, device: str) -> float:
         """Of the logarithm of its time there. What the clocks add to that is the pace's to know."""
@@ -63,6 +69,16 @@ class Kernel:
         error = _OTHER_GPU if is_sibling and not self.is_modelled else self._error
         unknown = 0.0 if device == self.route.home else error**2
         return min((timing.variance for timing in self.record.timings.on(device)), default=unknown)
+
+    def outcomes(self, device: str) -> Array:
+        """Factors on its expected time there, all equally likely. In a few the model is no guide at all."""
+        deviation = math.sqrt(self.variance(device))
+        if not self.is_modelled or self.is_timed(device) or device == self.route.home:
+            return np.exp(deviation * np.concatenate([_USUAL, _MISLED]))
+        home_s, there_s = self.time_s[self._space.beside[[self.home, self._space.devices.index(device)], -1]]
+        return np.concatenate(
+            [np.exp(deviation * _USUAL), home_s / there_s * np.exp(_UNKNOWN_DEVICE * _MISLED)]
+        )
 
     def identify(self, route: Route, stored: KernelRecord) -> None:
         """What this run has timed so far counts only if nothing was known of the route."""
@@ -82,14 +98,14 @@ class Kernel:
         self.sampled(config, time_s, items, is_rough=is_rough)
 
     def sampled(self, config: Configuration, time_s: float, items: float = 0.0, *, is_rough: bool) -> None:
-        items = items or self._items
-        self._items += (items - self._items) / 8
+        items = items or self.items
+        self.items += (items - self.items) / 8
         nearest = self._space.configs[self._space.index(config)]
         self.record.timings.add(nearest, max(time_s, 1e-7) / items, is_rough=is_rough)
         self._time_s = None
 
     def bounded(self, config: Configuration, time_s: float) -> None:
-        self.record.timings.bounded(config, max(time_s, 1e-7) / self._items)
+        self.record.timings.bounded(config, max(time_s, 1e-7) / self.items)
         self._time_s = None
 
     def _correction(self) -> Array | float:
@@ -102,7 +118,7 @@ class Kernel:
             return 0.0
         at = [space.index(config) for config in timed]
         misses = (
-            np.array([timing.log_s for timing in timed.values()]) + math.log(self._items) - self._prior[at]
+            np.array([timing.log_s for timing in timed.values()]) + math.log(self.items) - self._prior[at]
         )
         noise = np.array([timing.variance for timing in timed.values()])
         return regress(space.kernel_covariance, at, misses, noise)

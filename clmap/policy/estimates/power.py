@@ -1,27 +1,42 @@
 """What the board draws in each configuration: from a power model, corrected by a meter if there is one."""
 
+import math
+from collections.abc import Callable, Sequence
+
 import numpy as np
 
-from clmap.policy.estimates.belief import Array, Belief, Noise, Sums
+from clmap.policy.estimates.belief import Array, Belief, wandering
+from clmap.policy.estimates.noise import Noise
+from clmap.policy.estimates.samples import Sample, Samples
 from clmap.policy.estimates.space import Space
 from clmap.policy.machine import Machine
 
-_LEAK = 0.03
-"""The share of the top power by which holding the big cluster at its top clock may raise idle power."""
+_LEAK = 0.015
+"""The share of the top power by which holding the big cluster at its top clock raises idle power."""
+_IDLE, _IDLE_DEVIATION = 0.4, 1.0
+"""Idle power over what a kernel adds at the top clocks: near 1 for a whole board, and 0.1 for its rails."""
 _MODEL_TRUST = 0.5
 """The deviations about a power model, as a share of those about the bare shape."""
 _IDLE_OF_LEAST = 0.85
 """Of the least that a board draws while a kernel runs, the share that is taken to be idle power."""
-_DRIFT = 0.002
-"""Of the power in each reading, as the board warms or the scene changes."""
+_DRIFT, _DRIFT_BETWEEN_RUNS = 0.002**2, 0.03**2
+"""Of the power, as the board warms or the scene changes."""
 _JUMP = 4.0
+_SETTLED, _MOST_STEPS = 0.02, 6
+"""The fit is repeated until no term's logarithm changes by more."""
+
+Explain = Callable[[Sequence[Sample]], Array]
+"""Gives the watts of each term in each reading, before any correction."""
 
 
 class Power:
-    """The belief holds a factor on the power above idle for each configuration, and then idle's terms."""
+    """The power is a sum of terms: that above idle in each configuration, two clusters' leaks, and idle.
 
-    def __init__(self, space: Space, machine: Machine) -> None:
-        size, self._idle_terms = len(space.configs), space.idle_terms()
+    The belief holds the logarithm of a factor on each.
+    """
+
+    def __init__(self, space: Space, machine: Machine, explain: Explain) -> None:
+        size = len(space.configs)
         modelled = [machine.modelled_watts(config) for config in space.configs]
         self.is_modelled = None not in modelled
         if self.is_modelled:
@@ -29,7 +44,7 @@ class Power:
             self.above_w: Array = np.maximum(busy_w - self.idle_w, busy_w / 100)
             """While a kernel runs."""
         else:
-            self.above_w, self.idle_w = np.sum(space.power_terms(), axis=0), np.ones(size)
+            self.above_w, self.idle_w = np.sum(space.power_terms(), axis=0), np.full(size, _IDLE)
         on_cores = [row for row in space.beside if space.on_host[row[0]]]
         self.host_w = self.above_w[on_cores[0]] / space.cores**0.75 if on_cores else self.above_w / 3
         """Above idle, while the host works alone."""
@@ -41,31 +56,29 @@ class Power:
         """For each configuration, the one whose power it has while a kernel runs."""
         self.host_w = self.host_w + self.idle_w - self.idle_w[self.resting]
         self.above_w, self.idle_w = self.above_w[self.resting], self.idle_w[self.resting]
+        leaks_w = space.leaks() * self.above_w.max() * _LEAK * (_MODEL_TRUST**2 if self.is_modelled else 1)
+        self.idle_terms_w = np.column_stack([leaks_w, self.idle_w + 1e-9])
 
-        top_w = self.above_w.max()
-        covariance = np.diag([*np.zeros(size), *(top_w * np.array([_LEAK, _LEAK / 3, 0.5])) ** 2])
-        covariance[:size, :size] = space.power_covariance() * (_MODEL_TRUST**2 if self.is_modelled else 1)
-        self.belief = Belief(np.append(np.ones(size), np.zeros(3)), covariance)
-        self.noise = Noise(0.05, least=0.003)
-        self.unit_w = 1.0 if self.is_modelled else None
-        """The watts that 1 stands for in all of these figures. The bare shape has none until a reading."""
-        self.readings, self._has_idle = 0, False
+        covariance = np.diag([*np.zeros(size), 1.0, 1.0, _IDLE_DEVIATION**2])
+        covariance[:size, :size] = space.power_covariance()
+        # The bare shape has no unit.
+        covariance = covariance * _MODEL_TRUST**2 if self.is_modelled else covariance + 3.0**2
+        self.belief = self._prior = Belief.unmeasured(np.zeros(size + 3), covariance)
+        self.noise, self.samples = Noise(0.04**2, least=0.003), Samples(space)
+        self._explain, self._has_idle = explain, False
 
-    def joules(self, above_j: Sums, time_s: Array) -> tuple[Array, Sums]:
-        """The energy of plans that take so long, as a known part and a sum of the belief."""
-        share = above_j.weights / above_j.weights.sum(axis=1, keepdims=True)
-        idle_terms = np.einsum("rs,rst->rt", share, self._idle_terms[above_j.terms]) * time_s[:, None]
-        where = np.broadcast_to(len(self.above_w) + np.arange(3), idle_terms.shape)
-        sums = Sums(np.hstack([above_j.terms, where]), np.hstack([above_j.weights, idle_terms]))
-        return (share * self.idle_w[above_j.terms]).sum(axis=1) * time_s, sums
+    @property
+    def has_unit(self) -> bool:
+        """Whether its figures are in watts."""
+        return self.is_modelled or bool(self.samples.all)
 
     @property
     def factors(self) -> Array:
-        return np.maximum(self.belief.mean[:-3], 0.05)
+        return np.exp(self.belief.mean[:-3])
 
     @property
     def resting_w(self) -> Array:
-        return np.maximum(self.idle_w + self._idle_terms @ self.belief.mean[-3:], self.idle_w / 100)
+        return self.idle_terms_w @ np.exp(self.belief.mean[-3:])
 
     def above(self, watts: Array) -> Array:
         """A trained model's watts for a kernel, in the terms of `above_w`. Its idle board may be another."""
@@ -75,23 +88,41 @@ class Power:
         idle_w = _IDLE_OF_LEAST * watts.min()
         scale = self.above_w.max() / (watts.max() - idle_w)
         if not self._has_idle:
-            self._has_idle, term = True, Sums.of([len(self.belief.mean) - 1], [1.0])
-            self.belief.learn(term, scale * idle_w - 1, (_MODEL_TRUST / 2 * scale * idle_w) ** 2)
+            self._has_idle, self._prior.mean[-1] = True, math.log(scale * idle_w / _IDLE)
         return np.asarray(scale * (watts - idle_w))
 
-    def add(self, above_w: Sums, watts: float, weight: float = 1.0) -> None:
-        """A reading, over a span for which the model expects this mean power above idle."""
-        known_w, sums = self.joules(above_w, np.ones(1))
-        mean, variance = self.belief.expect(sums)
-        mean += known_w[0]
-        self.unit_w = self.unit_w or watts / mean
-        watts /= self.unit_w
-        self.readings += 1
-        miss, change = watts - mean, np.append(self.belief.mean[:-1], 0.0) * _DRIFT
-        if miss**2 > _JUMP**2 * (variance + self.noise.variance * mean**2):
-            # Something else on the board has started or stopped, which changes all costs alike.
-            change[-1] = miss
-        if weight == 1:
-            self.noise.add(miss / watts, variance / watts**2)
-        self.belief.doubt(np.outer(change, change))
-        self.belief.learn(sums, watts - known_w[0], self.noise.variance * max(mean, watts / 2) ** 2 / weight)
+    def add(self, reading: Sample) -> None:
+        samples = self.samples.new
+        reading.drift = _DRIFT if samples else _DRIFT_BETWEEN_RUNS
+        if samples and samples[-1].configs == reading.configs:
+            before, now = self._misses([samples[-1], reading], self.belief.mean)[1]
+            score = (now - before) / math.sqrt(self.noise.variance * (1 + 1 / samples[-1].weight))
+            self.noise.add(score)
+            # Something else on the board has started or stopped.
+            reading.jump = (now - before) ** 2 * (abs(score) > _JUMP)
+        self.samples.add(reading)
+
+    def refit(self) -> None:
+        """By Gauss and Newton's method, from the last fit."""
+        if not (samples := self.samples.all):
+            self.belief = self._prior
+            return
+        weights, steps = np.array([(s.weight, s.drift + s.jump) for s in samples]).T
+        noise = wandering(steps) + np.diag(self.noise.variance / weights)
+        terms_w = self._explain(samples)
+        for _ in range(_MOST_STEPS):
+            mean = self.belief.mean
+            rows, misses = self._misses(samples, mean, terms_w)
+            links = rows @ self._prior.prior
+            misses += rows @ (mean - self._prior.mean)
+            self.belief = self._prior.given(links, links @ rows.T + noise, misses)
+            if np.abs(self.belief.mean - mean).max() < _SETTLED:
+                break
+
+    def _misses(
+        self, samples: Sequence[Sample], mean: Array, terms_w: Array | None = None
+    ) -> tuple[Array, Array]:
+        """Each term's share in each reading, and the logarithm of the reading over their sum."""
+        terms_w = (self._explain(samples) if terms_w is None else terms_w) * np.exp(mean)
+        watts = terms_w.sum(axis=1)
+        return terms_w / watts[:, None], np.log([s.energy_j / s.period_s for s in samples] / watts)

@@ -41,6 +41,7 @@ class Space:
         self.host: Indices = np.array([hosts.index(host) for host in hosts])
         """The same for those that share a cluster and its clock."""
         self.is_governed: Flags = ~np.isin(range(len(configs)), [self._indices[config] for config in fixed])
+        self.holds_clocks: Flags = np.array([bool(config.mhz or config.device_mhz) for config in configs])
         self.own: Indices = np.array([self.index(machine.own(device)) for device in self.devices])
         """By device."""
         settings = [(config.device, config.device_mhz) for config in configs]
@@ -137,7 +138,7 @@ class Space:
     def power_terms(self) -> Sequence[Array]:
         """The parts of the power above idle while a kernel runs. At the top clocks they add up to about 1."""
         host = (1 - 0.6 * self.is_smaller) * (0.3 + 0.6 * self.on_host)
-        device = 0.6 * (1 - self.on_host)
+        device = 0.4 * (1 - self.on_host)
         return [
             np.full(len(host), 1 / 12),
             *(host * self._host_clock**power / 2 for power in (1, 3)),
@@ -152,10 +153,10 @@ class Space:
             covariance += _both(term / np.sum(terms, axis=0)) * (0.4**2 + self.same_unit * 0.7**2)
         return covariance + self.same_device * _both(np.where(self.is_governed, 0.3, 0.0))
 
-    def idle_terms(self) -> Array:
-        """Idle power is a weighted sum of each row: a cluster that is held at a high clock leaks more."""
+    def leaks(self) -> Array:
+        """For the big cluster and for the others: one that is held at a high clock leaks more while idle."""
         held = self._host_clock**2 * ~self.is_governed
-        return np.array([held * (1 - self.is_smaller), held * self.is_smaller, np.ones(len(held))]).T
+        return np.array([held * (1 - self.is_smaller), held * self.is_smaller / 3]).T
 
     def _time_covariance(self) -> Array:
         host, device = -np.log(np.array([self._host_clock, self._device_clock], float))
