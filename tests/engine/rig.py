@@ -46,6 +46,8 @@ kernel void total(global const int *a, global int *out, local int *part) {
     }
 }
 """
+NO_OTHER_KERNELS = "import tests.engine.rig; tests.engine.rig.SOURCE = 'kernel void none() {}'"
+"""For `Rig.child` to run first."""
 
 
 def spun(values, turns):

@@ -7,7 +7,7 @@ import pytest
 
 import clmap as cl
 from clmap.mapper.rehearsal.proofs import Proofs
-from tests.engine.rig import N, read_log, spun
+from tests.engine.rig import NO_OTHER_KERNELS, N, read_log, spun
 from tests.mapping import end_run
 
 BASE = np.arange(N, dtype=np.int32)
@@ -150,13 +150,18 @@ def test_an_event_that_has_ended_says_that_the_earlier_launches_have(rig, policy
 
 
 def test_a_kernel_whose_differences_would_grow_stays_home(rig):
-    cl.configure(policy="auto")
-    wild = rig.build("kernel void k(global float *a) { a[get_global_id(0)] = sinpi(a[get_global_id(0)]); }").k
-    values = np.random.default_rng(0).random(N, np.float32)
-    buffers = [rig.buffer(values) for _ in range(4)]
-    for _ in range(4):
-        with cl.batch():
-            for buffer in buffers:
-                wild(rig.queue, (N,), None, buffer)
-    assert not any(record["moved"] for record in cl.decisions())
+    """In a process of its own, which has no other kernel that could be given its floats."""
+    code = """
+        cl.configure(policy="auto")
+        wild = rig.build("kernel void k(global float *a) { a += get_global_id(0); *a = sinpi(*a); }").k
+        values = np.random.default_rng(0).random(N, np.float32)
+        buffers = [rig.buffer(values) for _ in range(4)]
+        for _ in range(4):
+            with cl.batch():
+                for buffer in buffers:
+                    wild(rig.queue, (N,), None, buffer)
+        print(sum(record["moved"] for record in cl.decisions()))
+    """
+    done = rig.child(code, before=NO_OTHER_KERNELS)
+    assert done.stdout == "0\n", done.stderr
     assert "grows" in Proofs().path.read_text()

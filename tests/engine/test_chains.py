@@ -12,7 +12,7 @@ import pytest
 import clmap as cl
 from tests import drivers
 from tests.engine import random_chains
-from tests.engine.rig import READ_WRITE, N, Rig, create_image, last, read_log
+from tests.engine.rig import NO_OTHER_KERNELS, READ_WRITE, N, Rig, create_image, last, read_log
 
 KERNELS = {
     "wave": "global float *to, global const float *from) { to[I] = sin(from[I] * 0.37f); }",
@@ -26,7 +26,6 @@ KERNELS = {
     "share": "global int *to, int parts) { to[I] = (int)I / parts; }",
     "paint": "write_only image2d_t to, global float *from) { write_imagef(to, (int2)(I, 0), from[I]); }",
 }
-NO_OTHER_KERNELS = "import tests.engine.rig; tests.engine.rig.SOURCE = 'kernel void none() {}'"
 VALUES = np.arange(N, dtype=np.float32)
 
 
