@@ -16,6 +16,10 @@ OCLGRIND = "Oclgrind"
 PAIR = tuple(os.environ.get("TEST_DRIVERS", "pocl intel").split())
 
 
+def only_with_intel(why):
+    return pytest.mark.skipif("intel" not in PAIR, reason=f"it needs Intel's driver in the pair: {why}")
+
+
 def pocl():
     return _device(POCL, needed_in_ci=True)
 

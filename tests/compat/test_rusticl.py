@@ -6,6 +6,7 @@ import pytest
 
 from tests import drivers
 from tests.compat import runs
+from tests.compat.timing import logged_share
 
 
 @pytest.fixture
@@ -35,3 +36,10 @@ def test_opencv(home, runner):
 @pytest.mark.parametrize("program", [runs.tinygrad, runs.clblast])
 def test_programs_that_take_the_first_gpu(program, runner):
     assert_moves(runner(), program())
+
+
+@pytest.mark.parametrize("modes", ["", "ahead", "profile", "profile ahead"])
+def test_rusticl_is_timed_though_it_ends_a_batch_of_commands_together(modes, tmp_path):
+    drivers.rusticl()
+    share, notes = logged_share(tmp_path, "rusticl", "home", 10, *modes.split())
+    assert (share.is_within_a_tenth, notes) == (True, []), share

@@ -1,4 +1,4 @@
-"""Logged times on drivers that batch their work, keep no times, or keep wrong ones."""
+"""Logged times on drivers that keep no times, or keep wrong ones."""
 
 import csv
 
@@ -7,13 +7,6 @@ import pytest
 from tests import drivers
 from tests.compat.launches import count_launches
 from tests.compat.timing import PROGRAM, logged_share
-
-
-@pytest.mark.parametrize("modes", ["", "ahead", "profile", "profile ahead"])
-def test_rusticl_is_timed_though_it_ends_a_batch_of_commands_together(modes, tmp_path):
-    drivers.rusticl()
-    share, notes = logged_share(tmp_path, "rusticl", "home", 10, *modes.split())
-    assert (share.is_within_a_tenth, notes) == (True, []), share
 
 
 @pytest.mark.parametrize(

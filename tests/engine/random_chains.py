@@ -8,6 +8,7 @@ in the last round, some are given another chain's floats for the first time.
 """
 
 import json
+import os
 import random
 import subprocess
 import sys
@@ -137,7 +138,10 @@ def run(seed, kernels):
     """What each chain's last kernel has stored as integers and pixels, by its name and the round."""
     context, found, results, kept = cl.create_some_context(interactive=False), chains(seed, kernels), {}, {}
     queue = cl.CommandQueue(context)
-    program = cl.Program(context, PRELUDE + "".join(s.source for chain in found for s in chain)).build("-w")
+    source = PRELUDE + "".join(s.source for chain in found for s in chain)
+    if "rusticl" in os.environ.get("TEST_DRIVERS", ""):
+        source = source.replace("(double)", "(float)")  # It has none.
+    program = cl.Program(context, source).build("-w")
     launchers = {kernel.function_name: kernel for kernel in program.all_kernels()}
     pixel_format = cl.ImageFormat(cl.channel_order.RGBA, cl.channel_type.UNORM_INT8)
     flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR

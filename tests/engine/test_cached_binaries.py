@@ -56,7 +56,7 @@ def test_one_moves_only_if_its_code_is_known(
     monkeypatch.delenv("PYOPENCL_NO_CACHE", raising=False)
     (tmp_path / "app.py").write_text(PROGRAM)
     words = ["app.py", include, first_options, later_options]
-    environment = drivers.environment(drivers.intel(), XDG_CACHE_HOME=tmp_path)
+    environment = drivers.environment(drivers.pocl_first()[1], XDG_CACHE_HOME=tmp_path)
     (tmp_path / "step.h").write_text("#define STEP 100")
     subprocess.run([sys.executable, *words], env=environment | {"CLMAP_DISABLE": "1"}, check=True)
     (tmp_path / "step.h").write_text("#define STEP 1")

@@ -27,6 +27,7 @@ KERNELS = {
     "paint": "write_only image2d_t to, global float *from) { write_imagef(to, (int2)(I, 0), from[I]); }",
 }
 VALUES = np.arange(N, dtype=np.float32)
+with_denormals = drivers.only_with_intel("rusticl flushes denormals, so more floats count as inexact")
 
 
 def source(*names):
@@ -69,6 +70,15 @@ def pocl():
     return Rig(*drivers.pocl_first())
 
 
+def test_a_product_becomes_an_integer_elsewhere_only_if_both_devices_keep_denormals(monkeypatch):
+    monkeypatch.setenv("_CLMAP_PROMISE", "1")
+    program = Program()
+    keep = all(x.single_fp_config & cl.device_fp_config.DENORM for x in drivers.pocl_first())
+    assert program.run("digits", program.floats()) == keep
+    assert keep or "a denormal float" in last()["reason"]
+
+
+@with_denormals
 def test_a_kernel_whose_own_inexact_value_becomes_an_integer_stays_home(monkeypatch, tmp_path):
     monkeypatch.setenv("_CLMAP_PROMISE", "1")
     program = Program()
@@ -100,6 +110,7 @@ def test_auto_obeys_the_rule_unless_it_is_told_to_be_approximate(tmp_path):
         assert [record["kernel"] for record in read_log(log, "inexact")] == expected
 
 
+@with_denormals
 def test_check_names_the_operation_and_the_later_kernel_that_makes_pixels_of_it(pocl, clmap_cli, tmp_path):
     (tmp_path / "app.py").write_text(f"""import pyopencl as cl
 queue = cl.CommandQueue(context := cl.create_some_context(interactive=False))
@@ -147,6 +158,7 @@ for _ in range(5):
     assert "would have saved about" in " ".join(run("run", "--summary").stderr.split())
 
 
+@with_denormals
 def test_equal_bits_clear_a_fused_sum_only_if_the_inputs_could_have_shown_a_difference(
     pocl, clmap_cli, tmp_path
 ):
@@ -221,6 +233,7 @@ print(json.dumps([last()["moved"], last()["reason"], float(gaps.max())]))
     assert gap == 0 if is_chaotic else gap < 1e-3
 
 
+@with_denormals
 def test_chains_that_lead_to_an_integer_stay_home_and_others_move(pocl):
     code = """
 x, y, z, u, v, n = (p.floats() for _ in range(6))
@@ -251,6 +264,7 @@ print(json.dumps([before, after, last()["reason"]]))
     assert not after and "a cast of bits in words" in reason
 
 
+@with_denormals
 def test_a_new_kernel_that_meets_moved_data_is_warned_of_once_and_remembered(pocl):
     code = """
 x, n = p.floats(), p.floats()
@@ -369,4 +383,6 @@ def test_generated_chains_keep_their_integers_under_the_rule_and_not_without_it(
     assert not ruled.differing and not ruled.warnings
     assert free.differing
     ends = {chain[-1].name for chain in random_chains.chains(1, 30) if chain[-1].has_integers}
-    assert ruled.moved & ends and ruled.moved - ends
+    assert ruled.moved - ends
+    # On rusticl a denormal could reach every one of these integers.
+    assert ruled.moved & ends or "rusticl" in drivers.PAIR

@@ -267,7 +267,7 @@ def test_a_moved_launch_s_event_ends_for_calls_that_the_layer_cannot_see(rig):
         path = next(line.split()[-1] for line in open("/proc/self/maps") if "/libOpenCL" in line)
         look_up = ctypes.CDLL(path).clGetExtensionFunctionAddressForPlatform
         look_up.restype, platform = ctypes.c_void_p, ctypes.c_void_p(rig.device.platform.int_ptr)
-        names = [b"clEnqueueMemcpyINTEL", b"clEnqueueCommandBufferKHR"]
+        names = [b"clEnqueueMemcpyINTEL", b"clEnqueueCommandBufferKHR", b"clEnqueueSVMMemcpyARM"]
         function = max(look_up(platform, name) or 0 for name in names)
         assert status() > 0
         # With nothing but zeros, the driver refuses the call.

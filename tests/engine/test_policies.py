@@ -12,7 +12,7 @@ import pytest
 import clmap as cl
 from clmap.core.files import shipped
 from tests import drivers, paced
-from tests.engine.rig import N, Rig, last, read_log
+from tests.engine.rig import N, Rig, device_id, last, read_log
 from tests.hardware import trees
 from tests.mapping import end_run
 
@@ -22,11 +22,16 @@ BASE = np.arange(N, dtype=np.int32)
 def test_rotate_gives_each_kernel_each_device_in_turn(rig):
     cl.configure(policy="rotate")
     buffer = rig.buffer()
-    for _ in range(4):
+    # Intel's driver is always there, also beside another pair.
+    others = {rig.other, device_id(drivers.intel())} - {rig.home}
+    turns = 2 * (len(others) + 1)
+    for _ in range(turns):
         rig.add(buffer)
         rig.kernel("sneak")(rig.queue, (N,), None, buffer)
-    assert [decision["device"] for decision in cl.decisions()[-8:]] == ([rig.other] * 2 + [rig.home] * 2) * 2
-    assert np.array_equal(rig.read(buffer), BASE + 404)
+    devices = [decision["device"] for decision in cl.decisions()[-2 * turns :]]
+    first = devices[: turns - 2 : 2]
+    assert (set(first), devices[::2], devices[1::2]) == (others, [*first, rig.home] * 2, devices[::2])
+    assert np.array_equal(rig.read(buffer), BASE + 101 * turns)
 
 
 def test_kernels_are_pinned_and_excluded_by_name(rig):
@@ -204,6 +209,7 @@ def test_the_log_has_each_launch_and_times_a_sample(rig, tmp_path, profiling):
     assert {record["decision"] for record in launches} == {r["decision"] for r in read_log(path, "decision")}
 
 
+@pytest.mark.skipif(drivers.PAIR != ("pocl", "intel"), reason="only this pair is known to differ so in speed")
 def test_auto_learns_with_no_model_and_remembers(tmp_path):
     """PoCL 3.1 calls sin, exp and pow once per work-item, where Intel's driver uses vectors."""
     code = """

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import clmap as cl
+from tests import drivers
 from tests.engine.rig import READ_WRITE, N, create_image, last
 from tests.mapping import end_run
 
@@ -89,6 +90,8 @@ kernel void hides(global float *a) { I; a[i] = (i ? 1 + (as_int(sin(a[i])) & 3) 
     ("name", "expected"), {"cancels": 0, "cancels_with_no_inputs": 0, "hides": 1}.items()
 )
 def test_rounding_is_told_from_error(rig, name, expected):
+    if name == "hides" and "intel" not in drivers.PAIR:
+        pytest.skip("it needs two drivers whose sines differ")
     inputs = np.random.default_rng(0).random(N, np.float32) + 1
     assert differs(rig, name, rig.buffer(inputs), source=FLOATS) == expected
     assert last()["moved"] != expected
