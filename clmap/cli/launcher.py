@@ -12,6 +12,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 from clmap.cli.program import Command, become, find_command, own_environment, start_mapper
+from clmap.cli.tuned_hold import TunedHold
 from clmap.core import settings_file
 from clmap.core.errors import InputError
 from clmap.core.settings import PATH_SETTINGS, Settings, disabled, variable
@@ -48,7 +49,12 @@ def run(program: Sequence[str], flags: Mapping[str, Any], *, is_module: bool, su
 
 
 def checked_settings(
-    flags: Mapping[str, Any], program: Sequence[str], found: Command, *, is_module: bool
+    flags: Mapping[str, Any],
+    program: Sequence[str],
+    found: Command,
+    *,
+    is_module: bool,
+    is_tuning: bool = False,
 ) -> tuple[Settings, dict[str, str]]:
     """With the variables that stand for the flags. Paths are absolute, as a child in another folder needs."""
     given = {name: value for name, value in flags.items() if value not in (None, False, ())}
@@ -67,6 +73,8 @@ def checked_settings(
         ]
         refuse_overwrite(settings.log, [Path(str(name)) for name in inputs if name])
     paths = [name for name in PATH_SETTINGS if variable(name) in os.environ]
+    if not is_tuning and (tuned := TunedHold(found, settings).applied()) is not settings:
+        settings, given["hold"] = tuned, tuned.hold
     return settings, {variable(name): text for name, text in settings.texts([*given, *paths]).items()}
 
 

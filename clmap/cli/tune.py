@@ -7,11 +7,14 @@ from typing import Any
 
 import click
 
+from clmap.cli.memory_trial import MemoryFinding, MemorySteps, memory_steps, try_memory
 from clmap.cli.progress import progress
 from clmap.cli.run import setting_options
+from clmap.cli.tuned_hold import TunedHold, holding
 from clmap.cli.whole_runs import WholeRuns, whole_runs
 from clmap.core.errors import InputError
 from clmap.core.setting_values import budget_s
+from clmap.core.settings import variable
 from clmap.layer import start_record
 from clmap.layer.loading import OUTCOMES, TUNING
 from clmap.report.sides import comparison_lines
@@ -19,6 +22,8 @@ from clmap.report.terminal import print_lines
 
 _MOST_COMPARED, _SIMULATED_COMPARED = 5, 2
 """Runs on each side. Simulated ones repeat exactly."""
+_MEMORY_SHARE = 0.4
+"""Of the budget, what is kept for the memory's clock even if the plan does not settle."""
 _SETTLED_RUNS = 2
 """In a row. A first run may end before its kernels have been analysed, and so before there is a question."""
 
@@ -34,7 +39,8 @@ def command(
 
     The program is run again and again, with no standard input, so it must be safe to repeat. Those runs try
     other devices, clusters and clocks whatever that costs, until the plan is settled or the budget is spent.
-    The last few compare the plan with the machine's own settings. It always runs at least three times.
+    The memory's clock is then tried, and held from then on if that is measured to help. The last few runs
+    compare the plan with the machine's own settings. It always runs at least three times.
 
     `clmap run` then starts from the plan, given the same flags and the same command line.
 
@@ -43,14 +49,18 @@ def command(
       clmap tune --goal energy ./app
     """
     limit_s = budget_s(budget)
-    with whole_runs(program, flags, is_module=is_module, as_json=as_json) as whole:
+    with whole_runs(program, flags, is_module=is_module, as_json=as_json, is_tuning=True) as whole:
         if whole.settings.policy != "auto" or whole.settings.dry_run:
             found = "dry_run" if whole.settings.dry_run else f"the policy {whole.settings.policy}"
             raise InputError(f"tune learns a plan for the policy auto, and cannot with {found}.")
         ends_s, path = time.monotonic() + limit_s, Path(whole.folder, "outcomes.jsonl")
         try:
-            runs, settled_runs, run_s = _try_freely(whole, path, ends_s)
-            result = _compare(whole, path, int((ends_s - time.monotonic()) / (2 * run_s)), summary=summary)
+            steps = memory_steps(whole.settings)
+            reserved_s = _MEMORY_SHARE * limit_s if steps else 0.0
+            runs, settled_runs, run_s = _try_freely(whole, path, ends_s - reserved_s)
+            memory = _settle_memory(whole, steps, ends_s, run_s)
+            affordable = int((ends_s - time.monotonic()) / (2 * run_s))
+            result = _compare(whole, path, affordable, memory, summary=summary)
         finally:
             # A record could keep the mapper asleep, and so `clmap run` from what has been learned.
             start_record.forget_all()
@@ -60,12 +70,13 @@ def command(
     is_settled = settled_runs == _SETTLED_RUNS or (settled_runs > 0 and _are_settled(outcomes))
     if as_json:
         plan = [step for outcome in outcomes for step in outcome["plan"]]
-        tuned = {**result, "plan": plan, "settled": is_settled, "tuning_runs": runs}
+        tuned = {**result, "plan": plan, "memory": memory.step, "settled": is_settled, "tuning_runs": runs}
         print_lines(json.dumps(tuned, indent=2).splitlines())
         return
     ending = "The plan was settled" if is_settled else "The budget was spent"
     lines = [f"{ending} after {runs} run{'s' * (runs > 1)}."]
     lines += dict.fromkeys(line for outcome in outcomes for line in outcome["lines"])
+    lines += filter(None, [memory.line])
     if not whole.settings.is_real:
         lines.append("Nothing is saved: each simulated run comes to this plan by itself.")
     print_lines([*lines, "", *comparison_lines(result, "--budget")])
@@ -88,9 +99,28 @@ def _try_freely(whole: WholeRuns, path: Path, ends_s: float) -> tuple[int, int, 
                 return runs, settled_runs, run_s
 
 
-def _compare(whole: WholeRuns, path: Path, affordable: int, *, summary: bool) -> dict[str, Any]:
+def _settle_memory(
+    whole: WholeRuns, memory: MemorySteps | None, ends_s: float, run_s: float
+) -> MemoryFinding:
+    record = TunedHold(whole.command, whole.settings)
+    record.forget()
+    if memory is None:
+        return MemoryFinding(None, "")
+    # Two runs on each side are still to come.
+    found = try_memory(whole, memory.steps, ends_s - 4 * run_s, run_s)
+    if found.step:
+        record.keep(found.step, memory.files)
+    return found
+
+
+def _compare(
+    whole: WholeRuns, path: Path, affordable: int, memory: MemoryFinding, *, summary: bool
+) -> dict[str, Any]:
     """`affordable` is how many runs on each side the budget has left."""
     runs = max(1, min(affordable, _MOST_COMPARED if whole.settings.is_real else _SIMULATED_COMPARED))
+    variables = {OUTCOMES: str(path)}
+    if memory.step:
+        variables[variable("hold")] = holding(whole.settings, memory.step).texts(["hold"])["hold"]
     with progress("Comparing", 2 * runs) as advance:
 
         def before_run(is_mapped: bool) -> None:
@@ -98,7 +128,7 @@ def _compare(whole: WholeRuns, path: Path, affordable: int, *, summary: bool) ->
             if is_mapped:
                 path.write_text("")
 
-        return whole.compare(runs, summary=summary, variables={OUTCOMES: str(path)}, before_run=before_run)
+        return whole.compare(runs, summary=summary, variables=variables, before_run=before_run)
 
 
 def _outcomes(path: Path) -> list[dict[str, Any]]:

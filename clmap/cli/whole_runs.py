@@ -40,13 +40,13 @@ class WholeRuns:
     """`mapped` are the variables of a mapped run, and `folder` is for files that need not last."""
 
     def __init__(self, settings: Settings, mapped: dict[str, str], runner: "_Runner", folder: str) -> None:
-        self.settings, self.folder = settings, folder
+        self.settings, self.folder, self.command = settings, folder, runner.found
         self._mapped, self._runner = mapped, runner
 
     def run_mapped(self, variables: Mapping[str, str]) -> RunFigures:
         """With these variables too. The mapper says nothing at the end."""
-        is_priced_in_log = not self.settings.is_real
-        log = {"CLMAP_LOG": f"{self.folder}/mapped.jsonl"} if is_priced_in_log else {}
+        needs_log = not self.settings.is_real or self.settings.deadline
+        log = {"CLMAP_LOG": f"{self.folder}/mapped.jsonl"} if needs_log else {}
         return self._runner.run({**self._mapped, **log, **variables}, ending="")
 
     def compare(
@@ -87,11 +87,16 @@ class WholeRuns:
 
 @contextmanager
 def whole_runs(
-    program: tuple[str, ...], flags: dict[str, Any], *, is_module: bool, as_json: bool
+    program: tuple[str, ...],
+    flags: dict[str, Any],
+    *,
+    is_module: bool,
+    as_json: bool,
+    is_tuning: bool = False,
 ) -> Iterator[WholeRuns]:
     """`flags` are those of `clmap run`. With `as_json`, the program's output goes to standard error."""
     found = find_command(program, is_module=is_module)
-    settings, variables = checked_settings(flags, program, found, is_module=is_module)
+    settings, variables = checked_settings(flags, program, found, is_module=is_module, is_tuning=is_tuning)
     if settings.log and settings.log.exists() and not settings.log.is_file():
         raise InputError(f"{settings.log}: the log is read back, so it must be a regular file.")
     mapped = {name: os.environ[name] for name in setting_variables()} | variables
@@ -157,7 +162,9 @@ class _Runner:
                     guard_masks(environment)
                 if "CLMAP_LOG" in variables:
                     begin_log(Path(variables["CLMAP_LOG"]), environment)
+                waited_s = self._take_lease()
                 started_s, ended_s = self._call(environment, "mapped")
+                started_s -= waited_s
         log = Path(variables["CLMAP_LOG"]) if variables and "CLMAP_LOG" in variables else None
         facts = summarise([log]).facts if log and log.is_file() else Facts()
         logged = facts.whole_runs[not self.is_real]
@@ -170,6 +177,13 @@ class _Runner:
             source = "measured" if is_measurement(reading, wall_s, self.metering.period_s) else "estimated"
         late_frames = logged.late_frames if logged.deadline_s else None
         return RunFigures(wall_s, energy_j, late_frames, logged.frames or None, source)
+
+    def _take_lease(self) -> float:
+        """As `clmap run` does before the program starts, which need not use OpenCL. Returns the wait."""
+        settings, started_s = Settings.load({}), time.perf_counter()
+        if self.is_real and (settings.hold or settings.max_temp or settings.max_power):
+            mappers_refusal(settings)
+        return time.perf_counter() - started_s
 
     def _call(self, environment: dict[str, str], side: str) -> tuple[float, float]:
         """When the program started and ended."""

@@ -25,6 +25,8 @@ RECORD, LATE = "_CLMAP_RECORD", "_CLMAP_LATE"
 """The variables that name the start record, and that let the mapper come late; see start_record.py."""
 TUNING, OUTCOMES = "_CLMAP_TUNING", "_CLMAP_OUTCOMES"
 """`clmap tune` sets these: trying may cost whatever it does; each process adds its outcome to this file."""
+HISTORY = "_CLMAP_HISTORY"
+"""And this, for runs whose times must not be remembered: a folder in the place of the history's own."""
 MAPPER_VARIABLES = ("CLMAP_STATE_DIR", "CLMAP_SYSFS_ROOT", "CLMAP_CLANG")
 """These hold for a whole mapper, and not for each of its processes."""
 VENDORS = "_CLMAP_OPENCL"

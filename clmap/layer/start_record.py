@@ -113,10 +113,14 @@ def count_run(path: str) -> bool:
     return False
 
 
-def _folder(environment: Mapping[str, str]) -> str:
-    """In `files.state_dir`, whose imports would take a third of all that `clmap run` may cost."""
+def state_folder(environment: Mapping[str, str]) -> str:
+    """As `files.state_dir`, whose imports would take a third of all that `clmap run` may cost."""
     states = environment.get("XDG_STATE_HOME", "").strip() or os.path.expanduser("~/.local/state")
-    return os.path.join(environment.get("CLMAP_STATE_DIR") or os.path.join(states, "clmap"), "starts")
+    return environment.get("CLMAP_STATE_DIR") or os.path.join(states, "clmap")
+
+
+def _folder(environment: Mapping[str, str]) -> str:
+    return os.path.join(state_folder(environment), "starts")
 
 
 def _path(

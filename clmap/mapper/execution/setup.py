@@ -19,6 +19,7 @@ from clmap.hardware.linux.pinning import Pinner, Thread
 from clmap.hardware.linux.sysfs import sysfs_root
 from clmap.hardware.platforms import open_platform
 from clmap.hardware.protocol import Mask, ModelledPlatform, RealPlatform
+from clmap.layer.loading import HISTORY
 from clmap.layer.start_record import Plans, needs_mapper
 from clmap.mapper.execution.standing import StandingLeases, caps_of
 from clmap.policy.prediction import ANY
@@ -174,7 +175,7 @@ class Setup:
         assert not self.platform.simulated
         drivers = [self.platform.driver_version(device_id) for device_id in self.device_ids]
         digest = hashlib.sha256(repr((self.shared.topology, drivers)).encode()).hexdigest()
-        return state_dir() / "history" / f"{digest[:16]}.json"
+        return Path(os.environ.get(HISTORY) or state_dir() / "history") / f"{digest[:16]}.json"
 
     @cached_property
     def plan_key(self) -> str:
