@@ -46,6 +46,8 @@ HOST = {
     "clock_switch_s": Spec(2e-4, 0, 1),
     "cluster_switch_s": Spec(5e-4, 0, 1),
     "base_w": Spec(0, 0, 1000, 0.7, _OPTIONAL),
+    "c_per_w": Spec(8, 0.01, 1000, need=_OPTIONAL),
+    "ambient_c": Spec(35, -60, 150, need=_OPTIONAL),
 }
 
 MEMORY = {

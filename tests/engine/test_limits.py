@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import clmap as cl
-from tests.engine.rig import N, last
+from clmap.core.files import shipped
+from tests.engine.rig import N
 
 ROUNDS = 16
 
@@ -60,8 +61,12 @@ def test_a_board_over_the_cap_at_its_lowest_clock_stays_there(board):
     assert round_of(board, policy="fixed:big@2000:cpu", max_power=0.01)[1].config == "big@200:cpu"
 
 
-def test_a_board_with_no_model_of_its_heat_says_so(board):
-    with pytest.warns(cl.ClmapWarning, match="ignores `max_temp`"):
-        cl.configure(platform="rk3399", max_temp=40)
-    board.add(board.buffer())
-    assert "capped" not in last().reason
+def test_any_board_keeps_to_max_temp_by_its_files_cooling_or_says_what_it_assumes(board, tmp_path):
+    text = (shipped("platforms") / "rk3399.toml").read_text()
+    (cooled := tmp_path / "cooled.toml").write_text(
+        text.replace("[host]", "[host]\nc_per_w = 1\nambient_c = 20")
+    )
+    top = {"policy": "fixed:big@1800:cpu", "max_temp": 45}
+    assert round_of(board, platform=str(cooled), **top)[1].config == "big@1800:cpu"
+    with pytest.warns(cl.ClmapWarning, match="assumed to settle 8 C a watt above 35 C"):
+        assert round_of(board, platform="rk3399", **top)[1].reason == "capped by max_temp"

@@ -32,6 +32,7 @@ _UNITS = {
     "_gb_s": "GB/s",
     "_ns": "nanoseconds",
     "_s": "seconds",
+    "c_per_w": "degrees a watt",
     "_w": "watts",
     "_nj": "nanojoules",
     "_kib": "KiB",

@@ -15,6 +15,7 @@ from clmap.analysis.work.estimate import estimate_work
 from clmap.core.config import Configuration
 from clmap.core.errors import warn_once
 from clmap.core.settings import Settings
+from clmap.hardware.description import Description
 from clmap.hardware.protocol import ModelledPlatform
 from clmap.hardware.simulator.board import BASE_RAIL
 from clmap.hardware.simulator.thermal import ODROID_XU3
@@ -23,7 +24,6 @@ from clmap.policy.constraints import within_slowdown
 from clmap.policy.prediction import ANY, Prediction
 from clmap.policy.questions import Route
 
-_THERMAL_MODELS = {"odroid-xu3": ODROID_XU3}
 _TOO_DEAR = 1e3
 
 _Predict = Callable[[Route, frozenset[str], float], Prediction | None]
@@ -34,10 +34,9 @@ class SimulatedCaps:
         self._platform, self._topology = platform, platform.topology
         self._configs, self._max_slowdown = self._topology.configurations(), settings.max_slowdown
         self._board_w, self._chip_w = settings.max_power or math.inf, math.inf
-        if settings.max_temp is not None and (thermal := _THERMAL_MODELS.get(self._topology.name)):
-            self._chip_w = thermal.sustainable_w(settings.max_temp)
-        elif settings.max_temp is not None:
-            warn_once(f"{self._topology.name} has no model of its heat, so this run ignores `max_temp`.")
+        if settings.max_temp is not None:
+            assert platform.description
+            self._chip_w = _sustainable_w(platform.description, settings.max_temp)
         self._table = lru_cache(maxsize=1024)(self._work_out)
 
     def limited(self, route: Route, choice: Choice) -> Choice:
@@ -96,6 +95,18 @@ class SimulatedCaps:
             best = min((i for i in lower if not is_over[i]), key=lambda i: time_s[i], default=lower[0])
             table[config] = self._configs[best], "max_temp" if is_hot[at] else "max_power"
         return table
+
+
+def _sustainable_w(board: Description, max_temp: float) -> float:
+    stated, host = board.stated("host"), board.values()["host"]
+    if not stated.keys() & {"c_per_w", "ambient_c"} and board.topology.name == "odroid-xu3":
+        return ODROID_XU3.sustainable_w(max_temp)
+    if "c_per_w" not in stated:
+        warn_once(
+            f"{board.path} does not give `c_per_w`, so for `max_temp` the chip is assumed to settle "
+            f"{host['c_per_w']:g} C a watt above {host['ambient_c']:g} C."
+        )
+    return (max_temp - host["ambient_c"]) / host["c_per_w"]
 
 
 def _is_within(one: Configuration, other: Configuration) -> bool:
