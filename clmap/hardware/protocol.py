@@ -184,6 +184,10 @@ class RealPlatform(Platform, Protocol):
         """Where there is one. It is for the requests of `keeper/requests.py` that have no answer."""
 
     @property
+    def is_overrun(self) -> bool:
+        """Whether the board stays over a cap even at its lowest clocks."""
+
+    @property
     def has_company(self) -> bool:
         """Whether the keeper serves more than one running process."""
 

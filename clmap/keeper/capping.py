@@ -70,7 +70,7 @@ class Capping:
         self._own_watts: dict[int | None, tuple[float, Watts]] = {}
         self._read_at_s = 0.0
         self.changes = 0
-        """How often the readings have moved a ceiling."""
+        """How often the readings have moved a ceiling, or begun or ended an overrun."""
 
     @property
     def period_s(self) -> float:
@@ -98,8 +98,11 @@ class Capping:
             self._read_at_s = 0.0
             self.observe()
         self.ceilings = self._governors[machines].ceilings if machines in keys else {}
+        overrun = self._governors[machines].overrun if machines in keys else None
         for client in clients:
-            client.ceilings = self._governors[own[client]].ceilings if client in own else {}
+            governor = self._governors[own[client]] if client in own else None
+            client.ceilings = governor.ceilings if governor else {}
+            client.overrun = overrun or (governor.overrun if governor else None)
 
     def observe(self) -> None:
         """If a reading is due. `govern` then has the new ceilings."""
@@ -112,10 +115,10 @@ class Capping:
         if any(x.max_power for x in caps) and (watts := self._sensors.wattmeter.watts()) is not None:
             board = Watts(watts, self._sensors.wattmeter.period_s)
         for (pid, _), governor in self._governors.items():
-            before = governor.rungs
+            before = governor.outline
             at_s, reading = self._own_watts.get(pid, (now_s, board))
             if reading is None or now_s > at_s + _STALE_S:
                 governor.observe(now_s, temperature_c, None)
             else:
                 governor.observe(now_s, temperature_c, *reading)
-            self.changes += governor.rungs != before
+            self.changes += governor.outline != before

@@ -28,6 +28,8 @@ _RELEARN_S = 300.0
 """How long what a rung adds is believed. The load may have changed since, or during that very trial."""
 _FULL_LOAD_C = 40.0
 """What the top clocks are taken to add to the temperature, until a rung's own share has been seen."""
+_OVERRUN_S = 1.5
+"""With three times what a step takes to show: how long the lowest rung may fail to bring a value down."""
 _POWER_SLACK = 0.01
 _POWER_SURGE = 1.1
 
@@ -62,6 +64,9 @@ class _Climber:
     def __init__(self, ladder: Sequence[_Rung], limit: float, margin: float, settle_s: float) -> None:
         self.rung = len(ladder) - 1
         self.changed_s = -math.inf
+        self.is_overrun = False
+        self._stuck = 0.0, math.inf
+        """Since when the value has been over the limit at the lowest rung, without falling; and it then."""
         self._ladder, self._limit, self._margin, self._settle_s = ladder, limit, margin, settle_s
         self._rises: dict[int, float] = {}
         """What the step up to each rung has been seen to add."""
@@ -92,6 +97,9 @@ class _Climber:
             self._peaks.popleft()
         if time_s > self._learned_s + _RELEARN_S:
             self._rises, self._learned_s = {}, time_s
+        if self.rung or value <= self._limit + self._margin or value <= self._stuck[1] - self._margin:
+            self._stuck = time_s, value
+        self.is_overrun = time_s > self._stuck[0] + _OVERRUN_S + 3 * self._settle_s
         has_settled = time_s >= self.changed_s + self._settle_s
         if value > self._limit:
             if has_settled or value > self._stepped_down_at:
@@ -152,9 +160,14 @@ class CapGovernor:
         return _CALM_PERIOD_S if is_calm and not is_rising else PERIOD_S
 
     @property
-    def rungs(self) -> list[int]:
-        """They change whenever `ceilings` do."""
-        return [climber.rung for climber in self._climbers.values()]
+    def overrun(self) -> str | None:
+        """The cap that the lowest clocks do not keep to, if there is one."""
+        return next((by for by, climber in self._climbers.items() if climber.is_overrun), None)
+
+    @property
+    def outline(self) -> object:
+        """Changes whenever `ceilings` or `overrun` do."""
+        return [(climber.rung, climber.is_overrun) for climber in self._climbers.values()]
 
     @property
     def ceilings(self) -> dict[str, Ceiling]:

@@ -140,6 +140,7 @@ class Keeper:
             "clocks": self._in_force,
             "ceilings": {name: ceiling for name, ceiling in ceilings.items() if ceiling},
             "caps": client.terms.caps.tightest(self._caps),
+            "overrun": client.overrun,
             "has_company": self._has_company,
             "shares": [[pid, *place] for pid, x in client.watched.items() if (place := shares.get(x.pid))],
             "warnings": [*client.warnings, *filter(None, (clocks[name].problem for name in concerned))],

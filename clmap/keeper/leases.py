@@ -59,6 +59,8 @@ class Client:
     warnings: list[str] = field(default_factory=list)
     ceilings: Mapping[str, Ceiling] = field(default_factory=dict)
     """Of its own caps."""
+    overrun: str | None = None
+    """A cap that binds it, and that the lowest clocks do not keep to."""
 
     @property
     def has_lease(self) -> bool:

@@ -5,13 +5,14 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from clmap.core.errors import ClmapError
-from clmap.core.offer import Offer
+from clmap.core.offer import DeviceLoad, Offer
 from clmap.hardware.linux.leasing import wire
 from clmap.hardware.linux.leasing.lease import MAX_PROGRAMS
 from clmap.hardware.protocol import Caps
 
 MAX_CLOCKS = 32
 MAX_OPTIONS = 16
+MAX_LOADS = 4
 MAX_TEXT = 100
 
 
@@ -111,10 +112,17 @@ _positive = _number(1e-12, 1e6, (int, float))
 _cap = _optional(_positive)
 
 
+def _fields(value: Any, *checks: _Check) -> list[Any]:
+    return [check(item) for check, item in zip(checks, _list(value, len(checks), len(checks)), strict=True)]
+
+
+def _loads(value: Any) -> tuple[DeviceLoad, ...]:
+    return tuple(DeviceLoad(*_fields(x, _text, _amount, _positive)) for x in _list(value, 0, MAX_LOADS))
+
+
 def _option(value: Any) -> Offer:
-    checks: tuple[_Check, ...] = _text, _text, _positive, _amount, _amount, _optional(_positive)
-    option = Offer(*(check(item) for check, item in zip(checks, _list(value, 6, 6), strict=True)))
-    return _checked(option, option.cluster_s + option.device_s <= option.time_s * (1 + 1e-9))
+    option = Offer(*_fields(value, _text, _text, _positive, _amount, _loads, _optional(_positive)))
+    return _checked(option, option.rest_s >= -1e-9 * option.time_s)
 
 
 _REQUESTS: dict[str, tuple[Callable[..., Request], dict[str, _Check]]] = {

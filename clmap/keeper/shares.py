@@ -14,6 +14,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
+from clmap.core.offer import Offer
 from clmap.keeper.requests import Costs
 
 MAX_SHARED = 16
@@ -87,9 +88,12 @@ def _differ(new: Sequence[Costs], old: Sequence[Costs]) -> bool:
     def outline(programs: Sequence[Costs]) -> list[object]:
         return [(x.pid, x.goal, x.deadline_s, [option[:2] for option in x.options]) for x in programs]
 
+    def figures(option: Offer) -> tuple[float | None, ...]:
+        return option.time_s, option.cluster_s, option.time_s - option.rest_s, option.energy_j
+
     return outline(new) != outline(old) or not all(
         math.isclose(now or 0.0, then or 0.0, rel_tol=_CHANGE)
         for program, earlier in zip(new, old, strict=True)
         for option, was in zip(program.options, earlier.options, strict=True)
-        for now, then in zip(option[2:], was[2:], strict=True)
+        for now, then in zip(figures(option), figures(was), strict=True)
     )

@@ -1,12 +1,13 @@
 """Gives each of several programs a cluster and a device, from their mappers' estimates. It is pure.
 
-Programs that share a cluster or a device take turns on it, so each is slowed by how many others it finds
+Programs that share a cluster or a device take turns on it, so each is slowed by the others that it finds
 there (Schweitzer's mean-value analysis). The fewest missed deadlines come first. Then comes the product of
 the programs' costs, in which one program's halving outweighs another's gain of less than double, so that
 none is starved. Moving a program has a price, so an assignment changes only for a clear gain.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import combinations, islice
 
@@ -30,35 +31,36 @@ _TIME_WEIGHT = {"runtime": 1.0, "edp": 1.0, "energy": 0.1}
 
 def shared_times_s(programs: Sequence[Costs], options: Sequence[Offer]) -> list[float]:
     """How long each program's round of work takes beside the others."""
-    # For each program, its cluster and then its device.
-    parts = [part for x in options for part in (("cluster", x.cluster), ("device", x.device))]
-    slots = [parts.index(part) for part in parts]
-    residences_s = demands_s = [time_s for x in options for time_s in (x.cluster_s, x.device_s)]
-    elsewhere_s = [option.time_s - option.cluster_s - option.device_s for option in options]
-    times_s = [option.time_s for option in options]
+    # A visit is one program's to its cluster or to a device: whose, where, for how long, and in what turns.
+    # A cluster's threads get equal turns. A device runs each launch to its end.
+    visits = [(at, f"cluster {x.cluster}", x.cluster_s, 1.0) for at, x in enumerate(options)]
+    visits += [(at, *load) for at, option in enumerate(options) for load in option.loads]
+    rests_s, presences = [option.rest_s for option in options], [0.0] * len(visits)
     for _ in range(_ROUNDS):
+        turns_s: dict[str, float] = defaultdict(float)
+        for (_, part, _, turn_s), presence in zip(visits, presences, strict=True):
+            turns_s[part] += presence * turn_s
+        crowds = [turns_s[x[1]] / x[3] - presence for x, presence in zip(visits, presences, strict=True)]
+        stays_s = [visit[2] * (1 + crowd) for visit, crowd in zip(visits, crowds, strict=True)]
+        # The host's one thread is slowed only once the cores are all taken.
+        times_s = [rest_s * max(crowd, 1.0) for rest_s, crowd in zip(rests_s, crowds, strict=False)]
+        for visit, stay_s in zip(visits, stays_s, strict=True):
+            times_s[visit[0]] += stay_s
         # A program that is early for its deadline rests until the next frame.
         periods_s = [max(time_s, x.deadline_s or 0.0) for time_s, x in zip(times_s, programs, strict=True)]
-        presences = [time_s / periods_s[index // 2] for index, time_s in enumerate(residences_s)]
-        totals = [0.0] * len(parts)
-        for slot, presence in zip(slots, presences, strict=True):
-            totals[slot] += presence
-        residences_s = [
-            time_s * (1 + totals[slot] - own)
-            for time_s, slot, own in zip(demands_s, slots, presences, strict=True)
-        ]
-        times_s = list(map(sum, zip(elsewhere_s, residences_s[::2], residences_s[1::2], strict=True)))
+        presences = [stay_s / periods_s[visit[0]] for visit, stay_s in zip(visits, stays_s, strict=True)]
     return times_s
 
 
 def _cost(program: Costs, option: Offer, time_s: float) -> float:
     has_energy = program.goal != "runtime" and all(x.energy_j for x in program.options)
     cost = math.log(option.energy_j or 1.0) if has_energy else 0.0
-    cost += math.log(time_s) * (_TIME_WEIGHT.get(program.goal, 1.0) if has_energy else 1.0)
-    if program.deadline_s:
-        spare = 1 - time_s / program.deadline_s
-        cost += _MISSED_DEADLINE * (spare < 0) + _TIGHT_DEADLINE * min(max(1 - spare / _HEADROOM, 0.0), 1.0)
-    return cost
+    if not program.deadline_s:
+        return cost + math.log(time_s) * (_TIME_WEIGHT.get(program.goal, 1.0) if has_energy else 1.0)
+    # Frames that are early come no more often.
+    spare = 1 - time_s / program.deadline_s
+    cost += (_MISSED_DEADLINE + math.log(1 - spare)) * (spare < 0)
+    return cost + _TIGHT_DEADLINE * min(max(1 - spare / _HEADROOM, 0.0), 1.0)
 
 
 class _Search:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from clmap.core.offer import Offer
+from clmap.core.offer import DeviceLoad, Offer
 from clmap.policy.estimates.space import Space
 from clmap.policy.review import Review
 
@@ -21,12 +21,17 @@ def offers(review: Review, space: Space) -> list[Offer]:
             table.time_s[rows, plan].sum(),
         )
         own = table.own_s[rows, plan] / parts_s
-        on_cores, elsewhere = own @ space.on_host[plan], own @ (1 - space.on_host[plan])
-        on_cores += max(1 - own.sum(), 0.0) / space.cores[lead]
+        on_cores = own @ space.on_host[plan] + max(1 - own.sum(), 0.0) / space.cores[lead]
         joules = review.joules(at)
         # Rounding must not make the parts exceed the whole.
-        cluster_s, device_s = (float(time_s * share * (1 - 1e-9)) for share in (on_cores, elsewhere))
+        whole_s, loads = float(time_s * (1 - 1e-9)), []
+        for device in np.unique(space.device[plan]):
+            there = (space.device[plan] == device) * (1 - space.on_host[plan])
+            if (load_s := whole_s * float(own @ there)) > 0:
+                launch_s = load_s * rounds / float(review.planner.launches @ there)
+                loads.append(DeviceLoad(space.devices[device], load_s, launch_s))
+        cluster_s = whole_s * float(on_cores)
         found[config.cluster, config.device] = Offer(
-            config.cluster, config.device, float(time_s), cluster_s, device_s, joules and joules / rounds
+            config.cluster, config.device, float(time_s), cluster_s, tuple(loads), joules and joules / rounds
         )
     return list(found.values())

@@ -1,24 +1,11 @@
-"""The governor of caps, on the benchmark's simulated board."""
+"""The governor of caps, on given readings. tests/testbed/test_capped.py has it on boards."""
 
 import pytest
 
-from benchmarks import caps as board
 from clmap.hardware.protocol import Caps, Ceiling
 from clmap.keeper.caps import PERIOD_S, CapGovernor
 
 STEPS = {"big": (500, 1000, 1500, 2000), "gpu": (200, 400, 800)}
-
-
-@pytest.mark.parametrize(("cooling", "load"), [("fan", "XU3 big in bursts"), ("heavy sink", "RK3588 GPU")])
-def test_a_temperature_is_kept_at_nearly_the_best_steady_speed(cooling, load):
-    scores = list(board.temperature_scores(board.LOADS[load], board.COOLING[cooling], run_s=120))
-    assert len(scores) >= 3
-    assert all(over_c < 2 and speed >= 0.95 for over_c, speed, *_ in scores), scores
-
-
-def test_power_is_kept_at_nearly_the_best_steady_speed():
-    scores = list(board.power_scores(board.LOADS["RK3588 GPU"], run_s=300))
-    assert all(over < 0.01 and speed >= 0.95 for over, speed in scores), scores
 
 
 @pytest.mark.parametrize(
@@ -42,3 +29,23 @@ def test_a_rung_that_failed_under_a_passing_load_is_tried_again():
         governor.observe(time_s, None, mhz / 500 + 4 * (time_s < 60 and mhz >= 1500))
         mhz_by_minute[time_s // 60] = mhz
     assert (mhz_by_minute[1], mhz_by_minute[6]) == (1000, 1500)
+
+
+@pytest.mark.parametrize(("cooling_c_per_s", "overrun"), [(0.0, "max_temp"), (0.5, None)])
+def test_the_lowest_clocks_have_failed_only_if_the_chip_does_not_cool(cooling_c_per_s, overrun):
+    governor = CapGovernor(Caps(60), STEPS)
+    for tick in range(round(20 / PERIOD_S)):
+        governor.observe(tick * PERIOD_S, 90 - cooling_c_per_s * tick * PERIOD_S, None)
+    assert governor.overrun == overrun
+
+
+@pytest.mark.parametrize(
+    ("caps", "calm", "near"), [(Caps(80), (50, 9), (65, 9)), (Caps(None, 8), (90, 3), (90, 5))]
+)
+def test_readings_are_fewer_only_while_all_are_far_under_the_cap(caps, calm, near):
+    governor, time_s = CapGovernor(caps, STEPS), 0.0
+    while time_s < 3:
+        governor.observe(time_s := time_s + governor.period_s, *calm)
+    assert governor.period_s > PERIOD_S
+    governor.observe(time_s + governor.period_s, *near)
+    assert governor.period_s == PERIOD_S

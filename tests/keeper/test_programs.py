@@ -103,7 +103,7 @@ def test_a_program_under_auto_leaves_the_cluster_that_another_needs_for_its_dead
     program = steady(None, "--policy", "auto", "--deadline", "1s", "--frame", "one")
 
     def makes_way(claimed, cpus):
-        option = [claimed, "cpu", 1 - 1e-9, 1 - 1e-9, 0, None]
+        option = [claimed, "cpu", 1 - 1e-9, 1 - 1e-9, [], None]
         other.tell("costs", {"pid": os.getpid(), "goal": "runtime", "deadline_s": 1.0, "options": [option]})
         time.sleep(0.1)
         other.follow()
@@ -123,6 +123,32 @@ def test_a_cap_beats_a_fixed_clock_and_is_logged(root, steady, tmp_path):
     machine = records(log, "machine")[0]
     assert (machine["max_temp"], machine["capped"]["big"]) == (50, {"mhz": 200, "by": "max_temp"})
     assert trees.snapshot(root) == before
+
+
+def test_auto_plans_within_a_cap_says_once_that_a_deadline_is_lost_and_takes_the_clock_back(
+    root, steady, tmp_path
+):
+    heat(root, 95)
+    trees.hwmon_sensors(root)
+    flags = ["--policy", "auto", "--deadline", "1us", "--frame", "one", "--max-temp", 50]
+    program = steady(None, *flags, "--log", log := tmp_path / "run.jsonl")
+    while "over max_temp even at its lowest clocks" not in (line := program.stderr.readline()):
+        assert line
+    launches = records(log, "launch")[-20:]
+    # The planner has chosen that itself, and was not overruled.
+    assert {(x["config"].partition("@")[2][:4], x.get("wanted")) for x in launches} == {("200:", None)}
+    heat(root, 25)
+    assert eventually(
+        lambda: (trees.set_mhz(root, 0), trees.set_mhz(root, 1)) in ((1400, None), (None, 2000)), 60
+    )
+    program.communicate()
+    assert sum("under the cap on the clocks" in note["message"] for note in records(log, "note")) == 1
+
+
+def test_a_comparison_holds_the_clocks_of_a_program_that_has_no_opencl(root, clmap_cli):
+    governor = trees.policy_folder(trees.two_clusters(root), 1) / "scaling_governor"
+    done = clmap_cli("compare", "--runs", 2, "--hold", "big=600", "cat", governor)
+    assert done.stdout.split()[:4] == ["userspace", "ondemand", "ondemand", "userspace"]
 
 
 def test_clocks_go_back_during_ctrl_z_and_a_rest_and_when_the_program_dies_beside_a_stopped_mapper(

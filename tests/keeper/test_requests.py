@@ -28,7 +28,7 @@ VALID = [
         "pid": 7,
         "goal": "edp",
         "deadline_s": 1,
-        "options": [["a", "b", 2, 1, 1, 3]],
+        "options": [["a", "b", 2, 1, [["b", 1, 0.5]], 3]],
     },
     {"version": 1, "ask": "forget", "pid": 7},
     {"version": 1, "ask": "status"},

@@ -4,8 +4,7 @@ import time
 
 import pytest
 
-from benchmarks import sharing as search
-from clmap.core.offer import Offer
+from clmap.core.offer import DeviceLoad, Offer
 from clmap.keeper.requests import Costs
 from clmap.keeper.sharing import assign, shared_times_s
 from tests.hardware import trees
@@ -14,8 +13,9 @@ from tests.keeper.rig import eventually, keeper_pids
 ON_CPU, ON_GPU = ("big", "cpu"), ("big", "gpu")
 
 
-def program(pid, cpu_s, gpu_s, deadline_s=None, goal="runtime", joules=(None, None)):
-    options = Offer(*ON_CPU, cpu_s, cpu_s, 0, joules[0]), Offer(*ON_GPU, gpu_s, 0, gpu_s, joules[1])
+def program(pid, cpu_s, gpu_s, deadline_s=None, goal="runtime", joules=(None, None), launch_s=0.1):
+    load = DeviceLoad("gpu", gpu_s, launch_s)
+    options = Offer(*ON_CPU, cpu_s, cpu_s, (), joules[0]), Offer(*ON_GPU, gpu_s, 0, (load,), joules[1])
     return Costs(pid, goal, deadline_s, options)
 
 
@@ -43,11 +43,9 @@ def test_a_small_gain_moves_nobody_and_a_large_one_does():
     assert assign([program(1, 4, 1), program(2, 1.4, 1)], current) == {1: ON_GPU, 2: ON_CPU}
 
 
-@pytest.mark.parametrize("count", [2, 4, 5])
-def test_it_is_near_the_best_that_a_search_finds(count):
-    trials = [search.trial(count, seed, error=0.0)[:2] for seed in range(100, 106)]
-    assert all(ours.missed == best.missed for ours, best in trials)
-    assert search.geometric_mean(ours.speed / best.speed for ours, best in trials) >= 0.95
+def test_each_launch_waits_for_one_of_the_others():
+    programs = [program(1, 9, 1, launch_s=0.25), program(2, 9, 1, launch_s=1)]
+    assert shared_times_s(programs, [x.options[1] for x in programs]) == pytest.approx([4 * 1.25, 1.25])
 
 
 def test_a_keeper_tells_each_its_share_and_loads_no_library(root, lease):

@@ -130,6 +130,10 @@ class HostPlatform:
     def is_outbid(self) -> bool:
         return self._lease.is_outbid
 
+    @property
+    def is_overrun(self) -> bool:
+        return self._lease.is_overrun
+
     def ceilings(self) -> dict[str, Ceiling]:
         by_clock = self._lease.ceilings
         # The keeper knows a device's clock by its node.

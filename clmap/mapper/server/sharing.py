@@ -6,6 +6,7 @@ from clmap.hardware.protocol import RealPlatform
 from clmap.mapper.execution.informing import Informer
 from clmap.policy.auto import Auto
 from clmap.policy.events import Assigned
+from clmap.policy.retreat import Retreat
 
 _OFFER_EVERY_S = 2.0
 _MAX_OFFERS = 16
@@ -17,11 +18,13 @@ class Sharer:
     def __init__(self, pid: int, platform: RealPlatform, auto: Auto, informer: Informer) -> None:
         self._pid, self._platform, self._auto, self._informer = pid, platform, auto, informer
         self._share: tuple[str, str] | None = None
+        self._retreat = Retreat(platform.topology)
         self._offered_s, self._offered_launches = 0.0, 0
 
     def tick(self, launches: int) -> None:
         """A program that launches nothing sends nothing, and the keeper soon gives its place to others."""
-        if (share := self._platform.share(self._pid)) != self._share:
+        refuge = self._retreat.place(time.monotonic(), is_overrun=self._platform.is_overrun)
+        if (share := refuge or self._platform.share(self._pid)) != self._share:
             self._share = share
             self._informer.tell(Assigned(share))
         is_due = launches > self._offered_launches and time.monotonic() > self._offered_s + _OFFER_EVERY_S

@@ -62,6 +62,10 @@ class Lease:
         return any(x["mhz"] != mhz and not set(x["held_by"][:1]) <= set(own) for mhz, x in found)
 
     @property
+    def is_overrun(self) -> bool:
+        return bool(self._state.get("overrun"))
+
+    @property
     def has_company(self) -> bool:
         return bool(self._state.get("has_company"))
 
@@ -186,6 +190,8 @@ class Lease:
     def _warn(self) -> None:
         for message in self._state.get("warnings", ()):
             warn_once(message)
+        if cap := self._state.get("overrun"):
+            warn_once(f"the board stays over {cap} even at its lowest clocks.")
 
     def _drop(self) -> None:
         if self._link is not None:

@@ -1,0 +1,38 @@
+"""A program as its main loop alone, in one place, for the scores of caps and of sharing."""
+
+from dataclasses import replace
+
+from clmap.core.config import Configuration
+from clmap.policy.prediction import ANY
+from clmap.testbed import boards
+from clmap.testbed.boards import Board
+from clmap.testbed.process import Plan, Setup
+from clmap.testbed.programs import recorded, synthetic
+from clmap.testbed.traces import Mark, Phase
+
+
+def named(program: str, board: str, home: str) -> Setup:
+    found = boards.named(board)
+    make = synthetic.program if program in synthetic.SKETCHES else recorded.batch
+    return Setup(make(program, found, home), found, home, found.governor)
+
+
+def looped(setup: Setup, rounds: int) -> Setup:
+    """With only the phase that has the most rounds. Each round ends with a wait."""
+    steps = max(setup.program.phases, key=lambda phase: phase.rounds).steps
+    loop = Phase(steps if isinstance(steps[-1], Mark) else (*steps, Mark.WAIT), rounds)
+    return replace(setup, program=replace(setup.program, phases=(loop,)))
+
+
+def at_top(board: Board, cluster: str, device: str) -> Configuration:
+    """With `ANY`, the clusters are left to their governors."""
+    mhz = None if cluster == ANY else board.topology.cluster(cluster).mhz[-1]
+    return Configuration(cluster, mhz, device, max(board.topology.device(device).mhz, default=None))
+
+
+def everywhere(setup: Setup, config: Configuration) -> Plan:
+    """A kernel that may not move stays home, beside the same cluster."""
+    top_mhz = max(setup.board.topology.device(setup.home).mhz, default=None)
+    home = replace(config, device=setup.home, device_mhz=top_mhz)
+    is_home = config.device == setup.home
+    return {x.name: config if is_home or x.may_move(False) else home for x in setup.program.kernels}

@@ -1,0 +1,49 @@
+"""The model of several programs against hand counts, and a sample of `benchmarks/sharing.py`."""
+
+from statistics import geometric_mean
+
+import pytest
+
+from clmap.testbed import loops
+from clmap.testbed.crowd import Crowd, Demand, Round, settled_round
+from clmap.testbed.process import follow
+from clmap.testbed.sharing import Company
+
+CORES = {"big": 2}
+WAIT = Demand()
+
+
+def rates(*rounds):
+    return [x.rounds_per_s for x in Crowd(CORES, rounds).run(200.0)]
+
+
+def test_threads_share_the_cores_evenly():
+    kernel, host = Round([Demand("big", 2, 1.0, True), WAIT], 0.0), Round([Demand("big", 1, 1.0)], 0.0)
+    assert rates(host, host) == pytest.approx([1, 1])
+    assert rates(kernel, host) == pytest.approx([2 / 3, 2 / 3])
+
+
+def test_a_gpu_runs_each_launch_to_its_end_and_so_makes_short_frames_late():
+    long, paced = (
+        Round([Demand("gpu", 0, x, True), WAIT], period_s) for x, period_s in ((1.0, 0.0), (0.1, 0.5))
+    )
+    assert rates(long, paced) == pytest.approx([1 / 1.1] * 2, rel=0.01)
+    assert [Crowd(CORES, x).run(20.0)[0].late_share > 0.9 for x in ([paced], [paced, long])] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("program", "device"), [("ping-pong", "cpu"), ("host-overlaps", "gpu"), ("read-back", "cpu")]
+)
+def test_a_program_alone_takes_as_long_as_on_the_engine(program, device):
+    setup = loops.named(program, "rk3399", "gpu")
+    config = loops.at_top(setup.board, "big", device)
+    few, more = (follow(loops.looped(setup, n), loops.everywhere(setup, config)).time_s for n in (10, 20))
+    assert 1 / rates(settled_round(setup, config))[0] == pytest.approx((more - few) / 10, rel=0.02)
+
+
+def test_the_keeper_is_near_the_best_of_all_assignments_and_beats_each_choosing_alone():
+    companies = [Company("rk3399", count, seed) for count in (2, 3) for seed in range(3)]
+    scores = [(x.score(x.kept(is_learned=False)), x.best(), x.score(x.selfish())) for x in companies]
+    assert all(ours.missed == best.missed for ours, best, _ in scores)
+    assert geometric_mean(ours.speed / best.speed for ours, best, _ in scores) >= 0.95
+    assert geometric_mean(ours.speed / alone.speed for ours, _, alone in scores) > 1.05
