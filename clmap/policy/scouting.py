@@ -1,5 +1,6 @@
 """Which devices each kernel may run on, and the builds, slices and rehearsals that open more of them."""
 
+import math
 from collections.abc import Mapping
 
 from clmap.core.cost import Goal
@@ -123,7 +124,10 @@ class Scout:
         price_s = self.price_s(proposal, in_next_run=True)
         if proposal.gain * account.horizon_s < price_s:
             return None
-        return 0 if self._is_due(proposal, price_s) else account.runs_until(proposal.gain, price_s)
+        runs = 0 if self._is_due(proposal, price_s) else account.runs_until(proposal.gain, price_s)
+        # The helper is still at work on what the last run recorded, which has been paid for.
+        is_awaited = proposal.lead.route.key in self._awaited
+        return min(runs, math.floor(_COLD_S / account.run_s)) if is_awaited else runs
 
     def _is_over(self, kernel: Kernel) -> bool:
         return self._evidence.sequence.launches[kernel] == (kernel.record.launches or 1)
