@@ -50,7 +50,7 @@ class Operands:
             words = "the step of a NaN" * any(is_open)
         else:
             words = name * (name == "mad_sat")
-        return Inexact(Freedom.ACCURACY, words, "another number") if words else None
+        return Inexact(Freedom.ACCURACY, words, "its result") if words else None
 
     def divisors(self) -> set[str]:
         """The values that are divided by as they are, with no test."""
