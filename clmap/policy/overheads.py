@@ -8,19 +8,19 @@ from typing import NamedTuple
 
 from clmap.core.cost import Goal
 
-MAPPER_S = 0.135
-"""Of one core: the start of a mapper that learns."""
-FOLLOWER_S = 0.08
+MAPPER_S = 0.19
+"""Of one core: the start and the end of a mapper that learns."""
+FOLLOWER_S = 0.12
 """The same for one that only follows a plan."""
-KEEPER_S = 0.075
+KEEPER_S = 0.065
 """What a run waits for the first clock that it holds."""
-OPEN_S = 0.06
+OPEN_S = 0.04
 """The same for the first kernel on another device, until that has been measured."""
-ANALYSIS_S = 0.2
+ANALYSIS_S = 0.15
 """Of one core, in a program's first run."""
 BUILD_S = 0.6
 """Of one core, for a program's kernels on another device."""
-WORKER_S = 0.5
+WORKER_S = 0.25
 """Of one core: the start of the process that rehearses."""
 QUESTION_S = 2e-4
 """What a launch waits for an answer. After a switch, each kernel asks again."""

@@ -20,6 +20,7 @@ _OVERRUN, _SET_UP_S = 3.0, 0.3
 """One that is cut short is wasted, so it may take this many times its price, and this long besides."""
 _COLD_S = 1.5 * (WORKER_S + BUILD_S)
 """And this, if it waits for the worker and its build."""
+_LONE_S = 0.4
 _RISKED = 0.1
 """And this share of what it is sure to save."""
 _CLOSED = Standing(Stage.BARRED)
@@ -169,7 +170,7 @@ class Scout:
             promised_s = proposal.gain * self._account.horizon_s * proposal.is_sure
             limit_s = _OVERRUN * proposal.time_s + _SET_UP_S + _RISKED * promised_s
             if is_hurried:
-                limit_s = min(limit_s, WORKER_S)
+                limit_s = min(limit_s, _SET_UP_S)
             return Rehearsal(device, frozenset(other.route for other in built), proposal.launches, limit_s)
         return None
 
@@ -196,7 +197,7 @@ class Scout:
 
     def _is_lone(self, kernel: Kernel) -> bool:
         """Whether it is launched once, and takes long enough for a worker's start to be small beside it."""
-        return kernel.record.launches == 1 and kernel.time_s[self._own[kernel.home]] > WORKER_S
+        return kernel.record.launches == 1 and kernel.time_s[self._own[kernel.home]] > _LONE_S
 
     def _waits_for_worker(self, proposal: Proposal) -> bool:
         """A lone launch does, and for the rest of the build that the last run began."""

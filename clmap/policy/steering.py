@@ -71,7 +71,8 @@ class Steering:
                 wishes.max_slowdown, evidence.estimates, can_measure=self._can_measure
             )
         self._stored_plan, self._fruitless_runs = self._program.plan, self._program.fruitless_runs
-        self._was_late = self._has_keeper = False
+        self._was_late = False
+        self._has_keeper = any(config.mhz or config.device_mhz for config in self._stored_plan.values())
         self._tries, self._missed = np.zeros(len(self._space.configs)), 0
         """Trials of each configuration. One that never came into force gets no more."""
         self._running = 0

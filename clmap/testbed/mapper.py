@@ -57,8 +57,12 @@ class Mapper:
         *,
         waits: bool = True,
         learns: bool = True,
+        holds_clocks: bool = False,
     ) -> None:
-        """Unless the program `waits` for the mapper to start, its launches run unseen until then."""
+        """Unless the program `waits` for the mapper to start, its launches run unseen until then.
+
+        `holds_clocks` says whether the last plan did.
+        """
         self.questions, self.delayed_s = 0, 0.0
         self._process, self._engine, self._home = process, process.engine, process.setup.home
         self._targets, self._brief, self._watcher = targets, brief, watcher
@@ -80,11 +84,11 @@ class Mapper:
         self._predicted: set[Route] = set()
         self._owed_s = 0.0
         """The mapper's own work, for which the next question waits."""
-        self._keeper_s = charges.KEEPER_S
+        self._keeper_s = charges.KEEPER_S * (not holds_clocks)
         self._paced: Configuration | None = None
         self._frame_delayed_s, self._frame_clocks = 0.0, self._settings()
         self._start_s = charges.START_S if learns else charges.FOLLOWER_S
-        targets.put_first(self._start_s)
+        targets.put_first(self._start_s + charges.KEEPER_S * holds_clocks)
         self._waits, self._is_up = waits, False
         process.copied = lambda size_bytes, job: self._ring.add(Copied(size_bytes, job.time_s))
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from clmap.testbed import charges
 from clmap.testbed.mapper import Mapper, Watcher
 from clmap.testbed.meters import SENSORS, Meter
 from clmap.testbed.models import Model
@@ -47,8 +48,10 @@ class Series:
         process = Process(scenario.setup, seed)
         if attach:
             attach(process)
+        process.engine.stall(charges.COMMAND_S)
         targets = Targets(process, self._caches, is_approximate=scenario.is_approximate)
         is_settled = self._slept_runs < self._sleep_runs and not is_tuning
+        holds = any(config.mhz or config.device_mhz for config in self._plan.values())
         waits = self._start == "wait" or is_tuning
         if is_settled and self._start == "asleep":
             self._slept_runs += 1
@@ -56,14 +59,18 @@ class Series:
         elif is_settled and not scenario.has_deadline:
             self._slept_runs += 1
             follower = following(self._plan)()
-            mapper = Mapper(process, targets, follower, self._brief, waits=waits, learns=False)
+            mapper = Mapper(
+                process, targets, follower, self._brief, waits=waits, learns=False, holds_clocks=holds
+            )
             run = Run(process.play(mapper), "following", None, mapper.questions, mapper.delayed_s)
         else:
             brief = self._brief._replace(is_tuning=is_tuning, slept_runs=self._slept_runs)
             meter = (
                 Meter(SENSORS[scenario.meter], process.engine, seed) if scenario.meter in SENSORS else None
             )
-            mapper = Mapper(process, targets, self._starter, brief, meter, self._watcher, waits=waits)
+            mapper = Mapper(
+                process, targets, self._starter, brief, meter, self._watcher, waits=waits, holds_clocks=holds
+            )
             latencies_s, outcome = process.play(mapper).latencies_s, mapper.finish()
             cost = Cost(process.engine.now_s, process.engine.energy_j, latencies_s)
             run = Run(cost, "wait" if waits else "background", outcome, mapper.questions, mapper.delayed_s)
