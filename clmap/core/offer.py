@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+OWN_DEVICES = ""
+"""In the place of a device: the program divides its kernels among the devices as it sees fit."""
+
 
 class DeviceLoad(NamedTuple):
     """What a round needs of a device that is not the CPU."""

@@ -177,7 +177,9 @@ class Learner:
 
     def offers(self) -> list[Offer]:
         """What a round of the program would cost on each cluster and device, once it has been measured."""
-        return offers(self.steering.look(alone=True), self._space) if self.steering.last_review else []
+        if not self.steering.last_review:
+            return []
+        return offers(self.steering.look(alone=True), self._space, is_paced=bool(self._wishes.deadline_s))
 
     def kernel(self, route: Route) -> Kernel | None:
         """What is believed of the route."""

@@ -238,12 +238,7 @@ class CappedCase:
         plans = [loops.everywhere(setup, config) for config in topology.configurations()]
         pairs = itertools.product(*([(x.name, Ceiling(mhz, "")) for mhz in x.mhz] for x in topology.clusters))
         spread = loops.everywhere(setup, Configuration(ANY, None, cpu))
-        for plan in list(plans):
-            split = dict(plan)
-            for kernel in (kernel for kernel in setup.program.kernels if kernel.may_move(False)):
-                both = plan[kernel.name], replace(plan[kernel.name], device=cpu, device_mhz=None)
-                split[kernel.name] = min(both, key=kernel.prices.__getitem__)
-            plans += [split] * (split not in plans)
+        plans += [split for split in (loops.divided(setup, plan) for plan in plans) if split not in plans]
         found = [self._tried(plan, Fixed()) for plan in plans]
         found += [self._tried(spread, Fixed(dict(pair))) for pair in pairs]
         return sorted(found, key=lambda steady: steady.round_s)

@@ -9,10 +9,9 @@ from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from clmap.core.config import Configuration
 from clmap.testbed import loops
 from clmap.testbed.engine import Engine, Job
-from clmap.testbed.process import Process, Setup, Unaided
+from clmap.testbed.process import Plan, Process, Setup, Unaided
 
 _INSTANT_S = 1e-10
 
@@ -69,13 +68,13 @@ class _Recorder(Engine):
         super().drain()
 
 
-def settled_round(setup: Setup, config: Configuration) -> Round:
+def settled_round(setup: Setup, cluster: str, plan: Plan) -> Round:
     """The third, by which its buffers are where they stay."""
     recorded = []
     for rounds in (2, 3):
         process = Process(loops.looped(setup, rounds))
-        process.engine = recorder = _Recorder(setup, config.cluster)
-        process.play(Unaided(process, loops.everywhere(setup, config)))
+        process.engine = recorder = _Recorder(setup, cluster)
+        process.play(Unaided(process, plan))
         # Without the wait at the program's end.
         recorded.append(recorder.demands[:-1])
     return Round([x for x in recorded[1][len(recorded[0]) :] if x.time_s or not x.part], setup.period_s)

@@ -36,3 +36,13 @@ def everywhere(setup: Setup, config: Configuration) -> Plan:
     home = replace(config, device=setup.home, device_mhz=top_mhz)
     is_home = config.device == setup.home
     return {x.name: config if is_home or x.may_move(False) else home for x in setup.program.kernels}
+
+
+def divided(setup: Setup, plan: Plan) -> Plan:
+    """Each kernel that may move goes to the CPU, if that is faster than where the plan has it."""
+    cpu = next(device.id for device in setup.board.topology.devices if device.kind == "cpu")
+    found = dict(plan)
+    for kernel in (kernel for kernel in setup.program.kernels if kernel.may_move(False)):
+        both = plan[kernel.name], replace(plan[kernel.name], device=cpu, device_mhz=None)
+        found[kernel.name] = min(both, key=kernel.prices.__getitem__)
+    return found

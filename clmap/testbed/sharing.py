@@ -1,6 +1,7 @@
 """How well the keeper shares a board out, against a search on the bed and each program choosing alone."""
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -9,9 +10,10 @@ from statistics import fmean, geometric_mean
 from typing import Any, NamedTuple
 
 from clmap.core.cost import Goal
-from clmap.core.offer import DeviceLoad, Offer
+from clmap.core.offer import OWN_DEVICES, DeviceLoad, Offer
 from clmap.keeper.requests import Costs
 from clmap.keeper.sharing import Place, assign
+from clmap.policy.events import Assigned
 from clmap.testbed import boards, loops
 from clmap.testbed.crowd import Crowd, Progress, Round, settled_round
 from clmap.testbed.noise import generator
@@ -31,38 +33,44 @@ _PERIOD = 3.0
 _WATCHED_S = 1.5
 _EXHAUSTIVE = 300
 """Up to so many assignments, all are tried."""
+_LEARNED = "as auto has "
 _RANDOM_STARTS = 3
-_LEARNING_RUNS = 3
+_LEARNING_RUNS, _ROUNDS_IN_A_RUN = 3, 400
 
 
 class Member:
     """A program, with its round in each place."""
 
     def __init__(self, name: str, board: str) -> None:
-        setup = loops.named(name, board, HOMES[board])
+        setup = loops.looped(loops.named(name, board, HOMES[board]), _ROUNDS_IN_A_RUN)
         topology = setup.board.topology
         self.cores = {cluster.name: len(cluster.cpus) for cluster in topology.clusters}
         places = itertools.product(self.cores, (device.id for device in topology.devices))
-        self.rounds = {x: settled_round(setup, loops.at_top(setup.board, *x)) for x in places}
+        plans = {place: loops.everywhere(setup, loops.at_top(setup.board, *place)) for place in places}
+        for cluster in self.cores:
+            plans[cluster, OWN_DEVICES] = loops.divided(setup, plans[cluster, setup.home])
+        self.rounds = {place: settled_round(setup, place[0], plan) for place, plan in plans.items()}
+        self.distinct = list({tuple(plan.values()): place for place, plan in plans.items()}.values())
+        """One place for each plan."""
         self.alone_s = {
             x: 1 / Crowd(self.cores, [y]).run(0.0)[0].rounds_per_s for x, y in self.rounds.items()
         }
-        self.favourite = min(self.alone_s, key=self.alone_s.__getitem__)
-        period_s = _PERIOD * self.alone_s[self.favourite] * (name in PACED)
+        least_s = min(self.alone_s.values())
+        period_s = _PERIOD * least_s * (name in PACED)
         self.setup = replace(setup, period_s=period_s)
         self.rounds = {place: Round(x.demands, period_s) for place, x in self.rounds.items()}
-        self.best_s = period_s or self.alone_s[self.favourite]
+        self.best_s = period_s or least_s
 
     @property
     def goal(self) -> Goal:
         return Goal.ENERGY if self.setup.period_s else Goal.RUNTIME
 
     @cached_property
-    def true_offers(self) -> tuple[Offer, ...]:
+    def _true_offers(self) -> tuple[Offer, ...]:
         """What it takes with the board to itself, at the top clocks."""
         offers = []
-        for (cluster, device), (demands, _) in self.rounds.items():
-            time_s = self.alone_s[cluster, device]
+        for cluster, device in self.distinct:
+            time_s, demands = self.alone_s[cluster, device], self.rounds[cluster, device].demands
             cluster_s = sum(x.time_s * x.threads / self.cores[cluster] for x in demands)
             launches_s: dict[str, list[float]] = defaultdict(list)
             for launch in (x for x in demands if x.part and not x.threads):
@@ -74,7 +82,7 @@ class Member:
         return tuple(offers)
 
     @cached_property
-    def learned_offers(self) -> tuple[Offer, ...]:
+    def _learned_offers(self) -> tuple[Offer, ...]:
         """What its mapper would send, after some runs alone under `auto` with a good model."""
         setup, start = self.setup, core()
         learners: list[Any] = []
@@ -84,10 +92,21 @@ class Member:
             return learners[-1]
 
         scenario = Scenario(setup.program.name, setup, self.goal, None, bool(setup.period_s), "good")
-        series = Series(scenario, lambda: noted)
+        series, time_s = Series(scenario, lambda: noted), 0.0
         for number in range(1, _LEARNING_RUNS + 1):
-            series.run(number)
-        return next(filter(None, (tuple(learner.offers()) for learner in reversed(learners))), ())
+            run = series.run(number)
+            time_s = run.cost.time_s if run.outcome else time_s
+        offers = learners[-1].offers()
+        for offer in offers:
+            # A kernel that has not been rehearsed on that device stays home.
+            learners[-1].observe(Assigned((offer.cluster, offer.device)))
+            devices = {name: x.device for name, x in learners[-1].finish(time_s, is_over=False).plan.items()}
+            plan = {name: loops.at_top(setup.board, offer.cluster, x) for name, x in devices.items()}
+            self.rounds[offer.cluster, _LEARNED + offer.device] = settled_round(setup, offer.cluster, plan)
+        return tuple(offer._replace(device=_LEARNED + offer.device) for offer in offers)
+
+    def offers(self, *, is_learned: bool) -> tuple[Offer, ...]:
+        return self._learned_offers if is_learned else self._true_offers
 
 
 member = cache(Member)
@@ -120,27 +139,26 @@ class Company:
             self._tried[key] = self._scored(Crowd(self._cores, rounds).run(_WATCHED_S))
         return self._tried[key]
 
-    def selfish(self) -> list[Place]:
-        """Each takes the place in which it would be fastest alone."""
-        return [x.favourite for x in self.members]
+    def selfish(self, *, is_learned: bool) -> list[Place]:
+        """Each takes the place in which it expects to be fastest alone."""
+        fastest = (min(x.offers(is_learned=is_learned), key=lambda offer: offer.time_s) for x in self.members)
+        return [(offer.cluster, offer.device) for offer in fastest]
 
     def kept(self, *, is_learned: bool) -> list[Place]:
-        """The keeper's. A program that offers nothing chooses alone."""
+        """The keeper's."""
         costs = [
-            Costs(pid, str(x.goal), x.setup.period_s or None, offers)
+            Costs(pid, str(x.goal), x.setup.period_s or None, x.offers(is_learned=is_learned))
             for pid, x in enumerate(self.members)
-            if (offers := x.learned_offers if is_learned else x.true_offers)
         ]
-        shares = assign(costs, {})
-        return [shares.get(pid, x.favourite) for pid, x in enumerate(self.members)]
+        return [place for _, place in sorted(assign(costs, {}).items())]
 
     def best(self, *starts: Sequence[Place]) -> Shared:
         """Of all assignments where they are few. Otherwise by moves and swaps, from `starts` and others."""
-        places = list(self.members[0].rounds)
-        if len(places) ** len(self.members) <= _EXHAUSTIVE:
-            return min(map(self.score, itertools.product(places, repeat=len(self.members))), key=_rank)
-        drawn = generator("starts").integers(len(places), size=(_RANDOM_STARTS, len(self.members)))
-        return min(map(self._descended, [*starts, *([places[at] for at in row] for row in drawn)]), key=_rank)
+        places, random = [x.distinct for x in self.members], generator("starts")
+        if math.prod(map(len, places)) <= _EXHAUSTIVE:
+            return min(map(self.score, [*starts, *itertools.product(*places)]), key=_rank)
+        drawn = ([own[random.integers(len(own))] for own in places] for _ in range(_RANDOM_STARTS))
+        return min(map(self._descended, [*starts, *drawn]), key=_rank)
 
     def _descended(self, places: Sequence[Place]) -> Shared:
         while better := next(
@@ -151,12 +169,13 @@ class Company:
 
     def _neighbours(self, places: Sequence[Place]) -> Iterator[list[Place]]:
         for index, own in enumerate(self.members):
-            for place in own.rounds:
+            for place in own.distinct:
                 yield [*places[:index], place, *places[index + 1 :]]
         for one, other in itertools.combinations(range(len(places)), 2):
             swapped = list(places)
             swapped[one], swapped[other] = places[other], places[one]
-            yield swapped
+            if all(place in own.rounds for place, own in zip(swapped, self.members, strict=True)):
+                yield swapped
 
     def _scored(self, progress: Sequence[Progress]) -> Shared:
         speeds = [x.rounds_per_s * own.best_s for x, own in zip(progress, self.members, strict=True)]
