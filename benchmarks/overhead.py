@@ -175,10 +175,12 @@ def _instructions(command: list[str], program: list[str]) -> int:
 
 
 def instructions() -> None:
-    """Needs valgrind. Unlike a time, this does not depend on the machine's load."""
+    """Needs valgrind, under which `auto` would time far more launches than it does at full speed."""
+    # With this variable, the layer follows buffers from kernel to kernel as it does under `auto`.
+    mapping = ["env", "_CLMAP_PROMISE=1", *CLMAP, "run", "--policy", "home"]
     for language, form in [("C", "same"), ("C", "scalars"), ("pyopencl", "same")]:
         program = [*_commands(language, [])[0], POCL, form]
-        plain, mapped = (_instructions(command, program) for command in ([], [*CLMAP, "run"]))
+        plain, mapped = (_instructions(command, program) for command in ([], mapping))
         print(f"instructions of a repeated launch, {language}, {form}: {mapped / plain:.3f}x", flush=True)
 
 
