@@ -144,8 +144,8 @@ def repeated() -> None:
                 print(f"repeated launch, {language}, {form}{', log' * bool(flags)}: {ratios}", flush=True)
 
 
-def _instructions(command: list[str], program: list[str]) -> int:
-    """Of the launching thread, in a burst that follows a few others."""
+def _instructions(command: list[str], program: list[str]) -> tuple[int, int]:
+    """Of the launching thread, in a burst that follows a few others: all, and the layer's own."""
     path = Path(tempfile.mkdtemp(), "counts")
     valgrind = ["valgrind", "-q", "--tool=callgrind", "--instr-atstart=no", "--separate-threads=yes"]
     words = [
@@ -171,7 +171,11 @@ def _instructions(command: list[str], program: list[str]) -> int:
             process.stdout.readline()
             if switch:
                 subprocess.run(["callgrind_control", "-i", switch, pid], capture_output=True, check=True)
-    return int(Path(f"{path}-01").read_text().split("totals:")[1])
+    rows = subprocess.check_output(
+        ["callgrind_annotate", "--threshold=100", "--auto=no", f"{path}-01"], text=True
+    )
+    own = sum(int(row.split()[0].replace(",", "")) for row in rows.splitlines() if "libclmap_layer" in row)
+    return int(Path(f"{path}-01").read_text().split("totals:")[1]), own
 
 
 def instructions() -> None:
@@ -180,8 +184,9 @@ def instructions() -> None:
     mapping = ["env", "_CLMAP_PROMISE=1", *CLMAP, "run", "--policy", "home"]
     for language, form in [("C", "same"), ("C", "scalars"), ("pyopencl", "same")]:
         program = [*_commands(language, [])[0], POCL, form]
-        plain, mapped = (_instructions(command, program) for command in ([], mapping))
-        print(f"instructions of a repeated launch, {language}, {form}: {mapped / plain:.3f}x", flush=True)
+        (plain, _), (mapped, own) = (_instructions(command, program) for command in ([], mapping))
+        found = f"{mapped / plain:.3f}x, of which the layer's own add {own / plain:.3f}"
+        print(f"instructions of a repeated launch, {language}, {form}: {found}", flush=True)
 
 
 def moved() -> None:

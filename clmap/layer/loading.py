@@ -1,6 +1,5 @@
 """Gets the layer into programs, and calls it in this one. A program's start waits for this file."""
 
-import ctypes
 import json
 import os
 import re
@@ -9,10 +8,13 @@ import zlib
 from collections.abc import Mapping, MutableMapping, Sequence
 from contextlib import suppress
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from clmap.core.errors import ClmapError
 from clmap.layer import vendors
+
+if TYPE_CHECKING:
+    import ctypes
 
 _FOLDER = os.path.dirname(os.path.abspath(__file__))
 _LIBRARIES = os.environ.get("_CLMAP_LIBRARIES") or os.path.join(_FOLDER, "lib")
@@ -97,6 +99,8 @@ def stand_in_here() -> bool:
         return True
     if any(map(vendors.needs_stand_in, set(re.findall(_VENDORS_MAPPING, loaded)))):
         return False
+    import ctypes
+
     # Libraries that are loaded from now on announce themselves to it.
     with suppress(OSError):
         ctypes.CDLL(STAND_IN, ctypes.RTLD_GLOBAL)
@@ -112,8 +116,10 @@ def python_command(role: str, argument: str = "") -> list[str]:
 
 
 @cache
-def library() -> ctypes.CDLL:
+def library() -> "ctypes.CDLL":
     """The very copy that a loader gets. intercept/exports.c has its functions."""
+    import ctypes  # Neither the mapper nor a run without one needs it.
+
     layer = ctypes.CDLL(LAYER)
     layer.clmap_request.restype = layer.clmap_take_notice.restype = ctypes.c_void_p
     layer.clmap_free.argtypes = (ctypes.c_void_p,)
@@ -133,6 +139,8 @@ def take_notice() -> Any:
 def _taken(address: int | None) -> Any:
     if address is None:
         return None
+    import ctypes
+
     try:
         return json.loads(ctypes.string_at(address))
     except ValueError:

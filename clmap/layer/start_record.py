@@ -44,7 +44,7 @@ class StartRecord(NamedTuple):
 
     @property
     def is_followed(self) -> bool:
-        return self.how != "asleep" and bool(self.plans) and self.slept_runs < self.runs
+        return self.how != "asleep" and any(self.plans.values()) and self.slept_runs < self.runs
 
     @property
     def longest_s(self) -> float:

@@ -17,7 +17,7 @@ from tests.layer.rig import finish
 
 # What it launches comes from the environment, which is no part of its record's key.
 APP = """
-import json, os, time, numpy as np, pyopencl as cl
+import contextlib, json, os, time, numpy as np, pyopencl as cl
 from pathlib import Path
 queue = cl.CommandQueue(context := cl.create_some_context(False))
 source = "kernel void add(global int *a) { a[get_global_id(0)] += %s; }" % os.environ.get("STEP", "1")
@@ -30,6 +30,10 @@ cl.enqueue_copy(queue, values, buffer)
 path = Path(os.environ["STATUS"].replace("987654321", str(os.getpid())))
 while not path.exists() or (line := json.loads(path.read_text()))["launches"] < 4:
     time.sleep(0.02)
+for process in Path("/proc").glob("[0-9]*"):
+    with contextlib.suppress(OSError):
+        if f"\\0mapper\\0{os.getpid()}\\0" in (process / "cmdline").read_text(errors="replace"):
+            Path("mapper.maps").write_text((process / "maps").read_text())
 print(values[0], line["config"].partition(":")[2], os.environ["_CLMAP_MAPPER"])
 """
 
@@ -73,9 +77,9 @@ def planned(tmp_path, monkeypatch):
 def test_the_plan_is_followed_for_as_many_runs_as_the_learner_has_allowed(planned):
     planned.plan(2)
     assert [planned.run() for _ in range(2)] == [["4", planned.other]] * 2
-    assert planned.followed_runs == 2
+    assert planned.followed_runs == 2 and "numpy" not in Path("mapper.maps").read_text()
     planned.run()
-    assert planned.followed_runs == 0
+    assert planned.followed_runs == 0 and "numpy" in Path("mapper.maps").read_text()
 
 
 def test_the_learner_takes_over_where_the_plan_does_not_hold(planned):

@@ -58,8 +58,8 @@ class _Server:
         while not self._is_ending:
             is_waiting = any(talk.until for talk in self._talks)
             tick_at_s = min([tick_at_s, *(session.due_s for session in self._sessions.values())])
-            is_loading = bool(modules) and not self._talks and not self._services.has_launch
-            left_s = 0.0 if is_loading else max(tick_at_s - time.monotonic(), 0.0)
+            was_idle = self._is_idle
+            left_s = 0.0 if modules and was_idle else max(tick_at_s - time.monotonic(), 0.0)
             has_exits = self._sleep(min(left_s, _WAITING_TICK_S) if is_waiting else left_s)
             # Whatever a process said before it died is heard first.
             is_due = has_exits or time.monotonic() >= tick_at_s
@@ -86,8 +86,13 @@ class _Server:
                 self._services.tick()
                 tick_at_s = time.monotonic() + _TICK_S
                 self._is_ending |= not (self._root or self._sessions or self._talks or self._accept())
-            if is_loading and not (self._talks or self._is_ending or self._services.has_launch):
+            if modules and was_idle and self._is_idle:
                 load(modules.pop(0))
+
+    @property
+    def _is_idle(self) -> bool:
+        """Before any launch, and with nothing to answer."""
+        return not (self._services.has_launch or self._is_ending) and all(talk.until for talk in self._talks)
 
     def close(self) -> None:
         self._listener.close()
