@@ -36,7 +36,11 @@ COLUMNS = ("Program", "Home", "Side", "Plain", "Varies by", "Best", "First run",
 
 
 def run(
-    program: Sequence[str], home: str, state: str | None = None, side: str = "default"
+    program: Sequence[str],
+    home: str,
+    state: str | None = None,
+    side: str = "default",
+    limit_s: float | None = None,
 ) -> tuple[float, str]:
     """Its wall time and its output. Without a state folder, it runs without clmap."""
     variables = {"CLMAP_STATE_DIR": state} if state else {"CLMAP_DISABLE": "1"}
@@ -58,6 +62,7 @@ def run(
         cwd=os.environ["CLMAP_STATE_DIR"],
         stdin=subprocess.DEVNULL,
         text=True,
+        timeout=limit_s,
     )
     return time.perf_counter() - started_s, output
 
@@ -101,10 +106,13 @@ def turns_for(case: str, home: str, seconds: float) -> int:
     return 1 + math.ceil((turns - 1) * wanted_s / more_s)
 
 
-def best_s(case: str, turns: int, home: str) -> float:
+def best_s(case: str, turns: int, home: str, plain_s: float) -> float:
     """On the other driver. Of `mixed`, one kernel suits each, so the best is the sum of their times there."""
     if case != "mixed":
-        return rested_s(words(case, turns, OTHER[home]), OTHER[home])
+        try:
+            return run(words(case, turns, OTHER[home]), OTHER[home], limit_s=plain_s)[0]
+        except subprocess.TimeoutExpired:
+            return plain_s
     parts_s = rested_s(script(MIXED, turns, 1, 0), "intel") + rested_s(script(MIXED, turns, 0, 40), "pocl")
     return parts_s - rested_s(script(MIXED, 1, 0, 1), "pocl")
 
@@ -117,7 +125,7 @@ def rows(case: str, home: str, asked: argparse.Namespace) -> Iterator[list[str]]
     later: dict[str, list[float]] = {side: [] for side in asked.sides}
     for _ in range(asked.series):
         plains_s.append(plain_s := rested_s(program, home))
-        bests.append(best_s(case, turns, home) / plain_s)
+        bests.append(best_s(case, turns, home, plain_s) / plain_s)
         for side in asked.sides:
             states[side] = state = tempfile.mkdtemp(dir=os.environ["CLMAP_STATE_DIR"])
             times_s = [rested_s(program, home, state, side)]
