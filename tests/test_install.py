@@ -13,7 +13,6 @@ from pathlib import Path
 import pytest
 
 from clmap.layer import build
-from clmap.layer.header import header_text
 from tests import drivers
 
 ROOT = Path(__file__).parent.parent
@@ -135,18 +134,16 @@ def exports(library):
 
 @pytest.fixture(scope="module")
 def marked_as_exported(tmp_path_factory):
-    """What each library's source exports, by a plain and quick build."""
+    """What each preloaded library's source exports, by a plain and quick build."""
     if not (shutil.which("gcc") and shutil.which("readelf")):
         pytest.skip("gcc is not installed")
     folder = tmp_path_factory.mktemp("plain")
-    (folder / "messages.h").write_text(header_text())
     sources = {
-        build.LAYER_NAME: build.layer_sources(),
         build.PRELOAD_NAME: build.SOURCES.glob("preload/*.c"),
         build.STAND_IN_NAME: build.SOURCES.glob("stand_in/*.c"),
     }
     for name, files in sources.items():
-        run("gcc", *build.FLAGS, "-shared", "-I.", "-iquote", build.SOURCES, *files, "-o", name, cwd=folder)
+        run("gcc", *build.FLAGS, "-shared", "-iquote", build.SOURCES, *files, "-o", name, cwd=folder)
     return {name: exports(folder / name) for name in sources}
 
 
@@ -156,8 +153,8 @@ def test_the_layer_cross_compiles_without_a_warning(target, machine, marked_as_e
     build.build(tmp_path, [*build.compiler(target), "-Werror"])
     for name in (build.LAYER_NAME, build.PRELOAD_NAME, build.STAND_IN_NAME):
         assert (tmp_path / name).read_bytes()[18] == machine
-        # Any other name would replace the program's own, as zig's `exp` would libm's.
-        assert exports(tmp_path / name) == marked_as_exported[name]
+    # Any other name would replace the program's own, as zig's `exp` would libm's.
+    assert {name: exports(tmp_path / name) for name in marked_as_exported} == marked_as_exported
 
 
 def test_gcc_builds_a_layer_that_works_without_a_warning(saxpy, clmap_cli, tmp_path):

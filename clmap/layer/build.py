@@ -33,12 +33,13 @@ TARGETS = {
     "armv7": ("-target", "arm-linux-gnueabihf.2.28", "-mcpu=generic+v7a+vfp3d16+thumb2"),
 }
 FLAGS = ("-std=gnu11", "-D_GNU_SOURCE", "-fPIC", "-fvisibility=hidden", "-pthread", "-Wall", "-Wextra")
-_EXPORTS = """{
+_PRELOADED_EXPORTS = """{
     global: cl*; *gmon_start*; *_create; *spawn*; *exec*; system*; popen*; wordexp*; prctl*;
     local: *;
 };"""
-"""For 32-bit Arm, zig links in its own `sin`, `exp` and more. Exported, they would replace a program's.
+"""For Arm, zig links in its own `sin`, `exp` and more, which would replace a program's if preloaded.
 
+The layer is opened locally, and so needs no list.
 All are patterns, since a linker may refuse a plain name that one of the libraries lacks.
 """
 
@@ -78,12 +79,12 @@ def build(into: Path, command: Sequence[str] | None = None) -> None:
     with tempfile.TemporaryDirectory(dir=into) as name:
         scratch = Path(name).absolute()
         (scratch / "messages.h").write_text(header_text())
-        (scratch / "exports").write_text(_EXPORTS)
-        command += ["-Xlinker", "--version-script", "-Xlinker", str(scratch / "exports")]
         # As one unit, so that a launch's path through several files is optimised as a whole.
         _run(
             [*command, "-flto", "-I", scratch, *layer_sources(), "-ldl", "-o", scratch / "layer.so"], scratch
         )
+        (scratch / "exports").write_text(_PRELOADED_EXPORTS)
+        command += ["-Xlinker", "--version-script", "-Xlinker", str(scratch / "exports")]
         _run([*command, *SOURCES.glob("stand_in/*.c"), "-ldl", "-o", scratch / STAND_IN_NAME], scratch)
         _run([*command, *SOURCES.glob("preload/*.c"), "-ldl", "-o", scratch / PRELOAD_NAME], scratch)
         # Replaced, not written over: a running program may have the old ones mapped.

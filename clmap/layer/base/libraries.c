@@ -58,8 +58,7 @@ __attribute__((constructor)) static void find_linkers_state(void) {
 }
 
 // glibc has no call for this. Where its locks lie changes between releases, but they are plain mutexes.
-__attribute__((no_sanitize("thread"))) bool holds_linkers_lock(void) {
-    long thread = syscall(SYS_gettid);
+__attribute__((no_sanitize("thread"))) static bool has_lock_of(long thread) {
     for (size_t at = 0; at + sizeof(pthread_mutex_t) <= linkers_state_size; at += sizeof(void *)) {
         const volatile pthread_mutex_t *mutex = (const void *)(linkers_state + at);
         if (mutex->__data.__owner == thread && mutex->__data.__kind == PTHREAD_MUTEX_RECURSIVE &&
@@ -68,3 +67,5 @@ __attribute__((no_sanitize("thread"))) bool holds_linkers_lock(void) {
     }
     return false;
 }
+
+bool holds_linkers_lock(void) { return has_lock_of(syscall(SYS_gettid)); }
