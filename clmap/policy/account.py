@@ -15,6 +15,7 @@ _STARTING_SHARE, _STARTING_RUNS, _MOST_AT_START_S = 0.09, 2, 5.0
 """The starting sum is a share of the first runs, since nothing else tells how much a second is to them."""
 _CREDIT_S, _CREDIT_SHARE = 0.8, 0.1
 """The most debt for what is expected to repay itself soon: a wait, and a share of a run."""
+_MOST_CREDIT_RUNS = 1.5
 _SOON_RUNS = 8
 _REINVESTED = 0.5
 _LEAST_HORIZON_RUNS = 16
@@ -59,7 +60,9 @@ class Account:
 
     def available_s(self, gain: float, price_s: float) -> float:
         """For something of that whole price, which is expected to save that share of each run's cost."""
-        credit_s = _CREDIT_S * self.rates.waiting + _CREDIT_SHARE * self.run_s
+        credit_s = (
+            min(_CREDIT_S * self.rates.waiting, _MOST_CREDIT_RUNS * self.run_s) + _CREDIT_SHARE * self.run_s
+        )
         return math.inf if self.is_open else self.balance_s + credit_s * self.repays_soon(gain, price_s)
 
     def repays_soon(self, gain: float, price_s: float) -> bool:

@@ -223,10 +223,10 @@ class Evidence:
             self.estimates.note_host(sample)
         else:
             self.metering.interrupt()
-        # Noise averages out over its heavy launches, as far as those do not share the machine's moment.
+        # Noise averages out over its heavy launches, but only in part, as a busy machine slows them together.
         parts_s, counts = self.estimates.parts_s(sample), np.array(list(span.tally.values()))
         launches = parts_s.sum() ** 2 / (parts_s**2 / counts).sum()
-        sample.weight = float(max(min(launches, sample.time_s / SHORTEST_S), 1.0))
+        sample.weight = float(max(min(launches, sample.time_s / SHORTEST_S), 1.0) ** 0.5)
         self.sequence.age(span.end_s)
         return self._learn(span.tally, sample, span.start_s, span.end_s)
 

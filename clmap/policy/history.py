@@ -168,6 +168,7 @@ def _program(data: Any) -> ProgramRecord:
         saving_s=_number(data["saving_s"]),
         fruitless_runs=min(int(_number(data["fruitless_runs"])), 99),
         is_failing=bool(data["is_failing"]),
+        copy_s_per_byte=min(_number(data["copy_s_per_byte"]), 1e-6),
         open_s={device: _number(time_s) for device, time_s in data["open_s"].items()},
     )
 

@@ -80,6 +80,8 @@ class ProgramRecord:
     """In a row, that had a learner and changed neither the plan nor what may move."""
     is_failing: bool = False
     """Whether most of its frames have been late for a while, in any run."""
+    copy_s_per_byte: float = 3e-10
+    """Between two places. The default is a PC's."""
     open_s: dict[str, float] = field(default_factory=dict)
     """By device: what opening it takes in each run."""
 

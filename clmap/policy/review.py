@@ -204,9 +204,19 @@ class Review:
         )
 
     def trial(
-        self, span_s: float, account: Account, tries: Array, *, can_meter: bool, at_any_price: bool = False
+        self,
+        span_s: float,
+        account: Account,
+        tries: Array,
+        unpaid: float,
+        *,
+        can_meter: bool,
+        at_any_price: bool = False,
     ) -> tuple[Trial | None, float]:
-        """The best that can be afforded, and its expected gain as a share of the cost."""
+        """The best that can be afforded, and its expected gain as a share of the cost.
+
+        `unpaid` is as in `explorer.Terms`.
+        """
         assessment, metering, best = self._assessment, self._evidence.metering, self.best
         variance, learnable = self._doubt(can_meter=can_meter)
         available_s: Array | float = np.inf if at_any_price else account.available_s(0.0, 0.0)
@@ -218,7 +228,9 @@ class Review:
             among = (price_s <= available_s) & self._is_highest[self.plans].all(axis=1)
         else:
             behind = self.score - self.score[best] - assessment.penalty[best]
-            gain = assessment.chance * explorer.expected_gain(behind + assessment.settled_penalty, learnable)
+            gain = assessment.chance * explorer.expected_gain(
+                behind + assessment.settled_penalty + unpaid, learnable
+            )
             if not self._wishes.deadline_s and not self._has_measured(OWN, can_meter=can_meter):
                 gain[OWN] = max(gain[OWN], _CHECKING_GAIN)
             elif not self._wishes.deadline_s and judge.verdict(*self.gain) is None:

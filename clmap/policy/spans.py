@@ -14,11 +14,17 @@ GOVERNOR_S = 0.15
 """How long a governor takes to find its clock, after a pause or a held one."""
 _LUMP_S, _LEAST_LUMP = SHORTEST_S / 2, 0.05
 """Host work that takes so long, and such a share of the time since the last, is a lump."""
+_FEW_LAUNCHES, _LONG_LAUNCH_S = 4, 0.3
+"""With so few launches, or such long ones, a single launch must do for a span."""
 _MAX_IN_FLIGHT = 4096
 _MOST_ROUNDS, _LONGEST_ROUND_S = 3, 2.0
 
 Tally = Counter[tuple[Kernel, int]]
 """Launches, by kernel and index of configuration."""
+
+
+def is_rare(kernel: Kernel) -> bool:
+    return 0 < kernel.record.launches <= _FEW_LAUNCHES
 
 
 @dataclass(slots=True)
@@ -56,7 +62,8 @@ class Spans:
         self._open: Span | None = None
         self._opener: Kernel | None = None
         self._lump_s = self._lumps_apart_s = 0.0
-        self._has_lumps = False
+        self._has_lumps, self._lumps = False, 0
+        """Whether there has been one, and how many the open span has."""
 
     @property
     def has_launched(self) -> bool:
@@ -96,20 +103,22 @@ class Spans:
         is_in_lumps = self._note_lump(leg, end_s, time_s or 0.0)
         span, self.last_end_s = self._open, end_s
         is_between_lumps = is_in_lumps and self._lump_s != end_s
+        self._lumps += is_in_lumps and not is_between_lumps
         if span is not None and leg.is_clean:
             span.end_s = end_s
             span.tally.update(leg.tally)
             # Once another kernel has come round several times, that one is not coming back.
             is_whole = leg.kernel is self._opener or span.tally[leg.kernel, leg.config] > _MOST_ROUNDS
             if is_in_lumps:
-                is_whole = not is_between_lumps
+                is_whole = not is_between_lumps and (leg.kernel is self._opener or self._lumps > _MOST_ROUNDS)
             if end_s - span.start_s < (self.length_s if is_whole else _LONGEST_ROUND_S):
                 return None
-        elif time_s and time_s >= SHORTEST_S:
+        elif time_s and time_s >= (SHORTEST_S if is_rare(leg.kernel) else _LONG_LAUNCH_S):
             span = Span(end_s - time_s, end_s, Counter({(leg.kernel, leg.config): 1}), has_host=False)
         else:
             span = None
         self._open, self._opener = None if is_between_lumps else Span(end_s, end_s), leg.kernel
+        self._lumps = 0
         return span
 
     def _note_lump(self, leg: Leg, end_s: float, launch_s: float) -> bool:

@@ -32,10 +32,8 @@ _STEADY_FRAMES, _STEADY_EVERY = 8, 4
 """To save reviews, a choice that has stood for so many frames is reviewed only every few."""
 _MOST_MISSED = 8
 """Spans that may still run under an earlier plan, since their launches had been enqueued."""
-_CHANCE_OF_GAIN = 0.4
-"""That a trial which is worth making shows a gain."""
 _WORTH_WAKING = 2.0
-_FEW_LAUNCHES = 4
+"""A run gets a learner for a trial only if that promises so many times its price."""
 
 
 class Steering:
@@ -283,8 +281,6 @@ class Steering:
             trial, gain = self._best_trial(review, account, at_any_price=at_any_price)
             if trial is None:
                 continue
-            # A run is woken only for what would also repay a start in each run after it.
-            gain -= _CHANCE_OF_GAIN * unpaid_s / account.run_s
             price_s = trial.price_s + unpaid_s + KEEPER_S * rates.waiting * review.is_own
             if gain * account.horizon_s > _WORTH_WAKING * price_s:
                 tried = review.plans[trial.plan]
@@ -333,6 +329,7 @@ class Steering:
             span_s,
             account,
             self._tries,
+            self._terms(review).unpaid,
             can_meter=bool(meter_s and is_long_enough),
             at_any_price=at_any_price,
         )
@@ -385,7 +382,7 @@ class Steering:
         self.plan = _with(self.plan, kernel, config)
         # A long launch may be the only one, so it cannot wait for the end of a span. Short ones are reviewed
         # as their number doubles, if they have timings but no plan.
-        is_long = kernel.time_s[config] > spans.SHORTEST_S and 0 < kernel.record.launches <= _FEW_LAUNCHES
+        is_long = kernel.time_s[config] > spans.SHORTEST_S and spans.is_rare(kernel)
         is_unplanned = stored is None and (
             kernel.record.timings.by_config or (kernel.is_modelled and isinstance(self._constraint, Slowdown))
         )

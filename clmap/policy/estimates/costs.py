@@ -22,8 +22,8 @@ _MOVED_LAUNCH_S = 1e-5
 """What a launch costs beyond its own time, if it is not on the program's own queue. Measured."""
 HANDOVER_S = 1e-4
 """What it takes one driver to go on where another has ended. Measured."""
-_ASSUMED_BYTES, _ASSUMED_S_PER_BYTE = 4 << 20, 3e-10
-"""Until the program's own copies outweigh it, one like this is taken to have been made."""
+_ASSUMED_BYTES = 4 << 20
+"""What was known of copies before this run counts as one of this size."""
 _HOST_MEMORY_S = 5.0
 
 
@@ -76,7 +76,7 @@ class Estimates:
         self.paced_devices: set[int] = set()
         """Those that frames have run on. What is not known of them is then all in the pace."""
         self.program, self._machine, self._period_s = program, machine, period_s
-        self._copy_s, self._copied_bytes = _ASSUMED_BYTES * _ASSUMED_S_PER_BYTE, _ASSUMED_BYTES
+        self._copied_bytes = _ASSUMED_BYTES
         self._host_launches: float | None = None
         """That the host's time is the mean of."""
 
@@ -85,10 +85,13 @@ class Estimates:
         self.power.refit()
 
     def copied(self, size_bytes: int, time_s: float) -> None:
-        self._copy_s, self._copied_bytes = self._copy_s + time_s, self._copied_bytes + size_bytes
+        self._copied_bytes += size_bytes
+        self.program.copy_s_per_byte += (
+            time_s - size_bytes * self.program.copy_s_per_byte
+        ) / self._copied_bytes
 
     def copy_s(self, size_bytes: int) -> float:
-        return size_bytes * (self._machine.copy_s_per_byte or self._copy_s / self._copied_bytes)
+        return size_bytes * (self._machine.copy_s_per_byte or self.program.copy_s_per_byte)
 
     def transfer_s(self, size_bytes: int) -> float:
         """To or from another place."""
