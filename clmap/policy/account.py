@@ -30,7 +30,7 @@ class Account:
         self._earned_s = SHARE * program.run_s + _REINVESTED * program.saving_s
         """By each run that has no learner."""
         self._at_s = self._start_s = 0.0
-        self._trust = 0.25 ** max(program.fruitless_runs - 1, 0)
+        self.trust = 0.25 ** max(program.fruitless_runs - 1, 0)
         """In promises of a gain, after runs in which they came to nothing."""
         self._moved_s = program.balance_s + slept_runs * self._earned_s
         self.rates = Rates.of(wishes.goal)
@@ -55,8 +55,14 @@ class Account:
     @property
     def horizon_s(self) -> float:
         """The time over which a saving would be had. A program is run about as often again as it has been."""
-        rest_s = self.run_s - self._at_s if self._at_s < self._last_s else self._at_s
-        return rest_s + self.run_s * max(self._runs, _LEAST_HORIZON_RUNS) * (100 if self.is_tuning else 1)
+        return self.rest_s + self.run_s * max(self._runs, _LEAST_HORIZON_RUNS) * (
+            100 if self.is_tuning else 1
+        )
+
+    @property
+    def rest_s(self) -> float:
+        """Of this run. One that has outlasted the last may go on as long again."""
+        return self.run_s - self._at_s if self._at_s < self._last_s else self._at_s
 
     def available_s(self, gain: float, price_s: float) -> float:
         """For something of that whole price, which is expected to save that share of each run's cost."""
@@ -66,7 +72,7 @@ class Account:
         return math.inf if self.is_open else self.balance_s + credit_s * self.repays_soon(gain, price_s)
 
     def repays_soon(self, gain: float, price_s: float) -> bool:
-        return gain * self._trust * _SOON_RUNS * self.run_s > price_s
+        return gain * self.trust * _SOON_RUNS * self.run_s > price_s
 
     def charge(self, price_s: float) -> None:
         self._moved_s -= price_s * (not self.is_open)

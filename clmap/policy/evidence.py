@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from clmap.policy.answers import ReadMeter
-from clmap.policy.estimates.belief import Array, Indices
+from clmap.policy.estimates.belief import Array, Flags, Indices
 from clmap.policy.estimates.costs import Estimates
 from clmap.policy.estimates.kernel import Kernel
 from clmap.policy.estimates.metering import Metering
@@ -193,6 +193,13 @@ class Evidence:
         samples = (self.estimates.power if on_meter else self.estimates.pace).samples
         return any(config in sample.configs for sample in samples.all)
 
+    def untried_mixtures(self, plans: Indices) -> Flags:
+        """Which of the plans have several configurations that have not been timed together."""
+        untried = (plans != plans[:, :1]).any(axis=1)
+        seen = {sample.configs for sample in self.estimates.pace.samples.all}
+        untried[untried] = [frozenset(plan) not in seen for plan in plans[untried].tolist()]
+        return untried
+
     def note_end(self, at_s: float) -> None:
         """The cluster and clocks stay as they are after the last launch, so what follows it counts too."""
         self.has_helpers = False
@@ -256,5 +263,5 @@ class Evidence:
         return measured, self.metering.add(sample, start_s, end_s)
 
     @staticmethod
-    def _arrays(tally: Tally) -> tuple[list[Kernel], Array, Indices]:
+    def _arrays(tally: Tally) -> tuple[list[Kernel], Array, Flags, Indices]:
         return [k for k, _ in tally], np.array(list(tally.values()), float), np.array([c for _, c in tally])

@@ -26,9 +26,11 @@ def cautious(gain: float, variance: float) -> float:
     return max(gain - _CAUTION * math.sqrt(variance), 0.0)
 
 
-def best_plan(score: Array, variance: Array, is_met: Flags, moves: Flags, *, has_own_run: bool) -> int:
-    """The variances are against the present plan. `moves` are the plans that change a device."""
+def best_plan(
+    score: Array, variance: Array, is_met: Flags, moves: Flags, holder: int, *, has_own_run: bool
+) -> int:
+    """The variances are against the plan that is to be beaten. `moves` are those that change its devices."""
     hurdle = _CAUTION * np.sqrt(variance) + _WORTH_A_CHANGE + _WORTH_A_MOVE * moves
     # The machine's own settings need no lead: a program is never to be worse off for clmap.
-    hurdle[[PRESENT, OWN if has_own_run else PRESENT]] = 0.0
+    hurdle[[holder, OWN if has_own_run else holder]] = 0.0
     return int(np.where(is_met, score + hurdle, np.inf).argmin())

@@ -22,6 +22,8 @@ BUILD_S = 0.6
 """Of one core, for a program's kernels on another device."""
 WORKER_S = 0.25
 """Of one core: the start of the process that rehearses."""
+REPLAY_S = 0.5
+"""Of one core, after a rehearsal, to see whether a difference grows."""
 QUESTION_S = 2e-4
 """What a launch waits for an answer. After a switch, each kernel asks again."""
 

@@ -18,11 +18,13 @@ from clmap.policy.judge import OWN, PRESENT, RUNNING
 from clmap.policy.machine import Machine
 from clmap.policy.overheads import KEEPER_S, QUESTION_S, Rates
 from clmap.policy.planner import Planner
-from clmap.policy.spans import GOVERNOR_S
+from clmap.policy.spans import GOVERNOR_S, is_rare
 from clmap.policy.wishes import Wishes
 
 _SPANS_IN_A_TRIAL = 4
 """A trial is valued as if it went on for so many, or no single noisy span would ever seem worth its price."""
+_UNTRIED_MIXTURE = 0.08
+"""The deviation of a mixture's time, beyond what its configurations have shown apart."""
 _MANY_TRIALS = 24
 """So many of other plans count as one more of a plan's own."""
 _CHECKING_GAIN = 0.2
@@ -98,6 +100,7 @@ class Review:
             self._switch_s += np.array(is_new)[forecast.devices] @ planner.start_up_s
             self._switch_s += (np.array(is_new) * planner.open_s)[forecast.devices].max(axis=1)
         self._assessment = assessment = constraint.assess(forecast, self._switch_s)
+        self._is_untried = evidence.untried_mixtures(self.plans) & self._can_measure
         self.score = forecast.score(wishes.goal)
         governed = np.count_nonzero(space.is_governed[self.plans], axis=1)
         is_allowed = allowed[np.arange(len(present)), forecast.devices].all(axis=1)
@@ -110,16 +113,21 @@ class Review:
         self.is_infeasible = not is_met.any()
         if self.is_infeasible:
             self.best = judge.best_plan(
-                np.log(forecast.time_s), 0 * self.score, self._is_eligible, moves, has_own_run=False
+                np.log(forecast.time_s), 0 * self.score, self._is_eligible, moves, PRESENT, has_own_run=False
             )
         else:
-            self.best = judge.best_plan(
-                self.score + assessment.penalty,
-                self._variance(PRESENT),
-                is_met,
-                moves,
-                has_own_run=evidence.has_seen(forecast.leads[OWN]),
-            )
+            self.best = PRESENT
+            # Mixtures are many, so each must beat the best of the rest, and not merely the present plan.
+            for among in (is_met & ~self._is_untried, is_met):
+                if among.any():
+                    self.best = judge.best_plan(
+                        self.score + assessment.penalty,
+                        self._variance(self.best),
+                        among,
+                        (forecast.devices != forecast.devices[self.best]).any(axis=1),
+                        self.best,
+                        has_own_run=evidence.has_seen(forecast.leads[OWN]),
+                    )
 
     def assignment(self, plan: int) -> Assignment:
         configs = dict(zip(self.planner.kernels, self.plans[plan].tolist(), strict=True))
@@ -130,6 +138,11 @@ class Review:
         """The kernel that takes most of the best plan's time, and its launches."""
         at = self.planner.table.time_s[np.arange(self.plans.shape[1]), self.plans[self.best]].argmax()
         return self.planner.kernels[at], self.planner.launches[at]
+
+    @property
+    def is_rare(self) -> bool:
+        """Whether its heaviest kernel is launched so few times that a trial must take one of those."""
+        return is_rare(self.heaviest[0])
 
     @property
     def rounds(self) -> float:
@@ -272,7 +285,7 @@ class Review:
         """The variance of each plan's score against the best one's, and the deviation that a trial shows."""
         estimates, forecast, period_s = self._estimates, self.forecast, self._wishes.deadline_s
         weight = 4 if self._wishes.goal is Goal.EDP else 1
-        of_time = estimates.time_variance(forecast, self.best) * weight
+        of_time = self._time_variance(self.best)
         of_power = estimates.power_variance(forecast, self.best) if can_meter else 0 * of_time
         # The meter also sees the resting board, which a frame's cost leaves out.
         seen = 1 + (period_s or 0.0) * estimates.power.resting_w.min() / forecast.energy_j[self.best]
@@ -281,13 +294,23 @@ class Review:
         return of_time + of_power, np.sqrt(shown)
 
     def _has_measured(self, plan: int, *, can_meter: bool) -> bool:
-        return self._evidence.has_seen(self.forecast.leads[plan], on_meter=can_meter)
+        return (
+            self._evidence.has_seen(self.forecast.leads[plan], on_meter=can_meter)
+            and not self._is_untried[plan]
+        )
+
+    def _time_variance(self, against: int) -> Array:
+        """What the doubt about their times adds to that about the plans' scores against that one's."""
+        is_apart = (self.plans != self.plans[against]).any(axis=1)
+        mixing = is_apart * (self._is_untried | self._is_untried[against]) * _UNTRIED_MIXTURE**2
+        variance = self._estimates.time_variance(self.forecast, against) + mixing
+        return variance * (4 if self._wishes.goal is Goal.EDP else 1)
 
     def _variance(self, against: int) -> Array:
         if not self._can_measure:
             return np.zeros(len(self.plans))
         goal, estimates = self._wishes.goal, self._estimates
-        variance = estimates.time_variance(self.forecast, against) * (4 if goal is Goal.EDP else 1)
+        variance = self._time_variance(against)
         if goal.needs_energy and self._machine.meter_s:
             variance += estimates.power_variance(self.forecast, against)
         return variance

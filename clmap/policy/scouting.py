@@ -12,7 +12,7 @@ from clmap.policy.estimates.kernel import Kernel
 from clmap.policy.evidence import Evidence
 from clmap.policy.explorer import Proposal, Terms
 from clmap.policy.memory import ProgramRecord
-from clmap.policy.overheads import BUILD_S, WORKER_S
+from clmap.policy.overheads import BUILD_S, REPLAY_S, WORKER_S
 from clmap.policy.planner import Planner
 from clmap.policy.questions import Situation, Stage, Standing
 
@@ -21,7 +21,7 @@ _OVERRUN, _SET_UP_S = 3.0, 0.3
 _COLD_S = 1.5 * (WORKER_S + BUILD_S)
 """And this, if it waits for the worker and its build."""
 _LONE_S = 0.4
-_RISKED = 0.1
+_RISKED = 0.03
 """And this share of what it is sure to save."""
 _CLOSED = Standing(Stage.BARRED)
 _BUILT = Stage.BUILT, Stage.READY
@@ -79,7 +79,7 @@ class Scout:
                 found += explorer.propose(
                     planner, evidence.estimates, evidence.sequence, plan, goal, device, able, unproven, terms
                 )
-        worth = (p for p in found if p.gain * self._account.horizon_s > self.price_s(p))
+        worth = (p for p in found if p.gain * self._account.horizon_s > self._whole_s(p))
         self.proposals = sorted(worth, key=lambda proposal: -proposal.gain)
 
     def price_s(self, proposal: Proposal, *, in_next_run: bool = False) -> float:
@@ -91,10 +91,18 @@ class Scout:
         worker = rates.waiting if self._is_lone(proposal.lead) else rates.beside
         return step_s * rates.waiting + is_cold * WORKER_S * worker + self._build_s(proposal) * rates.beside
 
+    def _whole_s(self, proposal: Proposal) -> float:
+        """The price of all its steps. After a slice, the rehearsal is as likely as not to follow."""
+        rates = self._account.rates
+        rehearsal_s = proposal.time_s * rates.waiting * self._wants_slice(proposal)
+        return self.price_s(proposal) + (rehearsal_s + REPLAY_S * rates.beside) / 2
+
     def affords(self, proposal: Proposal) -> bool:
         """A lesser chain leaves enough for the one that promised most in the last run, until that comes."""
         price_s = self.price_s(proposal)
-        available_s = self._account.available_s(proposal.gain, price_s) - sum(self._reserved.values())
+        available_s = self._account.available_s(proposal.gain, self._whole_s(proposal)) - sum(
+            self._reserved.values()
+        )
         return self._is_due(proposal, price_s) or price_s <= available_s
 
     def _is_due(self, proposal: Proposal, price_s: float) -> bool:
@@ -170,7 +178,7 @@ class Scout:
             promised_s = proposal.gain * self._account.horizon_s * proposal.is_sure
             limit_s = _OVERRUN * proposal.time_s + _SET_UP_S + _RISKED * promised_s
             if is_hurried:
-                limit_s = min(limit_s, _SET_UP_S)
+                limit_s = max(proposal.time_s, _SET_UP_S / 3)
             return Rehearsal(device, frozenset(other.route for other in built), proposal.launches, limit_s)
         return None
 

@@ -245,7 +245,8 @@ class Steering:
             self._account.rates = review.rates
             self._scout.look(review.planner, review.plans[review.best], self.wishes.goal, self._terms(review))
             self.has_new_proposal = any(proposal.lead not in leads for proposal in self._scout.proposals)
-            if not self._scout.rehearsed_now and self._evidence.has_seen(self.plan.lead):
+            has_time = self._account.rest_s > 2 * self._span_s or review.is_rare or self._deadline
+            if has_time and not self._scout.rehearsed_now and self._evidence.has_seen(self.plan.lead):
                 found, _ = self._best_trial(review, self._account)
                 if found is not None:
                     self.trial, self._running = review.assignment(found.plan), found.plan
@@ -282,7 +283,7 @@ class Steering:
             if trial is None:
                 continue
             price_s = trial.price_s + unpaid_s + KEEPER_S * rates.waiting * review.is_own
-            if gain * account.horizon_s > _WORTH_WAKING * price_s:
+            if gain * account.trust * account.horizon_s > _WORTH_WAKING * price_s:
                 tried = review.plans[trial.plan]
                 config = self._space.configs[tried[(times_s * (tried != plan)).argmax()]]
                 runs = account.runs_until(gain, price_s)

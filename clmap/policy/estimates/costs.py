@@ -216,4 +216,4 @@ class Estimates:
 def _rows(times_s: Array) -> Array:
     """Of the pace's terms, from the time in each configuration."""
     shares = times_s / times_s.sum(axis=1, keepdims=True)
-    return np.column_stack([shares, np.count_nonzero(shares, axis=1) > 1])
+    return np.column_stack([shares, np.count_nonzero(shares, axis=1) - 1])

@@ -19,8 +19,8 @@ from clmap.policy.estimates.space import Space
 
 _HANDOVERS = 0.15
 """The deviation of what a device costs the program beyond its kernels and copies."""
-_MIXING, _MIXING_DEVIATION = 0.03, 0.08
-"""The same for a plan of several configurations. It was picked as the least of many noisy sums."""
+_MIXING, _MIXING_DEVIATION = 0.03, 0.04
+"""What each further configuration adds to a plan, which was picked as the least of many noisy sums."""
 _LEANING = 2.0
 """Two spans in a row that are so many deviations out, on the same side, show a jump as one odd span does."""
 _FRAMES_JITTER, _JITTER = 0.05, 0.12
@@ -33,6 +33,8 @@ _LEAST_ERROR = 0.01
 """Of any sample, however long it is."""
 _FADING = 0.002
 """The share of the prior's doubt about a configuration that comes back with each later sample."""
+_DEVICE_JUMP = math.log(3)
+"""A busy machine seldom slows all by so much, so it may be that only the running device has slowed."""
 _UNSURE_SPANS = 3
 """For so many spans after a jump, it may still prove to have been one odd span."""
 _SPIKE = 4.0
@@ -132,7 +134,7 @@ class Pace:
             for later in self._jump.loosened:
                 later.jump += miss**2
             # Frames change with the scene, on every device alike.
-            sample.device_jump = miss**2 / 4 * (miss > math.log(2) and not self._is_paced)
+            sample.device_jump = miss**2 / 4 * (miss > _DEVICE_JUMP and not self._is_paced)
         self.samples.add(sample)
         self.belief = belief
 
