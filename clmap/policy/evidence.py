@@ -133,7 +133,7 @@ class Evidence:
             if is_rough:
                 kernel.bounded(space.configs[config], time_s)
             elif len(times_s) > 1:
-                kernel.sampled(space.configs[config], time_s, is_rough=False)
+                kernel.rehearsed(space.configs[config], time_s)
             else:
                 kernel.timed(space.configs[config], time_s, is_first=True)
 

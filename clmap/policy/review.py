@@ -192,6 +192,11 @@ class Review:
         return not self.is_infeasible and bool(self._assessment.penalty[self.best] < 1)
 
     @property
+    def may_be_own(self) -> bool:
+        """Whether the machine's own settings may well keep to the constraint."""
+        return bool(self._assessment.chance[OWN] > 0.2)
+
+    @property
     def is_own(self) -> bool:
         return bool((self.plans[self.best] == self.plans[OWN]).all())
 

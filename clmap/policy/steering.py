@@ -303,8 +303,9 @@ class Steering:
         return Outcome(program.plan, named, review.is_own, saving, review.verdict, pending, builds, *start)
 
     def _saving_s(self, review: Review) -> float:
-        """The price that the best plan is fairly sure to save in a run."""
-        return self._account.run_s * (1.0 if self._deadline else math.expm1(review.sure_gain))
+        """The price that the best plan is fairly sure to save in a run. A constraint is worth all of it."""
+        is_needed = self._deadline or not (review.is_own or review.may_be_own)
+        return self._account.run_s * (1.0 if is_needed else math.expm1(review.sure_gain))
 
     def _start_prices(self, review: Review) -> StartPrices:
         launch_s = self._account.run_s if self._program.runs_ahead else review.longest_launch_s

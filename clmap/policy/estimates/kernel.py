@@ -104,6 +104,10 @@ class Kernel:
         self.record.timings.add(nearest, max(time_s, 1e-7) / items, is_rough=is_rough)
         self._time_s = None
 
+    def rehearsed(self, config: Configuration, time_s: float) -> None:
+        self.record.timings.rehearsed(config, max(time_s, 1e-7) / self.items)
+        self._time_s = None
+
     def bounded(self, config: Configuration, time_s: float) -> None:
         self.record.timings.bounded(config, max(time_s, 1e-7) / self.items)
         self._time_s = None

@@ -10,6 +10,8 @@ NOISE = 0.15**2
 """The variance of the logarithm of one launch's time, until the kernel's own has been measured."""
 ROUGH = 0.25**2
 """The same for a slice or a first launch."""
+_REHEARSED = 0.35**2
+"""And for a time in another process, with other clocks and caches than the program would give it."""
 _DRIFT, _DRIFT_BETWEEN_RUNS = 0.02**2, 0.15**2
 """Of all of a kernel's times together, as its data and the machine's load change: by timing, and by run."""
 _FADING = 0.02**2
@@ -50,6 +52,11 @@ class Timings:
         """It took so long beside a running program, and may well be faster alone."""
         if not self.on(config.device):
             self.by_config[config] = Timing(math.log(per_item_s) - _CROWDED, _CROWDED**2, is_rough=True)
+
+    def rehearsed(self, config: Configuration, per_item_s: float) -> None:
+        self.add(config, per_item_s)
+        if (timing := self.by_config[config]).is_single:
+            timing.variance = max(timing.variance, _REHEARSED)
 
     def add(self, config: Configuration, per_item_s: float, *, is_rough: bool = False) -> None:
         value, known, noise = math.log(per_item_s), self.by_config.get(config), self.noise.variance
