@@ -263,5 +263,5 @@ class Evidence:
         return measured, self.metering.add(sample, start_s, end_s)
 
     @staticmethod
-    def _arrays(tally: Tally) -> tuple[list[Kernel], Array, Flags, Indices]:
+    def _arrays(tally: Tally) -> tuple[list[Kernel], Array, Indices]:
         return [k for k, _ in tally], np.array(list(tally.values()), float), np.array([c for _, c in tally])

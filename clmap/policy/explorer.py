@@ -1,7 +1,6 @@
-"""What to try next: the greatest expected saving, over this run and those to come, for its price.
+"""What a look at another device is expected to save, and how long it would take.
 
-Clusters and clocks cannot change a result, so another plan is tried on the real launches. Another device is
-rehearsed first, on copies.
+A chain of kernels is rehearsed there first, on copies.
 """
 
 import math
@@ -11,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from clmap.core.cost import Goal
-from clmap.policy.estimates.belief import Array, Flags, Indices, chance_below
+from clmap.policy.estimates.belief import Array, Indices, chance_below
 from clmap.policy.estimates.costs import Estimates
 from clmap.policy.estimates.kernel import Kernel
 from clmap.policy.planner import Planner
@@ -19,8 +18,6 @@ from clmap.policy.sequence import RepeatingSequence
 
 LEAST_GAIN = 0.002
 """A share of the cost. Less is not worth a change of plan."""
-_WAITING_PRICE = 0.15
-"""Of a trial's length. Even one that costs nothing keeps the others, and their gain, waiting."""
 _ROUNDS = 3
 """Of a rehearsal: one that is cold, and two in which a difference can be seen to grow."""
 _RECORD_S_PER_BYTE = 2e-9
@@ -48,19 +45,6 @@ def expected_gain(mean: Array, deviation: Array) -> Array:
 def expected_loss(mean: Array, deviation: Array) -> Array:
     """What it is expected to be over 1."""
     return expected_gain(mean, deviation) + np.expm1(np.minimum(mean + deviation**2 / 2, 9))
-
-
-class Trial(NamedTuple):
-    plan: int
-    price_s: float
-
-
-def best_trial(gain: Array, price_s: Array, length_s: float, horizon_s: float, among: Flags) -> Trial | None:
-    """`gain` is a share of the cost, and `length_s` is how long a trial takes."""
-    is_worth = among & (gain > LEAST_GAIN) & (gain * horizon_s > price_s)
-    waiting_s = length_s * (_WAITING_PRICE + (gain * is_worth).max())
-    plan = int(np.where(is_worth, gain / (price_s + waiting_s), -1).argmax())
-    return Trial(plan, float(price_s[plan])) if is_worth[plan] else None
 
 
 class Proposal(NamedTuple):

@@ -17,6 +17,7 @@ from clmap.policy.estimates.kernel import Kernel
 from clmap.policy.evidence import Evidence, Measured
 from clmap.policy.machine import Machine
 from clmap.policy.memory import KernelRecord, Memory
+from clmap.policy.next_run import NextRun
 from clmap.policy.offers import offers
 from clmap.policy.outcome import Outcome
 from clmap.policy.prediction import Predict
@@ -49,8 +50,10 @@ class Learner:
         self.evidence = evidence = Evidence(machine, wishes, memory, program)
         self._space = evidence.estimates.space
         self._account = Account(evidence.program, slept_runs, wishes)
-        self._scout = Scout(evidence, self._account, evidence.program, can_measure=self._can_measure)
+        self._scout = Scout(evidence, self._account, wishes.goal, can_measure=self._can_measure)
         self.steering = Steering(machine, wishes, evidence, self._account, self._scout, predict)
+        trials = self.steering.trials if self._can_measure else None
+        self._next_run = NextRun(evidence, self._account, self._scout, trials)
         self._kernels: dict[Route, Kernel] = {}
         self._preparing: dict[Kernel, tuple[str, float]] = {}
         self._opened: set[str] = set()
@@ -167,7 +170,7 @@ class Learner:
         if is_over:
             self.evidence.note_end(at_s)
         self.evidence.remember()
-        outcome = self.steering.conclude()
+        outcome = self._next_run.conclude(self.steering.look())
         return replace(
             outcome,
             goal=self._wishes.goal,

@@ -1,4 +1,4 @@
-"""One look at all that is known: the best plan, what to try next, and how the plan stands against none."""
+"""One look at all that is known: the best plan, and how it stands against none."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,31 +7,20 @@ from functools import cached_property
 import numpy as np
 
 from clmap.core.cost import Goal
-from clmap.policy import explorer, judge
-from clmap.policy.account import Account
+from clmap.policy import judge
 from clmap.policy.constraints import Constraint
 from clmap.policy.estimates.belief import Array, Flags, Indices
 from clmap.policy.estimates.kernel import Kernel
 from clmap.policy.evidence import Evidence
-from clmap.policy.explorer import Trial
 from clmap.policy.judge import OWN, PRESENT, RUNNING
 from clmap.policy.machine import Machine
-from clmap.policy.overheads import KEEPER_S, QUESTION_S, Rates
+from clmap.policy.overheads import QUESTION_S, Rates
 from clmap.policy.planner import Planner
-from clmap.policy.spans import GOVERNOR_S, is_rare
+from clmap.policy.spans import is_rare
 from clmap.policy.wishes import Wishes
 
-_SPANS_IN_A_TRIAL = 4
-"""A trial is valued as if it went on for so many, or no single noisy span would ever seem worth its price."""
 _UNTRIED_MIXTURE = 0.08
 """The deviation of a mixture's time, beyond what its configurations have shown apart."""
-_MANY_TRIALS = 24
-"""So many of other plans count as one more of a plan's own."""
-_CHECKING_GAIN = 0.2
-"""Until the machine's own settings have been measured, a plan is not known to gain at all. This is the share
-of the cost that measuring them is taken to be worth."""
-_CONFIRMING_GAIN = 0.01
-"""The same, until there is a verdict. They are measured first, as the program warms up, and look slow."""
 
 
 @dataclass(frozen=True)
@@ -56,13 +45,8 @@ class Review:
         running: Indices,
         allowed: Flags,
         free_switches: Flags | None = None,
-        has_keeper: bool = True,
-        is_failing: bool = False,
     ) -> None:
-        """The plans are for `evidence.work()`. `allowed` is by kernel and device.
-
-        With `is_failing`, many frames have been late.
-        """
+        """The plans are for `evidence.work()`. `allowed` is by kernel and device."""
         self._machine, self._wishes, self._evidence = machine, wishes, evidence
         self._estimates = estimates = evidence.estimates
         evidence.refit()
@@ -74,9 +58,9 @@ class Review:
 
         may_use = allowed[:, space.device] & (lowered == np.arange(len(lowered)))
         is_useful = may_use.any(axis=0)
-        self._is_highest = space.highest(lowered == np.arange(len(lowered)))
+        self.is_highest = space.highest(lowered == np.arange(len(lowered)))
         if wishes.goal is Goal.RUNTIME and self._can_measure:
-            is_useful &= self._is_highest
+            is_useful &= self.is_highest
         plans = [[present, planner.own(), running], planner.uniform(may_use)[is_useful]]
         if not is_paced and len(present) > 1:
             plans += [planner.reclocked(present)[is_useful & np.isin(space.device, space.device[present])]]
@@ -90,30 +74,33 @@ class Review:
         self.plans: Indices = lowered[np.vstack(plans)]
         self.forecast = forecast = planner.forecast(self.plans)
 
-        self._is_change = (self.plans != self.plans[RUNNING]).any(axis=1)
-        self._switch_s = self._is_change * (machine.switch_s + QUESTION_S * len(present) * self._can_measure)
+        is_change = (self.plans != self.plans[RUNNING]).any(axis=1)
+        self.switch_s = is_change * (machine.switch_s + QUESTION_S * len(present) * self._can_measure)
         if free_switches is not None:
-            self._switch_s *= ~free_switches[self.plans].all(axis=1)
-        self._keeper_s = space.holds_clocks[self.plans].any(axis=1) * KEEPER_S * (not has_keeper)
+            self.switch_s *= ~free_switches[self.plans].all(axis=1)
         if is_paced:
             is_new = [device not in estimates.paced_devices for device in range(len(space.devices))]
-            self._switch_s += np.array(is_new)[forecast.devices] @ planner.start_up_s
-            self._switch_s += (np.array(is_new) * planner.open_s)[forecast.devices].max(axis=1)
-        self._assessment = assessment = constraint.assess(forecast, self._switch_s)
+            self.switch_s += np.array(is_new)[forecast.devices] @ planner.start_up_s
+            self.switch_s += (np.array(is_new) * planner.open_s)[forecast.devices].max(axis=1)
+        self.assessment = assessment = constraint.assess(forecast, self.switch_s)
         self._is_untried = evidence.untried_mixtures(self.plans) & self._can_measure
         self.score = forecast.score(wishes.goal)
         governed = np.count_nonzero(space.is_governed[self.plans], axis=1)
         is_allowed = allowed[np.arange(len(present)), forecast.devices].all(axis=1)
-        self._is_eligible: Flags = is_allowed & (governed == 0)
+        self.is_eligible: Flags = is_allowed & (governed == 0)
         # No governor knows of a deadline. But only a program that is not pinned has all clusters' cores.
-        helps = space.uses_all_cores[forecast.leads] & (len(machine.topology.clusters) > 1) & is_failing
-        self._is_eligible |= is_allowed & (governed == len(present)) & (helps | (not is_paced))
-        is_met = self.is_met = assessment.is_met & self._is_eligible
+        helps = (
+            space.uses_all_cores[forecast.leads]
+            & (len(machine.topology.clusters) > 1)
+            & evidence.program.is_failing
+        )
+        self.is_eligible |= is_allowed & (governed == len(present)) & (helps | (not is_paced))
+        is_met = self.is_met = assessment.is_met & self.is_eligible
         moves = (forecast.devices != forecast.devices[PRESENT]).any(axis=1)
         self.is_infeasible = not is_met.any()
         if self.is_infeasible:
             self.best = judge.best_plan(
-                np.log(forecast.time_s), 0 * self.score, self._is_eligible, moves, PRESENT, has_own_run=False
+                np.log(forecast.time_s), 0 * self.score, self.is_eligible, moves, PRESENT, has_own_run=False
             )
         else:
             self.best = PRESENT
@@ -134,9 +121,14 @@ class Review:
         return Assignment(configs, int(self.forecast.leads[plan]))
 
     @cached_property
+    def times_s(self) -> Array:
+        """Of each kernel's launches under the best plan."""
+        return self.planner.table.time_s[np.arange(self.plans.shape[1]), self.plans[self.best]]
+
+    @cached_property
     def heaviest(self) -> tuple[Kernel, float]:
         """The kernel that takes most of the best plan's time, and its launches."""
-        at = self.planner.table.time_s[np.arange(self.plans.shape[1]), self.plans[self.best]].argmax()
+        at = int(self.times_s.argmax())
         return self.planner.kernels[at], self.planner.launches[at]
 
     @property
@@ -167,12 +159,7 @@ class Review:
 
     @property
     def longest_launch_s(self) -> float:
-        planner = self.planner
-        return float(
-            (
-                planner.table.time_s[np.arange(self.plans.shape[1]), self.plans[self.best]] / planner.launches
-            ).max()
-        )
+        return float((self.times_s / self.planner.launches).max())
 
     @cached_property
     def gain(self) -> tuple[float, float]:
@@ -189,12 +176,12 @@ class Review:
     @property
     def is_safe(self) -> bool:
         """Whether the best plan keeps to the constraint with little risk."""
-        return not self.is_infeasible and bool(self._assessment.penalty[self.best] < 1)
+        return not self.is_infeasible and bool(self.assessment.penalty[self.best] < 1)
 
     @property
-    def may_be_own(self) -> bool:
-        """Whether the machine's own settings may well keep to the constraint."""
-        return bool(self._assessment.chance[OWN] > 0.2)
+    def is_needed(self) -> bool:
+        """Whether the machine's own settings cannot be trusted to keep to the constraint."""
+        return bool(self._wishes.deadline_s or (not self.is_own and self.assessment.chance[OWN] < 0.2))
 
     @property
     def is_own(self) -> bool:
@@ -204,7 +191,7 @@ class Review:
     def verdict(self) -> bool | None:
         """Only what has been seen to run both ways gets one."""
         can_meter = self._wishes.goal.needs_energy and bool(self._machine.meter_s)
-        if self.is_own or not all(self._has_measured(plan, can_meter=can_meter) for plan in (OWN, self.best)):
+        if self.is_own or not all(self.has_measured(plan, on_meter=can_meter) for plan in (OWN, self.best)):
             return None
         return judge.verdict(self.gain[0], self._whole_variance)
 
@@ -221,90 +208,13 @@ class Review:
             self._estimates.power_variance(self.forecast, self.best)[OWN]
         )
 
-    def trial(
-        self,
-        span_s: float,
-        account: Account,
-        tries: Array,
-        unpaid: float,
-        *,
-        can_meter: bool,
-        at_any_price: bool = False,
-    ) -> tuple[Trial | None, float]:
-        """The best that can be afforded, and its expected gain as a share of the cost.
-
-        `unpaid` is as in `explorer.Terms`.
-        """
-        assessment, metering, best = self._assessment, self._evidence.metering, self.best
-        variance, learnable = self._doubt(can_meter=can_meter)
-        available_s: Array | float = np.inf if at_any_price else account.available_s(0.0, 0.0)
-        if self.is_infeasible:
-            behind = np.log(self.forecast.time_s / self.forecast.time_s[best])
-            learnable = np.sqrt(variance := self._estimates.time_variance(self.forecast, best))
-            gain = explorer.expected_gain(behind, learnable)
-            price_s = span_s * explorer.expected_loss(behind, learnable) + self._switch_s
-            among = (price_s <= available_s) & self._is_highest[self.plans].all(axis=1)
-        else:
-            behind = self.score - self.score[best] - assessment.penalty[best]
-            gain = assessment.chance * explorer.expected_gain(
-                behind + assessment.settled_penalty + unpaid, learnable
-            )
-            if not self._wishes.deadline_s and not self._has_measured(OWN, can_meter=can_meter):
-                gain[OWN] = max(gain[OWN], _CHECKING_GAIN)
-            elif not self._wishes.deadline_s and judge.verdict(*self.gain) is None:
-                gain[OWN] = max(gain[OWN], _CONFIRMING_GAIN)
-            length_s = max(span_s, 1.25 * self._machine.meter_s * can_meter)
-            loss = explorer.expected_loss(behind, np.sqrt(np.minimum(variance, 1.0)))
-            is_governed = self._estimates.space.is_governed[self.plans].any(axis=1) & self._is_change
-            price_s = (length_s + GOVERNOR_S * is_governed) * loss + (
-                2 * self._switch_s + self._keeper_s
-            ) * account.rates.waiting
-            if not at_any_price:
-                available_s = np.array(
-                    [account.available_s(*pair) for pair in zip(gain, price_s, strict=True)]
-                )
-            # A trial that is expected to gain pays for itself. Lateness has an account of its own.
-            is_free = behind + assessment.penalty + variance / 2 < 0
-            is_paid = (price_s <= available_s) & (not self._evidence.has_helpers)
-            among = (gain > assessment.least_gain) & (is_paid | is_free & (loss < gain / 2))
-            price_s = price_s + length_s * np.expm1(assessment.penalty)
-        among &= self._is_eligible & (self.plans != self.plans[best]).any(axis=1)
-        # What is still unknown of one that has run more than the best, more of it will not show.
-        leads = self.forecast.leads
-        visits = self._evidence.visits[leads]
-        # Noise keeps two equal plans in doubt for ever, so each further trial must promise more.
-        among &= (
-            gain > explorer.LEAST_GAIN * (1 + tries[leads] + np.minimum(tries, 4).sum() / _MANY_TRIALS) ** 2
-        )
-        among &= (visits <= visits[best] + 1) | (can_meter and metering.is_awaited) & ~self._is_change
-        if can_meter and metering.is_awaited and among[RUNNING]:
-            # Leaving before the meter has seen the running plan would waste its time so far.
-            return Trial(RUNNING, 0.0), float(gain[RUNNING])
-        # A trial shows nothing without a reading of the plan that it is to beat.
-        if can_meter and not self._has_measured(best, can_meter=True):
-            return None, 0.0
-        found = explorer.best_trial(gain, price_s, span_s, account.horizon_s, among)
-        return found, float(gain[found.plan]) if found else 0.0
-
-    def _doubt(self, *, can_meter: bool) -> tuple[Array, Array]:
-        """The variance of each plan's score against the best one's, and the deviation that a trial shows."""
-        estimates, forecast, period_s = self._estimates, self.forecast, self._wishes.deadline_s
-        weight = 4 if self._wishes.goal is Goal.EDP else 1
-        of_time = self._time_variance(self.best)
-        of_power = estimates.power_variance(forecast, self.best) if can_meter else 0 * of_time
-        # The meter also sees the resting board, which a frame's cost leaves out.
-        seen = 1 + (period_s or 0.0) * estimates.power.resting_w.min() / forecast.energy_j[self.best]
-        shown = of_time**2 / (of_time + estimates.pace.jitter.variance * weight / _SPANS_IN_A_TRIAL)
-        shown += of_power**2 / (of_power + estimates.power.noise.variance * seen**2 / _SPANS_IN_A_TRIAL)
-        return of_time + of_power, np.sqrt(shown)
-
-    def _has_measured(self, plan: int, *, can_meter: bool) -> bool:
+    def has_measured(self, plan: int, *, on_meter: bool) -> bool:
         return (
-            self._evidence.has_seen(self.forecast.leads[plan], on_meter=can_meter)
+            self._evidence.has_seen(self.forecast.leads[plan], on_meter=on_meter)
             and not self._is_untried[plan]
         )
 
-    def _time_variance(self, against: int) -> Array:
+    def time_variance(self, against: int) -> Array:
         """What the doubt about their times adds to that about the plans' scores against that one's."""
         is_apart = (self.plans != self.plans[against]).any(axis=1)
         mixing = is_apart * (self._is_untried | self._is_untried[against]) * _UNTRIED_MIXTURE**2
@@ -315,7 +225,7 @@ class Review:
         if not self._can_measure:
             return np.zeros(len(self.plans))
         goal, estimates = self._wishes.goal, self._estimates
-        variance = self._time_variance(against)
+        variance = self.time_variance(against)
         if goal.needs_energy and self._machine.meter_s:
             variance += estimates.power_variance(self.forecast, against)
         return variance

@@ -11,7 +11,6 @@ from clmap.policy.estimates.belief import Indices
 from clmap.policy.estimates.kernel import Kernel
 from clmap.policy.evidence import Evidence
 from clmap.policy.explorer import Proposal, Terms
-from clmap.policy.memory import ProgramRecord
 from clmap.policy.overheads import BUILD_S, REPLAY_S, WORKER_S
 from clmap.policy.planner import Planner
 from clmap.policy.questions import Situation, Stage, Standing
@@ -28,13 +27,12 @@ _BUILT = Stage.BUILT, Stage.READY
 
 
 class Scout:
-    def __init__(
-        self, evidence: Evidence, account: Account, program: ProgramRecord, *, can_measure: bool
-    ) -> None:
+    def __init__(self, evidence: Evidence, account: Account, goal: Goal, *, can_measure: bool) -> None:
         self.proposals: list[Proposal] = []
         """Those that are worth their price, the most promising first."""
         self.rehearsed_now: Proposal | None = None
         self._evidence, self._account, self._can_measure = evidence, account, can_measure
+        program, self._goal = evidence.program, goal
         self._is_new, self._own = program.runs < 2, evidence.estimates.space.own
         self._reserved, self._built_ahead = dict(program.reserved), set(program.reserved)
         self._awaited = set(program.awaited)
@@ -67,7 +65,7 @@ class Scout:
     def may_run(self, kernel: Kernel, device: str) -> bool:
         return device == kernel.route.home or self._rank(kernel, device, self.standing(kernel, device)) == 2
 
-    def look(self, planner: Planner, plan: Indices, goal: Goal, terms: Terms) -> None:
+    def look(self, planner: Planner, plan: Indices, terms: Terms) -> None:
         evidence, found = self._evidence, []
         for device in evidence.estimates.space.devices if self._can_measure else ():
             ranks = {k: self._rank(k, device, self.standing(k, device)) for k in planner.kernels}
@@ -77,7 +75,15 @@ class Scout:
             if unproven:
                 able = {k for k, rank in ranks.items() if rank}
                 found += explorer.propose(
-                    planner, evidence.estimates, evidence.sequence, plan, goal, device, able, unproven, terms
+                    planner,
+                    evidence.estimates,
+                    evidence.sequence,
+                    plan,
+                    self._goal,
+                    device,
+                    able,
+                    unproven,
+                    terms,
                 )
         worth = (p for p in found if p.gain * self._account.horizon_s > self._whole_s(p))
         self.proposals = sorted(worth, key=lambda proposal: -proposal.gain)

@@ -9,19 +9,18 @@ from clmap.core.config import HOME, Configuration
 from clmap.policy import spans
 from clmap.policy.account import Account
 from clmap.policy.constraints import Ceilings, Constraint, Deadline, Slowdown, Unconstrained
-from clmap.policy.estimates.belief import Flags, Indices
+from clmap.policy.estimates.belief import Flags
 from clmap.policy.estimates.kernel import Kernel
 from clmap.policy.events import Capped, FrameEnded
 from clmap.policy.evidence import Evidence, Measured
-from clmap.policy.explorer import Terms, Trial
 from clmap.policy.machine import Machine
-from clmap.policy.memory import Plan
-from clmap.policy.outcome import Outcome, Pending, StartPrices, advise_start
-from clmap.policy.overheads import KEEPER_S, QUESTION_S
+from clmap.policy.next_run import Stakes
+from clmap.policy.overheads import QUESTION_S
 from clmap.policy.planner import Planner
 from clmap.policy.prediction import Predict
 from clmap.policy.review import Assignment, Review
 from clmap.policy.scouting import Scout
+from clmap.policy.trials import Trials
 from clmap.policy.wishes import Wishes
 
 _LONGEST_SPAN_S = 0.64
@@ -30,10 +29,6 @@ _MOST_JITTER = 0.2
 """They also grow until they differ by no more than this, as the host's work may come in lumps."""
 _STEADY_FRAMES, _STEADY_EVERY = 8, 4
 """To save reviews, a choice that has stood for so many frames is reviewed only every few."""
-_MOST_MISSED = 8
-"""Spans that may still run under an earlier plan, since their launches had been enqueued."""
-_WORTH_WAKING = 2.0
-"""A run gets a learner for a trial only if that promises so many times its price."""
 
 
 class Steering:
@@ -68,15 +63,12 @@ class Steering:
             self._constraint = Slowdown(
                 wishes.max_slowdown, evidence.estimates, can_measure=self._can_measure
             )
-        self._stored_plan, self._fruitless_runs = self._program.plan, self._program.fruitless_runs
+        self._stored_plan = self._program.plan
         self._was_late = False
-        self._has_keeper = any(config.mhz or config.device_mhz for config in self._stored_plan.values())
-        self._tries, self._missed = np.zeros(len(self._space.configs)), 0
-        """Trials of each configuration. One that never came into force gets no more."""
+        self.trials = Trials(evidence, wishes, machine.meter_s)
         self._running = 0
         """Its row in the last review."""
         self._met: set[Kernel] = set()
-        self._span_s = spans.SHORTEST_S
         self._unchanged = 0
         """Spans or frames since the launches last changed their configuration."""
 
@@ -212,14 +204,8 @@ class Steering:
     def note_span(self, span: Measured) -> None:
         """What it saved over the machine's own settings, or lost against the plan, goes into the account."""
         estimates, kernels = self._evidence.estimates, span.work.kernels
-        self._span_s, self._unchanged = max(span.time_s, self.wishes.deadline_s or 0.0), self._unchanged + 1
-        self._has_keeper |= bool(self._space.holds_clocks[span.plan].any())
-        self._tries *= 0.35 if estimates.pace.has_jump_lasted else 1.0
-        if self.trial is not None and self.trial.lead in span.plan and not self._evidence.metering.is_awaited:
-            self._tries[self.trial.lead] += 1
-        self._missed = (self._missed + 1) * (self.trial is not None and self.trial.lead not in span.plan)
-        if self.trial is not None and self._missed > _MOST_MISSED:
-            self._tries[self.trial.lead], self._missed = np.inf, 0
+        self._unchanged += 1
+        self.trials.note_span(span, self.trial)
         if self._account.is_open:
             return
         own = self._space.own[[kernel.home for kernel in kernels]]
@@ -227,11 +213,11 @@ class Steering:
         ran, planned, unmapped = estimates.forecast(estimates.table(*span.work), plans).score(
             self.wishes.goal
         )
-        self._account.charge(self._span_s * max(-math.expm1(planned - ran), 0.0))
+        self._account.charge(span.time_s * max(-math.expm1(planned - ran), 0.0))
         gain = unmapped - min(ran, planned)
         # Only a saving that is all but sure may be spent.
         doubt = 2 * math.sqrt(self.last_review.gain[1]) if self.last_review else math.inf
-        self._account.credit_saving(self._span_s * min(math.expm1(min(gain, max(gain - doubt, 0.0))), 1.0))
+        self._account.credit_saving(span.time_s * min(math.expm1(min(gain, max(gain - doubt, 0.0))), 1.0))
 
     def review(self, at_s: float, free_switches: Flags | None = None) -> bool:
         """Returns whether any kernel's configuration has changed."""
@@ -243,11 +229,12 @@ class Steering:
         if self._can_measure:
             leads = [proposal.lead for proposal in self._scout.proposals if self._scout.affords(proposal)]
             self._account.rates = review.rates
-            self._scout.look(review.planner, review.plans[review.best], self.wishes.goal, self._terms(review))
+            terms = Stakes.of(review, self._account, self._program).terms
+            self._scout.look(review.planner, review.plans[review.best], terms)
             self.has_new_proposal = any(proposal.lead not in leads for proposal in self._scout.proposals)
-            has_time = self._account.rest_s > 2 * self._span_s or review.is_rare or self._deadline
+            has_time = self._account.rest_s > 2 * self.trials.span_s or review.is_rare or self._deadline
             if has_time and not self._scout.rehearsed_now and self._evidence.has_seen(self.plan.lead):
-                found, _ = self._best_trial(review, self._account)
+                found = self.trials.best(review, self._account, terms.unpaid)
                 if found is not None:
                     self.trial, self._running = review.assignment(found.plan), found.plan
         has_changed = any(self.config(kernel) != config for kernel, config in before.items())
@@ -256,85 +243,6 @@ class Steering:
         longer = max(2**quiet, self._evidence.estimates.pace.jitter.variance / _MOST_JITTER**2)
         self._evidence.spans.length_s = min(spans.SHORTEST_S * longer, _LONGEST_SPAN_S)
         return has_changed
-
-    def conclude(self) -> Outcome:
-        """Stores the plan that the next run is to start with, and what is left in the account."""
-        review, scout, program = self.look(), self._scout, self._program
-        plan, rates = review.plans[review.best], review.rates
-        program.plan, self._account.rates = self._stored_plan | self._by_key(review, plan), rates
-        is_fruitful = scout.has_proven or (program.plan != self._stored_plan and not review.is_own)
-        program.fruitless_runs = 0 if is_fruitful else self._fruitless_runs + 1
-        saving = min(max(-math.expm1(-review.gain[0]), 0.0), 0.99) * (not review.is_own)
-        saving_s, prices = self._saving_s(review), self._start_prices(review)
-        unpaid_s, program.saving_s = self._unpaid_s(review), max(saving_s - min(prices), 0.0)
-        scout.look(review.planner, plan, self.wishes.goal, self._terms(review))
-
-        found, builds, program.reserved, program.awaited = [], [], {}, []
-        account = self._account.close(program)
-        for proposal in scout.proposals[:1]:
-            if (runs := scout.runs_until(proposal, account)) is not None:
-                found.append(Pending(proposal.lead.route.name, proposal.device, proposal.gain, runs))
-            if runs == 0:
-                program.reserved = {proposal.lead.route.key: scout.price_s(proposal, in_next_run=True)}
-                builds, account = scout.builds(for_next_run=proposal), self._account.close(program)
-        times_s = review.planner.table.time_s[np.arange(len(plan)), plan]
-        for at_any_price in (False, True) if self._can_measure else ():
-            trial, gain = self._best_trial(review, account, at_any_price=at_any_price)
-            if trial is None:
-                continue
-            price_s = trial.price_s + unpaid_s + KEEPER_S * rates.waiting * review.is_own
-            if gain * account.trust * account.horizon_s > _WORTH_WAKING * price_s:
-                tried = review.plans[trial.plan]
-                config = self._space.configs[tried[(times_s * (tried != plan)).argmax()]]
-                runs = account.runs_until(gain, price_s)
-                found.append(Pending(None, str(config), float(gain), runs))
-                break
-        if scout.rehearsed_now is not None:
-            program.awaited = [kernel.route.key for kernel in scout.rehearsed_now.kernels]
-            found.append(Pending(scout.rehearsed_now.lead.route.name, scout.rehearsed_now.device, 1.0, 0))
-        pending = min(found, key=lambda wish: (wish.runs, -wish.gain), default=None)
-        program.is_settled = pending is None
-
-        named = [
-            (review.planner.kernels[at].route.name, self._space.configs[plan[at]])
-            for at in np.argsort(-times_s)
-        ]
-        start = advise_start(account.run_s, rates, prices, saving_s, pending)
-        return Outcome(program.plan, named, review.is_own, saving, review.verdict, pending, builds, *start)
-
-    def _saving_s(self, review: Review) -> float:
-        """The price that the best plan is fairly sure to save in a run. A constraint is worth all of it."""
-        is_needed = self._deadline or not (review.is_own or review.may_be_own)
-        return self._account.run_s * (1.0 if is_needed else math.expm1(review.sure_gain))
-
-    def _start_prices(self, review: Review) -> StartPrices:
-        launch_s = self._account.run_s if self._program.runs_ahead else review.longest_launch_s
-        saving = self._saving_s(review) / self._account.run_s
-        return StartPrices.of(self._account.rates, self._program.start_s, launch_s, saving)
-
-    def _terms(self, review: Review) -> Terms:
-        return Terms(self._unpaid_s(review) / self._account.run_s, review.stretch)
-
-    def _unpaid_s(self, review: Review) -> float:
-        """What the best plan lacks of repaying a mapper in each run."""
-        return max(min(self._start_prices(review)) - self._saving_s(review), 0.0)
-
-    def _best_trial(
-        self, review: Review, account: Account, *, at_any_price: bool = False
-    ) -> tuple[Trial | None, float]:
-        span_s = max(self._span_s, review.longest_launch_s)
-        meter_s = self._machine.meter_s * self.wishes.goal.needs_energy
-        is_long_enough = (
-            not self._program.runs or self._deadline or review.forecast.time_s[review.best] > 1.5 * meter_s
-        )
-        return review.trial(
-            span_s,
-            account,
-            self._tries,
-            self._terms(review).unpaid,
-            can_meter=bool(meter_s and is_long_enough),
-            at_any_price=at_any_price,
-        )
 
     def look(self, free_switches: Flags | None = None, *, alone: bool = False) -> Review:
         """With `alone`, as if no other program shared the machine."""
@@ -357,8 +265,6 @@ class Steering:
             running=np.array([self.config(kernel) for kernel in kernels]),
             allowed=allowed,
             free_switches=free_switches,
-            has_keeper=self._has_keeper,
-            is_failing=self._program.is_failing,
         )
 
     def _under(self, plan: Assignment | None, kernel: Kernel) -> int:
@@ -398,7 +304,7 @@ class Steering:
         evidence, work = self._evidence, self._evidence.work()
         planner = Planner(self._machine, evidence.estimates, evidence.sequence, *work, is_whole_run=False)
         plan = np.array([self._under(self.plan, kernel) for kernel in work.kernels])
-        self._scout.look(planner, plan, self.wishes.goal, self._terms(review))
+        self._scout.look(planner, plan, Stakes.of(review, self._account, self._program).terms)
 
     def _first_config(self, kernel: Kernel) -> int:
         following, route = self._under(self.plan and replace(self.plan, configs={}), kernel), kernel.route
@@ -422,10 +328,6 @@ class Steering:
 
     def _index(self, config: Configuration | None) -> int | None:
         return self._space.index(config) if config and config.device in self._space.devices else None
-
-    def _by_key(self, review: Review, plan: Indices) -> Plan:
-        pairs = zip(review.planner.kernels, plan, strict=True)
-        return {kernel.route.key: self._space.configs[config] for kernel, config in pairs if kernel.route.key}
 
 
 def _with(plan: Assignment | None, kernel: Kernel, config: int) -> Assignment:

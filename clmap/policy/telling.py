@@ -34,9 +34,7 @@ def _chosen(outcome: Outcome) -> str:
 
 
 def _saved(outcome: Outcome) -> str:
-    claim = (
-        f"It saves an estimated {outcome.saving:.0%} of the {_COSTS[outcome.goal]} from the first launch on"
-    )
+    claim = f"It saves an estimated {outcome.saving:.0%} of the {_COSTS[outcome.goal]}"
     if outcome.verdict:
         return f"{claim}. Timing the program with and without it has shown a gain."
     return f"{claim}. That is not yet certain."

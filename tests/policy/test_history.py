@@ -62,7 +62,10 @@ def test_all_that_is_remembered_comes_back(tmp_path):
         {"k": 0.3},
         ["k"],
         0.4,
-        2, True, 1e-9, {"b": 0.08},
+        2,
+        True,
+        1e-9,
+        {"b": 0.08},
     )
     span = StoredSample([("k", A, 3, 96), ("l", B, 0, 8)], 0.5, 2, 0.01, 0.125)
     history.programs["p"], history.measured["p"] = program, [span, span._replace(period_s=1, energy_j=3)]
