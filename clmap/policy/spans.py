@@ -127,12 +127,17 @@ class Spans:
         was_in_lumps = self.last_end_s - self._lump_s < self._lumps_apart_s * 2
         if time_s > _LUMP_S and self.last_end_s and (leg.is_clean or was_in_lumps):
             kernels_s = sum(count * kernel.time_s[config] for (kernel, config), count in leg.tally.items())
-            kernels_s += max(launch_s - leg.kernel.time_s[leg.config], 0.0)
+            kernels_s += leg.tally[leg.kernel, leg.config] * max(
+                launch_s - leg.kernel.time_s[leg.config], 0.0
+            )
             is_lump = time_s > max(2 * kernels_s, kernels_s + _LUMP_S)
             if is_lump and all(k.record.timings.by_config for k, _ in leg.tally):
                 self._open = self._open if was_in_lumps else None
                 apart_s, self._lump_s = end_s - self._lump_s, end_s
                 is_regular = apart_s < min(time_s / _LEAST_LUMP, _LONGEST_ROUND_S) and self._has_lumps
-                self._lumps_apart_s, self._has_lumps = apart_s if is_regular else 2 * time_s, True
+                self._lumps_apart_s, self._has_lumps = (
+                    apart_s if is_regular else min(2 * time_s, _LONGEST_ROUND_S),
+                    True,
+                )
                 return True
         return is_in_lumps

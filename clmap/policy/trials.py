@@ -20,7 +20,7 @@ _SPANS_IN_A_TRIAL = 4
 """A trial is valued as if it went on for so many, or no single noisy span would ever seem worth its price."""
 _WAITING_PRICE = 0.15
 """Of a trial's length. Even one that costs nothing keeps the others, and their gain, waiting."""
-_MANY_TRIALS = 24
+_MANY_TRIALS = 16
 """So many of other plans count as one more of a plan's own."""
 _MOST_MISSED = 8
 """Spans that may still run under an earlier plan, since their launches had been enqueued."""
@@ -61,7 +61,10 @@ class Trials:
 
     def best(self, review: Review, account: Account, unpaid: float, *, is_free: bool = False) -> Trial | None:
         """That the account affords, unless it `is_free`. `unpaid` is as in `explorer.Terms`."""
-        span_s, can_meter = max(self.span_s, review.longest_launch_s), self._can_meter(review)
+        # Spans that have grown while nothing changed are short again during a trial.
+        round_s = self._wishes.deadline_s or review.forecast.time_s[review.best] / review.rounds
+        span_s = max(min(self.span_s, 2 * max(round_s, SHORTEST_S)), review.longest_launch_s)
+        can_meter = self._can_meter(review)
         if review.is_infeasible:
             gain, price_s, among = self._for_speed(review, span_s)
         else:

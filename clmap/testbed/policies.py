@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 from clmap.core.cost import Goal
 from clmap.policy.answers import Answer, Choice, Rehearsal, Reply
 from clmap.policy.events import Event
+from clmap.policy.following import follow
 from clmap.policy.learner import Learner
 from clmap.policy.machine import Machine
 from clmap.policy.memory import Memory
@@ -104,19 +105,18 @@ class Follower:
         self._rehearsed: set[Route] = set()
 
     def choose(self, route: Route, situation: Situation) -> Answer:
-        own = self._machine.own(route.home)
-        choice = Choice(self._plan.get(route.key, own), "plan", "the given plan")
-        standing = situation.others.get(device := choice.config.device)
-        if standing is None or (standing.stage in (Stage.BUILT, Stage.READY) and standing.is_proven):
+        if answer := follow(self._plan, route, situation):
+            return answer
+        choice = Choice(self._machine.own(route.home), "plan", "the given plan")
+        standing = situation.others.get(device := self._plan.get(route.key, choice.config).device)
+        if standing is None or standing.stage is Stage.BARRED:
             return choice
-        if standing.stage is Stage.BARRED:
-            return replace(choice, config=own)
         self._is_settled = False
         if standing.stage in (Stage.HINDERED, Stage.UNBUILT):
-            return replace(choice, config=own, holds=0, build_ahead=(device,))
+            return replace(choice, holds=0, build_ahead=(device,))
         rehearsal = None if route in self._rehearsed else Rehearsal(device, frozenset([route]), 1, 60.0)
         self._rehearsed.add(route)
-        return replace(choice, config=own, holds=0, rehearsal=rehearsal)
+        return replace(choice, holds=0, rehearsal=rehearsal)
 
     def observe(self, event: Event) -> Sequence[Reply]:
         return ()

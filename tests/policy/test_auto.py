@@ -150,7 +150,8 @@ def test_each_kernel_finds_its_device_and_a_hopeless_one_is_only_sliced(start):
     run = start()
     assert run.loop([Kernel("a", 0.1, 0.01), Kernel("b", 0.02, 1.5)], 100) == {"a": "there", "b": "here"}
     assert run.proven == {"a"}
-    assert run.now_s < 1.3 * 100 * (0.01 + 0.02)
+    # A run's first second must go by before a look at another device would repay itself.
+    assert run.now_s < 100 * (0.01 + 0.02) + 1.2
 
 
 def test_the_next_run_starts_where_the_last_ended(start):
@@ -209,7 +210,8 @@ def test_a_device_that_slows_down_is_left(start):
     run, drifting = start(), Kernel("a", 0.05, 0.01)
     assert run.loop([drifting], 100) == {"a": "there"}
     drifting.there_s = 0.2
-    assert run.loop([drifting], 30) == {"a": "here"}
+    # In a steady run, one of these launches in 32 is timed.
+    assert run.loop([drifting], 32 + 16) == {"a": "here"}
 
 
 def test_tiny_launches_and_dear_trials_are_left_alone(start):

@@ -156,8 +156,8 @@ def test_the_next_run_starts_from_what_this_one_learned():
 def test_a_share_of_the_machine_is_kept_to_and_given_up():
     (loop := Loop(0.06)).run(100)
     offers = {(offer.cluster, offer.device): offer for offer in loop.learner.offers()}
-    assert len(offers) == 4 and all(o.cluster_s + o.device_s <= o.time_s <= 0.06 for o in offers.values())
-    assert offers["big", "cpu"].device_s == 0 < offers["big", "gpu"].device_s
+    assert len(offers) == 4 and all(0 <= o.rest_s <= o.time_s <= 0.06 for o in offers.values())
+    assert [[load.device for load in offers["big", x].loads] for x in ("cpu", "gpu")] == [[], ["gpu"]]
     alone = loop.run(1)[2][0]
     share = "big" if alone.cluster == "little" else "little", "gpu" if alone.device == "cpu" else "cpu"
     loop.learner.observe(Assigned(share))

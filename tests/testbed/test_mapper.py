@@ -195,6 +195,26 @@ def test_a_slice_foretells_the_launch_for_a_small_part_of_its_time():
     assert 0.4 < run.delayed_s < 1
 
 
+def test_a_slice_is_stopped_at_its_limit():
+    def answer(route, situation):
+        is_due = situation.at_s > 2 and not script.all(Sliced)
+        return Slice("cpu", 0.2) if is_due else choice(holds=0, build_ahead=("cpu",))
+
+    script = Script(answer)
+    run = script.run(loop(30, cpu_s=8.0))
+    assert script.all(Sliced)[0].time_s is None
+    assert run.delayed_s == approx(0.1 + 0.2, abs=0.02)
+
+
+def test_a_settled_plan_is_followed_without_the_policy():
+    script = Script(sleep_runs=1, plan={"k": SLOW})
+    series = script.series(loop(10))
+    runs = [series.run(number) for number in (1, 2, 3)]
+    assert [run.start for run in runs] == ["wait", "following", "wait"]
+    assert runs[1].cost.time_s == approx(follow(loop(10), {"k": SLOW}).time_s + 0.105, abs=0.01)
+    assert [brief.slept_runs for brief in script.briefs] == [0, 1]
+
+
 def test_uses_and_copies_are_told():
     script = Script(lambda route, situation: choice(CPU), wants_uses=True)
     steps = (

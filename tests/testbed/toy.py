@@ -64,7 +64,12 @@ class Script:
     def __init__(self, answer=None, reply=None, pace=None, wants_uses=False, **ending):
         self._answer, self._reply = answer or (lambda route, situation: choice()), reply or (lambda event: ())
         self.pace = pace or (lambda at_s, is_resting: None)
-        self.wants_uses, self._ending, self.heard, self.briefs = wants_uses, Ending({}, **ending), [], []
+        self.wants_uses, self._ending, self.heard, self.briefs = (
+            wants_uses,
+            Ending(**{"plan": {}, **ending}),
+            [],
+            [],
+        )
 
     def choose(self, route, situation):
         self.heard.append(situation)
