@@ -40,14 +40,14 @@ def on_the_bed(name: str, home: str) -> tuple[dict[str, dict[str, str]], dict[st
     """Each plan's device for each kernel, and its seconds for a round."""
     from clmap.core.cost import Goal
     from clmap.testbed import boards
-    from clmap.testbed.process import Setup, follow
+    from clmap.testbed.process import ProgramOnBoard, follow
     from clmap.testbed.programs import recorded
     from clmap.testbed.scenario import Scenario
     from clmap.testbed.search import Search
-    from clmap.testbed.traces import Phase, Program
+    from clmap.testbed.traces import Phase, TraceProgram
 
     board = boards.named("pc")
-    setup = Setup(recorded.batch(name, board, home), board, home, "performance")
+    setup = ProgramOnBoard(recorded.batch(name, board, home), board, home, "performance")
     scenario = Scenario(name, setup, Goal.RUNTIME, may_set_clocks=False, is_approximate=True)
     set_up, loop = setup.program.phases
     # The bed tells a kernel's sizes apart, by a number after its name. A pin cannot.
@@ -59,7 +59,7 @@ def on_the_bed(name: str, home: str) -> tuple[dict[str, dict[str, str]], dict[st
     def run_s(plan: dict[str, str], rounds: int) -> float:
         configs = {kernel: scenario.machine.own(plan[own]) for kernel, own in kernels.items()}
         return follow(
-            replace(setup, program=Program(name, (set_up, Phase(loop.steps, rounds)))), configs
+            replace(setup, program=TraceProgram(name, (set_up, Phase(loop.steps, rounds)))), configs
         ).time_s
 
     return plans, {plan: (run_s(plans[plan], 4) - run_s(plans[plan], 2)) / 2 for plan in plans}

@@ -5,9 +5,9 @@ Its sums are prices, as `overheads.py` defines them.
 
 import math
 
+from clmap.policy.aims import Aims
 from clmap.policy.memory import ProgramRecord
 from clmap.policy.overheads import ANALYSIS_S, MAPPER_S, Rates
-from clmap.policy.wishes import Wishes
 
 SHARE = 0.01
 """Of all the time that the program runs. With the starting sum, ten runs then cost under 3% more."""
@@ -22,10 +22,10 @@ _LEAST_HORIZON_RUNS = 16
 
 
 class Account:
-    def __init__(self, program: ProgramRecord, slept_runs: int, wishes: Wishes) -> None:
-        self._wishes, self.is_tuning = wishes, wishes.is_tuning
+    def __init__(self, program: ProgramRecord, slept_runs: int, aims: Aims) -> None:
+        self._aims, self.is_tuning = aims, aims.is_tuning
         # Under a deadline it is late frames that are scarce, and the constraint keeps an account of those.
-        self.is_open = wishes.is_tuning or wishes.deadline_s is not None
+        self.is_open = aims.is_tuning or aims.deadline_s is not None
         self._runs, self._last_s = program.runs, program.run_s
         self._earned_s = SHARE * program.run_s + _REINVESTED * program.saving_s
         """By each run that has no learner."""
@@ -33,7 +33,7 @@ class Account:
         self.trust = 0.25 ** max(program.fruitless_runs - 1, 0)
         """In promises of a gain, after runs in which they came to nothing."""
         self._moved_s = program.balance_s + slept_runs * self._earned_s
-        self.rates = Rates.of(wishes.goal)
+        self.rates = Rates.of(aims.goal)
         self._waited_s, self._beside_s = 0.0, MAPPER_S + ANALYSIS_S * (not program.runs)
         """In this run. They are priced when they are looked at, since the rates are learned as it goes on."""
 
@@ -93,7 +93,7 @@ class Account:
         program.runs, program.run_s, program.balance_s = self._runs + 1, self._at_s, self.balance_s
         # A run that began without waiting has not seen all of it.
         program.start_s = max(self._start_s, program.start_s * bool(self._runs))
-        following = Account(program, 0, self._wishes)
+        following = Account(program, 0, self._aims)
         following.rates = self.rates
         return following
 

@@ -57,7 +57,7 @@ class Choice:
     """What the kernel takes in the configurations that it has been timed in, for the log."""
 
 
-class Prepare(NamedTuple):
+class MakeReady(NamedTuple):
     """Make the kernel ready on this device now, building it if need be."""
 
     device: str
@@ -77,7 +77,7 @@ class Await(NamedTuple):
     patience_s: float
 
 
-Answer = Choice | Prepare | Slice | Await
+Answer = Choice | MakeReady | Slice | Await
 
 
 class Revoke(NamedTuple):

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 
 from clmap.core.cost import Goal
 from clmap.core.topology import Device
+from clmap.policy.aims import Aims
 from clmap.policy.answers import Answer, Reply
 from clmap.policy.events import Event
 from clmap.policy.policies import Briefing
 from clmap.policy.prediction import Prediction
 from clmap.policy.questions import Route, Situation
-from clmap.policy.wishes import Wishes
 
 if TYPE_CHECKING:
     from clmap.policy.learner import Learner
@@ -47,12 +47,10 @@ class Auto:
             if all(device.id != route.home for device in topology.devices):
                 # Home may be a sub-device or an emulator, which is no target.
                 topology = replace(topology, devices=(*topology.devices, Device(route.home, "cpu", "")))
-            wishes = Wishes(
-                goal, settings.max_slowdown, self.deadline_s, briefing.is_tuning, settings.dry_run
-            )
+            aims = Aims(goal, settings.max_slowdown, self.deadline_s, briefing.is_tuning, settings.dry_run)
             self.learners[goal] = Learner(
                 replace(machine, topology=topology, meter_s=briefing.meter_s() if goal.needs_energy else 0.0),
-                wishes,
+                aims,
                 briefing.memory,
                 briefing.program,
                 self._predict,

@@ -5,10 +5,10 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from clmap.core.config import Configuration
-from clmap.policy.answers import LONG, RETRY_AFTER, Answer, Choice, Prepare
+from clmap.policy.answers import LONG, RETRY_AFTER, Answer, Choice, MakeReady
 from clmap.policy.auto import Auto
 from clmap.policy.policies import Briefing, ByModel, Fixed, Policy, Rotate, Stay
-from clmap.policy.questions import Route, Situation, Stage
+from clmap.policy.questions import Readiness, Route, Situation
 from clmap.policy.repaying import SwitchGuard
 
 POLICIES: dict[str, Callable[[Briefing], Policy]] = {
@@ -55,9 +55,9 @@ class Decider:
         if self._policy_for(route) is self.auto and not standing.is_proven:
             raise RuntimeError(f"auto has chosen {device}, where the kernel's results have not been compared")
         if (reason := situation.refusal(device)) is None:
-            return choice if standing.stage is Stage.READY else Prepare(device)
+            return choice if standing.stage is Readiness.READY else MakeReady(device)
         retry_after = (
-            LONG if standing.stage is Stage.BARRED else 0 if choice.chooser == "fixed" else RETRY_AFTER
+            LONG if standing.stage is Readiness.BARRED else 0 if choice.chooser == "fixed" else RETRY_AFTER
         )
         return replace(
             choice,

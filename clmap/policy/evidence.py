@@ -8,19 +8,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from clmap.policy.aims import Aims
 from clmap.policy.answers import ReadMeter
 from clmap.policy.estimates.belief import Array, Flags, Indices
 from clmap.policy.estimates.costs import Estimates
-from clmap.policy.estimates.kernel import Kernel
+from clmap.policy.estimates.kernel import KernelEstimate
 from clmap.policy.estimates.metering import Metering
-from clmap.policy.estimates.samples import Sample
+from clmap.policy.estimates.samples import SpanSample
 from clmap.policy.events import FrameEnded, Launched, Timed
 from clmap.policy.machine import Machine
-from clmap.policy.memory import Memory, digest
+from clmap.policy.memory import Remembered, digest
 from clmap.policy.planner import Planner
 from clmap.policy.sequence import RepeatingSequence
 from clmap.policy.spans import GOVERNOR_S, SHORTEST_S, Span, Spans, Tally
-from clmap.policy.wishes import Wishes
 
 _MAX_KERNELS = 256
 """That are planned for. Lighter ones follow the rest."""
@@ -32,35 +32,35 @@ _MOVED_DOUBT = 0.2
 """A frame just after a change of device also brings the buffers there."""
 
 
-class Work(NamedTuple):
+class PlannedWork(NamedTuple):
     """What is planned for: a run's launches, or a frame's."""
 
-    kernels: list[Kernel]
+    kernels: list[KernelEstimate]
     launches: Array
     host_s: float
     """For each launch."""
 
 
 class Measured(NamedTuple):
-    work: Work
+    work: PlannedWork
     plan: Indices
     time_s: float
 
 
 class Evidence:
-    def __init__(self, machine: Machine, wishes: Wishes, memory: Memory, words: Sequence[str]) -> None:
+    def __init__(self, machine: Machine, aims: Aims, memory: Remembered, words: Sequence[str]) -> None:
         """`words` are the program's command line."""
         self._machine, self._memory, self._words = machine, memory, list(words)
-        key = digest((self._words, wishes.goal.value, wishes.max_slowdown, wishes.deadline_s))
+        key = digest((self._words, aims.goal.value, aims.max_slowdown, aims.deadline_s))
         self.program = program = memory.program(key)
-        self.estimates = Estimates(machine, program, wishes)
+        self.estimates = Estimates(machine, program, aims)
         self.sequence, self.spans = RepeatingSequence(), Spans()
-        self.metering = Metering(self.estimates.power, machine.meter_s * wishes.goal.needs_energy)
+        self.metering = Metering(self.estimates.power, machine.meter_s * aims.goal.needs_energy)
         self.visits = np.zeros(len(self.estimates.space.configs), int)
         """Spans in this run, by the configuration that took most of each."""
-        self.frame: Work | None = None
+        self.frame: PlannedWork | None = None
         """Fixed once it is known, so that all that changes after that is the pace."""
-        self._is_paced = wishes.deadline_s is not None
+        self._is_paced = aims.deadline_s is not None
         self._frame_tally: Tally = Counter()
         self._frames, self.has_just_moved = 0, False
         self._governed_s = math.inf
@@ -71,13 +71,13 @@ class Evidence:
         """Whether the last launch shared its cores with a helper, so that it showed nothing."""
         self._alone_s = self._helped_s = 0.0
         """When a launch last ended with no helper at work, and with one."""
-        self._last_plan: dict[Kernel, int] = {}
+        self._last_plan: dict[KernelEstimate, int] = {}
         self._last_config = 0
         self._stored = [] if self._is_paced else memory.samples(key)
         self._earlier = list(self._stored)
         self._recalled_for: Collection[str] = ()
 
-    def work(self) -> Work:
+    def work(self) -> PlannedWork:
         if self.frame is not None:
             return self.frame
         counts = {kernel: self.sequence.in_a_run(kernel) for kernel in self.sequence.launches}
@@ -85,11 +85,11 @@ class Evidence:
         kernels = list(counts)
         if len(kernels) > _MAX_KERNELS:
             kernels.sort(key=lambda k: -counts[k] * (k.time_s[self.estimates.space.own[k.home]] + host_s))
-        return Work(
+        return PlannedWork(
             kernels[:_MAX_KERNELS], np.array([counts[k] for k in kernels[:_MAX_KERNELS]], float), host_s
         )
 
-    def launched(self, kernel: Kernel, event: Launched) -> None:
+    def launched(self, kernel: KernelEstimate, event: Launched) -> None:
         config = self._last_config = self.estimates.space.index(event.config)
         is_first = kernel.ran(event.config.device)
         self.sequence.launched(kernel, event.launches)
@@ -121,11 +121,13 @@ class Evidence:
             return None, []
         return self._span_ended(span)
 
-    def sliced(self, kernel: Kernel, config: int, time_s: float) -> None:
+    def sliced(self, kernel: KernelEstimate, config: int, time_s: float) -> None:
         if self.estimates.space.device[config] not in self.estimates.paced_devices:
             kernel.sampled(self.estimates.space.configs[config], time_s, is_rough=True)
 
-    def rehearsed(self, kernel: Kernel, config: int, times_s: Sequence[float], *, is_rough: bool) -> None:
+    def rehearsed(
+        self, kernel: KernelEstimate, config: int, times_s: Sequence[float], *, is_rough: bool
+    ) -> None:
         """The first of several may include compiling, and the rest were taken one right after the other."""
         space = self.estimates.space
         if times_s and space.device[config] not in self.estimates.paced_devices:
@@ -149,7 +151,7 @@ class Evidence:
             if not is_timed and self._frames < _FIRST_FRAMES:
                 return None, []
             self.program.host_s = self.estimates.host_s(self._sample(tally, time_s))
-            self.frame = Work(*self._arrays(tally)[:2], self.program.host_s)
+            self.frame = PlannedWork(*self._arrays(tally)[:2], self.program.host_s)
             self._stored = self._memory.samples(self._frames_key(plan))
             self._earlier, self._recalled_for = list(self._stored), ()
             self.estimates.pace.samples.new, self.estimates.power.samples.new = [], []
@@ -183,7 +185,7 @@ class Evidence:
             estimates.pace.samples.recall([x for x in self._earlier if not x.period_s], kernels, launches)
             estimates.power.samples.recall([x for x in self._earlier if x.period_s], kernels, launches)
 
-    def _frames_key(self, kernels: Collection[Kernel]) -> str:
+    def _frames_key(self, kernels: Collection[KernelEstimate]) -> str:
         """Frames of the same kernels take as long under any deadline."""
         routes = [kernel.route for kernel in kernels]
         return digest((self._words, sorted({(r.name, r.shape.global_size) for r in routes}), routes[0].home))
@@ -237,8 +239,8 @@ class Evidence:
         self.sequence.age(span.end_s)
         return self._learn(span.tally, sample, span.start_s, span.end_s)
 
-    def _sample(self, tally: Tally, time_s: float, *, has_host: bool = True) -> Sample:
-        sample = Sample({key: (n * has_host, n * key[0].items) for key, n in tally.items()}, time_s)
+    def _sample(self, tally: Tally, time_s: float, *, has_host: bool = True) -> SpanSample:
+        sample = SpanSample({key: (n * has_host, n * key[0].items) for key, n in tally.items()}, time_s)
         kernels, launches, plan = self._arrays(tally)
         if has_host and (len(sample.configs) > 1 or self.estimates.space.device[plan[0]] != kernels[0].home):
             planner = Planner(
@@ -248,13 +250,13 @@ class Evidence:
         return sample
 
     def _learn(
-        self, tally: Tally, sample: Sample, start_s: float, end_s: float
+        self, tally: Tally, sample: SpanSample, start_s: float, end_s: float
     ) -> tuple[Measured, list[ReadMeter]]:
         pace, (kernels, launches, plan) = self.estimates.pace, self._arrays(tally)
         self._recall()
         pace.add(sample)
         self.visits[np.bincount(plan, self.estimates.parts_s(sample)).argmax()] += 1
-        measured = Measured(Work(kernels, launches, self.program.host_s), plan, sample.time_s)
+        measured = Measured(PlannedWork(kernels, launches, self.program.host_s), plan, sample.time_s)
         # How much of an odd frame the device was busy for is not known, nor what a helper drew.
         is_odd = self._is_paced and pace.has_just_jumped and not pace.has_jump_lasted
         if is_odd or self._helped_s > start_s:
@@ -263,5 +265,5 @@ class Evidence:
         return measured, self.metering.add(sample, start_s, end_s)
 
     @staticmethod
-    def _arrays(tally: Tally) -> tuple[list[Kernel], Array, Indices]:
+    def _arrays(tally: Tally) -> tuple[list[KernelEstimate], Array, Indices]:
         return [k for k, _ in tally], np.array(list(tally.values()), float), np.array([c for _, c in tally])

@@ -12,7 +12,7 @@ import numpy as np
 from clmap.core.cost import Goal
 from clmap.policy.estimates.belief import Array, Indices, chance_below
 from clmap.policy.estimates.costs import Estimates
-from clmap.policy.estimates.kernel import Kernel
+from clmap.policy.estimates.kernel import KernelEstimate
 from clmap.policy.planner import Planner
 from clmap.policy.sequence import RepeatingSequence
 
@@ -51,9 +51,9 @@ class Proposal(NamedTuple):
     """A chain that may be better off on a device on which it has not been proven."""
 
     device: str
-    lead: Kernel
+    lead: KernelEstimate
     """The kernel that promises most."""
-    kernels: frozenset[Kernel]
+    kernels: frozenset[KernelEstimate]
     launches: int
     gain: float
     """Expected, as a share of the cost."""
@@ -65,7 +65,7 @@ class Proposal(NamedTuple):
     """The same for a slice of the lead, if one should go first."""
 
 
-class Terms(NamedTuple):
+class MoveConditions(NamedTuple):
     """What a move must meet."""
 
     unpaid: float = 0.0
@@ -81,9 +81,9 @@ def propose(
     plan: Indices,
     goal: Goal,
     device: str,
-    able: Collection[Kernel],
-    unproven: Collection[Kernel],
-    terms: Terms,
+    able: Collection[KernelEstimate],
+    unproven: Collection[KernelEstimate],
+    terms: MoveConditions,
 ) -> list[Proposal]:
     """`able` are the kernels that could run on the device, and `unproven` those of them that may not yet."""
     space, kernels, table = estimates.space, planner.kernels, planner.table

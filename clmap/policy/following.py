@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from clmap.core.config import Configuration
-from clmap.policy.answers import LONG, Answer, Choice, Prepare
-from clmap.policy.questions import Route, Situation, Stage
+from clmap.policy.answers import LONG, Answer, Choice, MakeReady
+from clmap.policy.questions import Readiness, Route, Situation
 
 
 def follow(plan: Mapping[str, Configuration], route: Route, situation: Situation) -> Answer | None:
@@ -13,8 +13,12 @@ def follow(plan: Mapping[str, Configuration], route: Route, situation: Situation
         return None
     if config.device != route.home:
         standing = situation.others.get(config.device)
-        if standing is None or not standing.is_proven or standing.stage not in (Stage.BUILT, Stage.READY):
+        if (
+            standing is None
+            or not standing.is_proven
+            or standing.stage not in (Readiness.BUILT, Readiness.READY)
+        ):
             return None
-        if standing.stage is Stage.BUILT:
-            return Prepare(config.device)
+        if standing.stage is Readiness.BUILT:
+            return MakeReady(config.device)
     return Choice(config, "history", "the plan of an earlier run", timed_every=LONG)

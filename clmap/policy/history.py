@@ -13,7 +13,7 @@ from clmap.core.state_file import DAMAGE, StateFile
 from clmap.core.statistics import lower_median
 from clmap.core.trimming import trim
 from clmap.policy.estimates.timings import NOISE, ROUGH, Timing, Timings
-from clmap.policy.memory import WHOLE_FRAME, KernelRecord, Memory, ProgramRecord, StoredSample
+from clmap.policy.memory import WHOLE_FRAME, KernelRecord, ProgramRecord, Remembered, StoredSample
 
 FORMAT = "clmap-history"
 VERSION = 3
@@ -26,7 +26,7 @@ _T = TypeVar("_T")
 _Tables = dict[str, dict[str, Any]]
 
 
-class History(Memory):
+class History(Remembered):
     """A file that is missing, damaged or out of reach costs only what it would have taught."""
 
     def __init__(self, path: Path, inherit_verified: Callable[[Mapping[str, bool]], None]) -> None:

@@ -12,20 +12,20 @@ from dataclasses import replace
 from clmap.core.offer import Offer
 from clmap.policy import events, spans
 from clmap.policy.account import Account
-from clmap.policy.answers import LONG, Answer, Await, Choice, Prepare, Rehearsal, Reply, Revoke, Slice
-from clmap.policy.estimates.kernel import Kernel
+from clmap.policy.aims import Aims
+from clmap.policy.answers import LONG, Answer, Await, Choice, MakeReady, Rehearsal, Reply, Revoke, Slice
+from clmap.policy.estimates.kernel import KernelEstimate
 from clmap.policy.evidence import Evidence, Measured
 from clmap.policy.machine import Machine
-from clmap.policy.memory import KernelRecord, Memory
+from clmap.policy.memory import KernelRecord, Remembered
 from clmap.policy.next_run import NextRun
 from clmap.policy.offers import offers
 from clmap.policy.outcome import Outcome
 from clmap.policy.prediction import Predict
-from clmap.policy.questions import Route, Situation, Stage
+from clmap.policy.questions import Readiness, Route, Situation
 from clmap.policy.reasons import explained, held_back
 from clmap.policy.scouting import Scout
 from clmap.policy.steering import Steering
-from clmap.policy.wishes import Wishes
 
 _FIRST_TIMED = 3
 _PATIENCE_S = 1.0
@@ -38,24 +38,24 @@ class Learner:
     def __init__(
         self,
         machine: Machine,
-        wishes: Wishes,
-        memory: Memory,
+        aims: Aims,
+        memory: Remembered,
         program: Sequence[str] = (),
         predict: Predict | None = None,
         slept_runs: int = 0,
     ) -> None:
         """`program` is its command line, and `slept_runs` are those that it has made without a mapper."""
-        self._machine, self._wishes, self._memory, self._predict = machine, wishes, memory, predict
-        self._can_measure = wishes.can_measure_on(machine)
-        self.evidence = evidence = Evidence(machine, wishes, memory, program)
+        self._machine, self._aims, self._memory, self._predict = machine, aims, memory, predict
+        self._can_measure = aims.can_measure_on(machine)
+        self.evidence = evidence = Evidence(machine, aims, memory, program)
         self._space = evidence.estimates.space
-        self._account = Account(evidence.program, slept_runs, wishes)
-        self._scout = Scout(evidence, self._account, wishes.goal, can_measure=self._can_measure)
-        self.steering = Steering(machine, wishes, evidence, self._account, self._scout, predict)
+        self._account = Account(evidence.program, slept_runs, aims)
+        self._scout = Scout(evidence, self._account, aims.goal, can_measure=self._can_measure)
+        self.steering = Steering(machine, aims, evidence, self._account, self._scout, predict)
         trials = self.steering.trials if self._can_measure else None
         self._next_run = NextRun(evidence, self._account, self._scout, trials)
-        self._kernels: dict[Route, Kernel] = {}
-        self._preparing: dict[Kernel, tuple[str, float]] = {}
+        self._kernels: dict[Route, KernelEstimate] = {}
+        self._preparing: dict[KernelEstimate, tuple[str, float]] = {}
         self._opened: set[str] = set()
         self._revokes = False
 
@@ -83,13 +83,13 @@ class Learner:
         self._revokes |= isinstance(step, Rehearsal)
         if scout.rehearsed_now:
             self.evidence.spans.disturb()
-        if step is not None or (device != route.home and situation.others[device].stage is Stage.BUILT):
+        if step is not None or (device != route.home and situation.others[device].stage is Readiness.BUILT):
             self.evidence.spans.disturb()
             if isinstance(step, Slice):
                 return step
             if step is None:
                 self._preparing[kernel] = device, situation.at_s
-                return Prepare(device)
+                return MakeReady(device)
         if step is None and situation.may_wait and self._is_too_far_ahead(kernel):
             return Await(_PATIENCE_S + 2 * self.evidence.backlog_s())
         return self._choice(kernel, config, step, situation.at_s)
@@ -107,7 +107,7 @@ class Learner:
             case events.Timed() if self._can_measure:
                 replies = self._after(event.end_s, *evidence.timed(event))
                 return [*replies, Revoke()] if evidence.is_crowded and steering.drop_trial() else replies
-            case events.FrameEnded() if self._wishes.deadline_s:
+            case events.FrameEnded() if self._aims.deadline_s:
                 steering.note_frame(event)
                 return self._after(event.end_s, *evidence.frame_ended(event, self._tally(event.launches)))
             case events.Metered():
@@ -173,8 +173,8 @@ class Learner:
         outcome = self._next_run.conclude(self.steering.look())
         return replace(
             outcome,
-            goal=self._wishes.goal,
-            has_deadline=bool(self._wishes.deadline_s),
+            goal=self._aims.goal,
+            has_deadline=bool(self._aims.deadline_s),
             **held_back(self.evidence, self.steering, self._scout),
         )
 
@@ -182,9 +182,9 @@ class Learner:
         """What a round of the program would cost on each cluster and device, once it has been measured."""
         if not self.steering.last_review:
             return []
-        return offers(self.steering.look(alone=True), self._space, is_paced=bool(self._wishes.deadline_s))
+        return offers(self.steering.look(alone=True), self._space, is_paced=bool(self._aims.deadline_s))
 
-    def kernel(self, route: Route) -> Kernel | None:
+    def kernel(self, route: Route) -> KernelEstimate | None:
         """What is believed of the route."""
         if (
             route not in self._kernels
@@ -192,13 +192,13 @@ class Learner:
             and len(self._kernels) < _MAX_ROUTES
         ):
             known, power = self.evidence.estimates.kernels, self.evidence.estimates.power
-            self._kernels[route] = Kernel(len(known), route, self._record(route), self._space, power)
+            self._kernels[route] = KernelEstimate(len(known), route, self._record(route), self._space, power)
             known.append(self._kernels[route])
         if kernel := self._kernels.get(route):
             self._consult_model(kernel)
         return kernel
 
-    def adopt_times(self, kernel: Kernel, situation: Situation) -> None:
+    def adopt_times(self, kernel: KernelEstimate, situation: Situation) -> None:
         """Of rehearsals that ended after an earlier run had."""
         for device, standing in situation.others.items():
             if standing.rehearsed and device in self._space.devices and not kernel.is_timed(device):
@@ -207,7 +207,7 @@ class Learner:
                 self._rehearsed(kernel, device, [time_s, time_s], is_rough=is_rough)
                 self.steering.is_stale |= time_s > spans.SHORTEST_S or kernel.record.launches < 3
 
-    def _prepared(self, kernel: Kernel, at_s: float) -> None:
+    def _prepared(self, kernel: KernelEstimate, at_s: float) -> None:
         """The first kernel on a device also waits for that to be opened."""
         device, since_s = self._preparing.pop(kernel)
         if device in self._opened:
@@ -216,7 +216,7 @@ class Learner:
             self.evidence.program.open_s[device] = at_s - since_s
             self._opened.add(device)
 
-    def _consult_model(self, kernel: Kernel) -> None:
+    def _consult_model(self, kernel: KernelEstimate) -> None:
         """It has an answer once the kernel has been analysed, for which no launch need wait."""
         route, evidence = kernel.route, self.evidence
         if kernel.prediction or not self._predict or (evidence.frame and kernel in evidence.frame.kernels):
@@ -244,7 +244,7 @@ class Learner:
         self._account.advance(at_s)
         self.steering.note_span(measured)
         # With a reading to come, the review is better made after it.
-        return replies if replies or self._wishes.deadline_s else self._reviewed(at_s)
+        return replies if replies or self._aims.deadline_s else self._reviewed(at_s)
 
     def _reviewed(self, at_s: float) -> list[Reply]:
         # After a jump, the grants would time too few launches.
@@ -252,16 +252,18 @@ class Learner:
         wants_launch = any(map(self._scout.affords, self._scout.proposals)) and self.steering.has_new_proposal
         return [*self._scout.builds(), *[Revoke()] * (has_changed or wants_launch)]
 
-    def _beside(self, kernel: Kernel, device: str) -> int:
+    def _beside(self, kernel: KernelEstimate, device: str) -> int:
         """The configuration in which a worker runs the kernel there."""
         return int(self._space.beside[self._space.devices.index(device), self.steering.config(kernel)])
 
-    def _rehearsed(self, kernel: Kernel, device: str, times_s: Sequence[float], *, is_rough: bool) -> None:
+    def _rehearsed(
+        self, kernel: KernelEstimate, device: str, times_s: Sequence[float], *, is_rough: bool
+    ) -> None:
         self.evidence.rehearsed(kernel, self._beside(kernel, device), times_s, is_rough=is_rough)
 
-    def _is_too_far_ahead(self, kernel: Kernel) -> bool:
+    def _is_too_far_ahead(self, kernel: KernelEstimate) -> bool:
         """What has been enqueued cannot be changed. One launch is always left to keep the device busy."""
-        if len(self.evidence.spans.in_flight) < 2 or not self.steering.may_change or self._wishes.deadline_s:
+        if len(self.evidence.spans.in_flight) < 2 or not self.steering.may_change or self._aims.deadline_s:
             return False
         if not kernel.record.timings.by_config:
             return True
@@ -269,7 +271,9 @@ class Learner:
         self.evidence.program.runs_ahead |= is_far
         return is_far
 
-    def _choice(self, kernel: Kernel, config: int, rehearsal: Rehearsal | None, at_s: float) -> Choice:
+    def _choice(
+        self, kernel: KernelEstimate, config: int, rehearsal: Rehearsal | None, at_s: float
+    ) -> Choice:
         evidence, steering, launches = self.evidence, self.steering, self.evidence.sequence.launches[kernel]
         choice = explained(kernel, config, self._space, steering, self._scout)
         revokes, self._revokes = self._revokes, False

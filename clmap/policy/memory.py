@@ -86,7 +86,7 @@ class ProgramRecord:
     """By device: what opening it takes in each run."""
 
 
-class Memory:
+class Remembered:
     """This one forgets nothing, and ends with the process."""
 
     def __init__(self) -> None:

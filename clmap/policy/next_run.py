@@ -8,7 +8,7 @@ import numpy as np
 from clmap.policy.account import SHARE, Account
 from clmap.policy.answers import BuildAhead
 from clmap.policy.evidence import Evidence
-from clmap.policy.explorer import Terms
+from clmap.policy.explorer import MoveConditions
 from clmap.policy.memory import Plan, ProgramRecord
 from clmap.policy.outcome import Outcome, Pending, Start
 from clmap.policy.overheads import FOLLOWER_S, KEEPER_S, MAPPER_S
@@ -29,7 +29,7 @@ class Stakes(NamedTuple):
     """If the first launch waits for it."""
     background_s: float
     """If launches run unseen until it is up, and save nothing."""
-    terms: Terms
+    terms: MoveConditions
 
     @classmethod
     def of(cls, review: Review, account: Account, program: ProgramRecord) -> "Stakes":
@@ -38,7 +38,11 @@ class Stakes(NamedTuple):
         unseen_s = program.start_s + (run_s if program.runs_ahead else review.longest_launch_s)
         core_s = FOLLOWER_S * rates.beside
         prices_s = core_s + program.start_s * (rates.waiting - rates.beside), core_s + unseen_s * saving
-        return cls(saving * run_s, *prices_s, Terms(max(min(prices_s) / run_s - saving, 0.0), review.stretch))
+        return cls(
+            saving * run_s,
+            *prices_s,
+            MoveConditions(max(min(prices_s) / run_s - saving, 0.0), review.stretch),
+        )
 
     @property
     def net_s(self) -> float:

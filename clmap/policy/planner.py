@@ -8,7 +8,7 @@ from clmap.core.config import HOME
 from clmap.core.cost import Goal
 from clmap.policy.estimates.belief import Array, Flags, Indices
 from clmap.policy.estimates.costs import HANDOVER_S, Estimates, Forecast
-from clmap.policy.estimates.kernel import Kernel
+from clmap.policy.estimates.kernel import KernelEstimate
 from clmap.policy.machine import Machine
 from clmap.policy.overheads import KEEPER_S, OPEN_S, QUESTION_S
 from clmap.policy.sequence import RepeatingSequence
@@ -26,7 +26,7 @@ class Planner:
         machine: Machine,
         estimates: Estimates,
         sequence: RepeatingSequence,
-        kernels: Sequence[Kernel],
+        kernels: Sequence[KernelEstimate],
         launches: Array,
         host_s: float,
         *,
@@ -40,7 +40,7 @@ class Planner:
         places = [kernels[0].route.places.get(device, device) for device in self._space.devices]
         self._place = np.array([-1 if at == HOME else places.index(at) for at in places])[self._space.device]
 
-        def start_up_s(kernel: Kernel) -> float:
+        def start_up_s(kernel: KernelEstimate) -> float:
             # Until it has been traced, all of its buffers are taken to go there and back.
             untraced = [kernel.route.shape.transfer_bytes] * 2 * (kernel not in sequence.traced)
             copies_s = sum(map(estimates.transfer_s, sequence.first_bytes.get(kernel, untraced)))

@@ -6,11 +6,11 @@ from typing import Protocol
 
 from clmap.core.config import Configuration
 from clmap.core.settings import Settings
-from clmap.policy.answers import Answer, Choice, Prepare
+from clmap.policy.answers import Answer, Choice, MakeReady
 from clmap.policy.machine import Machine
-from clmap.policy.memory import Memory
+from clmap.policy.memory import Remembered
 from clmap.policy.prediction import Prediction
-from clmap.policy.questions import Route, Situation, Stage
+from clmap.policy.questions import Readiness, Route, Situation
 
 NO_MODEL = "there is no model for this machine: see `clmap learn`"
 
@@ -23,7 +23,7 @@ class Briefing:
     machine: Machine
     predict: Callable[[Route, frozenset[str], float], Prediction | None] | None
     """The model's answer among some devices, for so much of the host's time before each launch."""
-    memory: Memory
+    memory: Remembered
     program: Sequence[str] = ()
     """Its command line."""
     slept_runs: int = 0
@@ -67,8 +67,8 @@ class Rotate:
         start = devices.index(last if last in route.places else route.home) + 1
         in_turn = devices[start:] + devices[:start]
         device = next(device for device in in_turn if not situation.refusal(device))
-        if device != route.home and situation.others[device].stage is not Stage.READY:
-            return Prepare(device)
+        if device != route.home and situation.others[device].stage is not Readiness.READY:
+            return MakeReady(device)
         self._last[kernel] = device
         guard = situation.refusal(in_turn[0]) if device == route.home else None
         reason = guard or ("this device's turn" if len(devices) > 1 else "there is no other device")

@@ -38,7 +38,7 @@ class Touch(NamedTuple):
     writes: bool
 
 
-class Stage(Enum):
+class Readiness(Enum):
     """How far a kernel is from running on another device."""
 
     BARRED = auto()
@@ -55,7 +55,7 @@ class Stage(Enum):
 class Standing(NamedTuple):
     """How things stand between a launch and a device other than its home."""
 
-    stage: Stage
+    stage: Readiness
     reason: str = ""
     """Why it is barred or hindered."""
     is_proven: bool = True
@@ -90,4 +90,6 @@ class Situation:
     def refusal(self, device: str) -> str | None:
         """Why the device cannot take this launch."""
         standing = self.others.get(device)
-        return standing.reason if standing and standing.stage in (Stage.BARRED, Stage.HINDERED) else None
+        return (
+            standing.reason if standing and standing.stage in (Readiness.BARRED, Readiness.HINDERED) else None
+        )

@@ -10,7 +10,7 @@ from clmap.policy.questions import Route
 
 _UNTRIED_ADVANTAGE = 0.8
 """A device that the kernel has not run on is taken to beat the best by this, so that it gets tried."""
-_HOPELESS = 2.5
+_FAR_SLOWER = 2.5
 """Unless a slice or a comparison has shown it to take so many times as long."""
 _UNKNOWN_S = 1.0
 
@@ -42,7 +42,7 @@ class Quote:
             return _UNKNOWN_S, _UNKNOWN_S
         index = self._space.index(config)
         time_s, best_s = self._time_s[index], self._time_s[self._space.beside[:, index]].min()
-        if not self.is_sure(config.device) and time_s < _HOPELESS * best_s:
+        if not self.is_sure(config.device) and time_s < _FAR_SLOWER * best_s:
             time_s = best_s * (1 if config.device == self.route.home else _UNTRIED_ADVANTAGE)
         return float(time_s), float(self._watts[index])
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from clmap.policy.answers import Choice
-from clmap.policy.estimates.kernel import Kernel
+from clmap.policy.estimates.kernel import KernelEstimate
 from clmap.policy.estimates.space import Space
 from clmap.policy.evidence import Evidence
-from clmap.policy.questions import Stage
+from clmap.policy.questions import Readiness
 from clmap.policy.scouting import Scout
 from clmap.policy.steering import Steering
 
@@ -17,8 +17,8 @@ _WORTH_TELLING = 0.1
 """The share of the kernels' time from which it matters that one cannot move."""
 
 
-def explained(kernel: Kernel, index: int, space: Space, steering: Steering, scout: Scout) -> Choice:
-    route, config, prediction, wishes = kernel.route, space.configs[index], kernel.prediction, steering.wishes
+def explained(kernel: KernelEstimate, index: int, space: Space, steering: Steering, scout: Scout) -> Choice:
+    route, config, prediction, aims = kernel.route, space.configs[index], kernel.prediction, steering.aims
     running = steering.trial or steering.plan
     planned = space.configs[running.configs.get(kernel, running.lead)] if running else config
     wanted = planned if planned.device != config.device or not prediction else prediction.config
@@ -26,7 +26,7 @@ def explained(kernel: Kernel, index: int, space: Space, steering: Steering, scou
     is_timed = kernel.is_timed(config.device)
     chooser = "history" if is_timed else prediction.chooser if prediction else "home"
 
-    if wishes.deadline_s:
+    if aims.deadline_s:
         return Choice(config, "deadline", obstacle or steering.reason, guard=obstacle)
     if steering.trial is not None and steering.plan and steering.plan.configs.get(kernel) != index:
         return Choice(config, "explore", "timing another configuration", prediction)
@@ -34,7 +34,7 @@ def explained(kernel: Kernel, index: int, space: Space, steering: Steering, scou
         return Choice(config, chooser, obstacle, prediction, obstacle, wanted)
     if prediction and space.index(prediction.config) == index:
         return Choice(config, prediction.chooser, prediction.reason, prediction)
-    if wishes.max_slowdown and wishes.goal.needs_energy:
+    if aims.max_slowdown and aims.goal.needs_energy:
         reason = f"the best for {route.goal} that keeps the whole program within max_slowdown"
         return Choice(config, "history" if is_timed else "cost", reason, prediction)
     if prediction and is_timed:
@@ -52,7 +52,7 @@ def explained(kernel: Kernel, index: int, space: Space, steering: Steering, scou
     return Choice(config, chooser, reason)
 
 
-def _obstacle(kernel: Kernel, device: str, scout: Scout) -> str | None:
+def _obstacle(kernel: KernelEstimate, device: str, scout: Scout) -> str | None:
     standing = scout.standing(kernel, device)
     if scout.may_run(kernel, device):
         return None
@@ -62,7 +62,9 @@ def _obstacle(kernel: Kernel, device: str, scout: Scout) -> str | None:
         return f"it is being rehearsed on {device}"
     if any(proposal.device == device and kernel in proposal.kernels for proposal in scout.proposals):
         return (
-            f"it has yet to be {'built for' if standing.stage is Stage.UNBUILT else 'rehearsed on'} {device}"
+            f"it has yet to be built for {device}"
+            if standing.stage is Readiness.UNBUILT
+            else f"it has yet to be rehearsed on {device}"
         )
     if kernel.is_timed(device):
         return f"{device} would gain nothing, by measured times"
@@ -89,7 +91,7 @@ def held_back(evidence: Evidence, steering: Steering, scout: Scout) -> dict[str,
             for device in kernel.route.places
             if device != kernel.route.home and device in space.devices
         ]
-        closed = [device for device in others if scout.standing(kernel, device).stage is Stage.BARRED]
+        closed = [device for device in others if scout.standing(kernel, device).stage is Readiness.BARRED]
         if closed and closed == others and time_s > _WORTH_TELLING * sum(times_s):
             obstacles[kernel.route.name] = scout.standing(kernel, closed[0]).reason
         if closed and kernel.is_modelled:

@@ -8,16 +8,16 @@ import numpy as np
 
 from clmap.core.cost import Goal
 from clmap.policy import judge
+from clmap.policy.aims import Aims
 from clmap.policy.constraints import Constraint
 from clmap.policy.estimates.belief import Array, Flags, Indices
-from clmap.policy.estimates.kernel import Kernel
+from clmap.policy.estimates.kernel import KernelEstimate
 from clmap.policy.evidence import Evidence
 from clmap.policy.judge import OWN, PRESENT, RUNNING
 from clmap.policy.machine import Machine
 from clmap.policy.overheads import QUESTION_S, Rates
 from clmap.policy.planner import Planner
 from clmap.policy.spans import is_rare
-from clmap.policy.wishes import Wishes
 
 _UNTRIED_MIXTURE = 0.08
 """The deviation of a mixture's time, beyond what its configurations have shown apart."""
@@ -27,7 +27,7 @@ _UNTRIED_MIXTURE = 0.08
 class Assignment:
     """A plan, by kernel."""
 
-    configs: Mapping[Kernel, int]
+    configs: Mapping[KernelEstimate, int]
     lead: int
     """The configuration that takes most of the time. Kernels that the plan lacks follow it."""
 
@@ -36,7 +36,7 @@ class Review:
     def __init__(
         self,
         machine: Machine,
-        wishes: Wishes,
+        aims: Aims,
         evidence: Evidence,
         constraint: Constraint,
         lowered: Indices,
@@ -47,11 +47,11 @@ class Review:
         free_switches: Flags | None = None,
     ) -> None:
         """The plans are for `evidence.work()`. `allowed` is by kernel and device."""
-        self._machine, self._wishes, self._evidence = machine, wishes, evidence
+        self._machine, self._aims, self._evidence = machine, aims, evidence
         self._estimates = estimates = evidence.estimates
         evidence.refit()
-        self._can_measure = wishes.can_measure_on(machine)
-        space, is_paced = estimates.space, wishes.deadline_s is not None
+        self._can_measure = aims.can_measure_on(machine)
+        space, is_paced = estimates.space, aims.deadline_s is not None
         self.planner = planner = Planner(
             machine, estimates, evidence.sequence, *evidence.work(), is_whole_run=not is_paced
         )
@@ -59,18 +59,18 @@ class Review:
         may_use = allowed[:, space.device] & (lowered == np.arange(len(lowered)))
         is_useful = may_use.any(axis=0)
         self.is_highest = space.highest(lowered == np.arange(len(lowered)))
-        if wishes.goal is Goal.RUNTIME and self._can_measure:
+        if aims.goal is Goal.RUNTIME and self._can_measure:
             is_useful &= self.is_highest
         plans = [[present, planner.own(), running], planner.uniform(may_use)[is_useful]]
         if not is_paced and len(present) > 1:
             plans += [planner.reclocked(present)[is_useful & np.isin(space.device, space.device[present])]]
-            is_limited = wishes.max_slowdown is not None and wishes.goal.needs_energy
+            is_limited = aims.max_slowdown is not None and aims.goal.needs_energy
             # A governor needs longer than a launch to find its clock, so no plan has both kinds.
             starts = {False: lowered[space.ungoverned[present]], True: space.own[space.device[present]]}
             for kind, start in starts.items():
                 among = may_use & is_useful & (space.is_governed == kind)
                 if among.any(axis=1).all() and among.sum() > len(present):
-                    plans += [planner.mixed(start, among, wishes.goal, is_time_limited=is_limited)]
+                    plans += [planner.mixed(start, among, aims.goal, is_time_limited=is_limited)]
         self.plans: Indices = lowered[np.vstack(plans)]
         self.forecast = forecast = planner.forecast(self.plans)
 
@@ -84,7 +84,7 @@ class Review:
             self.switch_s += (np.array(is_new) * planner.open_s)[forecast.devices].max(axis=1)
         self.assessment = assessment = constraint.assess(forecast, self.switch_s)
         self._is_untried = evidence.untried_mixtures(self.plans) & self._can_measure
-        self.score = forecast.score(wishes.goal)
+        self.score = forecast.score(aims.goal)
         governed = np.count_nonzero(space.is_governed[self.plans], axis=1)
         is_allowed = allowed[np.arange(len(present)), forecast.devices].all(axis=1)
         self.is_eligible: Flags = is_allowed & (governed == 0)
@@ -126,7 +126,7 @@ class Review:
         return self.planner.table.time_s[np.arange(self.plans.shape[1]), self.plans[self.best]]
 
     @cached_property
-    def heaviest(self) -> tuple[Kernel, float]:
+    def heaviest(self) -> tuple[KernelEstimate, float]:
         """The kernel that takes most of the best plan's time, and its launches."""
         at = int(self.times_s.argmax())
         return self.planner.kernels[at], self.planner.launches[at]
@@ -139,7 +139,7 @@ class Review:
     @property
     def rounds(self) -> float:
         """In the plans' work. A frame is one."""
-        return 1.0 if self._wishes.deadline_s else float(self.heaviest[1])
+        return 1.0 if self._aims.deadline_s else float(self.heaviest[1])
 
     def joules(self, plan: int) -> float | None:
         """None where the watts are not known."""
@@ -152,10 +152,10 @@ class Review:
         on_cores = self.planner.table.own_s[np.arange(self.plans.shape[1]), self.plans[self.best]]
         crowded = on_cores @ space.uses_all_cores[self.plans[self.best]] / forecast.time_s[self.best]
         cores = sum(len(cluster.cpus) for cluster in self._machine.topology.clusters)
-        mean_w = forecast.energy_j[self.best] / (self._wishes.deadline_s or forecast.time_s[self.best])
+        mean_w = forecast.energy_j[self.best] / (self._aims.deadline_s or forecast.time_s[self.best])
         top = space.beside[space.on_host[space.own].argmax(), -1]
         core_w, idle_w = power.host_w[top] * power.factors[top], power.resting_w[forecast.leads[self.best]]
-        return Rates.of(self._wishes.goal, min(crowded, 1.0) / cores, core_w / mean_w, idle_w / mean_w)
+        return Rates.of(self._aims.goal, min(crowded, 1.0) / cores, core_w / mean_w, idle_w / mean_w)
 
     @property
     def longest_launch_s(self) -> float:
@@ -169,9 +169,9 @@ class Review:
     @property
     def stretch(self) -> float:
         """How many times as long as the best plan the constraint lets another take."""
-        time_s, wishes = self.forecast.time_s, self._wishes
-        factor = wishes.max_slowdown if wishes.goal.needs_energy else None
-        return float(max((wishes.deadline_s or (factor or np.inf) * time_s.min()) / time_s[self.best], 1.0))
+        time_s, aims = self.forecast.time_s, self._aims
+        factor = aims.max_slowdown if aims.goal.needs_energy else None
+        return float(max((aims.deadline_s or (factor or np.inf) * time_s.min()) / time_s[self.best], 1.0))
 
     @property
     def is_safe(self) -> bool:
@@ -181,7 +181,7 @@ class Review:
     @property
     def is_needed(self) -> bool:
         """Whether the machine's own settings cannot be trusted to keep to the constraint."""
-        return bool(self._wishes.deadline_s or (not self.is_own and self.assessment.chance[OWN] < 0.2))
+        return bool(self._aims.deadline_s or (not self.is_own and self.assessment.chance[OWN] < 0.2))
 
     @property
     def is_own(self) -> bool:
@@ -190,7 +190,7 @@ class Review:
     @property
     def verdict(self) -> bool | None:
         """Only what has been seen to run both ways gets one."""
-        can_meter = self._wishes.goal.needs_energy and bool(self._machine.meter_s)
+        can_meter = self._aims.goal.needs_energy and bool(self._machine.meter_s)
         if self.is_own or not all(self.has_measured(plan, on_meter=can_meter) for plan in (OWN, self.best)):
             return None
         return judge.verdict(self.gain[0], self._whole_variance)
@@ -203,7 +203,7 @@ class Review:
     @property
     def _whole_variance(self) -> float:
         """Of the gain, with what is wrong in a power model that no meter corrects."""
-        is_unmetered = self._wishes.goal.needs_energy and not self._machine.meter_s
+        is_unmetered = self._aims.goal.needs_energy and not self._machine.meter_s
         return self.gain[1] + is_unmetered * float(
             self._estimates.power_variance(self.forecast, self.best)[OWN]
         )
@@ -219,12 +219,12 @@ class Review:
         is_apart = (self.plans != self.plans[against]).any(axis=1)
         mixing = is_apart * (self._is_untried | self._is_untried[against]) * _UNTRIED_MIXTURE**2
         variance = self._estimates.time_variance(self.forecast, against) + mixing
-        return variance * (4 if self._wishes.goal is Goal.EDP else 1)
+        return variance * (4 if self._aims.goal is Goal.EDP else 1)
 
     def _variance(self, against: int) -> Array:
         if not self._can_measure:
             return np.zeros(len(self.plans))
-        goal, estimates = self._wishes.goal, self._estimates
+        goal, estimates = self._aims.goal, self._estimates
         variance = self.time_variance(against)
         if goal.needs_energy and self._machine.meter_s:
             variance += estimates.power_variance(self.forecast, against)

@@ -8,12 +8,12 @@ from clmap.policy import explorer
 from clmap.policy.account import Account
 from clmap.policy.answers import BuildAhead, Rehearsal, Slice
 from clmap.policy.estimates.belief import Indices
-from clmap.policy.estimates.kernel import Kernel
+from clmap.policy.estimates.kernel import KernelEstimate
 from clmap.policy.evidence import Evidence
-from clmap.policy.explorer import Proposal, Terms
+from clmap.policy.explorer import MoveConditions, Proposal
 from clmap.policy.overheads import BUILD_S, REPLAY_S, WORKER_S
 from clmap.policy.planner import Planner
-from clmap.policy.questions import Situation, Stage, Standing
+from clmap.policy.questions import Readiness, Situation, Standing
 
 _OVERRUN, _SET_UP_S = 3.0, 0.3
 """One that is cut short is wasted, so it may take this many times its price, and this long besides."""
@@ -22,8 +22,8 @@ _COLD_S = 1.5 * (WORKER_S + BUILD_S)
 _LONE_S = 0.4
 _RISKED = 0.03
 """And this share of what it is sure to save."""
-_CLOSED = Standing(Stage.BARRED)
-_BUILT = Stage.BUILT, Stage.READY
+_CLOSED = Standing(Readiness.BARRED)
+_BUILT = Readiness.BUILT, Readiness.READY
 
 
 class Scout:
@@ -36,8 +36,8 @@ class Scout:
         self._is_new, self._own = program.runs < 2, evidence.estimates.space.own
         self._reserved, self._built_ahead = dict(program.reserved), set(program.reserved)
         self._awaited = set(program.awaited)
-        self._standings: dict[Kernel, Mapping[str, Standing]] = {}
-        self._tried: set[tuple[Kernel, str, type]] = set()
+        self._standings: dict[KernelEstimate, Mapping[str, Standing]] = {}
+        self._tried: set[tuple[KernelEstimate, str, type]] = set()
         self._built_for: set[str] = set()
         self._unrecorded = 0
         self.has_proven = False
@@ -47,7 +47,7 @@ class Scout:
     def has_tried(self) -> bool:
         return bool(self._tried)
 
-    def note(self, kernel: Kernel, standings: Mapping[str, Standing]) -> bool:
+    def note(self, kernel: KernelEstimate, standings: Mapping[str, Standing]) -> bool:
         """Returns whether a kernel that was known has gained or lost a device."""
         before = self._standings.get(kernel)
         self._standings[kernel] = {**(before or {}), **standings}
@@ -59,13 +59,13 @@ class Scout:
             for device, standing in standings.items()
         )
 
-    def standing(self, kernel: Kernel, device: str) -> Standing:
+    def standing(self, kernel: KernelEstimate, device: str) -> Standing:
         return self._standings.get(kernel, {}).get(device, _CLOSED)
 
-    def may_run(self, kernel: Kernel, device: str) -> bool:
+    def may_run(self, kernel: KernelEstimate, device: str) -> bool:
         return device == kernel.route.home or self._rank(kernel, device, self.standing(kernel, device)) == 2
 
-    def look(self, planner: Planner, plan: Indices, terms: Terms) -> None:
+    def look(self, planner: Planner, plan: Indices, terms: MoveConditions) -> None:
         evidence, found = self._evidence, []
         for device in evidence.estimates.space.devices if self._can_measure else ():
             ranks = {k: self._rank(k, device, self.standing(k, device)) for k in planner.kernels}
@@ -144,7 +144,7 @@ class Scout:
         is_awaited = proposal.lead.route.key in self._awaited
         return min(runs, math.floor(_COLD_S / account.run_s)) if is_awaited else runs
 
-    def _is_over(self, kernel: Kernel) -> bool:
+    def _is_over(self, kernel: KernelEstimate) -> bool:
         return self._evidence.sequence.launches[kernel] == (kernel.record.launches or 1)
 
     def _is_begun(self, proposal: Proposal) -> bool:
@@ -154,7 +154,7 @@ class Scout:
         is_built = self.standing(proposal.lead, proposal.device).stage in _BUILT
         return 0.0 if is_built or self._is_begun(proposal) else BUILD_S
 
-    def step(self, kernel: Kernel, situation: Situation) -> Slice | Rehearsal | None:
+    def step(self, kernel: KernelEstimate, situation: Situation) -> Slice | Rehearsal | None:
         """What this launch can be used for."""
         for proposal in self.proposals if situation.may_wait and not self.rehearsed_now else ():
             if proposal.lead is not kernel or kernel.route.key in self._awaited:
@@ -175,7 +175,7 @@ class Scout:
             # Its chain is known only once it has come round again.
             if self._evidence.sequence.traced[kernel] < min(2, kernel.record.launches - 1):
                 continue
-            built = {k for k in proposal.kernels if self.standing(k, device).stage is not Stage.BARRED}
+            built = {k for k in proposal.kernels if self.standing(k, device).stage is not Readiness.BARRED}
             if not all(self._is_ready(other, device, even_cold=even_cold) for other in built):
                 continue
             self._tried |= {(other, device, Rehearsal) for other in built}
@@ -188,28 +188,28 @@ class Scout:
             return Rehearsal(device, frozenset(other.route for other in built), proposal.launches, limit_s)
         return None
 
-    def records(self, kernel: Kernel) -> bool:
+    def records(self, kernel: KernelEstimate) -> bool:
         """Whether its next launch is to be recorded, for which it must run at home."""
         return (
             self._unrecorded > 0 and self.rehearsed_now is not None and kernel in self.rehearsed_now.kernels
         )
 
-    def note_launches(self, kernel: Kernel, launches: int) -> None:
+    def note_launches(self, kernel: KernelEstimate, launches: int) -> None:
         self._unrecorded -= launches * self.records(kernel)
 
     def end_rehearsal(self) -> None:
         self.rehearsed_now, self.has_proven = None, True
 
-    def is_reserved(self, kernel: Kernel) -> bool:
+    def is_reserved(self, kernel: KernelEstimate) -> bool:
         """Whether the last run meant this one to try it on another device."""
         return kernel.route.key in self._built_ahead
 
-    def give_up(self, kernel: Kernel, device: str) -> None:
+    def give_up(self, kernel: KernelEstimate, device: str) -> None:
         """For this run, as its slice has failed or taken too long."""
         self._tried.add((kernel, device, Rehearsal))
         self.proposals = [p for p in self.proposals if (p.lead, p.device) != (kernel, device)]
 
-    def _is_lone(self, kernel: Kernel) -> bool:
+    def _is_lone(self, kernel: KernelEstimate) -> bool:
         """Whether it is launched once, and takes long enough for a worker's start to be small beside it."""
         return kernel.record.launches == 1 and kernel.time_s[self._own[kernel.home]] > _LONE_S
 
@@ -226,10 +226,10 @@ class Scout:
         is_late = 0 < lead.record.launches <= 2 * launches + proposal.launches / len(proposal.kernels)
         return is_late and self._is_cold(proposal) and not (self._account.is_tuning or self._is_lone(lead))
 
-    def _is_ready(self, kernel: Kernel, device: str, *, even_cold: bool = False) -> bool:
+    def _is_ready(self, kernel: KernelEstimate, device: str, *, even_cold: bool = False) -> bool:
         standing = self.standing(kernel, device)
-        is_open = standing.stage not in (Stage.BARRED, Stage.HINDERED)
-        return is_open and (even_cold or (standing.stage is not Stage.UNBUILT and standing.is_warm))
+        is_open = standing.stage not in (Readiness.BARRED, Readiness.HINDERED)
+        return is_open and (even_cold or (standing.stage is not Readiness.UNBUILT and standing.is_warm))
 
     def _wants_slice(self, proposal: Proposal) -> bool:
         # Under a deadline a slice would make a frame late too.
@@ -240,11 +240,13 @@ class Scout:
             and (proposal.lead, proposal.device, Slice) not in self._tried
         )
 
-    def _rank(self, kernel: Kernel, device: str, standing: Standing) -> int:
+    def _rank(self, kernel: KernelEstimate, device: str, standing: Standing) -> int:
         """0 if it cannot run there, 1 if it could once it has been built and rehearsed, and 2 if it may."""
-        if standing.stage in (Stage.BARRED, Stage.HINDERED):
+        if standing.stage in (Readiness.BARRED, Readiness.HINDERED):
             # A new kernel is often hindered only until it has been analysed, or has come round again.
-            return standing.stage is Stage.HINDERED and self._is_new and self._can_measure
+            return standing.stage is Readiness.HINDERED and self._is_new and self._can_measure
         if not self._can_measure:
             return 2 * (kernel.is_modelled or kernel.is_timed(device))
-        return 1 + (standing.is_proven and standing.stage is not Stage.UNBUILT and kernel.is_timed(device))
+        return 1 + (
+            standing.is_proven and standing.stage is not Readiness.UNBUILT and kernel.is_timed(device)
+        )

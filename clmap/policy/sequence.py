@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from clmap.policy.estimates.kernel import Kernel
+from clmap.policy.estimates.kernel import KernelEstimate
 from clmap.policy.questions import Touch
 
 _WINDOW, _MAX_WINDOW = 48, 2048
@@ -13,7 +13,7 @@ _MAX_BUFFERS = 8192
 _HALF_LIFE_S = 20.0
 """So a long run is planned for what it has been doing lately."""
 
-Party = Kernel | None
+Party = KernelEstimate | None
 """None for the host."""
 
 
@@ -26,12 +26,12 @@ class Link(NamedTuple):
 
 class RepeatingSequence:
     def __init__(self) -> None:
-        self.launches: Counter[Kernel] = Counter()
+        self.launches: Counter[KernelEstimate] = Counter()
         """In this run."""
-        self.first_bytes: dict[Kernel, list[int]] = {}
+        self.first_bytes: dict[KernelEstimate, list[int]] = {}
         """The buffers that each kernel's first launch was the first to read. Moving it copies them once."""
-        self.traced: Counter[Kernel] = Counter()
-        self._forgotten: dict[Kernel, float] = {}
+        self.traced: Counter[KernelEstimate] = Counter()
+        self._forgotten: dict[KernelEstimate, float] = {}
         self._halved_s = 0.0
         self._links: Counter[Link] = Counter()
         self._writers: dict[int, tuple[Party, set[Party]]] = {}
@@ -44,7 +44,7 @@ class RepeatingSequence:
     def wants_uses(self) -> bool:
         return self._window > 0
 
-    def launched(self, kernel: Kernel, launches: int) -> None:
+    def launched(self, kernel: KernelEstimate, launches: int) -> None:
         is_new = kernel not in self.launches
         self.launches[kernel] += launches
         self._total += launches
@@ -84,7 +84,7 @@ class RepeatingSequence:
                 for kernel, launches in self.launches.items()
             }
 
-    def in_a_run(self, kernel: Kernel) -> float:
+    def in_a_run(self, kernel: KernelEstimate) -> float:
         """How often the kernel is expected to run: as in the last run, or as this one suggests."""
         if self._forgotten:
             return max(self.launches[kernel] - self._forgotten.get(kernel, 0.0), 1e-6)
@@ -92,7 +92,7 @@ class RepeatingSequence:
         # One that is being repeated for the first time is half-way, for all that is known.
         return max(launches * (1 + (launches > 2 and not kernel.record.launches)), kernel.record.launches, 1)
 
-    def links(self, among: Collection[Kernel]) -> list[tuple[Link, float]]:
+    def links(self, among: Collection[KernelEstimate]) -> list[tuple[Link, float]]:
         """Each with how often it occurs for one launch of its later kernel, or else of its only one."""
         return [
             (link, count / max(self.traced[owner], 1))
@@ -100,14 +100,14 @@ class RepeatingSequence:
             if (owner := link.after or link.before) and all(not party or party in among for party in link[:2])
         ]
 
-    def chain(self, kernel: Kernel, among: Collection[Kernel]) -> set[Kernel]:
+    def chain(self, kernel: KernelEstimate, among: Collection[KernelEstimate]) -> set[KernelEstimate]:
         """The kernel, and those that pass data to or from it, however indirectly."""
-        neighbours: dict[Party, set[Kernel]] = {}
+        neighbours: dict[Party, set[KernelEstimate]] = {}
         for (before, after, size_bytes), _ in self.links(among):
             if before and after and size_bytes is not None:
                 neighbours.setdefault(before, set()).add(after)
                 neighbours.setdefault(after, set()).add(before)
-        chain, new = set[Kernel](), {kernel}
+        chain, new = set[KernelEstimate](), {kernel}
         while new:
             chain |= new
             new = {other for one in new for other in neighbours.get(one, ())} - chain

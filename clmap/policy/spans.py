@@ -6,7 +6,7 @@ A span lies between the ends of two timed launches, so it is right even where th
 from collections import Counter, deque
 from dataclasses import dataclass, field
 
-from clmap.policy.estimates.kernel import Kernel
+from clmap.policy.estimates.kernel import KernelEstimate
 
 SHORTEST_S = 0.04
 """Long enough to average over a scheduler's turns and a governor's samples."""
@@ -19,11 +19,11 @@ _FEW_LAUNCHES, _LONG_LAUNCH_S = 4, 0.3
 _MAX_IN_FLIGHT = 4096
 _MOST_ROUNDS, _LONGEST_ROUND_S = 3, 2.0
 
-Tally = Counter[tuple[Kernel, int]]
+Tally = Counter[tuple[KernelEstimate, int]]
 """Launches, by kernel and index of configuration."""
 
 
-def is_rare(kernel: Kernel) -> bool:
+def is_rare(kernel: KernelEstimate) -> bool:
     return 0 < kernel.record.launches <= _FEW_LAUNCHES
 
 
@@ -41,7 +41,7 @@ class Leg:
     """The launches up to and including a timed one."""
 
     timing: int
-    kernel: Kernel
+    kernel: KernelEstimate
     config: int
     items: float
     is_first: bool
@@ -58,9 +58,9 @@ class Spans:
         self.last_end_s = 0.0
         self._tally: Tally = Counter()
         self._is_clean = False
-        self._configs: dict[Kernel, int] = {}
+        self._configs: dict[KernelEstimate, int] = {}
         self._open: Span | None = None
-        self._opener: Kernel | None = None
+        self._opener: KernelEstimate | None = None
         self._lump_s = self._lumps_apart_s = 0.0
         self._has_lumps, self._lumps = False, 0
         """Whether there has been one, and how many the open span has."""
@@ -74,7 +74,7 @@ class Spans:
         self._is_clean = False
 
     def launched(
-        self, kernel: Kernel, config: int, launches: int, timing: int, items: float, is_first: bool
+        self, kernel: KernelEstimate, config: int, launches: int, timing: int, items: float, is_first: bool
     ) -> None:
         self._tally[kernel, config] += launches
         self._is_clean &= self._configs.get(kernel) == config

@@ -8,9 +8,10 @@ import numpy as np
 from clmap.core.config import HOME, Configuration
 from clmap.policy import spans
 from clmap.policy.account import Account
+from clmap.policy.aims import Aims
 from clmap.policy.constraints import Ceilings, Constraint, Deadline, Slowdown, Unconstrained
 from clmap.policy.estimates.belief import Flags
-from clmap.policy.estimates.kernel import Kernel
+from clmap.policy.estimates.kernel import KernelEstimate
 from clmap.policy.events import Capped, FrameEnded
 from clmap.policy.evidence import Evidence, Measured
 from clmap.policy.machine import Machine
@@ -21,7 +22,6 @@ from clmap.policy.prediction import Predict
 from clmap.policy.review import Assignment, Review
 from clmap.policy.scouting import Scout
 from clmap.policy.trials import Trials
-from clmap.policy.wishes import Wishes
 
 _LONGEST_SPAN_S = 0.64
 """While nothing changes, spans grow to this, since reviewing takes time and energy too."""
@@ -35,7 +35,7 @@ class Steering:
     def __init__(
         self,
         machine: Machine,
-        wishes: Wishes,
+        aims: Aims,
         evidence: Evidence,
         account: Account,
         scout: Scout,
@@ -46,7 +46,7 @@ class Steering:
         self.last_review: Review | None = None
         self.is_stale = self.has_new_proposal = False
         """Whether something has been learned that the plan may not reflect."""
-        self.wishes = wishes
+        self.aims = aims
         self._machine, self._evidence, self._account, self._scout, self._predict = (
             machine,
             evidence,
@@ -55,20 +55,18 @@ class Steering:
             predict,
         )
         self._space, self._program = evidence.estimates.space, evidence.program
-        self._can_measure = wishes.can_measure_on(machine)
+        self._can_measure = aims.can_measure_on(machine)
         self._ceilings = Ceilings(self._space)
-        self._deadline = Deadline(wishes.deadline_s, evidence.estimates) if wishes.deadline_s else None
+        self._deadline = Deadline(aims.deadline_s, evidence.estimates) if aims.deadline_s else None
         self._constraint: Constraint = self._deadline or Unconstrained()
-        if wishes.max_slowdown and wishes.goal.needs_energy and not self._deadline:
-            self._constraint = Slowdown(
-                wishes.max_slowdown, evidence.estimates, can_measure=self._can_measure
-            )
+        if aims.max_slowdown and aims.goal.needs_energy and not self._deadline:
+            self._constraint = Slowdown(aims.max_slowdown, evidence.estimates, can_measure=self._can_measure)
         self._stored_plan = self._program.plan
         self._was_late = False
-        self.trials = Trials(evidence, wishes, machine.meter_s)
+        self.trials = Trials(evidence, aims, machine.meter_s)
         self._running = 0
         """Its row in the last review."""
-        self._met: set[Kernel] = set()
+        self._met: set[KernelEstimate] = set()
         self._unchanged = 0
         """Spans or frames since the launches last changed their configuration."""
 
@@ -124,20 +122,20 @@ class Steering:
         usual_s = float(self.last_review.forecast.time_s[self._running])
         return usual_s, usual_s * self._evidence.estimates.pace.longest_factor
 
-    def config(self, kernel: Kernel) -> int:
+    def config(self, kernel: KernelEstimate) -> int:
         config = self._under(self.trial or self.plan, kernel)
         if self._scout.records(kernel) and self._space.device[config] != kernel.home:
             config = self._space.beside[kernel.home, -1 if self._deadline else config]
         return int(self._ceilings.lowered[config])
 
-    def period_s(self, kernel: Kernel, config: int) -> float:
+    def period_s(self, kernel: KernelEstimate, config: int) -> float:
         """The part of the program's time that one launch stands for. The heaviest kernel's stand for all."""
         own_s = kernel.time_s[config] + self._program.host_s * self._space.host_slowness[config]
         if (review := self.last_review) is not None and kernel is review.heaviest[0]:
             return float(max(own_s, review.forecast.time_s[review.best] / review.heaviest[1]))
         return float(own_s)
 
-    def before_launch(self, kernel: Kernel, at_s: float) -> bool:
+    def before_launch(self, kernel: KernelEstimate, at_s: float) -> bool:
         """Returns whether other kernels' configurations have changed."""
         if kernel not in self._met:
             self._met.add(kernel)
@@ -210,9 +208,7 @@ class Steering:
             return
         own = self._space.own[[kernel.home for kernel in kernels]]
         plans = np.array([span.plan, [self._under(self.plan, kernel) for kernel in kernels], own])
-        ran, planned, unmapped = estimates.forecast(estimates.table(*span.work), plans).score(
-            self.wishes.goal
-        )
+        ran, planned, unmapped = estimates.forecast(estimates.table(*span.work), plans).score(self.aims.goal)
         self._account.charge(span.time_s * max(-math.expm1(planned - ran), 0.0))
         gain = unmapped - min(ran, planned)
         # Only a saving that is all but sure may be spent.
@@ -257,7 +253,7 @@ class Steering:
             allowed = places[:, None] == np.arange(allowed.shape[1])
         return Review(
             self._machine,
-            self.wishes,
+            self.aims,
             self._evidence,
             self._constraint,
             self._ceilings.unshared if alone else self._ceilings.lowered,
@@ -267,7 +263,7 @@ class Steering:
             free_switches=free_switches,
         )
 
-    def _under(self, plan: Assignment | None, kernel: Kernel) -> int:
+    def _under(self, plan: Assignment | None, kernel: KernelEstimate) -> int:
         """The kernel's configuration in a plan, as far as it can have that now."""
         space = self._space
         if plan is None:
@@ -278,7 +274,7 @@ class Steering:
         # A slow host that suits another device's launches may not suit the same launches at home.
         return int(space.beside[kernel.home, config] if self._deadline else space.own[kernel.home])
 
-    def _welcome(self, kernel: Kernel) -> None:
+    def _welcome(self, kernel: KernelEstimate) -> None:
         """A kernel's first configuration is the last run's, or else the model's."""
         self._evidence.sequence.launched(kernel, 0)
         stored = self._index(self._stored_plan.get(kernel.route.key))
@@ -306,7 +302,7 @@ class Steering:
         plan = np.array([self._under(self.plan, kernel) for kernel in work.kernels])
         self._scout.look(planner, plan, Stakes.of(review, self._account, self._program).terms)
 
-    def _first_config(self, kernel: Kernel) -> int:
+    def _first_config(self, kernel: KernelEstimate) -> int:
         following, route = self._under(self.plan and replace(self.plan, configs={}), kernel), kernel.route
         devices = frozenset(device for device in route.places if self._scout.may_run(kernel, device))
         prediction = self._predict(route, devices) if self._predict and kernel.is_modelled else None
@@ -319,9 +315,7 @@ class Steering:
             power = self._evidence.estimates.power
             time_s = kernel.time_s[[chosen, staying]]
             time_s[0] += 2 * self._evidence.estimates.transfer_s(route.shape.transfer_bytes)
-            scores = self.wishes.goal.score(
-                time_s, time_s * (kernel.above_w + power.idle_w)[[chosen, staying]]
-            )
+            scores = self.aims.goal.score(time_s, time_s * (kernel.above_w + power.idle_w)[[chosen, staying]])
             chosen = chosen if scores[0] < scores[1] else staying
         is_repaid = kernel.time_s[following] > 10 * (self._machine.switch_s + QUESTION_S)
         return chosen if self.plan is None or is_repaid or not self._can_measure else following
@@ -330,7 +324,7 @@ class Steering:
         return self._space.index(config) if config and config.device in self._space.devices else None
 
 
-def _with(plan: Assignment | None, kernel: Kernel, config: int) -> Assignment:
+def _with(plan: Assignment | None, kernel: KernelEstimate, config: int) -> Assignment:
     return (
         Assignment({**plan.configs, kernel: config}, plan.lead)
         if plan

@@ -7,6 +7,7 @@ import numpy as np
 from clmap.core.cost import Goal
 from clmap.policy import judge
 from clmap.policy.account import Account
+from clmap.policy.aims import Aims
 from clmap.policy.estimates.belief import Array, Flags
 from clmap.policy.evidence import Evidence, Measured
 from clmap.policy.explorer import LEAST_GAIN, expected_gain, expected_loss
@@ -14,7 +15,6 @@ from clmap.policy.judge import OWN, RUNNING
 from clmap.policy.overheads import KEEPER_S
 from clmap.policy.review import Assignment, Review
 from clmap.policy.spans import GOVERNOR_S, SHORTEST_S
-from clmap.policy.wishes import Wishes
 
 _SPANS_IN_A_TRIAL = 4
 """A trial is valued as if it went on for so many, or no single noisy span would ever seem worth its price."""
@@ -40,17 +40,17 @@ class Trial(NamedTuple):
 
 
 class Trials:
-    def __init__(self, evidence: Evidence, wishes: Wishes, meter_s: float) -> None:
+    def __init__(self, evidence: Evidence, aims: Aims, meter_s: float) -> None:
         self.span_s = SHORTEST_S
         """The last one's length."""
-        self._evidence, self._wishes, self._meter_s = evidence, wishes, meter_s * wishes.goal.needs_energy
+        self._evidence, self._aims, self._meter_s = evidence, aims, meter_s * aims.goal.needs_energy
         self._space = evidence.estimates.space
         self._tries, self._missed = np.zeros(len(self._space.configs)), 0
         """Of each configuration. One that never came into force gets no more."""
         self._has_keeper = any(config.mhz or config.device_mhz for config in evidence.program.plan.values())
 
     def note_span(self, span: Measured, trial: Assignment | None) -> None:
-        self.span_s = max(span.time_s, self._wishes.deadline_s or 0.0)
+        self.span_s = max(span.time_s, self._aims.deadline_s or 0.0)
         self._has_keeper |= bool(self._space.holds_clocks[span.plan].any())
         self._tries *= 0.35 if self._evidence.estimates.pace.has_jump_lasted else 1.0
         if trial is not None and trial.lead in span.plan and not self._evidence.metering.is_awaited:
@@ -62,7 +62,7 @@ class Trials:
     def best(self, review: Review, account: Account, unpaid: float, *, is_free: bool = False) -> Trial | None:
         """That the account affords, unless it `is_free`. `unpaid` is as in `explorer.Terms`."""
         # Spans that have grown while nothing changed are short again during a trial.
-        round_s = self._wishes.deadline_s or review.forecast.time_s[review.best] / review.rounds
+        round_s = self._aims.deadline_s or review.forecast.time_s[review.best] / review.rounds
         span_s = max(min(self.span_s, 2 * max(round_s, SHORTEST_S)), review.longest_launch_s)
         can_meter = self._can_meter(review)
         if review.is_infeasible:
@@ -88,7 +88,7 @@ class Trials:
 
     def _can_meter(self, review: Review) -> bool:
         is_long = review.forecast.time_s[review.best] > 1.5 * self._meter_s
-        return bool(self._meter_s and (is_long or self._wishes.deadline_s or not self._evidence.program.runs))
+        return bool(self._meter_s and (is_long or self._aims.deadline_s or not self._evidence.program.runs))
 
     def _for_speed(self, review: Review, span_s: float) -> tuple[Array, Array, Flags]:
         """Where no plan meets the deadline. Gives each plan's gain and price, and whether it may be tried."""
@@ -105,9 +105,9 @@ class Trials:
         variance, shown = self._doubt(review)
         behind = review.score - review.score[best] - assessment.penalty[best]
         gain = assessment.chance * expected_gain(behind + assessment.settled_penalty + unpaid, shown)
-        if not self._wishes.deadline_s and not review.has_measured(OWN, on_meter=can_meter):
+        if not self._aims.deadline_s and not review.has_measured(OWN, on_meter=can_meter):
             gain[OWN] = max(gain[OWN], _CHECKING_GAIN)
-        elif not self._wishes.deadline_s and judge.verdict(*review.gain) is None:
+        elif not self._aims.deadline_s and judge.verdict(*review.gain) is None:
             gain[OWN] = max(gain[OWN], _CONFIRMING_GAIN)
 
         length_s = max(span_s, 1.25 * self._meter_s * can_meter)
@@ -130,9 +130,9 @@ class Trials:
         estimates, forecast, best = self._evidence.estimates, review.forecast, review.best
         of_time = review.time_variance(best)
         of_power = estimates.power_variance(forecast, best) if self._can_meter(review) else 0 * of_time
-        jitter = estimates.pace.jitter.variance * (4 if self._wishes.goal is Goal.EDP else 1)
+        jitter = estimates.pace.jitter.variance * (4 if self._aims.goal is Goal.EDP else 1)
         # The meter also sees the resting board, which a frame's cost leaves out.
-        resting_j = (self._wishes.deadline_s or 0.0) * estimates.power.resting_w.min()
+        resting_j = (self._aims.deadline_s or 0.0) * estimates.power.resting_w.min()
         misreading = estimates.power.noise.variance * (1 + resting_j / forecast.energy_j[best]) ** 2
         shown = of_time**2 / (of_time + jitter / _SPANS_IN_A_TRIAL)
         shown += of_power**2 / (of_power + misreading / _SPANS_IN_A_TRIAL)

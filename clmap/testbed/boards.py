@@ -49,7 +49,7 @@ class Driver(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Board:
+class BedBoard:
     topology: Topology
     base_w: float
     parts: Mapping[str, Part]
@@ -84,12 +84,12 @@ class Board:
         return self.resting_w + sum(above)
 
 
-def named(name: str) -> Board:
+def named(name: str) -> BedBoard:
     return {"xu3": xu3, "rk3399": rk3399, "pc": pc}[name]()
 
 
 @cache
-def xu3() -> Board:
+def xu3() -> BedBoard:
     """The simulator's Odroid-XU3."""
     description = load_description("odroid-xu3")
     simulator, found = Simulator(description), description.topology
@@ -119,7 +119,7 @@ def xu3() -> Board:
     devices = tuple(Device(device.id, device.kind, device.name) for device in found.devices)
     copy_s_per_byte = values["devices.cpu"]["copy_ns_per_byte"] * 1e-9
     topology = Topology("xu3", found.clusters, devices)
-    return Board(topology, memory["idle_w"], parts, cores, drivers, copy_s_per_byte, "ondemand", 4.0)
+    return BedBoard(topology, memory["idle_w"], parts, cores, drivers, copy_s_per_byte, "ondemand", 4.0)
 
 
 def _switching_w(volts: Mapping[int, float], top_w: float) -> Curve:
@@ -138,7 +138,7 @@ def _core(volts: Mapping[int, float], watts: float, slowdown: float, capacity: f
 
 
 @cache
-def rk3399() -> Board:
+def rk3399() -> BedBoard:
     """With the volts and capacities of Linux's device tree, and watts like those that Aghapour measured."""
     a53 = {408: 0.825, 600: 0.825, 816: 0.85, 1008: 0.925, 1200: 1.0, 1416: 1.125}
     a72 = {408: 0.825, 600: 0.825, 816: 0.825, 1008: 0.875, 1200: 0.95, 1416: 1.025, 1608: 1.1, 1800: 1.2}
@@ -155,11 +155,11 @@ def rk3399() -> Board:
     }
     cores = {"little": _core(a53, 0.45, 2.2, 381 / 1024), "big": _core(a72, 1.5, 1.0, 1.0)}
     drivers = {"cpu": Driver(6e-5, 3e-5, 0.04, 1.2), "gpu": Driver(6e-5, 2e-4, 0.06, 0.3)}
-    return Board(topology, 2.86, parts, cores, drivers, 1e-9, "schedutil", 4.9)
+    return BedBoard(topology, 2.86, parts, cores, drivers, 1e-9, "schedutil", 4.9)
 
 
 @cache
-def pc() -> Board:
+def pc() -> BedBoard:
     """Two cores and two CPU drivers, like the machine of docs/results.md. Clocks and watts are assumed."""
     volts = {1200: 0.75, 1600: 0.8, 2000: 0.87, 2400: 0.95, 2800: 1.05, 3200: 1.2}
     topology = Topology(
@@ -172,4 +172,4 @@ def pc() -> Board:
         "cpu-intel": Driver(3e-6, 1e-5, 0.08, 0.3),
     }
     parts, cores = {"main": _part(volts, 20.0, 0.05, 1.0, 1e-4)}, {"main": _core(volts, 9.0, 1.0, 1.0)}
-    return Board(topology, 6.0, parts, cores, drivers, 3e-10, "schedutil", 19.0, 256 << 10)
+    return BedBoard(topology, 6.0, parts, cores, drivers, 3e-10, "schedutil", 19.0, 256 << 10)

@@ -23,12 +23,12 @@ from clmap.policy.events import Assigned, Capped, Event
 from clmap.policy.prediction import ANY
 from clmap.policy.retreat import Retreat
 from clmap.testbed import charges, loops
-from clmap.testbed.boards import Board
+from clmap.testbed.boards import BedBoard
 from clmap.testbed.meters import SENSORS
 from clmap.testbed.noise import generator
-from clmap.testbed.policies import Brief, Policy, core
-from clmap.testbed.process import Plan, Process, Setup, Unaided
-from clmap.testbed.runs import Series
+from clmap.testbed.policies import BedPolicy, Brief, core
+from clmap.testbed.process import BedProcess, Plan, ProgramOnBoard, Unaided
+from clmap.testbed.runs import RunSeries
 from clmap.testbed.scenario import Scenario
 
 SETTLED_S = 60.0
@@ -79,7 +79,7 @@ class StepWise:
         self._last_c = temperature_c
 
 
-class Fixed(NamedTuple):
+class FixedCeilings(NamedTuple):
     """Ceilings that never move."""
 
     ceilings: Mapping[str, Ceiling] = {}
@@ -93,7 +93,7 @@ class Steady(NamedTuple):
     """A plan that is kept to. One on both clusters has ceilings in place of a clock."""
 
     plan: Plan
-    limiter: Fixed
+    limiter: FixedCeilings
     round_s: float
     watts: float
 
@@ -123,7 +123,7 @@ class Thermostat:
         self._settled: tuple[float, int] | None = None
         self._random = generator("capped meter")
 
-    def attach(self, process: Process, start_w: float | None = None) -> None:
+    def attach(self, process: BedProcess, start_w: float | None = None) -> None:
         """The chip starts as after a long time at `start_w`, by default at rest."""
         board = process.setup.board
         self.process, self._shown_w = process, board.resting_w
@@ -159,7 +159,7 @@ class Thermostat:
             raise _TimeIsUp
 
 
-def _cool_w(board: Board) -> float:
+def _cool_w(board: BedBoard) -> float:
     """What does not heat the chip. The XU3's watts are those of its four rails, which all do."""
     return 0.0 if board.name == "xu3" else board.base_w
 
@@ -167,7 +167,9 @@ def _cool_w(board: Board) -> float:
 class _Told:
     """A policy that hears the keeper's news at each tick, as the mapper has it."""
 
-    def __init__(self, policy: Policy, brief: Brief, governor: CapGovernor, thermostat: Thermostat) -> None:
+    def __init__(
+        self, policy: BedPolicy, brief: Brief, governor: CapGovernor, thermostat: Thermostat
+    ) -> None:
         self._policy, self._governor, self._thermostat = policy, governor, thermostat
         self._retreat = Retreat(brief.machine.topology)
         self._capped: set[str] = set()
@@ -189,7 +191,7 @@ class _Told:
 class CappedCase:
     """One program on one board, for `run_s` seconds."""
 
-    def __init__(self, setup: Setup, cooling: ThermalModel, run_s: float) -> None:
+    def __init__(self, setup: ProgramOnBoard, cooling: ThermalModel, run_s: float) -> None:
         self._setup, self._cooling, self._run_s = setup, cooling, run_s
         self._topology = topology = setup.board.topology
         self._steps = {x.name: x.mhz for x in topology.clusters}
@@ -225,7 +227,7 @@ class CappedCase:
         governor, start = CapGovernor(caps, self._steps), core()
         thermostat = Thermostat(self._cooling, governor, self._run_s, SETTLED_S)
         scenario = Scenario(self._setup.program.name, self._endless, Goal.RUNTIME, meter="slow")
-        series = Series(scenario, lambda: lambda brief: _Told(start(brief), brief, governor, thermostat))
+        series = RunSeries(scenario, lambda: lambda brief: _Told(start(brief), brief, governor, thermostat))
         with suppress(_TimeIsUp):
             series.run(1, attach=thermostat.attach)
         return thermostat.result()
@@ -239,14 +241,14 @@ class CappedCase:
         pairs = itertools.product(*([(x.name, Ceiling(mhz, "")) for mhz in x.mhz] for x in topology.clusters))
         spread = loops.everywhere(setup, Configuration(ANY, None, cpu))
         plans += [split for split in (loops.divided(setup, plan) for plan in plans) if split not in plans]
-        found = [self._tried(plan, Fixed()) for plan in plans]
-        found += [self._tried(spread, Fixed(dict(pair))) for pair in pairs]
+        found = [self._tried(plan, FixedCeilings()) for plan in plans]
+        found += [self._tried(spread, FixedCeilings(dict(pair))) for pair in pairs]
         return sorted(found, key=lambda steady: steady.round_s)
 
-    def _tried(self, plan: Plan, limiter: Fixed) -> Steady:
+    def _tried(self, plan: Plan, limiter: FixedCeilings) -> Steady:
         costs = []
         for rounds in (3, 5):
-            process = Process(loops.looped(self._setup, rounds))
+            process = BedProcess(loops.looped(self._setup, rounds))
             Thermostat(self._cooling, limiter, math.inf, 0.0).attach(process)
             costs.append(process.play(Unaided(process, plan)))
         time_s = costs[1].time_s - costs[0].time_s
@@ -256,12 +258,12 @@ class CappedCase:
         return self._cooling.steady_c(watts - _cool_w(self._setup.board))
 
     @cached_property
-    def _endless(self) -> Setup:
+    def _endless(self) -> ProgramOnBoard:
         return loops.looped(self._setup, math.ceil(5 * self._run_s / self._steady[0].round_s))
 
     def _planned(self, plan: Plan, thermostat: Thermostat, start_w: float | None = None) -> CappedRun:
         """On the noise of the mapped run."""
-        process = Process(self._endless, (self._setup.program.name, 1))
+        process = BedProcess(self._endless, (self._setup.program.name, 1))
         thermostat.attach(process, start_w)
         with suppress(_TimeIsUp):
             process.play(Unaided(process, plan))

@@ -10,12 +10,12 @@ from typing import NamedTuple, TypeVar
 from clmap.core.config import Configuration
 from clmap.core.cost import Goal
 from clmap.testbed import boards
-from clmap.testbed.boards import Board
+from clmap.testbed.boards import BedBoard
 from clmap.testbed.noise import BUSY, JITTERY, QUIET, ROUGH, generator
-from clmap.testbed.process import Setup, follow
+from clmap.testbed.process import ProgramOnBoard, follow
 from clmap.testbed.programs import networks, recorded, synthetic
 from clmap.testbed.scenario import Scenario, is_held_out
-from clmap.testbed.traces import Program
+from clmap.testbed.traces import TraceProgram
 
 T = TypeVar("T")
 
@@ -31,7 +31,7 @@ _DEADLINES = (1.15, 1.5, 2.5)
 _NOISES = {"quiet": QUIET, "jittery": JITTERY, "busy": BUSY, "rough": ROUGH}
 
 
-class Conditions(NamedTuple):
+class Circumstances(NamedTuple):
     board: str
     home: str
     aim: str
@@ -52,7 +52,7 @@ class Conditions(NamedTuple):
         return "/".join([*words, *(flag for flag, is_set in flags.items() if is_set)])
 
 
-_PLAIN_PC = Conditions("pc", "cpu-pocl", "runtime", meter="model", lacks_clocks=True)
+_PLAIN_PC = Circumstances("pc", "cpu-pocl", "runtime", meter="model", lacks_clocks=True)
 _KNOWN_CASES = {
     "queued-ahead": [_PLAIN_PC, _PLAIN_PC._replace(noise="rough")],
     "lone-launch": [_PLAIN_PC],
@@ -60,17 +60,20 @@ _KNOWN_CASES = {
     "mixed": [_PLAIN_PC._replace(noise="rough")],
     "tiny-launches": [_PLAIN_PC],
     "brief": [_PLAIN_PC._replace(model="good")],
-    "host-bound": [Conditions("rk3399", "cpu", "energy"), Conditions("xu3", "cpu", "energy", meter="slow")],
+    "host-bound": [
+        Circumstances("rk3399", "cpu", "energy"),
+        Circumstances("xu3", "cpu", "energy", meter="slow"),
+    ],
 }
 """The conditions in which real programs like these have been seen to defeat a learner."""
 
 
-class Source(NamedTuple):
+class ProgramMaker(NamedTuple):
     """A program that can be made for some boards."""
 
     name: str
     family: str
-    make: Callable[[Board, str], Program]
+    make: Callable[[BedBoard, str], TraceProgram]
     boards: Sequence[str]
     each: int = 1
     """Its scenarios on each of them."""
@@ -104,23 +107,25 @@ def pick(patterns: Sequence[str] = (), data: Path | None = None, *, held_out: bo
     ]
 
 
-def _sources(data: Path | None) -> Iterator[Source]:
+def _sources(data: Path | None) -> Iterator[ProgramMaker]:
     for name in synthetic.SKETCHES:
-        yield Source(name, name, partial(synthetic.program, name), tuple(_HOMES), 1, name in synthetic.PACED)
+        yield ProgramMaker(
+            name, name, partial(synthetic.program, name), tuple(_HOMES), 1, name in synthetic.PACED
+        )
     for name, recording in recorded.recordings().items():
         family, places = recording["family"], tuple(recorded.HOST_FACTORS)
         is_library = family in _LIBRARIES
-        yield Source(name, family, partial(recorded.batch, name), places, 2 if is_library else 1)
+        yield ProgramMaker(name, family, partial(recorded.batch, name), places, 2 if is_library else 1)
         if is_library:
-            yield Source(f"{name}-paced", family, partial(recorded.paced, name), places, 1, True)
+            yield ProgramMaker(f"{name}-paced", family, partial(recorded.paced, name), places, 1, True)
     if data and (table := data / networks.TABLE).exists():
         for name in networks.read(table):
             make = partial(networks.program, table, name)
-            yield Source(name, name, partial(make, is_paced=False), ("rk3399",), 4)
-            yield Source(f"{name}-paced", name, partial(make, is_paced=True), ("rk3399",), 3, True)
+            yield ProgramMaker(name, name, partial(make, is_paced=False), ("rk3399",), 4)
+            yield ProgramMaker(f"{name}-paced", name, partial(make, is_paced=True), ("rk3399",), 3, True)
 
 
-def _drawn(source: Source, board: str) -> Iterator[Conditions]:
+def _drawn(source: ProgramMaker, board: str) -> Iterator[Circumstances]:
     random = generator("conditions", source.name, board)
 
     def draw(values: Sequence[T]) -> T:
@@ -133,7 +138,7 @@ def _drawn(source: Source, board: str) -> Iterator[Conditions]:
         if source.is_paced:
             # Where the deadline is tightest, no plan would be on time with more noise.
             aim, noises = f"deadline{_DEADLINES[turn % 3]}", ["quiet", "jittery"][: 1 + turn % 3]
-        yield Conditions(
+        yield Circumstances(
             board,
             draw(_HOMES[board]),
             aim,
@@ -147,9 +152,9 @@ def _drawn(source: Source, board: str) -> Iterator[Conditions]:
         )
 
 
-def _scenario(name: str, source: Source, drawn: Conditions) -> Scenario:
+def _scenario(name: str, source: ProgramMaker, drawn: Circumstances) -> Scenario:
     board = boards.named(drawn.board)
-    setup = Setup(
+    setup = ProgramOnBoard(
         source.make(board, drawn.home),
         board,
         drawn.home,
@@ -177,7 +182,7 @@ def _scenario(name: str, source: Source, drawn: Conditions) -> Scenario:
     )
 
 
-def _least_latency_s(setup: Setup, is_approximate: bool) -> float:
+def _least_latency_s(setup: ProgramOnBoard, is_approximate: bool) -> float:
     """Of the heaviest frame, on the best one device, at the top clocks."""
     program, topology = setup.program.abridged(1)[0], setup.board.topology
     cluster = topology.clusters[-1]

@@ -10,13 +10,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from clmap.testbed import loops
-from clmap.testbed.engine import Engine, Job
-from clmap.testbed.process import Plan, Process, Setup, Unaided
+from clmap.testbed.engine import Engine, EngineJob
+from clmap.testbed.process import BedProcess, Plan, ProgramOnBoard, Unaided
 
 _INSTANT_S = 1e-10
 
 
-class Demand(NamedTuple):
+class CrowdWork(NamedTuple):
     """It takes `time_s` with the board to itself. With no `part`, the host waits for its queue."""
 
     part: str = ""
@@ -28,7 +28,7 @@ class Demand(NamedTuple):
 
 
 class Round(NamedTuple):
-    demands: Sequence[Demand]
+    demands: Sequence[CrowdWork]
     period_s: float
     """Of a program with a deadline, or else 0."""
 
@@ -39,19 +39,19 @@ class Progress(NamedTuple):
 
 
 class _Recorder(Engine):
-    def __init__(self, setup: Setup, cluster: str) -> None:
+    def __init__(self, setup: ProgramOnBoard, cluster: str) -> None:
         super().__init__(setup.board, setup.governor)
-        self.demands: list[Demand] = []
+        self.demands: list[CrowdWork] = []
         self._host = setup.board.topology.cluster(cluster)
 
     def work(self, host_s: float) -> None:
         time_s = host_s * self.clocks.slowdown
         if self.demands and self.demands[-1].part and not self.demands[-1].is_queued:
             time_s += self.demands.pop().time_s
-        self.demands.append(Demand(self._host.name, 1, time_s))
+        self.demands.append(CrowdWork(self._host.name, 1, time_s))
         super().work(host_s)
 
-    def enqueue(self, job: Job) -> None:
+    def enqueue(self, job: EngineJob) -> None:
         part, threads, each_s = self._host.name, 1, self.clocks.slowdown
         if job.kernel:
             part, threads = (
@@ -59,20 +59,20 @@ class _Recorder(Engine):
             )
             each_s = self.clocks.price(job.kernel, job.device).time_s
         self.demands.append(
-            Demand(part, threads, job.amount * each_s + min(job.cold_s, each_s) + job.lead_s, True)
+            CrowdWork(part, threads, job.amount * each_s + min(job.cold_s, each_s) + job.lead_s, True)
         )
         super().enqueue(job)
 
     def drain(self) -> None:
-        self.demands.append(Demand())
+        self.demands.append(CrowdWork())
         super().drain()
 
 
-def settled_round(setup: Setup, cluster: str, plan: Plan) -> Round:
+def settled_round(setup: ProgramOnBoard, cluster: str, plan: Plan) -> Round:
     """The third, by which its buffers are where they stay."""
     recorded = []
     for rounds in (2, 3):
-        process = Process(loops.looped(setup, rounds))
+        process = BedProcess(loops.looped(setup, rounds))
         process.engine = recorder = _Recorder(setup, cluster)
         process.play(Unaided(process, plan))
         # Without the wait at the program's end.
@@ -83,11 +83,11 @@ def settled_round(setup: Setup, cluster: str, plan: Plan) -> Round:
 class _Task:
     __slots__ = ("left_s", "owner", "part", "threads")
 
-    def __init__(self, owner: "_Member", demand: Demand) -> None:
+    def __init__(self, owner: "_CrowdProgram", demand: CrowdWork) -> None:
         self.owner, self.part, self.threads, self.left_s = owner, demand.part, demand.threads, demand.time_s
 
 
-class _Member:
+class _CrowdProgram:
     def __init__(self, round_: Round) -> None:
         self.demands, self.period_s = round_
         self.at = self.rounds = self.late = 0
@@ -99,7 +99,7 @@ class _Member:
 class Crowd:
     def __init__(self, cores: dict[str, int], rounds: Sequence[Round]) -> None:
         """`cores` are by cluster."""
-        self._cores, self._members = cores, [_Member(x) for x in rounds]
+        self._cores, self._members = cores, [_CrowdProgram(x) for x in rounds]
         self._now_s = 0.0
         self._running: list[_Task] = []
         self._threads = dict.fromkeys(cores, 0)
@@ -123,7 +123,7 @@ class Crowd:
                 self._end(task)
         return [Progress(x.rounds / x.started_s, x.late / x.rounds) for x in members]
 
-    def _go_on(self, member: _Member) -> None:
+    def _go_on(self, member: _CrowdProgram) -> None:
         """Until the host has work to do, or must wait."""
         while member.host is None:
             if member.at == len(member.demands):
@@ -132,7 +132,7 @@ class Crowd:
                 member.late += bool(member.period_s) and spare_s < 0
                 member.started_s = self._now_s + max(spare_s, 0.0)
                 if spare_s > 0:
-                    member.host = _Task(member, Demand("", 0, spare_s))
+                    member.host = _Task(member, CrowdWork("", 0, spare_s))
                     self._running.append(member.host)
                 continue
             demand = member.demands[member.at]

@@ -8,9 +8,9 @@ from functools import cache
 
 from clmap.core.config import Configuration
 from clmap.policy.prediction import ANY
-from clmap.testbed.boards import Board
+from clmap.testbed.boards import BedBoard
 from clmap.testbed.governors import POLL_S, SAMPLE_S, Governors
-from clmap.testbed.traces import Kernel, Price
+from clmap.testbed.traces import Price, TraceKernel
 
 _HELPING_SHARE = 0.5
 """Of its own speed, what the slower cluster adds to a CPU driver whose threads are on both."""
@@ -20,10 +20,10 @@ _INSTANT_S = 1e-12
 
 
 @dataclass(slots=True, eq=False)
-class Job:
+class EngineJob:
     """Launches of a kernel, or with no kernel, `amount` seconds of one core's work, such as a copy."""
 
-    kernel: Kernel | None
+    kernel: TraceKernel | None
     device: str
     amount: float
     """In settled launches."""
@@ -31,7 +31,7 @@ class Job:
     """The most by which cold caches can slow it. They never more than double its time."""
     lead_s: float = 0.0
     """From its turn in the queue until it starts."""
-    ended: Callable[["Job"], None] | None = None
+    ended: Callable[["EngineJob"], None] | None = None
     start_s: float = math.inf
     end_s: float = math.inf
 
@@ -40,10 +40,10 @@ class Job:
         return self.end_s - self.start_s
 
 
-class Clocks:
+class ClockState:
     """One state of all the clocks and of the threads' masks, with what things cost in it."""
 
-    def __init__(self, board: Board, host: str, is_pinned: bool, mhz: tuple[tuple[str, int], ...]) -> None:
+    def __init__(self, board: BedBoard, host: str, is_pinned: bool, mhz: tuple[tuple[str, int], ...]) -> None:
         self.mhz = dict(mhz)
         self.idle_w = board.base_w + sum(part.idle_w[self.mhz.get(x)] for x, part in board.parts.items())
         self.slowdown = board.cores[host].slowdown[self.mhz[host]]
@@ -55,9 +55,9 @@ class Clocks:
         self._hosts = {
             x.id: [y.name for y in used] if x.kind == "cpu" else [host] for x in board.topology.devices
         }
-        self._prices: dict[tuple[Kernel, str], Price] = {}
+        self._prices: dict[tuple[TraceKernel, str], Price] = {}
 
-    def price(self, kernel: Kernel, device: str) -> Price:
+    def price(self, kernel: TraceKernel, device: str) -> Price:
         if (price := self._prices.get((kernel, device))) is None:
             configs = (
                 Configuration(x, self.mhz[x], device, self.mhz.get(device)) for x in self._hosts[device]
@@ -69,12 +69,12 @@ class Clocks:
         return price
 
 
-_clocks = cache(Clocks)
+_clocks = cache(ClockState)
 
 
 class Engine:
     def __init__(
-        self, board: Board, governor: str, *, is_enclosed: bool = False, background: float = 1.0
+        self, board: BedBoard, governor: str, *, is_enclosed: bool = False, background: float = 1.0
     ) -> None:
         """A board that `is_enclosed` throttles once it has drawn more than its cooling allows.
 
@@ -99,7 +99,7 @@ class Engine:
         }
         fastest = topology.clusters[-1]
         self._helper_w = board.cores[fastest.name].watts[fastest.mhz[-1]]
-        self._queue: deque[Job] = deque()
+        self._queue: deque[EngineJob] = deque()
         self._left_s = self._whole_s = self._job_w = self._duty = 0.0
         self._is_on_cpu = False
         self._host_s = self._workers_s = self._sampled_s = self._polled_s = 0.0
@@ -114,7 +114,7 @@ class Engine:
     def is_idle(self) -> bool:
         return not self._queue
 
-    def enqueue(self, job: Job) -> None:
+    def enqueue(self, job: EngineJob) -> None:
         self._queue.append(job)
         if len(self._queue) == 1:
             self._start(job)
@@ -127,7 +127,7 @@ class Engine:
         """The host waits for clmap, which keeps a core busy in its place."""
         self._advance(math.inf, self.now_s + time_s, None, True)
 
-    def sleep(self, until_s: float, job: Job | None = None) -> None:
+    def sleep(self, until_s: float, job: EngineJob | None = None) -> None:
         """Until then, or until `job` has ended."""
         self._advance(math.inf, until_s, job, False)
 
@@ -159,7 +159,7 @@ class Engine:
     def _cluster(self, config: Configuration) -> str | None:
         return None if config.cluster == ANY or len(self.board.cores) == 1 else config.cluster
 
-    def _in_force(self) -> Clocks:
+    def _in_force(self) -> ClockState:
         governors, pinned, mhz = self._governors, self.pinned, []
         for part, asked in governors.mhz.items():
             is_unused = pinned and part != pinned and part in self.board.cores
@@ -176,13 +176,13 @@ class Engine:
                 self._price(self._queue[0])
                 self._left_s = left * self._whole_s
 
-    def _start(self, job: Job) -> None:
+    def _start(self, job: EngineJob) -> None:
         job.start_s = self.now_s + job.lead_s
         self._is_on_cpu = job.kernel is not None and job.device not in self.board.parts
         self._price(job)
         self._left_s = self._whole_s
 
-    def _price(self, job: Job) -> None:
+    def _price(self, job: EngineJob) -> None:
         if job.kernel is None:
             each_s, watts = self.clocks.slowdown, self.clocks.host_w
         else:
@@ -192,7 +192,7 @@ class Engine:
         self._duty = time_s / self._whole_s
         self._job_w = watts * self._duty
 
-    def _advance(self, work_s: float, until_s: float, last: Job | None, is_busy: bool) -> None:
+    def _advance(self, work_s: float, until_s: float, last: EngineJob | None, is_busy: bool) -> None:
         queue = self._queue
         while work_s > _INSTANT_S and self.now_s < until_s and (last is None or last.end_s > self.now_s):
             clocks, now_s, share = self.clocks, self.now_s, 1.0

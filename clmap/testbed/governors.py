@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from clmap.testbed.boards import Board
+from clmap.testbed.boards import BedBoard
 
 GOVERNORS = ("schedutil", "ondemand", "performance")
 """A GPU has `simple_ondemand` beside the first two."""
@@ -61,7 +61,7 @@ class Utilisation:
 class Governors:
     """`mhz` is what each part's governor asks for, and `cluster` is where the scheduler has the host."""
 
-    def __init__(self, board: Board, name: str) -> None:
+    def __init__(self, board: BedBoard, name: str) -> None:
         self._name = name
         self._clusters = [(x.name, x.mhz, board.cores[x.name].capacity) for x in board.topology.clusters]
         self._gpus = {device.id: device.mhz for device in board.topology.devices if device.mhz}

@@ -8,22 +8,22 @@ from functools import partial
 
 from clmap.analysis.summary import LaunchShape
 from clmap.core.config import HOME, Configuration
-from clmap.policy.answers import Answer, Await, BuildAhead, Choice, Prepare, Revoke, Slice
+from clmap.policy.answers import Answer, Await, BuildAhead, Choice, MakeReady, Revoke, Slice
 from clmap.policy.events import Capped, Copied, Delayed, FrameEnded, Launched, Rehearsed, Sliced, Timed, Used
 from clmap.policy.prediction import ANY, Predict, Prediction
-from clmap.policy.questions import Route, Situation, Stage, Touch
+from clmap.policy.questions import Readiness, Route, Situation, Touch
 from clmap.testbed import charges
-from clmap.testbed.engine import Job
-from clmap.testbed.meters import Meter
-from clmap.testbed.policies import Brief, Outcome, Starter
-from clmap.testbed.process import Process
-from clmap.testbed.rehearsals import Recording, Worker
-from clmap.testbed.ring import Ring
-from clmap.testbed.targets import Targets
-from clmap.testbed.traces import Kernel, Launch
+from clmap.testbed.engine import EngineJob
+from clmap.testbed.meters import BedMeter
+from clmap.testbed.policies import BedOutcome, Brief, Starter
+from clmap.testbed.process import BedProcess
+from clmap.testbed.rehearsals import BedRehearsal, BedWorker
+from clmap.testbed.ring import BedRing
+from clmap.testbed.targets import BedTargets
+from clmap.testbed.traces import TraceKernel, TraceLaunch
 
 _MAX_ANSWERS = 10_000
-_CLOSED = (Stage.BARRED, Stage.HINDERED)
+_CLOSED = (Readiness.BARRED, Readiness.HINDERED)
 
 Watcher = Callable[[float, str, Answer], None]
 """Is told each answer, with its time and what it was about."""
@@ -34,7 +34,7 @@ class Breach(Exception):
 
 
 @dataclass(slots=True)
-class Grant:
+class BedGrant:
     route: Route
     config: Configuration
     """The one really in force."""
@@ -48,11 +48,11 @@ class Grant:
 class Mapper:
     def __init__(
         self,
-        process: Process,
-        targets: Targets,
+        process: BedProcess,
+        targets: BedTargets,
         starter: Starter,
         brief: Brief,
-        meter: Meter | None = None,
+        meter: BedMeter | None = None,
         watcher: Watcher | None = None,
         *,
         waits: bool = True,
@@ -69,14 +69,14 @@ class Mapper:
         self._policy = starter(
             brief._replace(predict=brief.predict and partial(self._predict, brief.predict))
         )
-        self._grants: dict[Kernel, Grant] = {}
-        self._ring = Ring(self._policy, self._engine, meter, self._obey)
-        self._routes: dict[Kernel, Route] = {}
-        self._asked: dict[Kernel, Route] = {}
+        self._grants: dict[TraceKernel, BedGrant] = {}
+        self._ring = BedRing(self._policy, self._engine, meter, self._obey)
+        self._routes: dict[TraceKernel, Route] = {}
+        self._asked: dict[TraceKernel, Route] = {}
         """The routes that the policy has been asked about."""
-        self._kernels: dict[Route, Kernel] = {}
-        self._recording: Recording | None = None
-        self._timed: deque[Job] = deque()
+        self._kernels: dict[Route, TraceKernel] = {}
+        self._recording: BedRehearsal | None = None
+        self._timed: deque[EngineJob] = deque()
         self._timings = 0
         self._tick_s, self._watch_s = charges.TICK_S, 0.0
         self._wants_uses = self._policy.wants_uses
@@ -92,7 +92,7 @@ class Mapper:
         self._waits, self._is_up = waits, False
         process.copied = lambda size_bytes, job: self._ring.add(Copied(size_bytes, job.time_s))
 
-    def launch(self, launch: Launch, most: int) -> int:
+    def launch(self, launch: TraceLaunch, most: int) -> int:
         process, kernel = self._process, launch.kernel
         if not self._is_up and not self._has_started():
             process.enqueue(launch, self._home, most, charges.LAUNCH_S)
@@ -153,7 +153,7 @@ class Mapper:
             )
             self._ring.add(FrameEnded(start_s, self._engine.now_s, waited_s, is_typical))
 
-    def finish(self) -> Outcome:
+    def finish(self) -> BedOutcome:
         if self._recording:
             self._replay(self._recording, may_hold=False)
         self._hear(self._engine.now_s)
@@ -195,7 +195,7 @@ class Mapper:
         self._tick_s = (until_s // charges.TICK_S + 1) * charges.TICK_S
         self._wants_uses = self._policy.wants_uses
 
-    def _ask(self, launch: Launch) -> Grant:
+    def _ask(self, launch: TraceLaunch) -> BedGrant:
         kernel, route = launch.kernel, self._route(launch)
         for _ in range(_MAX_ANSWERS):
             self._wait_for_answer()
@@ -227,7 +227,7 @@ class Mapper:
             self.delayed_s += time_s
             self._ring.add(Delayed(time_s))
 
-    def _do(self, answer: Prepare | Slice | Await, route: Route, launch: Launch) -> None:
+    def _do(self, answer: MakeReady | Slice | Await, route: Route, launch: TraceLaunch) -> None:
         engine = self._engine
         if isinstance(answer, Await):
             start_s, job = engine.now_s, self._timed[0] if self._timed else None
@@ -238,25 +238,25 @@ class Mapper:
         if isinstance(answer, Slice):
             engine.drain()
         start_s = engine.now_s
-        if isinstance(answer, Prepare):
+        if isinstance(answer, MakeReady):
             self._prepare(launch.kernel, answer.device)
         else:
             self._check(launch.kernel, answer.device)
-            worker = Worker(self._process, self._targets, answer.device)
+            worker = BedWorker(self._process, self._targets, answer.device)
             time_s = worker.slice_s(launch, answer.limit_s) if launch.kernel.can_slice else None
             self._ring.add(Sliced(route, answer.device, time_s))
         self._delayed(start_s)
 
-    def _prepare(self, kernel: Kernel, device: str) -> None:
+    def _prepare(self, kernel: TraceKernel, device: str) -> None:
         if device != self._home:
             self._check(kernel, device)
             self._targets.prepare(kernel, device)
 
-    def _check(self, kernel: Kernel, device: str) -> None:
+    def _check(self, kernel: TraceKernel, device: str) -> None:
         if device != self._home and (standing := self._targets.standing(kernel, device)).stage in _CLOSED:
             raise Breach(f"{kernel.name} may not run on {device}: {standing.reason}.")
 
-    def _grant(self, route: Route, kernel: Kernel, choice: Choice) -> Grant:
+    def _grant(self, route: Route, kernel: TraceKernel, choice: Choice) -> BedGrant:
         if (device := choice.config.device) != self._home:
             start_s = self._engine.now_s
             self._prepare(kernel, device)
@@ -269,11 +269,11 @@ class Mapper:
         if choice.revokes:
             self._grants.clear()
         if choice.rehearsal and not self._recording:
-            self._recording = Recording(choice.rehearsal, self._process, self._targets)
+            self._recording = BedRehearsal(choice.rehearsal, self._process, self._targets)
         in_force, config = self._engine.clocks.mhz, choice.config
         mhz, device_mhz = config.mhz and in_force[config.cluster], config.device_mhz and in_force[device]
         config = replace(config, mhz=mhz, device_mhz=device_mhz)
-        grant = self._grants[kernel] = Grant(
+        grant = self._grants[kernel] = BedGrant(
             route, config, choice.holds + 1, choice.timed_first, choice.timed_every
         )
         return grant
@@ -326,7 +326,7 @@ class Mapper:
             self._ring.add(Capped(self._engine.now_s, part, self._caps.get(part)))
             self._grants.clear()
 
-    def _record(self, recording: Recording, route: Route, launch: Launch) -> None:
+    def _record(self, recording: BedRehearsal, route: Route, launch: TraceLaunch) -> None:
         is_open = self._targets.standing(launch.kernel, recording.asked.device).stage not in _CLOSED
         start_s = self._engine.now_s
         if route in recording.asked.routes and is_open:
@@ -335,18 +335,18 @@ class Mapper:
             recording.pass_over(launch)
         self._delayed(start_s)
 
-    def _replay(self, recording: Recording, *, may_hold: bool) -> None:
+    def _replay(self, recording: BedRehearsal, *, may_hold: bool) -> None:
         self._recording = None
         self._engine.drain()
         start_s = self._engine.now_s
         recording.replay(may_hold=may_hold)
         self._delayed(start_s)
 
-    def _ended(self, timing: int, job: Job) -> None:
+    def _ended(self, timing: int, job: EngineJob) -> None:
         self._timed.popleft()
         self._ring.add(Timed(timing, job.end_s, job.time_s, has_helpers=bool(self._engine.background_s)))
 
-    def _route(self, launch: Launch) -> Route:
+    def _route(self, launch: TraceLaunch) -> Route:
         if (kernel := launch.kernel) not in self._routes:
             places = {
                 x.id: HOME if x.id == self._home else x.id for x in self._brief.machine.topology.devices

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from clmap.core.config import Configuration
 from clmap.policy.prediction import ANY
-from clmap.testbed.boards import Board
+from clmap.testbed.boards import BedBoard
 from clmap.testbed.engine import Engine
 from clmap.testbed.noise import generator
 
 
-class Sensor(NamedTuple):
+class BedSensor(NamedTuple):
     period_s: float
     """Each reading is the mean of the period before it, and stands until the next."""
     error: float
@@ -23,12 +23,12 @@ class Sensor(NamedTuple):
         return 4 * self.period_s
 
 
-SENSORS = {"slow": Sensor(0.264, 0.02), "fast": Sensor(0.01, 0.05)}
+SENSORS = {"slow": BedSensor(0.264, 0.02), "fast": BedSensor(0.01, 0.05)}
 """The slow one is an Odroid-XU3's."""
 
 
-class Meter:
-    def __init__(self, sensor: Sensor, engine: Engine, seed: object) -> None:
+class BedMeter:
+    def __init__(self, sensor: BedSensor, engine: Engine, seed: object) -> None:
         self._sensor, self._engine, self._random = sensor, engine, generator("meter", seed)
         self._phase_s = self._random.uniform(0, sensor.period_s)
 
@@ -55,7 +55,7 @@ class Meter:
         return energies_j[after] - share * (energies_j[after] - energies_j[after - 1])
 
 
-def power_model(board: Board, seed: object) -> Callable[[Configuration], tuple[float, float]]:
+def power_model(board: BedBoard, seed: object) -> Callable[[Configuration], tuple[float, float]]:
     """Off by about 20% in its base and 15% in each part, as a device tree's is. It knows no kernel."""
     random, topology = generator("power model", seed), board.topology
     base_error_w = board.resting_w * (random.lognormal(0, 0.2) - 1)

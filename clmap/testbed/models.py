@@ -7,15 +7,15 @@ from clmap.core.cost import Goal
 from clmap.policy.prediction import Prediction
 from clmap.policy.questions import Route
 from clmap.testbed.noise import generator
-from clmap.testbed.process import Setup
-from clmap.testbed.traces import Kernel
+from clmap.testbed.process import ProgramOnBoard
+from clmap.testbed.traces import TraceKernel
 
 _ERROR, _WRONG_ERROR = 0.3, 1.0
 """The deviation of the logarithm of the ratio of a kernel's times on two processors."""
 
 
-class Model:
-    def __init__(self, setup: Setup, max_slowdown: float | None, *, is_wrong: bool) -> None:
+class BedModel:
+    def __init__(self, setup: ProgramOnBoard, max_slowdown: float | None, *, is_wrong: bool) -> None:
         """One that `is_wrong` claims to be good. For half of the kernels it has the devices reversed."""
         self._setup, self._max_slowdown, self._is_wrong = setup, max_slowdown, is_wrong
         self._kernels = {kernel.name: kernel for kernel in setup.program.kernels}
@@ -24,7 +24,7 @@ class Model:
     def predict(self, route: Route, devices: frozenset[str]) -> Prediction | None:
         return self._predict(self._kernels[route.key], route.goal, devices)
 
-    def _work_out(self, kernel: Kernel, goal: Goal, devices: frozenset[str]) -> Prediction | None:
+    def _work_out(self, kernel: TraceKernel, goal: Goal, devices: frozenset[str]) -> Prediction | None:
         board = self._setup.board
         random = generator("model", board.name, self._setup.program.name, kernel.name)
         configs = board.topology.configurations()

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 
-class Noise(NamedTuple):
+class BoardNoise(NamedTuple):
     """The first two are deviations of the logarithm of time."""
 
     launch: float = 0.0
@@ -22,10 +22,10 @@ class Noise(NamedTuple):
     """The share of a core that other programs leave to clmap's work in the background."""
 
 
-QUIET = Noise(0.03, 0.01)
-JITTERY = Noise(0.1, 0.01)
-BUSY = Noise(0.1, 0.04, 1.0)
-ROUGH = Noise(0.3, 0.08, 2.0, 1 / 3)
+QUIET = BoardNoise(0.03, 0.01)
+JITTERY = BoardNoise(0.1, 0.01)
+BUSY = BoardNoise(0.1, 0.04, 1.0)
+ROUGH = BoardNoise(0.3, 0.08, 2.0, 1 / 3)
 """A single timing is off by 30%."""
 
 
@@ -36,7 +36,7 @@ def generator(*seed: object) -> np.random.Generator:
 class Slowness:
     """Of one run. `kernels` and `host` are running sums over its launches, from 0."""
 
-    def __init__(self, noise: Noise, launches: int, seed: object) -> None:
+    def __init__(self, noise: BoardNoise, launches: int, seed: object) -> None:
         self._noise, self._random = noise, generator("slowness", seed)
         level = np.full(launches + 1, self._random.lognormal(0, noise.run))
         for _ in range(self._random.poisson(noise.bursts)):

@@ -5,15 +5,15 @@ from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 from clmap.core.cost import Goal
+from clmap.policy.aims import Aims
 from clmap.policy.answers import Answer, Choice, Rehearsal, Reply
 from clmap.policy.events import Event
 from clmap.policy.following import follow
 from clmap.policy.learner import Learner
 from clmap.policy.machine import Machine
-from clmap.policy.memory import Memory
+from clmap.policy.memory import Remembered
 from clmap.policy.prediction import Predict
-from clmap.policy.questions import Route, Situation, Stage
-from clmap.policy.wishes import Wishes
+from clmap.policy.questions import Readiness, Route, Situation
 from clmap.testbed.process import Plan
 
 
@@ -31,7 +31,7 @@ class Brief(NamedTuple):
     """How many runs have gone by without it since its last."""
 
 
-class Outcome(Protocol):
+class BedOutcome(Protocol):
     @property
     def plan(self) -> Plan: ...
 
@@ -54,7 +54,7 @@ class Outcome(Protocol):
         """To be made in the background, each for a device."""
 
 
-class Policy(Protocol):
+class BedPolicy(Protocol):
     """It lasts for one run."""
 
     @property
@@ -66,21 +66,21 @@ class Policy(Protocol):
 
     def pace(self, at_s: float, is_resting: bool) -> Choice | None: ...
 
-    def finish(self, at_s: float) -> Outcome: ...
+    def finish(self, at_s: float) -> BedOutcome: ...
 
 
-Starter = Callable[[Brief], Policy]
+Starter = Callable[[Brief], BedPolicy]
 """Starts each run of one program, and holds whatever is remembered between them."""
 Factory = Callable[[], Starter]
 
 
 def core() -> Starter:
     """clmap's own learner, with a new memory."""
-    memory = Memory()
+    memory = Remembered()
 
-    def start(brief: Brief) -> Policy:
-        wishes = Wishes(brief.goal, brief.max_slowdown, brief.deadline_s, brief.is_tuning)
-        return Learner(brief.machine, wishes, memory, [brief.program], brief.predict, brief.slept_runs)
+    def start(brief: Brief) -> BedPolicy:
+        aims = Aims(brief.goal, brief.max_slowdown, brief.deadline_s, brief.is_tuning)
+        return Learner(brief.machine, aims, memory, [brief.program], brief.predict, brief.slept_runs)
 
     return start
 
@@ -109,10 +109,10 @@ class Follower:
             return answer
         choice = Choice(self._machine.own(route.home), "plan", "the given plan")
         standing = situation.others.get(device := self._plan.get(route.key, choice.config).device)
-        if standing is None or standing.stage is Stage.BARRED:
+        if standing is None or standing.stage is Readiness.BARRED:
             return choice
         self._is_settled = False
-        if standing.stage in (Stage.HINDERED, Stage.UNBUILT):
+        if standing.stage in (Readiness.HINDERED, Readiness.UNBUILT):
             return replace(choice, holds=0, build_ahead=(device,))
         rehearsal = None if route in self._rehearsed else Rehearsal(device, frozenset([route]), 1, 60.0)
         self._rehearsed.add(route)
@@ -124,7 +124,7 @@ class Follower:
     def pace(self, at_s: float, is_resting: bool) -> Choice | None:
         return None
 
-    def finish(self, at_s: float) -> Outcome:
+    def finish(self, at_s: float) -> BedOutcome:
         return Ending(self._plan, self._is_settled)
 
 

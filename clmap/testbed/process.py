@@ -8,10 +8,10 @@ from typing import NamedTuple, Protocol
 from clmap.core.config import Configuration
 from clmap.policy.machine import Machine
 from clmap.policy.questions import Touch
-from clmap.testbed.boards import Board
-from clmap.testbed.engine import Engine, Job
-from clmap.testbed.noise import QUIET, Noise, Slowness
-from clmap.testbed.traces import Action, Host, Kernel, Launch, Mark, Program, Transfer
+from clmap.testbed.boards import BedBoard
+from clmap.testbed.engine import Engine, EngineJob
+from clmap.testbed.noise import QUIET, BoardNoise, Slowness
+from clmap.testbed.traces import Action, Host, TraceKernel, TraceLaunch, TraceMark, TraceProgram, Transfer
 
 HANDOVER_S = 1e-4
 """Passing the queue, or a buffer that is lent, from one driver to another."""
@@ -24,17 +24,17 @@ _BULK_S = 2e-3
 
 
 @dataclass(frozen=True, eq=False)
-class Setup:
+class ProgramOnBoard:
     """A program on a board."""
 
-    program: Program
-    board: Board
+    program: TraceProgram
+    board: BedBoard
     home: str
     governor: str
     period_s: float = 0.0
     """Of its frames."""
     is_enclosed: bool = False
-    noise: Noise = QUIET
+    noise: BoardNoise = QUIET
 
     @cached_property
     def own(self) -> Configuration:
@@ -52,7 +52,7 @@ class Cost(NamedTuple):
 class Guide(Protocol):
     """What decides where launches run."""
 
-    def launch(self, launch: Launch, most: int) -> int:
+    def launch(self, launch: TraceLaunch, most: int) -> int:
         """Has the process `enqueue` at least one of these launches, and gives their number."""
 
     def transferred(self, touch: Touch) -> None: ...
@@ -68,12 +68,12 @@ class Warmth:
     def __init__(self, device: str) -> None:
         self.device = device
         self._cold_s = 0.0
-        self._seen: set[tuple[Kernel, str]] = set()
+        self._seen: set[tuple[TraceKernel, str]] = set()
 
     def settle(self) -> None:
         self._cold_s = 0.0
 
-    def cool(self, job: Job, engine: Engine) -> None:
+    def cool(self, job: EngineJob, engine: Engine) -> None:
         """Slows the next job of the sequence."""
         if job.device != self.device:
             self.device, self._cold_s = job.device, _COLD_S
@@ -84,8 +84,8 @@ class Warmth:
             job.amount += _FIRST_S / time_s + min(_FIRST_SHARE, _FIRST_LIMIT_S / time_s)
 
 
-class Process:
-    def __init__(self, setup: Setup, seed: object = None) -> None:
+class BedProcess:
+    def __init__(self, setup: ProgramOnBoard, seed: object = None) -> None:
         """With no seed, there is no noise."""
         self.setup = setup
         self.engine = Engine(
@@ -93,7 +93,7 @@ class Process:
         )
         self.slowness = None if seed is None else Slowness(setup.noise, setup.program.launches, seed)
         self.launches = 0
-        self.copied: Callable[[int, Job], None] | None = None
+        self.copied: Callable[[int, EngineJob], None] | None = None
         """Is told of each copy between devices that has ended, with its bytes."""
         self._warmth = Warmth(setup.home)
         self._valid: dict[int, set[str]] = {}
@@ -122,12 +122,12 @@ class Process:
 
     def enqueue(
         self,
-        launch: Launch,
+        launch: TraceLaunch,
         device: str,
         times: int,
         host_s: float = 0.0,
-        ended: Callable[[Job], None] | None = None,
-    ) -> Job:
+        ended: Callable[[EngineJob], None] | None = None,
+    ) -> EngineJob:
         """`host_s` is what each costs the host beyond the driver's own time."""
         engine, driver, first = self.engine, self.setup.board.drivers[device], self.launches
         self.launches += times
@@ -141,7 +141,7 @@ class Process:
         for touch in launch.touches:
             if self._valid.get(touch.buffer) != {device}:
                 lead_s += self._bring(touch, device)
-        job = Job(launch.kernel, device, amount * launch.size * launch.effort, 0.0, lead_s, ended)
+        job = EngineJob(launch.kernel, device, amount * launch.size * launch.effort, 0.0, lead_s, ended)
         self._warmth.cool(job, engine)
         engine.enqueue(job)
         return job
@@ -155,11 +155,11 @@ class Process:
         copied = self.copied
         ended = None if copied is None else lambda job: copied(size_bytes, job)
         time_s = size_bytes * self.setup.board.copy_s_per_byte
-        self.engine.enqueue(Job(None, "", time_s, 0.0, HANDOVER_S, ended))
+        self.engine.enqueue(EngineJob(None, "", time_s, 0.0, HANDOVER_S, ended))
 
     def _take(self, step: Action, guide: Guide) -> None:
         engine, slowness = self.engine, self.slowness
-        if isinstance(step, Launch):
+        if isinstance(step, TraceLaunch):
             left, most = step.times, 1
             while left:
                 noise = slowness.host[self.launches + 1] - slowness.host[self.launches] if slowness else 1.0
@@ -179,7 +179,7 @@ class Process:
             engine.work(handover_s + step.touch.size_bytes * self.setup.board.copy_s_per_byte)
         else:
             engine.drain()
-            if step is Mark.FRAME:
+            if step is TraceMark.FRAME:
                 self._latencies_s.append(engine.now_s - self._frame_s)
                 guide.end_frame(self._frame_s)
                 engine.sleep(self._frame_s + self.setup.period_s)
@@ -203,10 +203,10 @@ Plan = Mapping[str, Configuration]
 class Unaided:
     """Follows a plan at no cost but that of its switches and copies. With an empty one, there is no clmap."""
 
-    def __init__(self, process: Process, plan: Plan) -> None:
+    def __init__(self, process: BedProcess, plan: Plan) -> None:
         self._process, self._plan, self._own = process, plan, process.setup.own
 
-    def launch(self, launch: Launch, most: int) -> int:
+    def launch(self, launch: TraceLaunch, most: int) -> int:
         config, engine = self._plan.get(launch.kernel.name, self._own), self._process.engine
         if not engine.is_set(config):
             engine.drain()
@@ -224,6 +224,8 @@ class Unaided:
         pass
 
 
-def follow(setup: Setup, plan: Plan, seed: object = None, weights: Sequence[float] | None = None) -> Cost:
-    process = Process(setup, seed)
+def follow(
+    setup: ProgramOnBoard, plan: Plan, seed: object = None, weights: Sequence[float] | None = None
+) -> Cost:
+    process = BedProcess(setup, seed)
     return process.play(Unaided(process, plan), weights)

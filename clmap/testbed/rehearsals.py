@@ -4,10 +4,10 @@ from collections import defaultdict
 
 from clmap.policy.answers import Rehearsal
 from clmap.testbed import charges
-from clmap.testbed.engine import Job
-from clmap.testbed.process import Process, Warmth
-from clmap.testbed.targets import Replay, Targets
-from clmap.testbed.traces import Kernel, Launch, Mobility
+from clmap.testbed.engine import EngineJob
+from clmap.testbed.process import BedProcess, Warmth
+from clmap.testbed.targets import BedTargets, RehearsalFinding
+from clmap.testbed.traces import Mobility, TraceKernel, TraceLaunch
 
 _SLICE, _SLICE_ERROR = 1 / 32, 0.25
 """A slice's share of its launch, and the deviation of that part's pace from the whole's."""
@@ -20,15 +20,15 @@ _GROWTH_ROUNDS, _GROWTH_S = 16, 1.0
 """An inexact chain is then run on in the background, to see whether a difference grows."""
 
 
-class Worker:
-    def __init__(self, process: Process, targets: Targets, device: str) -> None:
+class BedWorker:
+    def __init__(self, process: BedProcess, targets: BedTargets, device: str) -> None:
         self._process, self._engine, self._targets, self._device = process, process.engine, targets, device
         self._warmth = Warmth("")
 
     def record_s(self, size_bytes: int) -> float:
         return size_bytes * max(self._process.setup.board.copy_s_per_byte, charges.RECORD_S_PER_BYTE)
 
-    def slice_s(self, launch: Launch, limit_s: float) -> float | None:
+    def slice_s(self, launch: TraceLaunch, limit_s: float) -> float | None:
         """What the whole launch would take at its slice's pace, the second time that the slice runs."""
         engine, touches = self._engine, self._process.as_told(launch.touches)
         until_s = engine.now_s + limit_s
@@ -44,14 +44,14 @@ class Worker:
         self._warmth.settle()
         return self._run(self._job(launch, _SLICE, _SLICE_ERROR)) / _SLICE
 
-    def replay(self, launches: list[Launch], hold_s: float) -> None:
+    def replay(self, launches: list[TraceLaunch], hold_s: float) -> None:
         """The program is held for up to `hold_s`. What is left then goes on in the background."""
         engine, targets, device = self._engine, self._targets, self._device
         until_s, behind_s = engine.now_s + hold_s, 0.0
         is_held = True
         for kernel in dict.fromkeys(launch.kernel for launch in launches):
             is_held &= targets.wait_for_worker(kernel, device, until_s)
-        times_s: dict[Kernel, list[float]] = defaultdict(list)
+        times_s: dict[TraceKernel, list[float]] = defaultdict(list)
         for launch in launches:
             job = self._job(launch)
             time_s = job.amount * engine.clocks.price(launch.kernel, device).time_s
@@ -60,31 +60,33 @@ class Worker:
             behind_s += time_s * (not is_held)
         if not targets.is_approximate and any(x.mobility is Mobility.INEXACT for x in times_s):
             behind_s += min(_GROWTH_S, _GROWTH_ROUNDS * sum(map(sum, times_s.values())))
-        targets.finish_later(Replay(device, dict(times_s), not is_held), behind_s)
+        targets.finish_later(RehearsalFinding(device, dict(times_s), not is_held), behind_s)
         if not is_held:
             engine.sleep(until_s)
 
-    def _job(self, launch: Launch, share: float = 1.0, error: float = 0.0) -> Job:
+    def _job(self, launch: TraceLaunch, share: float = 1.0, error: float = 0.0) -> EngineJob:
         process, latency_s = self._process, self._process.setup.board.drivers[self._device].latency_s
         noise = process.slowness.again(process.launches, error) if process.slowness else 1.0
-        job = Job(launch.kernel, self._device, launch.size * launch.effort * share * noise, lead_s=latency_s)
+        job = EngineJob(
+            launch.kernel, self._device, launch.size * launch.effort * share * noise, lead_s=latency_s
+        )
         self._warmth.cool(job, self._engine)
         return job
 
-    def _run(self, job: Job) -> float:
+    def _run(self, job: EngineJob) -> float:
         self._engine.enqueue(job)
         self._engine.drain()
         return job.time_s
 
 
-class Recording:
+class BedRehearsal:
     """A rehearsal that has begun."""
 
-    def __init__(self, asked: Rehearsal, process: Process, targets: Targets) -> None:
+    def __init__(self, asked: Rehearsal, process: BedProcess, targets: BedTargets) -> None:
         self.asked = asked
         self._process, self._targets = process, targets
-        self._worker = Worker(process, targets, asked.device)
-        self._launches: list[Launch] = []
+        self._worker = BedWorker(process, targets, asked.device)
+        self._launches: list[TraceLaunch] = []
         self._left_s = asked.limit_s
         self._recorded: set[int] = set()
         self._began_s = self._last_s = process.engine.now_s
@@ -94,7 +96,7 @@ class Recording:
     def is_full(self) -> bool:
         return self._is_cut_short or len(self._launches) >= min(self.asked.launches, _MAX_LAUNCHES)
 
-    def take(self, launch: Launch) -> None:
+    def take(self, launch: TraceLaunch) -> None:
         """Its new inputs are recorded, and what it writes at home."""
         touches = self._process.as_told(launch.touches)
         copies = (
@@ -110,7 +112,7 @@ class Recording:
             self._launches.append(launch)
             self._last_s = self._process.engine.now_s
 
-    def pass_over(self, launch: Launch) -> None:
+    def pass_over(self, launch: TraceLaunch) -> None:
         """A launch that is not in the chain has to ask too."""
         engine = self._process.engine
         engine.stall(charges.QUESTION_S)

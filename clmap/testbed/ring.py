@@ -8,13 +8,17 @@ from clmap.policy.answers import BuildAhead, ReadMeter, Revoke
 from clmap.policy.events import Event, Launched, Metered
 from clmap.policy.questions import Route
 from clmap.testbed.engine import Engine
-from clmap.testbed.meters import Meter
-from clmap.testbed.policies import Policy
+from clmap.testbed.meters import BedMeter
+from clmap.testbed.policies import BedPolicy
 
 
-class Ring:
+class BedRing:
     def __init__(
-        self, policy: Policy, engine: Engine, meter: Meter | None, obey: Callable[[Revoke | BuildAhead], None]
+        self,
+        policy: BedPolicy,
+        engine: Engine,
+        meter: BedMeter | None,
+        obey: Callable[[Revoke | BuildAhead], None],
     ) -> None:
         self._policy, self._engine, self._meter, self._obey = policy, engine, meter, obey
         self._events: deque[tuple[float, Event]] = deque()

@@ -5,24 +5,24 @@ from typing import NamedTuple
 
 from clmap.testbed import charges
 from clmap.testbed.mapper import Mapper, Watcher
-from clmap.testbed.meters import SENSORS, Meter
-from clmap.testbed.models import Model
-from clmap.testbed.policies import Brief, Factory, Outcome, following
-from clmap.testbed.process import Cost, Plan, Process, Unaided
+from clmap.testbed.meters import SENSORS, BedMeter
+from clmap.testbed.models import BedModel
+from clmap.testbed.policies import BedOutcome, Brief, Factory, following
+from clmap.testbed.process import BedProcess, Cost, Plan, Unaided
 from clmap.testbed.scenario import Scenario
-from clmap.testbed.targets import Caches, Targets
+from clmap.testbed.targets import BedTargets, Caches
 
 
-class Run(NamedTuple):
+class BedRun(NamedTuple):
     cost: Cost
     start: str
-    outcome: Outcome | None = None
+    outcome: BedOutcome | None = None
     """None for a run that had no learner."""
     questions: int = 0
     delayed_s: float = 0.0
 
 
-class Series:
+class RunSeries:
     """It starts with no history and empty caches."""
 
     def __init__(self, scenario: Scenario, factory: Factory, watcher: Watcher | None = None) -> None:
@@ -30,7 +30,7 @@ class Series:
         self._caches = Caches()
         self._start, self._sleep_runs, self._slept_runs = "wait", 0, 0
         self._plan: Plan = {}
-        model = Model(scenario.setup, scenario.max_slowdown, is_wrong=scenario.model == "wrong")
+        model = BedModel(scenario.setup, scenario.max_slowdown, is_wrong=scenario.model == "wrong")
         self._brief = Brief(
             scenario.machine,
             scenario.setup.program.name,
@@ -41,39 +41,39 @@ class Series:
         )
 
     def run(
-        self, number: int, *, is_tuning: bool = False, attach: Callable[[Process], None] | None = None
-    ) -> Run:
+        self, number: int, *, is_tuning: bool = False, attach: Callable[[BedProcess], None] | None = None
+    ) -> BedRun:
         """Runs of one number have the same noise. `attach` is given the process before it starts."""
         scenario, seed = self._scenario, (self._scenario.name, number)
-        process = Process(scenario.setup, seed)
+        process = BedProcess(scenario.setup, seed)
         if attach:
             attach(process)
         process.engine.stall(charges.COMMAND_S)
-        targets = Targets(process, self._caches, is_approximate=scenario.is_approximate)
+        targets = BedTargets(process, self._caches, is_approximate=scenario.is_approximate)
         is_settled = self._slept_runs < self._sleep_runs and not is_tuning
         holds = any(config.mhz or config.device_mhz for config in self._plan.values())
         waits = self._start == "wait" or is_tuning
         if is_settled and self._start == "asleep":
             self._slept_runs += 1
-            run = Run(process.play(Unaided(process, {})), "asleep")
+            run = BedRun(process.play(Unaided(process, {})), "asleep")
         elif is_settled and not scenario.has_deadline:
             self._slept_runs += 1
             follower = following(self._plan)()
             mapper = Mapper(
                 process, targets, follower, self._brief, waits=waits, learns=False, holds_clocks=holds
             )
-            run = Run(process.play(mapper), "following", None, mapper.questions, mapper.delayed_s)
+            run = BedRun(process.play(mapper), "following", None, mapper.questions, mapper.delayed_s)
         else:
             brief = self._brief._replace(is_tuning=is_tuning, slept_runs=self._slept_runs)
             meter = (
-                Meter(SENSORS[scenario.meter], process.engine, seed) if scenario.meter in SENSORS else None
+                BedMeter(SENSORS[scenario.meter], process.engine, seed) if scenario.meter in SENSORS else None
             )
             mapper = Mapper(
                 process, targets, self._starter, brief, meter, self._watcher, waits=waits, holds_clocks=holds
             )
             latencies_s, outcome = process.play(mapper).latencies_s, mapper.finish()
             cost = Cost(process.engine.now_s, process.engine.energy_j, latencies_s)
-            run = Run(cost, "wait" if waits else "background", outcome, mapper.questions, mapper.delayed_s)
+            run = BedRun(cost, "wait" if waits else "background", outcome, mapper.questions, mapper.delayed_s)
             self._start, self._sleep_runs, self._slept_runs = outcome.start, outcome.sleep_runs, 0
             self._plan = dict(outcome.plan)
         targets.close(waits=is_tuning)

@@ -8,7 +8,7 @@ from clmap.core.cost import Goal
 from clmap.policy.machine import Machine
 from clmap.testbed import charges
 from clmap.testbed.meters import SENSORS, power_model
-from clmap.testbed.process import Cost, Setup
+from clmap.testbed.process import Cost, ProgramOnBoard
 
 LATE_SHARE = 0.02
 """A plan is on time if no more of its frames than this are late."""
@@ -22,7 +22,7 @@ def is_held_out(family: str) -> bool:
 @dataclass(frozen=True, eq=False)
 class Scenario:
     name: str
-    setup: Setup
+    setup: ProgramOnBoard
     goal: Goal
     max_slowdown: float | None = None
     has_deadline: bool = False

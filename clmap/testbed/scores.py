@@ -12,7 +12,7 @@ from clmap.testbed.mapper import Watcher
 from clmap.testbed.noise import ROUGH
 from clmap.testbed.policies import Factory
 from clmap.testbed.process import Cost, Plan, follow
-from clmap.testbed.runs import Run, Series
+from clmap.testbed.runs import BedRun, RunSeries
 from clmap.testbed.scenario import Scenario
 from clmap.testbed.search import Search
 
@@ -55,15 +55,15 @@ def reference(scenario: Scenario) -> Reference:
 class Result:
     scenario: Scenario
     reference: Reference
-    runs: Sequence[Run]
-    tuned: Run | None
+    runs: Sequence[BedRun]
+    tuned: BedRun | None
     """The run after `tune`, on the noise of the scored run."""
     tuning_s: float
     verdicts: Sequence[bool]
     """Whether each was right. They are checked only where a single timing is off by 30%."""
 
     @property
-    def scored(self) -> Run:
+    def scored(self) -> BedRun:
         return self.runs[SCORED_RUN - 1]
 
     def share(self, cost: Cost) -> float:
@@ -86,7 +86,7 @@ class Result:
             / score(own[SCORED_RUN - 1])
         )
 
-    def plan_share(self, runs: Sequence[Run]) -> float:
+    def plan_share(self, runs: Sequence[BedRun]) -> float:
         """What the last plan of these runs would get if clmap cost nothing."""
         plan = next(run.outcome.plan for run in reversed(runs) if run.outcome)
         return self.share(follow(self.scenario.setup, plan, (self.scenario.name, SCORED_RUN)))
@@ -110,23 +110,23 @@ def judge(
     *,
     tunes: bool = True,
     watcher: Watcher | None = None,
-    ended: Callable[[str, Run], None] = lambda name, run: None,
+    ended: Callable[[str, BedRun], None] = lambda name, run: None,
 ) -> Result:
     """Ten runs, and then `tune` from no history. `watcher` hears of each answer, and `ended` of each run.
 
     `known` is the scenario's reference, if that has been worked out before.
     """
 
-    def run(series: Series, name: str, number: int, *, is_tuning: bool = False) -> Run:
+    def run(series: RunSeries, name: str, number: int, *, is_tuning: bool = False) -> BedRun:
         ended(name, result := series.run(number, is_tuning=is_tuning))
         return result
 
-    series = Series(scenario, factory, watcher)
+    series = RunSeries(scenario, factory, watcher)
     runs = [run(series, f"run {number}", number) for number in range(1, RUNS + 1)]
     tuned, tuning_s = None, 0.0
-    tuning: list[Run] = []
+    tuning: list[BedRun] = []
     if tunes:
-        series = Series(scenario, factory, watcher)
+        series = RunSeries(scenario, factory, watcher)
         while tuning_s < TUNING_S and not _is_settled(tuning):
             tuning.append(run(series, f"tune {len(tuning) + 1}", RUNS + len(tuning) + 1, is_tuning=True))
             tuning_s += tuning[-1].cost.time_s
@@ -135,12 +135,12 @@ def judge(
     return Result(scenario, known or reference(scenario), runs, tuned, tuning_s, verdicts)
 
 
-def _is_settled(runs: Sequence[Run]) -> bool:
+def _is_settled(runs: Sequence[BedRun]) -> bool:
     """As `tune` has it: twice in a row."""
     return sum(bool(run.outcome and run.outcome.is_settled) for run in runs[-2:]) == 2
 
 
-def _check(scenario: Scenario, runs: Sequence[Run]) -> list[bool]:
+def _check(scenario: Scenario, runs: Sequence[BedRun]) -> list[bool]:
     @cache
     def truth(plan: frozenset[tuple[str, Configuration]]) -> float:
         return scenario.score(follow(scenario.setup, dict(plan)))

@@ -17,9 +17,9 @@ from clmap.policy.events import Assigned
 from clmap.testbed import boards, loops
 from clmap.testbed.crowd import Crowd, Progress, Round, settled_round
 from clmap.testbed.noise import generator
-from clmap.testbed.policies import Brief, Policy, core
+from clmap.testbed.policies import BedPolicy, Brief, core
 from clmap.testbed.programs.synthetic import PACED
-from clmap.testbed.runs import Series
+from clmap.testbed.runs import RunSeries
 from clmap.testbed.scenario import LATE_SHARE, Scenario
 
 HOMES = {"rk3399": "gpu", "xu3": "gpu-big"}
@@ -87,12 +87,12 @@ class Member:
         setup, start = self.setup, core()
         learners: list[Any] = []
 
-        def noted(brief: Brief) -> Policy:
+        def noted(brief: Brief) -> BedPolicy:
             learners.append(start(brief))
             return learners[-1]
 
         scenario = Scenario(setup.program.name, setup, self.goal, None, bool(setup.period_s), "good")
-        series, time_s = Series(scenario, lambda: noted), 0.0
+        series, time_s = RunSeries(scenario, lambda: noted), 0.0
         for number in range(1, _LEARNING_RUNS + 1):
             run = series.run(number)
             time_s = run.cost.time_s if run.outcome else time_s

@@ -5,20 +5,20 @@ from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from clmap.policy.questions import Stage, Standing
+from clmap.policy.questions import Readiness, Standing
 from clmap.testbed import charges
-from clmap.testbed.process import Process
-from clmap.testbed.traces import Kernel, Mobility
+from clmap.testbed.process import BedProcess
+from clmap.testbed.traces import Mobility, TraceKernel
 
 _WORKER = "the worker's start"
 
 
 @dataclass(frozen=True, eq=False)
-class Replay:
+class RehearsalFinding:
     """What a rehearsal finds."""
 
     device: str
-    times_s: Mapping[Kernel, Sequence[float]]
+    times_s: Mapping[TraceKernel, Sequence[float]]
     is_rough: bool
     """Whether the program ran meanwhile."""
 
@@ -29,16 +29,16 @@ class Caches:
 
     backlog_s: dict[Hashable, float] = field(default_factory=dict)
     """For each job, the background work until it is done: 0 if it is. It goes on in the next run."""
-    replays: list[Replay] = field(default_factory=list)
+    replays: list[RehearsalFinding] = field(default_factory=list)
     """Those that no policy has heard of."""
-    rehearsed: set[tuple[Kernel, str]] = field(default_factory=set)
-    seen: set[Kernel] = field(default_factory=set)
+    rehearsed: set[tuple[TraceKernel, str]] = field(default_factory=set)
+    seen: set[TraceKernel] = field(default_factory=set)
     """In an earlier run, which has shown what follows them."""
 
 
-class Targets:
-    def __init__(self, process: Process, caches: Caches, *, is_approximate: bool) -> None:
-        self.launches: Counter[Kernel] = Counter()
+class BedTargets:
+    def __init__(self, process: BedProcess, caches: Caches, *, is_approximate: bool) -> None:
+        self.launches: Counter[TraceKernel] = Counter()
         self.is_approximate = is_approximate
         self._engine, self._drivers, self._caches = process.engine, process.setup.board.drivers, caches
         self._engine.background_s += max(caches.backlog_s.values(), default=0.0)
@@ -54,33 +54,33 @@ class Targets:
         self._engine.background_s += time_s
         self._caches.backlog_s = {job: x and x + time_s for job, x in self._caches.backlog_s.items()}
 
-    def standing(self, kernel: Kernel, device: str) -> Standing:
+    def standing(self, kernel: TraceKernel, device: str) -> Standing:
         is_proven = self.is_approximate or (kernel, device) in self._caches.rehearsed
         if self.analysis_s(kernel):
-            return Standing(Stage.HINDERED, "its source is being analysed", is_proven)
+            return Standing(Readiness.HINDERED, "its source is being analysed", is_proven)
         if kernel.mobility is Mobility.DIFFERS and not self.is_approximate:
             if is_proven:
-                return Standing(Stage.BARRED, f"its results differ on {device}", False)
+                return Standing(Readiness.BARRED, f"its results differ on {device}", False)
         elif not kernel.may_move(self.is_approximate):
-            return Standing(Stage.BARRED, "its results could change", False)
+            return Standing(Readiness.BARRED, "its results could change", False)
         is_new = kernel not in self._caches.seen and self.launches[kernel] < 2
         if kernel.mobility is Mobility.INEXACT and is_new and not self.is_approximate:
-            return Standing(Stage.HINDERED, "what follows it is not known yet", False)
-        stage = Stage.UNBUILT if self._left_s((kernel.source, device)) else Stage.BUILT
-        stage = Stage.READY if (kernel, device) in self._opened else stage
+            return Standing(Readiness.HINDERED, "what follows it is not known yet", False)
+        stage = Readiness.UNBUILT if self._left_s((kernel.source, device)) else Readiness.BUILT
+        stage = Readiness.READY if (kernel, device) in self._opened else stage
         return Standing(stage, "", is_proven, self._engine.board.lend_bytes, is_warm=self.has_worker)
 
-    def analysis_s(self, kernel: Kernel) -> float:
+    def analysis_s(self, kernel: TraceKernel) -> float:
         """Starts its analysis, if need be, and gives the time until that is over."""
         self._queue(("analysis", kernel.source), charges.ANALYSIS_S)
         return self._left_s(("analysis", kernel.source)) / self._engine.background
 
-    def build_ahead(self, kernel: Kernel, device: str) -> None:
+    def build_ahead(self, kernel: TraceKernel, device: str) -> None:
         """The worker is started too."""
         self._queue((kernel.source, device), self._drivers[device].build_s)
         self._queue(_WORKER, charges.WORKER_S)
 
-    def prepare(self, kernel: Kernel, device: str) -> None:
+    def prepare(self, kernel: TraceKernel, device: str) -> None:
         """The program waits until the kernel is ready there."""
         if (kernel, device) not in self._opened:
             self._queue((kernel.source, device), self._drivers[device].build_s)
@@ -92,19 +92,19 @@ class Targets:
             )
             self._opened |= {device, (kernel.source, device), (kernel, device)}
 
-    def wait_for_worker(self, kernel: Kernel, device: str, until_s: float = math.inf) -> bool:
+    def wait_for_worker(self, kernel: TraceKernel, device: str, until_s: float = math.inf) -> bool:
         """Whether it can run the kernel there by then."""
         self.build_ahead(kernel, device)
         return self._wait((kernel.source, device), until_s) and self._wait(_WORKER, until_s)
 
-    def finish_later(self, replay: Replay, background_s: float) -> None:
+    def finish_later(self, replay: RehearsalFinding, background_s: float) -> None:
         self._caches.replays.append(replay)
         if background_s:
             self._queue(replay, background_s)
         else:
             self._caches.backlog_s[replay] = 0.0
 
-    def replays(self, known: Mapping[Kernel, object]) -> list[Replay]:
+    def replays(self, known: Mapping[TraceKernel, object]) -> list[RehearsalFinding]:
         """Gives each that is over once, when a policy knows of its kernels."""
         over = [replay for replay in self._caches.replays if not self._left_s(replay)]
         self._caches.rehearsed.update((kernel, replay.device) for replay in over for kernel in replay.times_s)

@@ -32,7 +32,7 @@ class Mobility(Enum):
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Kernel:
+class TraceKernel:
     """A kernel at about one size, which is one route."""
 
     name: str
@@ -51,10 +51,10 @@ class Kernel:
         return self.mobility in (Mobility.FREE, Mobility.INEXACT)
 
 
-class Launch(NamedTuple):
+class TraceLaunch(NamedTuple):
     """Host times are seconds on the fastest cluster at its top clock."""
 
-    kernel: Kernel
+    kernel: TraceKernel
     touches: tuple[Touch, ...]
     host_s: float = 0.0
     """The program's own work before each launch."""
@@ -77,13 +77,13 @@ class Transfer(NamedTuple):
     touch: Touch
 
 
-class Mark(Enum):
+class TraceMark(Enum):
     WAIT = auto()
     FRAME = auto()
     """Ends a frame: the program waits for its launches, and rests until the period is over."""
 
 
-Action = Launch | Host | Transfer | Mark
+Action = TraceLaunch | Host | Transfer | TraceMark
 
 
 class Phase(NamedTuple):
@@ -91,29 +91,29 @@ class Phase(NamedTuple):
     rounds: int = 1
 
     @property
-    def launches(self) -> Iterator[Launch]:
+    def launches(self) -> Iterator[TraceLaunch]:
         """Those of one round."""
-        return (step for step in self.steps if isinstance(step, Launch))
+        return (step for step in self.steps if isinstance(step, TraceLaunch))
 
     @property
     def is_frame(self) -> bool:
-        return self.steps[-1] is Mark.FRAME
+        return self.steps[-1] is TraceMark.FRAME
 
 
 @dataclass(frozen=True, eq=False)
-class Program:
+class TraceProgram:
     name: str
     phases: tuple[Phase, ...]
 
     @cached_property
-    def kernels(self) -> tuple[Kernel, ...]:
+    def kernels(self) -> tuple[TraceKernel, ...]:
         return tuple(dict.fromkeys(launch.kernel for phase in self.phases for launch in phase.launches))
 
     @cached_property
     def launches(self) -> int:
         return sum(phase.rounds * launch.times for phase in self.phases for launch in phase.launches)
 
-    def abridged(self, steps: int) -> tuple["Program", list[float]]:
+    def abridged(self, steps: int) -> tuple["TraceProgram", list[float]]:
         """With loops cut to about so many steps, and for each phase, the factor that makes up for that.
 
         A loop's first round stands alone, since it pays for what happens only once.

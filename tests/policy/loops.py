@@ -4,18 +4,18 @@ from clmap.analysis.summary import LaunchShape
 from clmap.core.config import HOME
 from clmap.core.cost import Goal
 from clmap.policy import events
+from clmap.policy.aims import Aims
 from clmap.policy.answers import Choice, ReadMeter
 from clmap.policy.learner import Learner
-from clmap.policy.memory import Memory
-from clmap.policy.questions import Route, Situation, Stage, Standing
-from clmap.policy.wishes import Wishes
+from clmap.policy.memory import Remembered
+from clmap.policy.questions import Readiness, Route, Situation, Standing
 
 
 class PacedLoop:
     """`cost` gives a frame's seconds and its watts above idle, in a configuration. It may be replaced."""
 
     def __init__(self, machine, home, deadline_s, cost, idle_w, memory=None):
-        self.learner = Learner(machine, Wishes(Goal.ENERGY, deadline_s=deadline_s), memory or Memory())
+        self.learner = Learner(machine, Aims(Goal.ENERGY, deadline_s=deadline_s), memory or Remembered())
         self.cost, self.idle_w, self.deadline_s = cost, idle_w, deadline_s
         self.reached = lambda config: config
         """What a configuration becomes under a cap."""
@@ -23,7 +23,9 @@ class PacedLoop:
         self.misread = lambda watts: watts
         places = {device.id: HOME if device.id == home else device.id for device in machine.topology.devices}
         self.route = Route("k", "k", Goal.ENERGY, home, places, LaunchShape((1,)))
-        self.others = {device: Standing(Stage.READY, is_proven=False) for device in places if device != home}
+        self.others = {
+            device: Standing(Readiness.READY, is_proven=False) for device in places if device != home
+        }
         self.at_s, self._frames, self._busy = 0.0, 0, []
 
     def frame(self):
@@ -64,7 +66,7 @@ class PacedLoop:
         space = self.learner.evidence.estimates.space
         there = self.reached(space.configs[space.beside[device, space.index(config)]])
         times_s = [self.cost(there)[0] for _ in range(rehearsal.launches)]
-        self.others[rehearsal.device] = Standing(Stage.READY)
+        self.others[rehearsal.device] = Standing(Readiness.READY)
         self.learner.observe(events.Rehearsed(rehearsal.device, {self.route: times_s}))
         self.learner.observe(events.Delayed(sum(times_s)))
         return sum(times_s)

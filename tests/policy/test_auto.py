@@ -11,13 +11,13 @@ from clmap.core.cost import Goal
 from clmap.core.settings import Settings
 from clmap.core.topology import Cluster, Device, Topology
 from clmap.policy import events
-from clmap.policy.answers import Choice, Prepare, Revoke, Slice
+from clmap.policy.answers import Choice, MakeReady, Revoke, Slice
 from clmap.policy.decider import Decider
 from clmap.policy.machine import Machine
-from clmap.policy.memory import Memory
+from clmap.policy.memory import Remembered
+from clmap.policy.outcome_text import told
 from clmap.policy.policies import Briefing
-from clmap.policy.questions import Route, Situation, Stage, Standing, Touch
-from clmap.policy.telling import told
+from clmap.policy.questions import Readiness, Route, Situation, Standing, Touch
 
 COPY_S_PER_BYTE = 1e-9
 PLACES = {"here": HOME, "there": "far"}
@@ -66,13 +66,17 @@ class Run:
         self.questions += 1
         while True:
             stage = (
-                Stage.BARRED if kernel.refusal else Stage.READY if kernel.name in self.ready else Stage.BUILT
+                Readiness.BARRED
+                if kernel.refusal
+                else Readiness.READY
+                if kernel.name in self.ready
+                else Readiness.BUILT
             )
             others = {"there": Standing(stage, kernel.refusal or "", kernel.name in self.proven)}
             answer = self.decider.decide(route, Situation(self.now_s, others, can_slice=True))
             if isinstance(answer, Choice):
                 break
-            if isinstance(answer, Prepare):
+            if isinstance(answer, MakeReady):
                 self.ready.add(kernel.name)
             if isinstance(answer, Slice):
                 self.delay(kernel.there_s / 16 + kernel.writes.size * COPY_S_PER_BYTE)
@@ -119,7 +123,9 @@ class Run:
             self.rehearsal = None
             self.proven.update(route.name for route in times_s)
             self.tell(
-                events.Rehearsed("there", times_s, standings=dict.fromkeys(times_s, Standing(Stage.BUILT)))
+                events.Rehearsed(
+                    "there", times_s, standings=dict.fromkeys(times_s, Standing(Readiness.BUILT))
+                )
             )
 
     def use(self, route, buffer, place):
@@ -142,11 +148,11 @@ class Run:
 @pytest.fixture
 def start():
     """Begins another run of one program."""
-    memory, proven = Memory(), set()
+    memory, proven = Remembered(), set()
     return lambda **options: Run(memory, proven, **options)
 
 
-def test_each_kernel_finds_its_device_and_a_hopeless_one_is_only_sliced(start):
+def test_each_kernel_finds_its_device_and_a_far_slower_one_is_only_sliced(start):
     run = start()
     assert run.loop([Kernel("a", 0.1, 0.01), Kernel("b", 0.02, 1.5)], 100) == {"a": "there", "b": "here"}
     assert run.proven == {"a"}

@@ -11,15 +11,15 @@ from clmap.core.config import HOME, Configuration
 from clmap.core.cost import Goal
 from clmap.core.topology import Cluster, Device, Topology
 from clmap.policy.account import Account
+from clmap.policy.aims import Aims
 from clmap.policy.estimates.costs import Estimates
-from clmap.policy.estimates.kernel import Kernel
-from clmap.policy.estimates.samples import Sample
+from clmap.policy.estimates.kernel import KernelEstimate
+from clmap.policy.estimates.samples import SpanSample
 from clmap.policy.machine import Machine
 from clmap.policy.memory import KernelRecord, ProgramRecord
 from clmap.policy.overheads import Rates
 from clmap.policy.questions import Route
 from clmap.policy.spans import Spans
-from clmap.policy.wishes import Wishes
 
 BOARD = Topology(
     "made up",
@@ -34,10 +34,10 @@ class Program:
 
     def __init__(self, earlier=None):
         self.estimates = estimates = Estimates(
-            Machine(BOARD, meter_s=0.04), ProgramRecord(), Wishes(Goal.ENERGY)
+            Machine(BOARD, meter_s=0.04), ProgramRecord(), Aims(Goal.ENERGY)
         )
         route = Route("k", "k", Goal.ENERGY, "cpu", {"cpu": HOME, "gpu": "gpu"}, LaunchShape((1,)))
-        self.kernel = Kernel(0, route, KernelRecord(), estimates.space, estimates.power)
+        self.kernel = KernelEstimate(0, route, KernelRecord(), estimates.space, estimates.power)
         estimates.kernels.append(self.kernel)
         for config in (CPU, GPU):
             self.kernel.timed(config, 0.01)
@@ -48,9 +48,9 @@ class Program:
     def run(self, config, round_s, watts=None, spans=1):
         launches = {(self.kernel, self.estimates.space.index(config)): (5, 5)}
         for _ in range(spans):
-            self.estimates.pace.add(Sample(launches, 5 * round_s))
+            self.estimates.pace.add(SpanSample(launches, 5 * round_s))
             if watts:
-                self.estimates.power.add(Sample(launches, 1.0, period_s=1.0, energy_j=watts))
+                self.estimates.power.add(SpanSample(launches, 1.0, period_s=1.0, energy_j=watts))
 
     def gpu_over_cpu(self):
         """In time and in energy."""
@@ -129,7 +129,7 @@ def test_clmap_s_own_work_is_priced_at_the_goal(goal, rates):
 def test_credit_is_given_only_for_what_repays_soon_and_not_after_empty_promises():
     def available_s(gain, fruitless_runs=0):
         program = ProgramRecord(runs=3, run_s=1.0, fruitless_runs=fruitless_runs)
-        return Account(program, 0, Wishes()).available_s(gain, 0.5)
+        return Account(program, 0, Aims()).available_s(gain, 0.5)
 
     assert available_s(0.01) < 0.5 < available_s(0.2) < math.inf
     assert available_s(0.2, fruitless_runs=3) == available_s(0.01)

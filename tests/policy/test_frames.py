@@ -11,8 +11,8 @@ from clmap.core.config import Configuration
 from clmap.core.topology import Cluster, Device, Topology
 from clmap.policy.events import Assigned
 from clmap.policy.machine import Machine
-from clmap.policy.memory import Memory
-from clmap.policy.questions import Stage, Standing
+from clmap.policy.memory import Remembered
+from clmap.policy.questions import Readiness, Standing
 from tests.policy.loops import PacedLoop
 
 STEPS = tuple(range(400, 2001, 200))
@@ -104,7 +104,7 @@ def test_frames_that_are_heavy_now_and_then_are_planned_for():
 
 def test_one_light_frame_does_not_make_the_next_late():
     # A first look at another device may cost a late frame at any time.
-    (loop := Loop(0.02, noise=0.01)).others["gpu"] = Standing(Stage.BARRED, "it prints")
+    (loop := Loop(0.02, noise=0.01)).others["gpu"] = Standing(Readiness.BARRED, "it prints")
     loop.run(100)
     assert not loop.run(10, lambda frame: 0.3 if frame == 2 else 1.0)[0]
 
@@ -123,7 +123,7 @@ def test_frames_too_light_for_the_meter_do_not_explore_for_ever():
 
 def test_the_fastest_gets_another_chance_after_unlucky_frames():
     loop = Loop(0.0115, noise=0.05)
-    loop.others["gpu"] = Standing(Stage.BARRED, "it prints")
+    loop.others["gpu"] = Standing(Readiness.BARRED, "it prints")
     loop.run(3, lambda frame: 1.18)
     assert loop.run(200)[2][100:].count(TOP) >= 80
 
@@ -141,12 +141,12 @@ def test_an_impossible_deadline_gets_the_fastest():
 
 
 def test_a_device_that_is_barred_is_never_chosen():
-    (loop := Loop(0.06)).others["gpu"] = Standing(Stage.BARRED, "it prints")
+    (loop := Loop(0.06)).others["gpu"] = Standing(Readiness.BARRED, "it prints")
     assert {config.device for config in loop.run(100)[2]} == {"cpu"}
 
 
 def test_the_next_run_starts_from_what_this_one_learned():
-    (first := Loop(0.016, memory=(memory := Memory()))).run(200)
+    (first := Loop(0.016, memory=(memory := Remembered()))).run(200)
     first.learner.finish(first.at_s)
     (second := Loop(0.016, memory=memory)).others = first.others
     late, joules, _ = second.run(12)

@@ -4,7 +4,7 @@ import pytest
 from pytest import approx
 
 from clmap.core.config import Configuration
-from clmap.policy.answers import Await, BuildAhead, Prepare, ReadMeter, Rehearsal, Revoke, Slice
+from clmap.policy.answers import Await, BuildAhead, MakeReady, ReadMeter, Rehearsal, Revoke, Slice
 from clmap.policy.events import (
     Capped,
     Copied,
@@ -17,11 +17,11 @@ from clmap.policy.events import (
     Timed,
     Used,
 )
-from clmap.policy.questions import Situation, Stage, Touch
+from clmap.policy.questions import Readiness, Situation, Touch
 from clmap.testbed.mapper import Breach
-from clmap.testbed.noise import Noise
+from clmap.testbed.noise import BoardNoise
 from clmap.testbed.process import follow
-from clmap.testbed.traces import Host, Launch, Mark, Mobility, Transfer, reads, writes
+from clmap.testbed.traces import Host, Mobility, TraceLaunch, TraceMark, Transfer, reads, writes
 from tests.testbed.toy import CPU, FIRST_S, MB, OWN, SLOW, Script, choice, kernel, setup
 
 pytestmark = pytest.mark.usefixtures("round_charges")
@@ -29,7 +29,10 @@ pytestmark = pytest.mark.usefixtures("round_charges")
 
 def loop(rounds, gpu_s=0.1, cpu_s=0.2, mobility=Mobility.FREE, **more):
     return setup(
-        Launch(kernel("k", gpu_s, cpu_s, mobility), (writes(0, MB),)), Mark.WAIT, rounds=rounds, **more
+        TraceLaunch(kernel("k", gpu_s, cpu_s, mobility), (writes(0, MB),)),
+        TraceMark.WAIT,
+        rounds=rounds,
+        **more,
     )
 
 
@@ -52,7 +55,7 @@ def test_a_program_that_is_left_alone_pays_for_the_start_and_one_question():
 @pytest.mark.parametrize("is_bulk", [False, True])
 def test_a_choice_holds_and_times_as_many_launches_as_it_says(is_bulk):
     script = Script(lambda route, situation: choice(holds=29, timed_first=2, timed_every=10))
-    launch = Launch(kernel("k", 1e-5), ())
+    launch = TraceLaunch(kernel("k", 1e-5), ())
     script.run(setup(launch._replace(times=60)) if is_bulk else setup(launch, rounds=60))
     numbers, count = [], 0
     for event in script.all(Launched):
@@ -74,7 +77,7 @@ def test_a_reply_takes_effect_at_the_next_tick():
 
 
 def test_a_program_that_enqueues_ahead_outruns_its_timings_unless_it_is_held():
-    program = setup(Launch(kernel("k", 0.1), ()), rounds=3)
+    program = setup(TraceLaunch(kernel("k", 0.1), ()), rounds=3)
     free = Script(lambda route, situation: choice(holds=0, timed_first=1))
     free.run(program)
     assert [type(each) for each in free.heard if type(each) in (Situation, Timed)] == [Situation] * 3 + [
@@ -90,7 +93,7 @@ def test_a_program_that_enqueues_ahead_outruns_its_timings_unless_it_is_held():
 
 def test_a_switch_ends_other_choices_and_is_told_without_the_wait_for_launches():
     script = Script(lambda route, situation: choice(SLOW if route.name == "slow" else OWN))
-    script.run(setup(*(Launch(kernel(name, 1.0), ()) for name in ("fast", "slow")), rounds=2))
+    script.run(setup(*(TraceLaunch(kernel(name, 1.0), ()) for name in ("fast", "slow")), rounds=2))
     assert [event.config for event in script.all(Launched)] == [OWN, SLOW, OWN, SLOW]
     # The start, the keeper's start, and raising the clock once.
     assert delayed_s(script) == approx(0.1 + 0.075 + 0.01, abs=0.003)
@@ -112,24 +115,26 @@ def test_a_build_goes_on_in_the_background_and_is_there_in_the_next_run():
     )
     series = script.series(loop(8))
     series.run(1)
-    assert stages(script) == [Stage.HINDERED] * 2 + [Stage.UNBUILT] * 6
+    assert stages(script) == [Readiness.HINDERED] * 2 + [Readiness.UNBUILT] * 6
     script.heard.clear()
     series.run(2)
     # 0.2 s of analysis and 1 s of building, of which the first run has seen 0.83 s.
-    assert stages(script) == [Stage.UNBUILT] * 3 + [Stage.BUILT] * 5
+    assert stages(script) == [Readiness.UNBUILT] * 3 + [Readiness.BUILT] * 5
 
 
 def test_a_build_takes_longer_on_a_busy_machine():
     script = Script(lambda route, situation: choice(holds=0, build_ahead=("cpu",)))
-    script.run(loop(40, noise=Noise(background=0.5)))
-    built = next(x for x in script.all(Situation) if x.others["cpu"].stage is Stage.BUILT)
+    script.run(loop(40, noise=BoardNoise(background=0.5)))
+    built = next(x for x in script.all(Situation) if x.others["cpu"].stage is Readiness.BUILT)
     assert built.at_s == approx(0.1 + 2 * 1.2, abs=0.1)
 
 
 def test_preparing_waits_for_the_compiler_only_once_and_for_the_driver_in_each_run():
     def answer(route, situation):
         stage = situation.others["cpu"].stage
-        return {Stage.HINDERED: choice(holds=0), Stage.READY: choice(CPU)}.get(stage, Prepare("cpu"))
+        return {Readiness.HINDERED: choice(holds=0), Readiness.READY: choice(CPU)}.get(
+            stage, MakeReady("cpu")
+        )
 
     series = Script(answer).series(loop(5), is_approximate=True)
     assert [series.run(number).delayed_s for number in (1, 2)] == approx([1.355, 0.355], abs=0.003)
@@ -137,7 +142,7 @@ def test_preparing_waits_for_the_compiler_only_once_and_for_the_driver_in_each_r
 
 def rehearsing(limit_s):
     def answer(route, situation):
-        is_due = situation.others["cpu"].stage is Stage.BUILT and situation.at_s > 2 and not asked
+        is_due = situation.others["cpu"].stage is Readiness.BUILT and situation.at_s > 2 and not asked
         asked.extend([route] * is_due)
         rehearsal = Rehearsal("cpu", frozenset([route]), 3, limit_s) if is_due else None
         return choice(holds=0, build_ahead=("cpu",), rehearsal=rehearsal)
@@ -147,7 +152,7 @@ def rehearsing(limit_s):
 
 
 @pytest.mark.parametrize(
-    ("mobility", "stage"), [(Mobility.FREE, Stage.BUILT), (Mobility.DIFFERS, Stage.BARRED)]
+    ("mobility", "stage"), [(Mobility.FREE, Readiness.BUILT), (Mobility.DIFFERS, Readiness.BARRED)]
 )
 def test_a_rehearsal_holds_the_program_gives_times_and_settles_the_results(mobility, stage):
     script = rehearsing(10.0)
@@ -162,7 +167,7 @@ def test_a_rehearsal_holds_the_program_gives_times_and_settles_the_results(mobil
     assert run.delayed_s == approx(0.1 + 0.6 + FIRST_S + 0.04, abs=0.01)
     assert run.cost.time_s == approx(3 + FIRST_S + run.delayed_s, abs=0.001)
     before, after = (script.all(Situation)[at].others["cpu"] for at in (15, -1))
-    assert (before.is_proven, after.is_proven, after.stage) == (False, stage is Stage.BUILT, stage)
+    assert (before.is_proven, after.is_proven, after.stage) == (False, stage is Readiness.BUILT, stage)
 
 
 def test_a_rehearsal_that_outlasts_its_limit_and_the_run_is_heard_of_in_the_next():
@@ -176,7 +181,7 @@ def test_a_rehearsal_that_outlasts_its_limit_and_the_run_is_heard_of_in_the_next
 
 
 def test_a_rehearsal_ends_once_its_chain_has_stopped():
-    last, later = (Launch(kernel(name, 0.1, 0.2), ()) for name in ("last", "later"))
+    last, later = (TraceLaunch(kernel(name, 0.1, 0.2), ()) for name in ("last", "later"))
     script = rehearsing(10.0)
     script.run(setup(later._replace(times=2), Host(2.0), last, later._replace(times=40, waits=True)))
     ((_, times_s, *_),) = script.all(Rehearsed)
@@ -219,7 +224,7 @@ def test_uses_and_copies_are_told():
     script = Script(lambda route, situation: choice(CPU), wants_uses=True)
     steps = (
         Transfer(writes(0, MB)),
-        Launch(kernel("k", 0.1), (reads(0, MB), writes(1, 2 * MB))),
+        TraceLaunch(kernel("k", 0.1), (reads(0, MB), writes(1, 2 * MB))),
         Transfer(reads(1, 2 * MB)),
     )
     series = script.series(setup(*steps), is_approximate=True)
@@ -254,7 +259,7 @@ def test_a_frame_s_clocks_are_set_for_free_while_the_program_rests():
     script = Script(lambda route, situation: choice(paced[-1] or OWN))
     paced = []
     script.pace = lambda at_s, is_resting: paced.append(next(configs)) or (paced[-1] and choice(paced[-1]))
-    program = setup(Host(0.1), Launch(kernel("k", 0.1), ()), Mark.FRAME, rounds=4, period_s=1.0)
+    program = setup(Host(0.1), TraceLaunch(kernel("k", 0.1), ()), TraceMark.FRAME, rounds=4, period_s=1.0)
     latencies_s = script.run(program, has_deadline=True).cost.latencies_s
     assert latencies_s == approx([0.3 + FIRST_S, 0.3 + 0.075, 0.2, 0.3], abs=0.001)
     assert [event.end_s - event.start_s for event in script.all(FrameEnded)] == approx(latencies_s)
@@ -279,7 +284,7 @@ def test_a_model_costs_its_loading_and_only_the_wrong_one_is_far_off():
         predictions.append(script.briefs[-1].predict(route, frozenset(route.places)))
         return choice()
 
-    program = setup(*(Launch(kernel(f"k{number}", 0.1, 0.4), ()) for number in range(40)))
+    program = setup(*(TraceLaunch(kernel(f"k{number}", 0.1, 0.4), ()) for number in range(40)))
     for model, least, most in (("good", 40, 40), ("wrong", 10, 30)):
         script, predictions = Script(answer), []
         series = script.series(program, model=model)

@@ -10,14 +10,14 @@ from pytest import approx
 from clmap.core.config import Configuration
 from clmap.core.cost import Goal
 from clmap.testbed import boards, catalogue, scores, tables
-from clmap.testbed.noise import ROUGH, Noise
+from clmap.testbed.noise import ROUGH, BoardNoise
 from clmap.testbed.policies import Ending, following
-from clmap.testbed.process import Setup, follow
+from clmap.testbed.process import ProgramOnBoard, follow
 from clmap.testbed.programs import networks, recorded
 from clmap.testbed.programs.synthetic import Sketcher
 from clmap.testbed.scenario import Scenario
 from clmap.testbed.search import Search, options
-from clmap.testbed.traces import Host, Launch, Mark, Mobility, Phase, Program, reads, writes
+from clmap.testbed.traces import Host, Mobility, Phase, TraceLaunch, TraceMark, TraceProgram, reads, writes
 from tests.testbed.toy import CPU, FIRST_S, Script, kernel, setup
 
 pytestmark = pytest.mark.usefixtures("round_charges")
@@ -42,25 +42,27 @@ def test_the_search_finds_what_trying_every_plan_does(board, home, goal, size_by
         make.kernel("second", 0.01, 2.5, stalled=0.8),
     )
     steps = (
-        Launch(first, (reads(0, size_bytes), writes(1, size_bytes)), 0.004),
-        Launch(second, (reads(1, size_bytes), writes(0, size_bytes))),
-        Mark.WAIT,
+        TraceLaunch(first, (reads(0, size_bytes), writes(1, size_bytes)), 0.004),
+        TraceLaunch(second, (reads(1, size_bytes), writes(0, size_bytes))),
+        TraceMark.WAIT,
     )
-    scenario = Scenario("pair", Setup(Program("pair", (Phase(steps, 3),)), board, home, "performance"), goal)
+    scenario = Scenario(
+        "pair", ProgramOnBoard(TraceProgram("pair", (Phase(steps, 3),)), board, home, "performance"), goal
+    )
     plans = ({"first": a, "second": b} for a, b in itertools.product(options(scenario), repeat=2))
     least = min(scenario.score(follow(scenario.setup, plan)) for plan in plans)
     assert scenario.score(follow(scenario.setup, Search(scenario).best())) == approx(least, rel=0.002)
 
 
 def test_an_abridged_trace_stands_for_the_whole():
-    whole = setup(Host(0.01), Launch(kernel("k", 0.1), ()), Mark.WAIT, rounds=500)
+    whole = setup(Host(0.01), TraceLaunch(kernel("k", 0.1), ()), TraceMark.WAIT, rounds=500)
     program, weights = whole.program.abridged(30)
     assert program.launches == 11
     assert follow(replace(whole, program=program), {}, weights=weights)[:2] == approx(follow(whole, {})[:2])
 
 
 @pytest.mark.parametrize(
-    ("wishes", "best"),
+    ("aims", "best"),
     [
         ({}, "main@500:cpu"),
         ({"max_slowdown": 1.5}, "main@1000:cpu"),
@@ -68,17 +70,17 @@ def test_an_abridged_trace_stands_for_the_whole():
         ({"has_deadline": True}, "main@1000:cpu"),
     ],
 )
-def test_the_best_plan_keeps_to_its_constraint(wishes, best):
+def test_the_best_plan_keeps_to_its_constraint(aims, best):
     # A launch takes 0.7 J in 0.1 s at the top clock, 0.4 J in 0.2 s at half of it, and 4 J on a GPU.
-    end = Mark.FRAME if "has_deadline" in wishes else Mark.WAIT
-    program = setup(Launch(kernel("k", 1.0, 0.1), ()), end, rounds=100, period_s=0.15)
-    config = scores.reference(Scenario("toy", program, Goal.ENERGY, **wishes)).plan["k"]
+    end = TraceMark.FRAME if "has_deadline" in aims else TraceMark.WAIT
+    program = setup(TraceLaunch(kernel("k", 1.0, 0.1), ()), end, rounds=100, period_s=0.15)
+    config = scores.reference(Scenario("toy", program, Goal.ENERGY, **aims)).plan["k"]
     assert replace(config, mhz=config.mhz or 1000) == Configuration.parse(best)
 
 
 @pytest.mark.parametrize(("is_approximate", "device"), [(False, "gpu"), (True, "cpu")])
 def test_the_best_plan_moves_only_what_may_move(is_approximate, device):
-    program = setup(Launch(kernel("k", 1.0, 0.1, Mobility.APPROXIMATE), ()), rounds=5)
+    program = setup(TraceLaunch(kernel("k", 1.0, 0.1, Mobility.APPROXIMATE), ()), rounds=5)
     assert (
         Search(Scenario("toy", program, Goal.RUNTIME, is_approximate=is_approximate)).best()["k"].device
         == device
@@ -87,12 +89,14 @@ def test_the_best_plan_moves_only_what_may_move(is_approximate, device):
 
 def toy_scenario(noise):
     return Scenario(
-        "toy", setup(Launch(kernel("k", 0.4, 0.1), ()), Mark.WAIT, rounds=50, noise=noise), Goal.RUNTIME
+        "toy",
+        setup(TraceLaunch(kernel("k", 0.4, 0.1), ()), TraceMark.WAIT, rounds=50, noise=noise),
+        Goal.RUNTIME,
     )
 
 
 def test_scores_are_against_the_best_plan_and_the_machine_s_own_settings():
-    home, moved = (scores.judge(toy_scenario(Noise()), following(plan)) for plan in ({}, {"k": CPU}))
+    home, moved = (scores.judge(toy_scenario(BoardNoise()), following(plan)) for plan in ({}, {"k": CPU}))
     assert tables.figures([home]) == approx(
         {
             **dict.fromkeys(("third run, mean", "third run, worst"), (5 + FIRST_S) / (20.1 + FIRST_S)),
@@ -114,7 +118,7 @@ def test_verdicts_are_held_against_the_plan_s_true_cost(verdict, wrong):
 
 
 def test_tune_stops_after_five_minutes():
-    result = scores.judge(toy_scenario(Noise()), lambda: lambda brief: Script(is_settled=False))
+    result = scores.judge(toy_scenario(BoardNoise()), lambda: lambda brief: Script(is_settled=False))
     assert result.tuning_s == approx(15 * (20.1 + FIRST_S), abs=0.1)
 
 
@@ -146,9 +150,9 @@ def test_a_network_costs_what_was_measured(shared_data):
         if row[1] != "input" and row[2:4] == ["big", "1200"]
     ]
     kernels = networks.program(path, "mobilenet", board, "cpu", is_paced=False).kernels
-    program = Program("parts", (Phase(tuple(Launch(each, ()) for each in kernels), 100),))
+    program = TraceProgram("parts", (Phase(tuple(TraceLaunch(each, ()) for each in kernels), 100),))
     cost = follow(
-        Setup(program, board, "cpu", "schedutil"),
+        ProgramOnBoard(program, board, "cpu", "schedutil"),
         {x.name: Configuration("big", 1200, "cpu") for x in kernels},
     )
     assert cost[:2] == approx((100 * sum(s for s, _ in parts), 100 * sum(s * w for s, w in parts)), rel=0.02)

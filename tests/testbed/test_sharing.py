@@ -5,12 +5,12 @@ from statistics import geometric_mean
 import pytest
 
 from clmap.testbed import loops
-from clmap.testbed.crowd import Crowd, Demand, Round, settled_round
+from clmap.testbed.crowd import Crowd, CrowdWork, Round, settled_round
 from clmap.testbed.process import follow
 from clmap.testbed.sharing import Company, member
 
 CORES = {"little": 4, "big": 2}
-WAIT = Demand()
+WAIT = CrowdWork()
 
 
 def rates(*rounds):
@@ -18,14 +18,14 @@ def rates(*rounds):
 
 
 def test_threads_share_the_cores_evenly():
-    kernel, host = Round([Demand("big", 2, 1.0, True), WAIT], 0.0), Round([Demand("big", 1, 1.0)], 0.0)
+    kernel, host = Round([CrowdWork("big", 2, 1.0, True), WAIT], 0.0), Round([CrowdWork("big", 1, 1.0)], 0.0)
     assert rates(host, host) == pytest.approx([1, 1])
     assert rates(kernel, host) == pytest.approx([2 / 3, 2 / 3])
 
 
 def test_a_gpu_runs_each_launch_to_its_end_and_so_makes_short_frames_late():
     long, paced = (
-        Round([Demand("gpu", 0, x, True), WAIT], period_s) for x, period_s in ((1.0, 0.0), (0.1, 0.5))
+        Round([CrowdWork("gpu", 0, x, True), WAIT], period_s) for x, period_s in ((1.0, 0.0), (0.1, 0.5))
     )
     assert rates(long, paced) == pytest.approx([1 / 1.1] * 2, rel=0.01)
     assert [Crowd(CORES, x).run(20.0)[0].late_share > 0.9 for x in ([paced], [paced, long])] == [False, True]

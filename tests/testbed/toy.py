@@ -4,19 +4,19 @@ from clmap.core.config import Configuration
 from clmap.core.cost import Goal
 from clmap.core.topology import Cluster, Device, Topology
 from clmap.policy.answers import Choice
-from clmap.testbed.boards import Board, Core, Driver, Part
-from clmap.testbed.noise import Noise
+from clmap.testbed.boards import BedBoard, Core, Driver, Part
+from clmap.testbed.noise import BoardNoise
 from clmap.testbed.policies import Ending
-from clmap.testbed.process import Setup
-from clmap.testbed.runs import Series
+from clmap.testbed.process import ProgramOnBoard
+from clmap.testbed.runs import RunSeries
 from clmap.testbed.scenario import Scenario
-from clmap.testbed.traces import Kernel, Mobility, Phase, Price, Program
+from clmap.testbed.traces import Mobility, Phase, Price, TraceKernel, TraceProgram
 
 MB = 10**6
 FIRST_S = 0.032
 """What a kernel's first launch on a device adds, if it takes 60 ms or more."""
 
-BOARD = Board(
+BOARD = BedBoard(
     Topology(
         "toy",
         (Cluster("main", (0, 1, 2), (500, 1000)),),
@@ -47,11 +47,13 @@ def kernel(name, gpu_s, cpu_s=1.0, mobility=Mobility.FREE):
         else Price(gpu_s, 3.0)
         for config in BOARD.topology.configurations()
     }
-    return Kernel(name, prices, mobility)
+    return TraceKernel(name, prices, mobility)
 
 
 def setup(*steps, rounds=1, home="gpu", governor="performance", **more):
-    return Setup(Program("toy", (Phase(steps, rounds),)), BOARD, home, governor, **{"noise": Noise()} | more)
+    return ProgramOnBoard(
+        TraceProgram("toy", (Phase(steps, rounds),)), BOARD, home, governor, **{"noise": BoardNoise()} | more
+    )
 
 
 def choice(config=OWN, **more):
@@ -90,7 +92,7 @@ class Script:
             self.briefs.append(brief)
             return self
 
-        return Series(Scenario("toy", setup, Goal.ENERGY, **more), lambda: start)
+        return RunSeries(Scenario("toy", setup, Goal.ENERGY, **more), lambda: start)
 
     def run(self, setup, **more):
         return self.series(setup, **more).run(1)

@@ -12,7 +12,7 @@ from clmap.mapper.program.program import Program
 from clmap.mapper.rehearsal.proofs import Proofs
 from clmap.policy.history import History
 from clmap.policy.machine import Machine
-from clmap.policy.memory import Memory
+from clmap.policy.memory import Remembered
 from clmap.policy.policies import Briefing
 from clmap.policy.prediction import Prediction
 from clmap.policy.questions import Route
@@ -20,7 +20,7 @@ from clmap.policy.questions import Route
 
 def brief(program: Program, setup: Setup) -> Briefing:
     settings, platform = setup.settings, setup.platform
-    memory = Memory()
+    memory = Remembered()
     if not platform.simulated and not settings.dry_run:
         memory = History(setup.history_path(), lambda verified: Proofs().inherit(verified))
     predictor = cache(lambda: _predictor(setup))

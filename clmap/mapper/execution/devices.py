@@ -19,10 +19,10 @@ from clmap.mapper.rehearsal.rehearsals import Rehearsals, can_slice
 from clmap.mapper.rehearsal.verdicts import Verdicts
 from clmap.policy.answers import Slice
 from clmap.policy.events import Rehearsed, Sliced
-from clmap.policy.questions import Route, Stage, Standing
+from clmap.policy.questions import Readiness, Route, Standing
 
 """It may have to be compiled first."""
-_HOPELESS = 10.0
+_FAR_SLOWER = 10.0
 """A held launch whose slice shows so many times its time at home is not compared."""
 
 
@@ -141,7 +141,7 @@ class OtherDevices:
                 continue
             if device in untimed and can_slice(launch):
                 time_s = yield from self.slice(talk, launch, route, Slice(device), None)
-                if time_s and home_s and time_s > _HOPELESS * home_s:
+                if time_s and home_s and time_s > _FAR_SLOWER * home_s:
                     self.bar(route, device, Obstacle(f"it is far slower on {device}", lasting=True))
             if self.needs_comparing(launch, device) and device not in self._barred.get(route, ()):
                 found = yield from self.rehearsals.compare(talk, launch, [self._devices[device]], None)
@@ -173,7 +173,7 @@ class OtherDevices:
         self, launch: Launch, route: Route, device: str, everywhere: Obstacle | None, repeats: bool
     ) -> Standing:
         if reason := self._barred.get(route, {}).get(device):
-            return Standing(Stage.BARRED, reason)
+            return Standing(Readiness.BARRED, reason)
         target, wants_evidence = self.target(launch, device), False
         if obstacle := everywhere or self._own_obstacle(launch, device):
             # Only a rehearsal can show that its two builds give the same bits, and only `auto` waits for one.
@@ -182,17 +182,17 @@ class OtherDevices:
             wants_evidence = is_held and self._program.chains.wants_evidence(launch, target.device)
             if not wants_evidence or guards.device_obstacle(launch, target.device):
                 self.bar(route, device, obstacle)
-                return Standing(Stage.BARRED if obstacle.lasting else Stage.HINDERED, obstacle.reason)
+                return Standing(Readiness.BARRED if obstacle.lasting else Readiness.HINDERED, obstacle.reason)
         if self._settings.dry_run:
-            return Standing(Stage.READY)
+            return Standing(Readiness.READY)
         is_proven = not self._compares or self._verdicts.is_proven(launch, target.device, repeats=repeats)
         is_proven &= not wants_evidence
         if self._targets.fit(launch, target):
-            stage = Stage.READY
+            stage = Readiness.READY
         elif self._is_tuning or self._targets.is_quick(launch, target):
-            stage = Stage.BUILT
+            stage = Readiness.BUILT
         else:
-            stage = Stage.UNBUILT
+            stage = Readiness.UNBUILT
         lend_bytes = self._targets.lend_bytes(launch.home, target.device)
         rehearsed = self._verdicts.stored_time(launch, target.device) if self._compares else None
         is_warm = self._is_tuning or self.rehearsals.is_warm(launch, target.device)

@@ -16,7 +16,7 @@ from clmap.mapper.execution.ticketing import Ticketing
 from clmap.mapper.log.tickets import Ticket, Tickets
 from clmap.mapper.program.launches import Launch, Range
 from clmap.mapper.program.program import Program
-from clmap.policy.answers import LONG, Await, BuildAhead, Choice, Prepare, Slice
+from clmap.policy.answers import LONG, Await, BuildAhead, Choice, MakeReady, Slice
 from clmap.policy.policies import Briefing
 from clmap.policy.questions import Route, Standing, Touch
 
@@ -90,7 +90,7 @@ class Executor(ABC):
     # A simulation has no clock, no builds and no waits, so it needs none of the rest.
 
     def perform(
-        self, talk: Talk, launch: Launch, route: Route, answer: Prepare | Slice | Await
+        self, talk: Talk, launch: Launch, route: Route, answer: MakeReady | Slice | Await
     ) -> Resumable[bool]:
         """Returns False for a wait that ran out of patience."""
         raise NotImplementedError(answer)

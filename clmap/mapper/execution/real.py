@@ -22,7 +22,7 @@ from clmap.mapper.log.decision_log import Line
 from clmap.mapper.log.tickets import Ticket
 from clmap.mapper.program.launches import Launch, Range
 from clmap.mapper.rehearsal.checking import Checker
-from clmap.policy.answers import RETRY_AFTER, Await, BuildAhead, Choice, Prepare, Rehearsal, Slice
+from clmap.policy.answers import RETRY_AFTER, Await, BuildAhead, Choice, MakeReady, Rehearsal, Slice
 from clmap.policy.events import Sliced
 from clmap.policy.questions import Route, Standing, Touch
 
@@ -70,9 +70,9 @@ class RealExecutor(Executor):
         return self.devices.standings(launch, route, repeats=not is_lone)
 
     def perform(
-        self, talk: Talk, launch: Launch, route: Route, answer: Prepare | Slice | Await
+        self, talk: Talk, launch: Launch, route: Route, answer: MakeReady | Slice | Await
     ) -> Resumable[bool]:
-        if isinstance(answer, Prepare):
+        if isinstance(answer, MakeReady):
             yield from self.devices.prepare(talk, launch, answer.device)
             self.host.look_for_workers()
         elif isinstance(answer, Slice):

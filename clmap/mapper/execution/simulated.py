@@ -17,7 +17,7 @@ from clmap.mapper.log.tickets import Ticket
 from clmap.mapper.program.launches import Launch, Range
 from clmap.policy.answers import Choice
 from clmap.policy.events import Launched
-from clmap.policy.questions import Route, Stage, Standing, Touch
+from clmap.policy.questions import Readiness, Route, Standing, Touch
 
 _MAX_BUFFERS = 8192
 _AT_HOME = frozenset([HOME])
@@ -50,9 +50,9 @@ class SimulatedExecutor(Executor):
         return self._baseline.device, {d.id: HOME if d.kind == kind else d.kind for d in topology.devices}
 
     def standings(self, launch: Launch, route: Route) -> dict[str, Standing]:
-        standing = Standing(Stage.READY)
+        standing = Standing(Readiness.READY)
         if obstacle := self._program.obstacle(launch, exact=self._settings.exact):
-            standing = Standing(Stage.BARRED if obstacle.lasting else Stage.HINDERED, obstacle.reason)
+            standing = Standing(Readiness.BARRED if obstacle.lasting else Readiness.HINDERED, obstacle.reason)
         return {device: standing for device in route.places if device != route.home}
 
     def run(
@@ -75,7 +75,7 @@ class SimulatedExecutor(Executor):
     def survey(self, talk: Talk, launch: Launch, route: Route, untimed: set[str]) -> Resumable[set[str]]:
         yield from ()
         return {route.home} | {
-            d for d, found in self.standings(launch, route).items() if found.stage is Stage.READY
+            d for d, found in self.standings(launch, route).items() if found.stage is Readiness.READY
         }
 
     def stale_bytes(self, launch: Launch, place: str) -> dict[int, int]:

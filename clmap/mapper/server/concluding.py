@@ -17,10 +17,10 @@ from clmap.mapper.execution.setup import Setup
 from clmap.mapper.log.decision_log import DecisionLog
 from clmap.mapper.program.chains import Hold
 from clmap.mapper.program.program import Program
-from clmap.policy.memory import Memory
+from clmap.policy.memory import Remembered
 from clmap.policy.outcome import Outcome
+from clmap.policy.outcome_text import told
 from clmap.policy.questions import Route
-from clmap.policy.telling import told
 
 
 def conclude(
@@ -67,7 +67,7 @@ def conclude(
 def tell_holds(
     program: Program,
     setup: Setup,
-    memory: Memory,
+    memory: Remembered,
     routes: Iterable[Route],
     outcomes: Sequence[Outcome],
     log: DecisionLog,
@@ -101,7 +101,9 @@ def _append(path: str, record: Mapping[str, Any]) -> None:
         stream.write(json.dumps(record) + "\n")
 
 
-def _forgone_by_history(holds: Iterable[Hold], routes: Iterable[Route], memory: Memory) -> dict[str, float]:
+def _forgone_by_history(
+    holds: Iterable[Hold], routes: Iterable[Route], memory: Remembered
+) -> dict[str, float]:
     """For the held kernels that an earlier run has timed elsewhere, as one with `approximate` may."""
     closed = {hold.kernel: hold.devices for hold in holds}
     forgone_s: dict[str, float] = {}

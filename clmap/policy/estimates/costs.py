@@ -8,15 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from clmap.core.cost import Goal
+from clmap.policy.aims import Aims
 from clmap.policy.estimates.belief import Array, Indices, spread
-from clmap.policy.estimates.kernel import Kernel
+from clmap.policy.estimates.kernel import KernelEstimate
 from clmap.policy.estimates.pace import Pace
 from clmap.policy.estimates.power import Power
-from clmap.policy.estimates.samples import Sample
+from clmap.policy.estimates.samples import SpanSample
 from clmap.policy.estimates.space import Space
 from clmap.policy.machine import Machine
 from clmap.policy.memory import ProgramRecord
-from clmap.policy.wishes import Wishes
 
 _MOVED_LAUNCH_S = 1e-5
 """What a launch costs beyond its own time, if it is not on the program's own queue. Measured."""
@@ -27,7 +27,7 @@ _ASSUMED_BYTES = 4 << 20
 _HOST_MEMORY_S = 5.0
 
 
-class Table(NamedTuple):
+class KernelCosts(NamedTuple):
     """By kernel and configuration, for all of the kernel's launches and the host's work before them."""
 
     time_s: Array
@@ -60,15 +60,15 @@ class Forecast(NamedTuple):
 
 
 class Estimates:
-    def __init__(self, machine: Machine, program: ProgramRecord, wishes: Wishes) -> None:
+    def __init__(self, machine: Machine, program: ProgramRecord, aims: Aims) -> None:
         """Under a deadline the board idles for the rest of each period, and only what that adds counts."""
-        period_s = wishes.deadline_s
-        if not wishes.goal.needs_energy:
+        period_s = aims.deadline_s
+        if not aims.goal.needs_energy:
             machine = replace(machine, modelled_watts=lambda config: None)
         self.space = Space(machine)
         self.pace = Pace(self.space, self._explain_times, program.jitter, is_paced=bool(period_s))
         self.power = Power(self.space, machine, self._explain_readings)
-        self.kernels: list[Kernel] = []
+        self.kernels: list[KernelEstimate] = []
         """By their numbers."""
         self.lend_bytes = 0
         self.before_s = 0.0
@@ -98,13 +98,13 @@ class Estimates:
         is_lent = 0 < self.lend_bytes <= size_bytes
         return HANDOVER_S * (not self._machine.is_simulated) + (0.0 if is_lent else self.copy_s(size_bytes))
 
-    def host_s(self, span: Sample) -> float:
+    def host_s(self, span: SpanSample) -> float:
         """What the kernels, copies and switches leave of a span is the host's. This is for each launch."""
         _, configs, launches, _ = span.columns
         left_s = span.time_s - span.other_s - self._parts([span], 0.0)[2].sum()
         return float(max(left_s, 0.0) / (launches @ self.space.host_slowness[configs.astype(int)]))
 
-    def note_host(self, span: Sample) -> None:
+    def note_host(self, span: SpanSample) -> None:
         """The mean is by launches, since the host's work may all come before one of many."""
         program, count = self.program, float(span.columns[2].sum())
         if self._host_launches is None:
@@ -112,11 +112,11 @@ class Estimates:
         self._host_launches = self._host_launches * math.exp(-span.time_s / _HOST_MEMORY_S) + count
         program.host_s += (self.host_s(span) - program.host_s) * count / self._host_launches
 
-    def parts_s(self, sample: Sample) -> Array:
+    def parts_s(self, sample: SpanSample) -> Array:
         """What each of its launches is expected to have taken."""
         return self._parts([sample], self.program.host_s)[2]
 
-    def table(self, kernels: Sequence[Kernel], launches: Array, host_s: float) -> Table:
+    def table(self, kernels: Sequence[KernelEstimate], launches: Array, host_s: float) -> KernelCosts:
         """`host_s` is for each launch. The kernels must be known."""
         counts, (own_s, own_j, hosts_s) = launches[:, None], self._each(kernels, host_s)
         variance = np.array(
@@ -124,10 +124,10 @@ class Estimates:
         )
         variance[:, list(self.paced_devices)] = 0.0
         above_j = own_j + hosts_s * self.power.host_w
-        return Table(counts * (own_s + hosts_s), counts * above_j, counts * own_s, variance)
+        return KernelCosts(counts * (own_s + hosts_s), counts * above_j, counts * own_s, variance)
 
     def forecast(
-        self, table: Table, plans: Indices, other_s: Array | float = 0.0, before_s: float = 0.0
+        self, table: KernelCosts, plans: Indices, other_s: Array | float = 0.0, before_s: float = 0.0
     ) -> Forecast:
         """`other_s` is each plan's time for copies and switches, and `before_s` the program's own set-up."""
         power, period_s, kernels = self.power, self._period_s, np.arange(plans.shape[1])
@@ -168,7 +168,7 @@ class Estimates:
         """The same for their power."""
         return self.power.belief.variances(forecast.energy_rows - forecast.energy_rows[against])
 
-    def _each(self, kernels: Sequence[Kernel], host_s: float) -> tuple[Array, Array, Array]:
+    def _each(self, kernels: Sequence[KernelEstimate], host_s: float) -> tuple[Array, Array, Array]:
         """By kernel and configuration: a launch's time, its energy above idle, and the host's time."""
         space = self.space
         own_s = np.array([kernel.time_s for kernel in kernels])
@@ -190,7 +190,7 @@ class Estimates:
         above = above * self._governed(np.exp(factors - factors[self.space.ungoverned]))
         return np.hstack([above, idle @ self.power.idle_terms_w])
 
-    def _parts(self, samples: Sequence[Sample], host_s: float) -> tuple[Indices, Indices, Array, Array]:
+    def _parts(self, samples: Sequence[SpanSample], host_s: float) -> tuple[Indices, Indices, Array, Array]:
         """For each kernel of each sample: the sample, the configuration, the time and energy above idle."""
         numbers, configs, launches, items = np.hstack([sample.columns for sample in samples])
         numbers, at = np.unique(numbers.astype(int), return_inverse=True)
@@ -200,13 +200,13 @@ class Estimates:
         rows = np.repeat(np.arange(len(samples)), [len(sample.launches) for sample in samples])
         return rows, configs, sizes * own_s + hosts_s, sizes * own_j + hosts_s * self.power.host_w[configs]
 
-    def _explain_times(self, samples: Sequence[Sample]) -> tuple[Array, Array]:
+    def _explain_times(self, samples: Sequence[SpanSample]) -> tuple[Array, Array]:
         rows, configs, parts_s, _ = self._parts(samples, self.program.host_s)
         times_s = spread(rows, configs, parts_s, (len(samples), len(self.space.configs)))
         time_s, other_s = np.array([(sample.time_s, sample.other_s) for sample in samples]).T
         return _rows(times_s), np.log(time_s / (times_s.sum(axis=1) + other_s))
 
-    def _explain_readings(self, samples: Sequence[Sample]) -> Array:
+    def _explain_readings(self, samples: Sequence[SpanSample]) -> Array:
         rows, configs, *parts = self._parts(samples, self.program.host_s)
         times_s, above_j = (spread(rows, configs, x, (len(samples), len(self.space.configs))) for x in parts)
         sum_s, busy = times_s.sum(axis=1, keepdims=True), [[x.time_s / x.period_s] for x in samples]

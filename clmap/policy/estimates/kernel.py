@@ -33,7 +33,7 @@ _SVM_ADVANTAGE = 0.9
 """The SVMs give no figures, so their choice is taken to be at least this much better than the rest."""
 
 
-class Kernel:
+class KernelEstimate:
     """The model, or else the bare shape, gives the prior. A time in one configuration informs the others."""
 
     def __init__(self, number: int, route: Route, record: KernelRecord, space: Space, power: "Power") -> None:

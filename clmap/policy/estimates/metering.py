@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from clmap.policy.answers import ReadMeter
 from clmap.policy.estimates.power import Power
-from clmap.policy.estimates.samples import Sample
+from clmap.policy.estimates.samples import SpanSample
 from clmap.policy.events import Metered
 
 _LAG = 0.25
@@ -19,14 +19,14 @@ class Metering:
         self._power, self._meter_s = power, meter_s
         self._plan: object = None
         self._since_s = self._busy_s = 0.0
-        self._spans: Sample | None = None
-        self._asked: dict[ReadMeter, Sample] = {}
+        self._spans: SpanSample | None = None
+        self._asked: dict[ReadMeter, SpanSample] = {}
 
     def interrupt(self) -> None:
         """What the board has drawn since the last span is not known to be that plan's."""
         self._plan = None
 
-    def add(self, span: Sample, start_s: float, end_s: float) -> list[ReadMeter]:
+    def add(self, span: SpanSample, start_s: float, end_s: float) -> list[ReadMeter]:
         """The program was busy then. With the same plan as before, it rested in between."""
         if not self._meter_s:
             return []
@@ -38,7 +38,7 @@ class Metering:
         if (period_s := end_s - self._since_s) < self._meter_s:
             return []
         question = ReadMeter(self._since_s, end_s)
-        reading = Sample(spans.launches, self._busy_s, period_s=period_s)
+        reading = SpanSample(spans.launches, self._busy_s, period_s=period_s)
         self._asked = {**dict(list(self._asked.items())[-_MAX_ASKED:]), question: reading}
         self._since_s, self._spans, self._busy_s, self.is_awaited = end_s, None, 0.0, False
         return [question]

@@ -14,7 +14,7 @@ import numpy as np
 
 from clmap.policy.estimates.belief import Array, Belief, chance_below, wandering
 from clmap.policy.estimates.noise import ODD, Noise
-from clmap.policy.estimates.samples import Sample, Samples
+from clmap.policy.estimates.samples import Samples, SpanSample
 from clmap.policy.estimates.space import Space
 
 _HANDOVERS = 0.15
@@ -41,7 +41,7 @@ _SPIKE = 4.0
 """An odd span that is so many deviations slow is no jitter, but a spike such as a key frame makes."""
 _SPIKE_MEMORY = 300
 
-Explain = Callable[[Sequence[Sample]], tuple[Array, Array]]
+Explain = Callable[[Sequence[SpanSample]], tuple[Array, Array]]
 """Gives samples' rows, and the logarithms of their times over the sums of their parts."""
 
 
@@ -51,7 +51,7 @@ class _Jump:
 
     size: float
     score: float
-    loosened: list[Sample]
+    loosened: list[SpanSample]
     spans: int = 1
 
 
@@ -92,7 +92,7 @@ class Pace:
         """While a jump is unsure, the slower reading holds: one light frame is no reason to slow down."""
         self.belief = self._fitted(self._jump.spans if self._jump and self._jump.size < 0 else 0)
 
-    def add(self, sample: Sample) -> None:
+    def add(self, sample: SpanSample) -> None:
         samples, self.spans = self.samples.new, self.spans + 1
         noise = self.jitter.variance / sample.weight + _LEAST_ERROR**2
         sample.drift = (_FRAMES_DRIFT if self._is_paced else _DRIFT) ** 2 * self.jitter.variance

@@ -7,7 +7,7 @@ import numpy as np
 
 from clmap.policy.estimates.belief import Array, Belief, wandering
 from clmap.policy.estimates.noise import Noise
-from clmap.policy.estimates.samples import Sample, Samples
+from clmap.policy.estimates.samples import Samples, SpanSample
 from clmap.policy.estimates.space import Space
 from clmap.policy.machine import Machine
 
@@ -25,7 +25,7 @@ _JUMP = 4.0
 _SETTLED, _MOST_STEPS = 0.02, 6
 """The fit is repeated until no term's logarithm changes by more."""
 
-Explain = Callable[[Sequence[Sample]], Array]
+Explain = Callable[[Sequence[SpanSample]], Array]
 """Gives the watts of each term in each reading, before any correction."""
 
 
@@ -91,7 +91,7 @@ class Power:
             self._has_idle, self._prior.mean[-1] = True, math.log(scale * idle_w / _IDLE)
         return np.asarray(scale * (watts - idle_w))
 
-    def add(self, reading: Sample) -> None:
+    def add(self, reading: SpanSample) -> None:
         samples = self.samples.new
         reading.drift = _DRIFT if samples else _DRIFT_BETWEEN_RUNS
         if samples and samples[-1].configs == reading.configs:
@@ -120,7 +120,7 @@ class Power:
                 break
 
     def _misses(
-        self, samples: Sequence[Sample], mean: Array, terms_w: Array | None = None
+        self, samples: Sequence[SpanSample], mean: Array, terms_w: Array | None = None
     ) -> tuple[Array, Array]:
         """Each term's share in each reading, and the logarithm of the reading over their sum."""
         terms_w = (self._explain(samples) if terms_w is None else terms_w) * np.exp(mean)

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from clmap.policy.estimates.belief import Array
-from clmap.policy.estimates.kernel import Kernel
+from clmap.policy.estimates.kernel import KernelEstimate
 from clmap.policy.estimates.space import Space
 from clmap.policy.memory import WHOLE_FRAME, StoredSample
 
@@ -19,12 +19,12 @@ _MOST, _MOST_STORED = 32, 24
 _MOST_STORED_KERNELS = 6
 """Of each sample. The heaviest stand for the rest."""
 
-Launches = Mapping[tuple[Kernel, int], tuple[float, float]]
+Launches = Mapping[tuple[KernelEstimate, int], tuple[float, float]]
 """By kernel and configuration: the launches that the host worked before, and all launches' work-items."""
 
 
 @dataclass(eq=False)
-class Sample:
+class SpanSample:
     """Some launches under one plan."""
 
     launches: Launches
@@ -52,7 +52,7 @@ class Sample:
         """The kernels' numbers, their configurations, launches and work-items."""
         return np.array([(k.number, config, *counts) for (k, config), counts in self.launches.items()]).T
 
-    def joined(self, later: "Sample") -> "Sample":
+    def joined(self, later: "SpanSample") -> "SpanSample":
         launches = dict(self.launches)
         for key, (count, items) in later.launches.items():
             before = launches.get(key, (0.0, 0.0))
@@ -65,19 +65,21 @@ class Samples:
     """In the order of time. When they grow too many, neighbours under one plan are joined."""
 
     def __init__(self, space: Space) -> None:
-        self.recalled: list[Sample] = []
-        self.new: list[Sample] = []
+        self.recalled: list[SpanSample] = []
+        self.new: list[SpanSample] = []
         self._space = space
 
     @property
-    def all(self) -> list[Sample]:
+    def all(self) -> list[SpanSample]:
         return self.recalled + self.new
 
-    def add(self, sample: Sample) -> None:
+    def add(self, sample: SpanSample) -> None:
         self.new.append(sample)
         _thin(self.new, _MOST)
 
-    def recall(self, stored: Sequence[StoredSample], kernels: Mapping[str, Kernel], frame: Launches) -> None:
+    def recall(
+        self, stored: Sequence[StoredSample], kernels: Mapping[str, KernelEstimate], frame: Launches
+    ) -> None:
         """Those of them whose kernels this run has met. `frame` is empty, or a frame in any configuration."""
         self.recalled, drift = [], 0.0
         for one in stored:
@@ -90,10 +92,10 @@ class Samples:
             else:
                 launches = {(kernels[key], at): counts for key, at, counts in rows if key in kernels}
             if len(launches) >= len(rows):
-                self.recalled.append(Sample(launches, *one[1:3], drift, *one[4:]))
+                self.recalled.append(SpanSample(launches, *one[1:3], drift, *one[4:]))
                 drift = 0.0
 
-    def stored(self, parts_s: Callable[[Sample], Array]) -> list[StoredSample]:
+    def stored(self, parts_s: Callable[[SpanSample], Array]) -> list[StoredSample]:
         """`parts_s` gives what each of a sample's launches is expected to have taken."""
         samples, found = [replace(sample) for sample in self.all], []
         _thin(samples, _MOST_STORED)
@@ -112,7 +114,7 @@ class Samples:
         return found
 
 
-def _thin(samples: list[Sample], most: int) -> None:
+def _thin(samples: list[SpanSample], most: int) -> None:
     """Only those on either side of a change of plan tell how the plans differ, and the last few are news."""
     while len(samples) > most:
         pairs = [

@@ -7,18 +7,18 @@ from functools import cache
 from pathlib import Path
 
 from clmap.core.config import Configuration
-from clmap.testbed.boards import Board
+from clmap.testbed.boards import BedBoard
 from clmap.testbed.noise import generator
 from clmap.testbed.traces import (
     Action,
     Host,
-    Kernel,
-    Launch,
-    Mark,
     Mobility,
     Phase,
     Price,
-    Program,
+    TraceKernel,
+    TraceLaunch,
+    TraceMark,
+    TraceProgram,
     Transfer,
     reads,
     writes,
@@ -49,10 +49,10 @@ def read(path: Path) -> dict[str, dict[str, Measured]]:
     return dict(networks)
 
 
-def program(path: Path, name: str, board: Board, home: str, *, is_paced: bool) -> Program:
+def program(path: Path, name: str, board: BedBoard, home: str, *, is_paced: bool) -> TraceProgram:
     kernels = [_kernel(f"part{part}", measured, board) for part, measured in read(path)[name].items()]
     launches = (
-        Launch(kernel, (reads(index, _TENSOR_BYTES), writes(index + 1, _TENSOR_BYTES)))
+        TraceLaunch(kernel, (reads(index, _TENSOR_BYTES), writes(index + 1, _TENSOR_BYTES)))
         for index, kernel in enumerate(kernels)
     )
     steps: tuple[Action, ...] = (
@@ -61,20 +61,20 @@ def program(path: Path, name: str, board: Board, home: str, *, is_paced: bool) -
         Transfer(reads(len(kernels), _TENSOR_BYTES)),
     )
     rounds = int(generator("length", name, home).choice(_ROUNDS))
-    return Program(
+    return TraceProgram(
         name,
         (
             Phase((Host(_SET_UP_S),)),
-            Phase((*steps, Mark.FRAME), _FRAMES) if is_paced else Phase(steps, rounds),
+            Phase((*steps, TraceMark.FRAME), _FRAMES) if is_paced else Phase(steps, rounds),
         ),
     )
 
 
-def _kernel(name: str, measured: Measured, board: Board) -> Kernel:
+def _kernel(name: str, measured: Measured, board: BedBoard) -> TraceKernel:
     prices = {}
     for config in board.topology.configurations():
         # The GPU was never measured with its host on the little cluster. The slowest big clock stands in.
         known = config if config in measured else replace(config, cluster="big", mhz=408)
         time_s, watts = measured[known]
         prices[config] = Price(time_s, watts - board.idle_w(known))
-    return Kernel(name, prices, Mobility.INEXACT)
+    return TraceKernel(name, prices, Mobility.INEXACT)

@@ -1,11 +1,11 @@
 """How a kernel's price follows the clock, where no table says."""
 
 from clmap.core.config import Configuration
-from clmap.testbed.boards import Board
+from clmap.testbed.boards import BedBoard
 from clmap.testbed.traces import Price
 
 
-def at_clock(board: Board, config: Configuration, top_s: float, stalled: float, power: float) -> Price:
+def at_clock(board: BedBoard, config: Configuration, top_s: float, stalled: float, power: float) -> Price:
     """At the top clock it takes `top_s`, of which no clock shortens the share `stalled`.
 
     It draws about `power` times what an average kernel does, and less the more it is stalled.

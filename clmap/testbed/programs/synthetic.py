@@ -3,18 +3,18 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from clmap.testbed.boards import Board
+from clmap.testbed.boards import BedBoard
 from clmap.testbed.noise import generator
 from clmap.testbed.programs.pricing import at_clock
 from clmap.testbed.traces import (
     Action,
     Host,
-    Kernel,
-    Launch,
-    Mark,
     Mobility,
     Phase,
-    Program,
+    TraceKernel,
+    TraceLaunch,
+    TraceMark,
+    TraceProgram,
     Transfer,
     reads,
     writes,
@@ -28,7 +28,7 @@ class Sketcher:
     """Makes up the kernels of one program."""
 
     program: str
-    board: Board
+    board: BedBoard
     home: str
 
     def kernel(
@@ -38,7 +38,7 @@ class Sketcher:
         elsewhere: float,
         mobility: Mobility = Mobility.FREE,
         stalled: float | None = None,
-    ) -> Kernel:
+    ) -> TraceKernel:
         """It takes `time_s` at home at the top clocks, and `elsewhere` times that on the best other device.
 
         `stalled` is the share of that time which no clock shortens. The rest of its character is drawn.
@@ -58,7 +58,7 @@ class Sketcher:
             least_s = min(other_s for other, other_s in tops_s.items() if makes[other.device] == make)
             scale = time_s * (1 if make == makes[self.home] else elsewhere) / least_s
             prices[config] = at_clock(board, config, top_s * scale, stalled, power)
-        return Kernel(name, prices, mobility)
+        return TraceKernel(name, prices, mobility)
 
 
 Sketch = Callable[[Sketcher], Sequence[Phase]]
@@ -76,8 +76,8 @@ def paced(function: Sketch) -> Sketch:
     return sketch(function)
 
 
-def program(name: str, board: Board, home: str) -> Program:
-    return Program(name, tuple(SKETCHES[name](Sketcher(name, board, home))))
+def program(name: str, board: BedBoard, home: str) -> TraceProgram:
+    return TraceProgram(name, tuple(SKETCHES[name](Sketcher(name, board, home))))
 
 
 def _batch(set_up_s: float, size_bytes: int, *loops: Phase) -> list[Phase]:
@@ -89,21 +89,23 @@ def _batch(set_up_s: float, size_bytes: int, *loops: Phase) -> list[Phase]:
     ]
 
 
-def _step(kernel: Kernel, size_bytes: int, host_s: float = 0.0, source: int = 0, target: int = 1) -> Launch:
-    return Launch(kernel, (reads(source, size_bytes), writes(target, size_bytes)), host_s)
+def _step(
+    kernel: TraceKernel, size_bytes: int, host_s: float = 0.0, source: int = 0, target: int = 1
+) -> TraceLaunch:
+    return TraceLaunch(kernel, (reads(source, size_bytes), writes(target, size_bytes)), host_s)
 
 
-def _loop(rounds: int, *launches: Launch) -> Phase:
-    return Phase((*launches, Mark.WAIT), rounds)
+def _loop(rounds: int, *launches: TraceLaunch) -> Phase:
+    return Phase((*launches, TraceMark.WAIT), rounds)
 
 
-def _frames(rounds: int, size_bytes: int, host_s: float, *launches: Launch) -> Phase:
+def _frames(rounds: int, size_bytes: int, host_s: float, *launches: TraceLaunch) -> Phase:
     steps: tuple[Action, ...] = (
         Host(host_s),
         Transfer(writes(0, size_bytes)),
         *launches,
         Transfer(reads(1, size_bytes)),
-        Mark.FRAME,
+        TraceMark.FRAME,
     )
     return Phase(steps, rounds)
 
@@ -139,7 +141,9 @@ def peak(make: Sketcher) -> list[Phase]:
     """A benchmark that runs five kernels in turn, of which the first is by far the heaviest."""
     figures = ((120, 0.15), (30, 0.5), (14, 0.9), (8, 1.3), (6, 2.0))
     kernels = [make.kernel(f"width{1 << i}", ms * MS, x, stalled=0.02) for i, (ms, x) in enumerate(figures)]
-    return _batch(0.2, 2 * MB, *(Phase((_step(x, 2 * MB)._replace(times=11), Mark.WAIT), 2) for x in kernels))
+    return _batch(
+        0.2, 2 * MB, *(Phase((_step(x, 2 * MB)._replace(times=11), TraceMark.WAIT), 2) for x in kernels)
+    )
 
 
 @sketch
@@ -152,7 +156,7 @@ def host_bound(make: Sketcher) -> list[Phase]:
 def host_overlaps(make: Sketcher) -> list[Phase]:
     """The host works for longer than the kernel runs beside it, so a faster kernel gains little."""
     return _batch(
-        0.1, MB, Phase((_step(make.kernel("filter", 6 * MS, 0.5), MB), Host(9 * MS), Mark.WAIT), 300)
+        0.1, MB, Phase((_step(make.kernel("filter", 6 * MS, 0.5), MB), Host(9 * MS), TraceMark.WAIT), 300)
     )
 
 

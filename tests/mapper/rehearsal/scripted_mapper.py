@@ -20,7 +20,7 @@ sys.modules["clmap"].__path__ = [str(PACKAGE)]
 from clmap.mapper.execution import devices  # noqa: E402
 from clmap.mapper.server import run  # noqa: E402
 from clmap.policy import events  # noqa: E402
-from clmap.policy.answers import Choice, Prepare, Rehearsal, Slice  # noqa: E402
+from clmap.policy.answers import Choice, MakeReady, Rehearsal, Slice  # noqa: E402
 from clmap.policy.auto import Auto  # noqa: E402
 
 SCRIPT = json.loads(os.environ["SCRIPT"])
@@ -44,7 +44,7 @@ def choose(_, route, situation):
     may_move = standing.is_proven and standing.stage.name not in ("BARRED", "HINDERED")
     report(may_move=may_move, stage=standing.stage.name, stored=standing.rehearsed)
     if SCRIPT["moves"] and standing.stage.name != "READY":
-        return Prepare(device)
+        return MakeReady(device)
     asked.append(route)
     if len(asked) == 1 and not SCRIPT["launches"]:
         return Slice(device)

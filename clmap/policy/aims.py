@@ -1,4 +1,4 @@
-"""What the user wishes of a run under `auto`."""
+"""What the user wants of a run under `auto`."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ from clmap.policy.machine import Machine
 
 
 @dataclass(frozen=True, slots=True)
-class Wishes:
+class Aims:
     goal: Goal = Goal.RUNTIME
     max_slowdown: float | None = None
     deadline_s: float | None = None
