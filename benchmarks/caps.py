@@ -13,7 +13,8 @@ from statistics import fmean, geometric_mean
 from clmap.testbed import loops
 from clmap.testbed.capped import COOLINGS, CappedCase, CappedRun
 
-RUN_S = 240
+RUN_S = {"max_temp": 240, "max_power": 600}
+"""All seconds count under `max_power`, so its runs include the retrial of a step after five minutes."""
 PROGRAMS = (
     ("long-haul", "xu3", "cpu"),
     ("host-overlaps", "xu3", "gpu-big"),
@@ -30,7 +31,7 @@ def main() -> None:
     rows: dict[tuple[str, str], list[tuple[float, float, float]]] = defaultdict(list)
     for name, cooling in (("max_temp", "fan"), ("max_temp", "closed case"), ("max_power", "fan")):
         for program in PROGRAMS:
-            case = CappedCase(loops.named(*program), COOLINGS[cooling], RUN_S)
+            case = CappedCase(loops.named(*program), COOLINGS[cooling], RUN_S[name])
             for caps in case.caps(name):
                 if (best := case.best_steady(caps)) is None:
                     continue
@@ -38,7 +39,7 @@ def main() -> None:
                 if caps.max_temp:
                     runs["step_wise"] = case.placed(best[0], caps, by_kernel=True)
                 for who, run in runs.items():
-                    row = excess(run, *caps), run.launches_per_s / best[1], run.changes_per_minute
+                    row = excess(run, *caps), min(run.launches_per_s / best[1], 1.0), run.changes_per_minute
                     rows[name, who].append(row)
                     if "--each" in sys.argv:
                         figures = (f"{x:.3f}" for x in row)
