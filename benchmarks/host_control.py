@@ -75,6 +75,8 @@ def main(folder: Path) -> None:
         lease.close()
     others[0].ask(caps=Caps(max_temp=70, max_power=10))
     show_rest(root, "watching two caps")
+    others[0].ask(caps=Caps(max_temp=45, max_power=10))
+    show_rest(root, "near a cap")
     others[0].close()
     for name, seconds in rows.items():
         print(f"{name:34} {1e6 * seconds:10.1f} us {seconds / system_call_s:10.1f} x")
