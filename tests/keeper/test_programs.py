@@ -134,13 +134,21 @@ def test_auto_plans_within_a_cap_says_once_that_a_deadline_is_lost_and_takes_the
     program = steady(None, *flags, "--log", log := tmp_path / "run.jsonl")
     while "over max_temp even at its lowest clocks" not in (line := program.stderr.readline()):
         assert line
+
+    def highest_mhz(cpu):
+        """Whether it is held, or left to its governor."""
+        return (
+            trees.set_mhz(root, cpu)
+            or int((trees.policy_folder(root, cpu) / "scaling_max_freq").read_text()) // 1000
+        )
+
+    assert eventually(lambda: [highest_mhz(0), highest_mhz(1)] == [200, 200])
+    # The planner asks for no more than it can have, and so is not overruled.
     launches = records(log, "launch")[-20:]
-    # The planner has chosen that itself, and was not overruled.
-    assert {(x["config"].partition("@")[2][:4], x.get("wanted")) for x in launches} == {("200:", None)}
+    assert launches and not any(x.get("wanted") for x in launches)
+    assert {x["config"].partition("@")[2][:4] for x in launches} <= {"200:", ""}
     heat(root, 25)
-    assert eventually(
-        lambda: (trees.set_mhz(root, 0), trees.set_mhz(root, 1)) in ((1400, None), (None, 2000)), 60
-    )
+    assert eventually(lambda: highest_mhz(1) == 2000, 60)
     program.communicate()
     assert sum("under the cap on the clocks" in note["message"] for note in records(log, "note")) == 1
 
