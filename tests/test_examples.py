@@ -13,7 +13,9 @@ ROOT = Path(__file__).parent.parent
 @pytest.mark.parametrize("device", [drivers.pocl, drivers.oclgrind])
 def test_the_setup_example_shows_each_kernels_choice_and_saving(device, clmap_cli):
     flags = ["--platform", "odroid-xu3", "--goal", "energy", "--summary"]
-    done = clmap_cli("run", *flags, ROOT / "examples/edges.py", env=drivers.environment(device()))
+    # pyopencl's cache may hold Oclgrind's binaries from an earlier run, whose source clmap cannot check.
+    environment = drivers.environment(device(), PYOPENCL_NO_CACHE=1)
+    done = clmap_cli("run", *flags, ROOT / "examples/edges.py", env=environment)
     assert done.returncode == 0, done.stderr
     assert "matches NumPy" in done.stdout
     assert "big@2000:gpu-big" in done.stderr
