@@ -14,9 +14,9 @@ _LATE_SHARE = 0.012
 _MAX_CREDIT, _MAX_DEBT = 2.0, 3.0
 _RISK, _MOST_RISK = 0.03, 0.3
 """The chance of a late frame that a plan may have; and may have if none has much less."""
-_LATE_PRICE, _DEBT_PRICE = 1.0, 6.0
+_LATE_PRICE, _DEBT_PRICE = 1.0, 2.0
 """A late frame counts as this many frames' energy on top of its own. Each unit of debt adds to that."""
-_GAIN_FOR_A_LATE_FRAME, _GAIN_FOR_DEBT = 0.08, 0.15
+_GAIN_FOR_A_LATE_FRAME, _GAIN_FOR_DEBT = 0.08, 0.07
 """What a trial must promise for each late frame that it is expected to cost, and for each unit of debt."""
 _OVERRUN_PRICE = 3.0
 """A trial that takes too long counts as costing so many times its excess."""

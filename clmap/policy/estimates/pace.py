@@ -29,9 +29,9 @@ _FRAMES_DRIFT, _DRIFT = 0.05, 0.25
 """Of the level in each span, as a share of the jitter. Frames are compared with a deadline, and must not
 forget so soon."""
 _DRIFT_BETWEEN_RUNS, _DRIFT_BETWEEN_SCENES = 0.1**2, 1.0
-_LEAST_ERROR = 0.01
+_LEAST_ERROR = 0.003
 """Of any sample, however long it is."""
-_FADING = 0.002
+_FADING = 0.0003
 """The share of the prior's doubt about a configuration that comes back with each later sample."""
 _DEVICE_JUMP = math.log(3)
 """A busy machine seldom slows all by so much, so it may be that only the running device has slowed."""
