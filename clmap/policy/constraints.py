@@ -9,7 +9,7 @@ from clmap.policy.estimates.belief import Array, Flags, Indices, chance_below
 from clmap.policy.estimates.costs import Estimates, Forecast
 from clmap.policy.estimates.space import Space
 
-_LATE_SHARE = 0.012
+_LATE_SHARE = 0.01
 """Each frame earns this much credit, and a late one costs 1. It leaves room under the promised 2%."""
 _MAX_CREDIT, _MAX_DEBT = 2.0, 3.0
 _RISK, _MOST_RISK = 0.03, 0.3
@@ -18,6 +18,8 @@ _LATE_PRICE, _DEBT_PRICE = 1.0, 2.0
 """A late frame counts as this many frames' energy on top of its own. Each unit of debt adds to that."""
 _GAIN_FOR_A_LATE_FRAME, _GAIN_FOR_DEBT = 0.08, 0.07
 """What a trial must promise for each late frame that it is expected to cost, and for each unit of debt."""
+_LEAST_GAIN = 0.01
+"""Credit lowers that likewise, down to this."""
 _OVERRUN_PRICE = 3.0
 """A trial that takes too long counts as costing so many times its excess."""
 _RECENT_FRAMES = 32
@@ -103,11 +105,15 @@ class Deadline:
         chance = chance_below((spare - margin) / np.sqrt(variance + 1e-12))
         price = _LATE_PRICE + _DEBT_PRICE * max(-self._credit, 0.0)
         settled_risk = np.minimum(pace.chance_of_longer(spare + np.sqrt(variance), 0.0), allowed)
-        least_gain = (risk - risk.min()) * (_GAIN_FOR_A_LATE_FRAME + _GAIN_FOR_DEBT * max(-self._credit, 0.0))
+        least_gain = (risk - risk.min()) * max(
+            _GAIN_FOR_A_LATE_FRAME - _GAIN_FOR_DEBT * self._credit, _LEAST_GAIN
+        )
         # Just after a jump, a trial's result could not be told from the change in the scene.
         least_gain[(risk > allowed) & (not self.affords_late_frame) | pace.has_just_jumped] = np.inf
         penalties = np.log1p(price * risk), np.log1p(price * settled_risk)
-        return Assessment(risk <= allowed, chance, *penalties, least_gain)
+        # One that proves to be on time against the odds is that much faster, and so that much cheaper.
+        luck = np.minimum(spare - margin, 0.0)
+        return Assessment(risk <= allowed, chance, penalties[0], penalties[1] + luck, least_gain)
 
 
 class Ceilings:

@@ -28,7 +28,7 @@ _CROWDED_S = 4.0
 """clmap's helpers slow kernels that use all the cores. For so long, the end of their work is waited for."""
 _FIRST_FRAMES = 3
 """By then a frame's kernels have been timed, if they can be."""
-_MOVED_DOUBT = 0.2
+_MOVED_DOUBT = 0.4
 """A frame just after a change of device also brings the buffers there."""
 
 

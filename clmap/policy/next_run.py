@@ -36,6 +36,7 @@ class Stakes(NamedTuple):
         rates, run_s = account.rates, account.run_s
         saving = 1.0 if review.is_needed else math.expm1(review.sure_gain)
         unseen_s = program.start_s + (run_s if program.runs_ahead else review.longest_launch_s)
+        unseen_s = math.inf if review.is_needed else unseen_s
         core_s = FOLLOWER_S * rates.beside
         prices_s = core_s + program.start_s * (rates.waiting - rates.beside), core_s + unseen_s * saving
         return cls(
