@@ -17,7 +17,7 @@ from clmap.policy.memory import WHOLE_FRAME, KernelRecord, ProgramRecord, Rememb
 
 FORMAT = "clmap-history"
 VERSION = 3
-_MOST = {"routes": 2000, "programs": 200, "samples": 100}
+_MOST = {"routes": 2000, "programs": 200, "samples": 200}
 """Entries in each table. Those that were used longest ago go first."""
 _MOST_SAMPLES = 512
 _MAX_BYTES = 16 << 20
