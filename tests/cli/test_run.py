@@ -258,3 +258,11 @@ def test_bad_input_gets_one_message_before_the_program_starts(words, cause, tmp_
     assert (status, out, len(err.splitlines())) == (2, "", 1)
     assert cause in err
     assert [(tmp_path / name).read_text() for name in ("app.py", "old.jsonl")] == ["print('started')", "kept"]
+
+
+def test_a_program_is_known_by_its_own_command_line_after_its_settings_were_checked(tmp_path):
+    """Its history is filed under that, and `clmap run` asks for the check before it becomes the program."""
+    write("app.py", "import launching; launching.launch('k')")
+    assert outcome([*CLMAP_RUN, *SIMULATED, "--log", "log", "app.py", "7"])[0] == 0
+    records = map(json.loads, (tmp_path / "log").read_text().splitlines())
+    assert [record["argv"][-3:] for record in records if "argv" in record] == [["--", "app.py", "7"]]

@@ -24,11 +24,15 @@ class Process:
         if self._born_ticks is not None:
             age_s = time.clock_gettime(time.CLOCK_BOOTTIME) - self._born_ticks / os.sysconf("SC_CLK_TCK")
         self.started_s = time.monotonic() - max(age_s, 0.0)
-        self.argv = [os.fsdecode(word) for word in self._read("cmdline").split(b"\0")[:-1]]
+        self.argv: list[str] = []
+        self.read_argv()
 
     def __del__(self) -> None:
         if self.exit is not None:
             os.close(self.exit)
+
+    def read_argv(self) -> None:
+        self.argv = [os.fsdecode(word) for word in self._read("cmdline").split(b"\0")[:-1]] or self.argv
 
     def is_alive(self) -> bool:
         return self._born_ticks is not None and self._birth() == self._born_ticks

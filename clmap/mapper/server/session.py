@@ -148,6 +148,8 @@ class Session:
         environment = surroundings.environment
         if not talk.descriptors:
             raise ProtocolError("a greeting without shared memory")
+        # It may have been `clmap run` when it first spoke, and have become the program since.
+        self.process.read_argv()
         self.devices.name_new()
         if parent := self.others.get(hello.forked_from):
             self.builds.inherit(parent.builds)
