@@ -154,7 +154,8 @@ class Evidence:
             self.frame = PlannedWork(*self._arrays(tally)[:2], self.program.host_s)
             self._stored = self._memory.samples(self._frames_key(plan))
             self._earlier, self._recalled_for = list(self._stored), ()
-            self.estimates.pace.samples.new, self.estimates.power.samples.new = [], []
+            self.estimates.pace.restart()
+            self.estimates.power.samples.new = []
         assert self.frame is not None
         device, lead = self.estimates.space.device, next(iter(plan.values()))
         has_moved = any(

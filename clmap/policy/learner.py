@@ -5,9 +5,10 @@ or for a while another that is being tried.
 """
 
 import math
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import median
 
 from clmap.core.offer import Offer
 from clmap.policy import events, spans
@@ -31,6 +32,8 @@ _FIRST_TIMED = 3
 _PATIENCE_S = 1.0
 _FELT_S = spans.SHORTEST_S / 8
 """A span in which clmap has held the program up for so long does not show the program's pace."""
+_WAITING_SHARE = 0.05
+"""The most of a program's time that questions may take, however slow a busy or a small machine makes them."""
 _MAX_ROUTES = 8192
 
 
@@ -58,6 +61,8 @@ class Learner:
         self._preparing: dict[KernelEstimate, tuple[str, float]] = {}
         self._opened: set[str] = set()
         self._revokes = False
+        self._delays_s = deque([0.0] * 5, maxlen=5)
+        """The latest. Most are for questions."""
 
     @property
     def wants_uses(self) -> bool:
@@ -110,14 +115,14 @@ class Learner:
             case events.FrameEnded() if self._aims.deadline_s:
                 steering.note_frame(event)
                 return self._after(event.end_s, *evidence.frame_ended(event, self._tally(event.launches)))
-            case events.Metered():
-                evidence.metering.metered(event)
+            case events.Metered() if evidence.metering.metered(event):
                 return self._reviewed(event.end_s) if steering.note_reading() else []
             case events.Copied():
                 evidence.estimates.copied(*event)
             case events.Delayed() if not evidence.spans.last_end_s and not self._scout.has_tried:
                 self._account.charge_wait(event.time_s, is_start=not evidence.spans.has_launched)
             case events.Delayed():
+                self._delays_s.append(event.time_s)
                 if event.time_s > _FELT_S:
                     evidence.spans.disturb()
                 # While the device has work, the program loses nothing.
@@ -205,7 +210,7 @@ class Learner:
                 per_item_s, is_rough = standing.rehearsed
                 time_s = per_item_s * math.prod(kernel.route.shape.global_size)
                 self._rehearsed(kernel, device, [time_s, time_s], is_rough=is_rough)
-                self.steering.is_stale |= time_s > spans.SHORTEST_S or kernel.record.launches < 3
+                self.steering.is_stale |= time_s > spans.SHORTEST_S or kernel.last_launches < 3
 
     def _prepared(self, kernel: KernelEstimate, at_s: float) -> None:
         """The first kernel on a device also waits for that to be opened."""
@@ -286,10 +291,14 @@ class Learner:
             period_s = max(period_s, (at_s - evidence.estimates.before_s) / total)
         every = max(1, min(math.floor(evidence.spans.length_s / 2 / period_s), LONG))
         holds = every - 1 if steering.is_learning else max(4 * every, launches // 2)
-        if self._scout.records(kernel):
-            holds = 0
-        elif steering.may_change and evidence.program.runs_ahead:
+        if steering.may_change and evidence.program.runs_ahead:
             holds = every - 1
+        # Where each question spoils a span, a whole one must fit between two of them.
+        question_s = median(self._delays_s)
+        holds = max(
+            holds, math.floor(question_s / _WAITING_SHARE / period_s), 3 * every * (question_s > _FELT_S)
+        )
+        holds *= not self._scout.records(kernel)
         builds = (build.device for build in self._scout.builds() if build.route is kernel.route)
         return replace(
             choice,

@@ -16,7 +16,7 @@ WHOLE_FRAME = "*"
 
 
 class StoredSample(NamedTuple):
-    """A `Sample` of `estimates/samples.py`. One with a period is a meter's reading."""
+    """A `SpanSample` of `estimates/samples.py`. One with a period is a meter's reading."""
 
     launches: list[tuple[str, Configuration, float, float]]
     """Each with its route's key."""

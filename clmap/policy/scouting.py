@@ -145,7 +145,7 @@ class Scout:
         return min(runs, math.floor(_COLD_S / account.run_s)) if is_awaited else runs
 
     def _is_over(self, kernel: KernelEstimate) -> bool:
-        return self._evidence.sequence.launches[kernel] == (kernel.record.launches or 1)
+        return self._evidence.sequence.launches[kernel] == (kernel.last_launches or 1)
 
     def _is_begun(self, proposal: Proposal) -> bool:
         return proposal.device in self._built_for or proposal.lead.route.key in self._built_ahead
@@ -173,7 +173,7 @@ class Scout:
                     return Slice(device)
                 return Slice(device, _OVERRUN * proposal.slice_s + _SET_UP_S + even_cold * _COLD_S)
             # Its chain is known only once it has come round again.
-            if self._evidence.sequence.traced[kernel] < min(2, kernel.record.launches - 1):
+            if self._evidence.sequence.traced[kernel] < min(2, kernel.last_launches - 1):
                 continue
             built = {k for k in proposal.kernels if self.standing(k, device).stage is not Readiness.BARRED}
             if not all(self._is_ready(other, device, even_cold=even_cold) for other in built):
@@ -211,7 +211,7 @@ class Scout:
 
     def _is_lone(self, kernel: KernelEstimate) -> bool:
         """Whether it is launched once, and takes long enough for a worker's start to be small beside it."""
-        return kernel.record.launches == 1 and kernel.time_s[self._own[kernel.home]] > _LONE_S
+        return kernel.last_launches == 1 and kernel.time_s[self._own[kernel.home]] > _LONE_S
 
     def _waits_for_worker(self, proposal: Proposal) -> bool:
         """A lone launch does, and for the rest of the build that the last run began."""
@@ -223,7 +223,7 @@ class Scout:
     def _is_hurried(self, proposal: Proposal) -> bool:
         """A run may end before the worker is up. The chain is then only recorded, and replayed later."""
         lead, launches = proposal.lead, self._evidence.sequence.launches[proposal.lead]
-        is_late = 0 < lead.record.launches <= 2 * launches + proposal.launches / len(proposal.kernels)
+        is_late = 0 < lead.last_launches <= 2 * launches + proposal.launches / len(proposal.kernels)
         return is_late and self._is_cold(proposal) and not (self._account.is_tuning or self._is_lone(lead))
 
     def _is_ready(self, kernel: KernelEstimate, device: str, *, even_cold: bool = False) -> bool:

@@ -90,7 +90,7 @@ class RepeatingSequence:
             return max(self.launches[kernel] - self._forgotten.get(kernel, 0.0), 1e-6)
         launches = self.launches[kernel]
         # One that is being repeated for the first time is half-way, for all that is known.
-        return max(launches * (1 + (launches > 2 and not kernel.record.launches)), kernel.record.launches, 1)
+        return max(launches * (1 + (launches > 2 and not kernel.last_launches)), kernel.last_launches, 1)
 
     def links(self, among: Collection[KernelEstimate]) -> list[tuple[Link, float]]:
         """Each with how often it occurs for one launch of its later kernel, or else of its only one."""

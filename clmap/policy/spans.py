@@ -24,7 +24,7 @@ Tally = Counter[tuple[KernelEstimate, int]]
 
 
 def is_rare(kernel: KernelEstimate) -> bool:
-    return 0 < kernel.record.launches <= _FEW_LAUNCHES
+    return 0 < kernel.last_launches <= _FEW_LAUNCHES
 
 
 @dataclass(slots=True)

@@ -1,7 +1,7 @@
 """`auto` on a made-up machine whose times are known, so that the right answer is too."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pytest
 
@@ -51,6 +51,7 @@ class Run:
         self.decider = Decider(Briefing(Settings(goal=goal), machine, None, memory))
         self.goal, self.proven, self.cluster = goal, proven, machine.own("here").cluster
         self.now_s, self.switches, self.questions, self.timings = 0.0, 0, 0, Counter()
+        self.question_s = 0.0
         self.routes, self.ran, self.grants, self.ready, self.rehearsal = {}, [], {}, set(), None
 
     def tell(self, event):
@@ -64,6 +65,8 @@ class Run:
 
     def ask(self, kernel, route):
         self.questions += 1
+        if self.question_s:
+            self.delay(self.question_s)
         while True:
             stage = (
                 Readiness.BARRED
@@ -267,3 +270,29 @@ def test_moves_that_speed_it_up_a_little_are_kept(start):
     run = start()
     assert run.loop([Kernel("a", 0.004, 0.002, hidden_s=0.0015)], 2000) == {"a": "there"}
     assert run.finish().saving == pytest.approx(1 / 8, abs=0.03)
+
+
+@pytest.mark.parametrize("host_s", [0.005, 0.1])
+def test_slow_answers_neither_hide_the_program_s_pace_nor_take_its_time(start, host_s):
+    run = start(clusters=("little", "big"), goal=Goal.ENERGY)
+    run.question_s = 0.015
+    run.loop([Kernel("tiny", 2e-5, 1.0, host_s=host_s)], round(10 / host_s))
+    assert run.finish().kernels[0][1].cluster == "little"
+    assert run.questions * run.question_s < 0.05 * run.now_s
+
+
+def test_saving_what_is_known_is_not_taken_for_the_last_run_s_end(start):
+    kernel = Kernel("a", 0.01, 1.0)
+    (first := start()).loop([kernel], 100)
+    first.finish()
+    (second := start()).loop([kernel], 3)
+    learner = second.decider.auto.learners[Goal.RUNTIME]
+    learner.finish(second.now_s, is_over=False)
+    assert list(learner.evidence.work().launches) == [100]
+
+
+def test_a_reading_for_another_goal_is_ignored(start):
+    (run := start()).loop([Kernel("a", 0.01, 1.0)], 3)
+    # A batch makes its goal's learner before any of its launches.
+    run.decider.auto.learner(replace(run.routes["a"], goal=Goal.EDP))
+    assert run.tell(events.Metered(0.0, 1.0, 5.0)) == []

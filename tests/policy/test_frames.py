@@ -164,3 +164,11 @@ def test_a_share_of_the_machine_is_kept_to_and_given_up():
     assert {(config.cluster, config.device) for config in loop.run(30)[2][1:]} == {share}
     loop.learner.observe(Assigned(None))
     assert mean(loop.run(100)[1][50:]) < 1.1 * best_j(0.06)
+
+
+def test_frames_of_other_kernels_may_follow_an_odd_frame():
+    loop = Loop(0.03)
+    loop.run(61, work=lambda frame: 3.0 if frame == 60 else 1.0)
+    loop.route = replace(loop.route, name="other", key="other")
+    late, joules, _ = loop.run(200)
+    assert len(late) <= 4 and mean(joules[-50:]) < 1.15 * best_j(0.03)

@@ -108,7 +108,7 @@ class Estimates:
         """The mean is by launches, since the host's work may all come before one of many."""
         program, count = self.program, float(span.columns[2].sum())
         if self._host_launches is None:
-            self._host_launches = bool(program.runs) * sum(k.record.launches for k, _ in span.launches) / 4
+            self._host_launches = bool(program.runs) * sum(k.last_launches for k, _ in span.launches) / 4
         self._host_launches = self._host_launches * math.exp(-span.time_s / _HOST_MEMORY_S) + count
         program.host_s += (self.host_s(span) - program.host_s) * count / self._host_launches
 

@@ -39,6 +39,8 @@ class KernelEstimate:
     def __init__(self, number: int, route: Route, record: KernelRecord, space: Space, power: "Power") -> None:
         self.number = number
         self.route, self.record, self._space, self._power = route, record, space, power
+        self.last_launches = record.launches
+        """In the last run. The record's are overwritten as a long run goes on."""
         self.prediction: Prediction | None = None
         self.is_modelled = False
         """Whether the model has a figure for every configuration."""
@@ -84,6 +86,7 @@ class KernelEstimate:
         """What this run has timed so far counts only if nothing was known of the route."""
         stored.timings = stored.timings if stored.timings.by_config else self.record.timings
         self.route, self.record, self._time_s = route, stored, None
+        self.last_launches = stored.launches
 
     def ran(self, device: str) -> bool:
         """Returns whether this is its first launch there in this run."""

@@ -43,7 +43,9 @@ class Metering:
         self._since_s, self._spans, self._busy_s, self.is_awaited = end_s, None, 0.0, False
         return [question]
 
-    def metered(self, answer: Metered) -> None:
+    def metered(self, answer: Metered) -> bool:
+        """Returns whether it had asked. The learner of another goal may have."""
         reading = self._asked.pop(ReadMeter(answer.start_s, answer.end_s), None)
         if reading is not None and answer.watts > 0:
             self._power.add(replace(reading, energy_j=answer.watts * reading.period_s))
+        return reading is not None

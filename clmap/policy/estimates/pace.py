@@ -88,6 +88,10 @@ class Pace:
         """A span that takes more than this times what was expected is a jump."""
         return math.exp(ODD * math.sqrt(self.jitter.variance))
 
+    def restart(self) -> None:
+        """The work is other work now, so this run's samples say nothing of it."""
+        self.samples.new, self._jump, self._last_score = [], None, 0.0
+
     def refit(self) -> None:
         """While a jump is unsure, the slower reading holds: one light frame is no reason to slow down."""
         self.belief = self._fitted(self._jump.spans if self._jump and self._jump.size < 0 else 0)
