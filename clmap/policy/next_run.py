@@ -84,7 +84,7 @@ class NextRun:
     def _rehearsals(self, review: Review, stakes: Stakes) -> tuple[list[Pending], list[BuildAhead]]:
         """The one that promises most, with its builds if it is due, and any that has not ended."""
         program, scout, found, builds = self._program, self._scout, [], []
-        scout.look(review.planner, review.plans[review.best], stakes.terms)
+        scout.look(review.planner, review.plans[review.best], stakes.terms, for_next_run=True)
         program.reserved, program.awaited = {}, []
         for proposal in scout.proposals[:1]:
             if (runs := scout.runs_until(proposal, self._account.close(program))) is not None:

@@ -1,6 +1,7 @@
 """Which devices each kernel may run on, and the builds, slices and rehearsals that open more of them."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping
 
 from clmap.core.cost import Goal
@@ -22,6 +23,8 @@ _COLD_S = 1.5 * (WORKER_S + BUILD_S)
 _LONE_S = 0.4
 _RISKED = 0.03
 """And this share of what it is sure to save."""
+_MOST_HINDERED = 8
+"""Questions in a row. A hindrance that outlasts them is not waited for, as it may last until the run ends."""
 _CLOSED = Standing(Readiness.BARRED)
 _BUILT = Readiness.BUILT, Readiness.READY
 
@@ -38,6 +41,7 @@ class Scout:
         self._awaited = set(program.awaited)
         self._standings: dict[KernelEstimate, Mapping[str, Standing]] = {}
         self._tried: set[tuple[KernelEstimate, str, type]] = set()
+        self._hindered: Counter[tuple[KernelEstimate, str]] = Counter()
         self._built_for: set[str] = set()
         self._unrecorded = 0
         self.has_proven = False
@@ -52,7 +56,9 @@ class Scout:
         before = self._standings.get(kernel)
         self._standings[kernel] = {**(before or {}), **standings}
         self._reserved.pop(kernel.route.key, None)
-        for standing in standings.values():
+        for device, standing in standings.items():
+            is_hindered = standing.stage is Readiness.HINDERED
+            self._hindered[kernel, device] = (self._hindered[kernel, device] + 1) * is_hindered
             self._evidence.estimates.lend_bytes = standing.lend_bytes or self._evidence.estimates.lend_bytes
         return before is not None and any(
             self._rank(kernel, device, standing) != self._rank(kernel, device, before.get(device, _CLOSED))
@@ -65,10 +71,14 @@ class Scout:
     def may_run(self, kernel: KernelEstimate, device: str) -> bool:
         return device == kernel.route.home or self._rank(kernel, device, self.standing(kernel, device)) == 2
 
-    def look(self, planner: Planner, plan: Indices, terms: MoveConditions) -> None:
+    def look(
+        self, planner: Planner, plan: Indices, terms: MoveConditions, *, for_next_run: bool = False
+    ) -> None:
         evidence, found = self._evidence, []
         for device in evidence.estimates.space.devices if self._can_measure else ():
             ranks = {k: self._rank(k, device, self.standing(k, device)) for k in planner.kernels}
+            if not for_next_run:
+                ranks |= {k: 0 for k in ranks if self._hindered[k, device] > _MOST_HINDERED}
             unproven = {
                 k for k, rank in ranks.items() if rank == 1 and (k, device, Rehearsal) not in self._tried
             }

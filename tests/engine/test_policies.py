@@ -12,7 +12,7 @@ import pytest
 import clmap as cl
 from clmap.core.files import shipped
 from tests import drivers, paced
-from tests.engine.rig import N, Rig, device_id, last, read_log
+from tests.engine.rig import NO_OTHER_KERNELS, N, Rig, device_id, last, read_log
 from tests.hardware import trees
 from tests.mapping import end_run
 
@@ -225,7 +225,7 @@ def test_auto_learns_with_no_model_and_remembers(tmp_path):
         print(*(int(d.moved) for d in cl.decisions()), sep="")
     """
     rig = Rig(*drivers.pocl_first())
-    first, second = (rig.child(code).stdout.strip() for _ in range(2))
+    first, second = (rig.child(code, before=NO_OTHER_KERNELS).stdout.strip() for _ in range(2))
     assert first.startswith("0") and first.endswith("1" * 20)
     assert second.startswith("1")
 

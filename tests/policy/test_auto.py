@@ -36,6 +36,7 @@ class Kernel:
     there_s: float
     writes: Buffer = field(default_factory=Buffer)
     refusal: str | None = None
+    refused_as: Readiness = Readiness.BARRED
     hidden_s: float = 0.0
     """What a moved launch costs the program beyond the kernel's own time."""
     host_s: float = 0.0
@@ -69,7 +70,7 @@ class Run:
             self.delay(self.question_s)
         while True:
             stage = (
-                Readiness.BARRED
+                kernel.refused_as
                 if kernel.refusal
                 else Readiness.READY
                 if kernel.name in self.ready
@@ -296,3 +297,18 @@ def test_a_reading_for_another_goal_is_ignored(start):
     # A batch makes its goal's learner before any of its launches.
     run.decider.auto.learner(replace(run.routes["a"], goal=Goal.EDP))
     assert run.tell(events.Metered(0.0, 1.0, 5.0)) == []
+
+
+def test_a_lasting_hindrance_is_not_waited_for_but_the_next_run_looks_again(start):
+    run, kernel = start(), Kernel("a", 0.02, 0.002, refusal="not seen yet", refused_as=Readiness.HINDERED)
+    run.loop([kernel], 1000)
+    assert run.questions < 40
+    assert (outcome := run.finish()).pending.kernel == "a" and outcome.start == "wait"
+    assert start().loop([replace(kernel, refusal=None)], 100) == {"a": "there"}
+
+
+def test_a_kernel_moves_once_a_long_hindrance_has_passed(start):
+    run, kernel = start(), Kernel("a", 0.02, 0.002, refusal="not seen yet", refused_as=Readiness.HINDERED)
+    run.loop([kernel], 100)
+    kernel.refusal = None
+    assert run.loop([kernel], 200) == {"a": "there"}
