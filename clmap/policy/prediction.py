@@ -29,6 +29,8 @@ class Prediction:
     energy_j: Sequence[float] | None
     error: float = 0.3
     """The deviation of the logarithm of its ratios, on programs that the model was not trained on."""
+    capped: frozenset[Configuration] = frozenset()
+    """Those in which a simulated board would be over a cap."""
 
     def rows(self, configs: Sequence[Configuration]) -> list[int | None]:
         """Where each one's figures are. A setting that is left to the machine counts as the fastest."""

@@ -87,6 +87,9 @@ class Review:
         self.score = forecast.score(aims.goal)
         governed = np.count_nonzero(space.is_governed[self.plans], axis=1)
         is_allowed = allowed[np.arange(len(present)), forecast.devices].all(axis=1)
+        for at, kernel in enumerate(planner.kernels):
+            if capped := kernel.prediction and kernel.prediction.capped:
+                is_allowed &= np.array([space.configs[config] not in capped for config in self.plans[:, at]])
         self.is_eligible: Flags = is_allowed & (governed == 0)
         # No governor knows of a deadline. But only a program that is not pinned has all clusters' cores.
         helps = (

@@ -33,6 +33,8 @@ class SimulatedCaps:
     def __init__(self, platform: ModelledPlatform, settings: Settings) -> None:
         self._platform, self._topology = platform, platform.topology
         self._configs, self._max_slowdown = self._topology.configurations(), settings.max_slowdown
+        # A frame's time is measured, and would give the lie to a false figure.
+        self._too_dear = 1.0 if settings.deadline else _TOO_DEAR
         self._board_w, self._chip_w = settings.max_power or math.inf, math.inf
         if settings.max_temp is not None:
             assert platform.description
@@ -48,7 +50,7 @@ class SimulatedCaps:
         return replace(choice, config=config, wanted=wanted, reason=reason, guard=reason, prediction=None)
 
     def foreseeing(self, predict: _Predict) -> _Predict:
-        """The model then chooses under the caps, and makes all else too dear for a plan."""
+        """The model then chooses under the caps, and rules all else out of a plan."""
         foreseen = lru_cache(maxsize=1024)(self._foreseen)
         return lambda route, devices, host_s: foreseen(route, devices, predict(route, devices, host_s))
 
@@ -60,9 +62,15 @@ class SimulatedCaps:
         fitting = np.flatnonzero(~is_over & [config.device in devices for config in found.configs])
         if not len(fitting):
             return found
-        time_s, energy_j = np.array([found.time_s, found.energy_j]) * np.where(is_over, _TOO_DEAR, 1.0)
+        time_s, energy_j = np.array([found.time_s, found.energy_j]) * np.where(is_over, self._too_dear, 1.0)
         runners_up = tuple(config for config in found.runners_up if config not in table)
-        found = replace(found, time_s=time_s.tolist(), energy_j=energy_j.tolist(), runners_up=runners_up)
+        found = replace(
+            found,
+            time_s=time_s.tolist(),
+            energy_j=energy_j.tolist(),
+            runners_up=runners_up,
+            capped=frozenset(table),
+        )
         if found.config not in table:
             return found
         fitting = fitting[within_slowdown(time_s[fitting], self._max_slowdown)]
