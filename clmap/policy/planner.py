@@ -1,5 +1,6 @@
 """Plans for the program's repeating sequence, with their copies, switches and start-up counted."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -57,18 +58,18 @@ class Planner:
         # their clusters or clocks do.
         switch_s = machine.switch_s + QUESTION_S * (1 + len(kernels) / 2)
         row = {kernel: at for at, kernel in enumerate(kernels)}
-        self._apart_s, self._switch_s = np.zeros((2, len(kernels) + 1, len(kernels) + 1))
+        by_pair: dict[tuple[int, int], Array] = defaultdict(lambda: np.zeros(2))
         for (before, after, size_bytes), rate in sequence.links(row):
             pair = row[before] if before else -1, row[after] if after else -1
             count = rate * launches[pair[1] if after else pair[0]]
             if size_bytes is not None:
-                self._apart_s[pair] += count * estimates.transfer_s(size_bytes)
+                by_pair[pair][0] += count * estimates.transfer_s(size_bytes)
             elif machine.is_simulated:
-                self._switch_s[pair] += count * machine.switch_s * bool(before and after)
+                by_pair[pair][1] += count * machine.switch_s * bool(before and after)
             else:
-                self._apart_s[pair] += count * HANDOVER_S
-                self._switch_s[pair] += count * switch_s * bool(before and after)
-        self._pairs = np.nonzero(self._apart_s + self._switch_s)
+                by_pair[pair] += count * HANDOVER_S, count * switch_s * bool(before and after)
+        self._pairs = tuple(np.array(list(by_pair), np.intp).reshape(-1, 2).T)
+        self._apart_s, self._switch_s = np.reshape(list(by_pair.values()), (-1, 2)).T
 
     def forecast(self, plans: Indices) -> Forecast:
         return self._estimates.forecast(self.table, plans, self.other_s(plans), self.before_s)
@@ -79,8 +80,8 @@ class Planner:
         places = self._place[padded]
         places[:, -1] = -1
         before, after = self._pairs
-        other_s = (places[:, before] != places[:, after]) @ self._apart_s[self._pairs]
-        other_s += self._space.needs_switch(padded[:, before], padded[:, after]) @ self._switch_s[self._pairs]
+        other_s = (places[:, before] != places[:, after]) @ self._apart_s
+        other_s += self._space.needs_switch(padded[:, before], padded[:, after]) @ self._switch_s
         if not self._is_whole_run:
             return other_s
         devices = self._space.device[plans]
@@ -127,7 +128,10 @@ class Planner:
 
     def _descend(self, plan: Indices, cost_s: Array) -> Indices:
         """Light kernels go first, so that they follow the heavy ones."""
-        apart_s, switch_s = self._apart_s + self._apart_s.T, self._switch_s + self._switch_s.T
+        # Only here is there a figure for every two kernels: a frame or a span may have thousands.
+        apart_s, switch_s = np.zeros((2, len(plan) + 1, len(plan) + 1))
+        apart_s[self._pairs], switch_s[self._pairs] = self._apart_s, self._switch_s
+        apart_s, switch_s = apart_s + apart_s.T, switch_s + switch_s.T
         every = np.arange(cost_s.shape[1])
         order = [at for at in cost_s.min(axis=1).argsort() if self._is_traced[at]]
         for _ in range(_SWEEPS):

@@ -1,6 +1,7 @@
 """`auto` under a deadline, on a made-up board whose costs are known, so that the best choice is too."""
 
 import random
+import tracemalloc
 from dataclasses import replace
 from itertools import pairwise
 from statistics import mean, mode
@@ -9,10 +10,10 @@ import pytest
 
 from clmap.core.config import Configuration
 from clmap.core.topology import Cluster, Device, Topology
-from clmap.policy.events import Assigned
+from clmap.policy.events import Assigned, FrameEnded, Launched
 from clmap.policy.machine import Machine
 from clmap.policy.memory import Remembered
-from clmap.policy.questions import Readiness, Standing
+from clmap.policy.questions import Readiness, Situation, Standing
 from tests.policy.loops import PacedLoop
 
 STEPS = tuple(range(400, 2001, 200))
@@ -172,3 +173,18 @@ def test_frames_of_other_kernels_may_follow_an_odd_frame():
     loop.route = replace(loop.route, name="other", key="other")
     late, joules, _ = loop.run(200)
     assert len(late) <= 4 and mean(joules[-50:]) < 1.15 * best_j(0.03)
+
+
+def test_a_frame_of_thousands_of_kernels_needs_no_table_of_all_their_pairs():
+    loop = Loop(0.03)
+    for number in range(2000):
+        route = replace(loop.route, name=f"k{number}", key=f"k{number}")
+        config = loop.learner.choose(route, Situation(0.0)).config
+        loop.learner.observe(Launched(route, config))
+    launches = [Launched(kernel.route, TOP) for kernel in loop.learner.evidence.estimates.kernels]
+    for frame in range(3):
+        loop.learner.observe(FrameEnded(frame, frame + 0.02, launches=launches))
+    tracemalloc.start()
+    chosen, (_, peak_bytes) = loop.learner.pace(3.0, is_resting=False), tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert chosen is not None and peak_bytes < 8 * 2000**2
