@@ -72,6 +72,8 @@ class MoveConditions(NamedTuple):
     """The share of the cost that any plan must save before it has repaid the mapper's start."""
     stretch: float = math.inf
     """How many times as long as now the program may take."""
+    crowding: float = 1.0
+    """How many times as dear other programs may make the present plan."""
 
 
 def propose(
@@ -99,7 +101,7 @@ def propose(
     # Only the kernel's own part is in doubt, and not the host's.
     share = (table.own_s[rows, best] / table.time_s[rows, best])[:, None]
     factors = np.array([kernel.outcomes(device) for kernel in kernels])
-    savings = cost[rows, plan, None] - cost[rows, best, None] * (1 - share + share * factors)
+    savings = terms.crowding * cost[rows, plan, None] - cost[rows, best, None] * (1 - share + share * factors)
     is_too_slow = table.time_s[:, [fastest]] + table.own_s[:, [fastest]] * (factors - 1) > allowed_s
     savings = np.where(is_too_slow, np.minimum(savings, 0.0), savings)
     gains = np.maximum(savings, 0.0).mean(axis=1)

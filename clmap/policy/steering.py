@@ -14,6 +14,7 @@ from clmap.policy.estimates.belief import Flags
 from clmap.policy.estimates.kernel import KernelEstimate
 from clmap.policy.events import Capped, FrameEnded
 from clmap.policy.evidence import Evidence, Measured
+from clmap.policy.explorer import MoveConditions
 from clmap.policy.machine import Machine
 from clmap.policy.next_run import Stakes
 from clmap.policy.overheads import QUESTION_S
@@ -27,6 +28,8 @@ _LONGEST_SPAN_S = 0.64
 """While nothing changes, spans grow to this, since reviewing takes time and energy too."""
 _MOST_JITTER = 0.2
 """They also grow until they differ by no more than this, as the host's work may come in lumps."""
+_CROWDING = 3.0
+"""Beside other programs, a device that is up to so many times as slow is worth offering to the keeper."""
 _STEADY_FRAMES, _STEADY_EVERY = 8, 4
 """To save reviews, a choice that has stood for so many frames is reviewed only every few."""
 
@@ -225,7 +228,7 @@ class Steering:
         if self._can_measure:
             leads = [proposal.lead for proposal in self._scout.proposals if self._scout.affords(proposal)]
             self._account.rates = review.rates
-            terms = Stakes.of(review, self._account, self._program).terms
+            terms = self._conditions(review)
             self._scout.look(review.planner, review.plans[review.best], terms)
             self.has_new_proposal = any(proposal.lead not in leads for proposal in self._scout.proposals)
             has_time = self._account.rest_s > 2 * self.trials.span_s or review.is_rare or self._deadline
@@ -262,6 +265,10 @@ class Steering:
             allowed=allowed,
             free_switches=free_switches,
         )
+
+    def _conditions(self, review: Review) -> MoveConditions:
+        terms = Stakes.of(review, self._account, self._program).terms
+        return terms._replace(crowding=_CROWDING) if self._ceilings.share else terms
 
     def _under(self, plan: Assignment | None, kernel: KernelEstimate) -> int:
         """The kernel's configuration in a plan, as far as it can have that now."""
@@ -300,7 +307,7 @@ class Steering:
         evidence, work = self._evidence, self._evidence.work()
         planner = Planner(self._machine, evidence.estimates, evidence.sequence, *work, is_whole_run=False)
         plan = np.array([self._under(self.plan, kernel) for kernel in work.kernels])
-        self._scout.look(planner, plan, Stakes.of(review, self._account, self._program).terms)
+        self._scout.look(planner, plan, self._conditions(review))
 
     def _first_config(self, kernel: KernelEstimate) -> int:
         following, route = self._under(self.plan and replace(self.plan, configs={}), kernel), kernel.route

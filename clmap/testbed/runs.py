@@ -40,6 +40,10 @@ class RunSeries:
             predict=None if scenario.model == "none" else model.predict,
         )
 
+    def wake(self) -> None:
+        """The next run has a learner, as it does where another program shares the keeper."""
+        self._start, self._sleep_runs = "wait", 0
+
     def run(
         self, number: int, *, is_tuning: bool = False, attach: Callable[[BedProcess], None] | None = None
     ) -> BedRun:

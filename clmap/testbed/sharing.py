@@ -35,7 +35,7 @@ _EXHAUSTIVE = 300
 """Up to so many assignments, all are tried."""
 _LEARNED = "as auto has "
 _RANDOM_STARTS = 3
-_LEARNING_RUNS, _ROUNDS_IN_A_RUN = 3, 400
+_RUNS_ALONE, _RUNS_IN_COMPANY, _ROUNDS_IN_A_RUN = 3, 2, 400
 
 
 class Member:
@@ -83,17 +83,23 @@ class Member:
 
     @cached_property
     def _learned_offers(self) -> tuple[Offer, ...]:
-        """What its mapper would send, after some runs alone under `auto` with a good model."""
+        """What its mapper would send, under `auto` with a good model, after runs alone and then in company."""
         setup, start = self.setup, core()
         learners: list[Any] = []
+        share: Place | None = None
 
         def noted(brief: Brief) -> BedPolicy:
             learners.append(start(brief))
+            learners[-1].observe(Assigned(share))
             return learners[-1]
 
         scenario = Scenario(setup.program.name, setup, self.goal, None, bool(setup.period_s), "good")
         series, time_s = RunSeries(scenario, lambda: noted), 0.0
-        for number in range(1, _LEARNING_RUNS + 1):
+        for number in range(1, _RUNS_ALONE + _RUNS_IN_COMPANY + 1):
+            if number > _RUNS_ALONE:
+                fastest = min(learners[-1].offers(), key=lambda offer: offer.time_s)
+                share = fastest.cluster, fastest.device
+                series.wake()
             run = series.run(number)
             time_s = run.cost.time_s if run.outcome else time_s
         offers = learners[-1].offers()
