@@ -146,6 +146,9 @@ class KernelEstimate:
             scores = goal.score(time_s, time_s * watts)
             factor = min(_SVM_ADVANTAGE * scores.min() / scores[chosen], 1.0)
             time_s[chosen] *= math.sqrt(factor) if goal is Goal.EDP else factor
-        self._prior, self._error = np.log(time_s), math.hypot(prediction.error, _UNFORESEEN)
+        self._prior, self._error = (
+            np.log(time_s / self._space.spread),
+            math.hypot(prediction.error, _UNFORESEEN),
+        )
         self.above_w = above_w
         self.is_modelled, self._time_s = True, None

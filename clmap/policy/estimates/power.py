@@ -48,6 +48,9 @@ class Power:
         on_cores = [row for row in space.beside if space.on_host[row[0]]]
         self.host_w = self.above_w[on_cores[0]] / space.cores**0.75 if on_cores else self.above_w / 3
         """Above idle, while the host works alone."""
+        tops_w = self.above_w[on_cores[0][space.cluster_tops]] if on_cores else np.ones(1)
+        self.spread = np.where(space.spread > 1, tops_w.sum() / tops_w[-1], 1.0)
+        """How many times as much a kernel draws for having the other clusters' cores too."""
         # While another device works, a governor lets the host's clock fall.
         slowest = np.argmin(np.where(space.is_governed | (space.is_smaller > 0), np.inf, space.mhz))
         self.resting = np.where(
@@ -55,7 +58,7 @@ class Power:
         )
         """For each configuration, the one whose power it has while a kernel runs."""
         self.host_w = self.host_w + self.idle_w - self.idle_w[self.resting]
-        self.above_w, self.idle_w = self.above_w[self.resting], self.idle_w[self.resting]
+        self.above_w, self.idle_w = self.above_w[self.resting] * self.spread, self.idle_w[self.resting]
         leaks_w = space.leaks() * self.above_w.max() * _LEAK * (_MODEL_TRUST**2 if self.is_modelled else 1)
         self.idle_terms_w = np.column_stack([leaks_w, self.idle_w + 1e-9])
 
@@ -83,13 +86,13 @@ class Power:
     def above(self, watts: Array) -> Array:
         """A trained model's watts for a kernel, in the terms of `above_w`. Its idle board may be another."""
         if self.is_modelled:
-            above_w = watts - self.idle_w
+            above_w = (watts - self.idle_w) * self.spread
             return np.asarray(above_w - min((above_w - self.above_w / 4).min(), 0.0))
         idle_w = _IDLE_OF_LEAST * watts.min()
-        scale = self.above_w.max() / (watts.max() - idle_w)
+        scale = (self.above_w / self.spread).max() / (watts.max() - idle_w)
         if not self._has_idle:
             self._has_idle, self._prior.mean[-1] = True, math.log(scale * idle_w / _IDLE)
-        return np.asarray(scale * (watts - idle_w))
+        return np.asarray(scale * (watts - idle_w) * self.spread)
 
     def add(self, reading: SpanSample) -> None:
         samples = self.samples.new

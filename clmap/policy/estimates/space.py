@@ -15,6 +15,8 @@ from clmap.policy.prediction import ANY
 
 _SMALL_CORE_SLOWNESS = 1.4
 """Against a big core at the same clock."""
+_HELPING = 0.4
+"""The share of its own speed that a slower cluster adds to a CPU driver whose threads are not pinned."""
 
 
 class Space:
@@ -69,7 +71,14 @@ class Space:
         """Of one thread's work, against the fastest cluster at its top clock."""
         on_cores = np.log(self.host_slowness * len(fastest.cpus) / self.cores)
         elsewhere = 0.8 * -np.log(self._device_clock) + 0.05 * np.log(self.host_slowness)
-        self.log_slowness = np.where(self.on_host > 0, on_cores, elsewhere)
+        self.cluster_tops: Indices = np.array(
+            [self.index(Configuration(x.name, None, self.devices[0])) for x in topology.clusters]
+        )
+        """A configuration for each cluster at its top clock. The fastest is last."""
+        helping = _HELPING * np.exp(-on_cores[self.cluster_tops[:-1]]).sum()
+        self.spread: Array = 1 + helping * (self.is_governed & (self.on_host > 0))
+        """How many times as fast a kernel is for having the other clusters' cores too."""
+        self.log_slowness = np.where(self.on_host > 0, on_cores - np.log(self.spread), elsewhere)
         """Of a kernel, against its device at the top clocks."""
 
         self.same_device = _same(self.device)
