@@ -101,7 +101,10 @@ def propose(
     # Only the kernel's own part is in doubt, and not the host's.
     share = (table.own_s[rows, best] / table.time_s[rows, best])[:, None]
     factors = np.array([kernel.outcomes(device) for kernel in kernels])
-    savings = terms.crowding * cost[rows, plan, None] - cost[rows, best, None] * (1 - share + share * factors)
+    # What other clocks would save where it is needs no move.
+    is_here = (space.device == space.device[plan, None]) & (table.time_s <= allowed_s)
+    staying = np.where(is_here, cost, np.inf).min(axis=1, keepdims=True)
+    savings = terms.crowding * staying - cost[rows, best, None] * (1 - share + share * factors)
     is_too_slow = table.time_s[:, [fastest]] + table.own_s[:, [fastest]] * (factors - 1) > allowed_s
     savings = np.where(is_too_slow, np.minimum(savings, 0.0), savings)
     gains = np.maximum(savings, 0.0).mean(axis=1)

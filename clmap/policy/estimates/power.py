@@ -13,7 +13,7 @@ from clmap.policy.machine import Machine
 
 _LEAK = 0.015
 """The share of the top power by which holding the big cluster at its top clock raises idle power."""
-_IDLE, _IDLE_DEVIATION = 0.4, 1.0
+_IDLE, _IDLE_DEVIATION = 0.3, 1.1
 """Idle power over what a kernel adds at the top clocks: near 1 for a whole board, and 0.1 for its rails."""
 _MODEL_TRUST = 0.5
 """The deviations about a power model, as a share of those about the bare shape."""

@@ -15,6 +15,8 @@ from clmap.policy.prediction import ANY
 
 _SMALL_CORE_SLOWNESS = 1.4
 """Against a big core at the same clock."""
+_SMALL_CORE_POWER = 0.22
+"""Against a big core, each at its top clock."""
 _HELPING = 0.4
 """The share of its own speed that a slower cluster adds to a CPU driver whose threads are not pinned."""
 
@@ -146,7 +148,8 @@ class Space:
 
     def power_terms(self) -> Sequence[Array]:
         """The parts of the power above idle while a kernel runs. At the top clocks they add up to about 1."""
-        host = (1 - 0.6 * self.is_smaller) * (0.3 + 0.6 * self.on_host)
+        cores = np.where(self.on_host > 0, 0.9 * self.cores / self.cores[self.cluster_tops[-1]], 0.3)
+        host = cores * np.where(self.is_smaller > 0, _SMALL_CORE_POWER, 1.0)
         device = 0.4 * (1 - self.on_host)
         return [
             np.full(len(host), 1 / 12),
