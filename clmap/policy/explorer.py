@@ -90,7 +90,7 @@ def propose(
     """`able` are the kernels that could run on the device, and `unproven` those of them that may not yet."""
     space, kernels, table = estimates.space, planner.kernels, planner.table
     rows, there = np.arange(len(kernels)), space.devices.index(device)
-    energy_j = table.above_j * estimates.power.factors + table.time_s * estimates.power.resting_w
+    energy_j = estimates.energy_j(table)
     total_s = table.time_s[rows, plan].sum() + planner.before_s
     total_j = energy_j[rows, plan].sum() * total_s / (total_s - planner.before_s)
     cost = goal.needs_energy * energy_j / total_j + (goal is not Goal.ENERGY) * table.time_s / total_s

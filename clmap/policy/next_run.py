@@ -100,7 +100,7 @@ class NextRun:
     def _trial(self, review: Review, stakes: Stakes, account: Account) -> list[Pending]:
         """The best that the next run can afford, or else the best of all. `account` is that run's."""
         for is_free in (False, True):
-            if trial := self._trials and self._trials.best(
+            if trial := self._trials and self._trials.later(
                 review, account, stakes.terms.unpaid, is_free=is_free
             ):
                 waking_s = max(-stakes.net_s, 0.0) + KEEPER_S * account.rates.waiting * review.is_own

@@ -110,9 +110,7 @@ class Planner:
         factors = estimates.pace.belief.mean[:-1]
         correction = np.exp(factors - factors[start].mean())
         time_s = self.table.time_s * correction
-        energy_j = (
-            self.table.above_j * correction * estimates.power.factors + time_s * estimates.power.resting_w
-        )
+        energy_j = estimates.energy_j(self.table) * correction
         rows = np.arange(len(start))
         watts = energy_j[rows, start].sum() / time_s[rows, start].sum()
         plans = []

@@ -22,9 +22,9 @@ class Quote:
         self._space = self._estimates.space
         self._time_s = self._watts = np.full(len(self._space.configs), _UNKNOWN_S)
         if self._kernel is not None and any(map(self.knows, route.places)):
-            power, table = self._estimates.power, self._estimates.table([self._kernel], np.ones(1), 0.0)
+            table = self._estimates.table([self._kernel], np.ones(1), 0.0)
             self._time_s = table.time_s[0]
-            self._watts = table.above_j[0] / self._time_s * power.factors + power.resting_w
+            self._watts = self._estimates.energy_j(table)[0] / self._time_s
 
     def knows(self, device: str) -> bool:
         return self._kernel is not None and (self._kernel.is_modelled or self._kernel.is_timed(device))

@@ -156,8 +156,8 @@ class Review:
         crowded = on_cores @ space.uses_all_cores[self.plans[self.best]] / forecast.time_s[self.best]
         cores = sum(len(cluster.cpus) for cluster in self._machine.topology.clusters)
         mean_w = forecast.energy_j[self.best] / (self._aims.deadline_s or forecast.time_s[self.best])
-        top = space.beside[space.on_host[space.own].argmax(), -1]
-        core_w, idle_w = power.host_w[top] * power.factors[top], power.resting_w[forecast.leads[self.best]]
+        top = space.cluster_tops[-1]
+        core_w, idle_w = power.working_w[top], power.resting_w[forecast.leads[self.best]]
         return Rates.of(self._aims.goal, min(crowded, 1.0) / cores, core_w / mean_w, idle_w / mean_w)
 
     @property

@@ -233,7 +233,7 @@ class Steering:
             self.has_new_proposal = any(proposal.lead not in leads for proposal in self._scout.proposals)
             has_time = self._account.rest_s > 2 * self.trials.span_s or review.is_rare or self._deadline
             if has_time and not self._scout.rehearsed_now and self._evidence.has_seen(self.plan.lead):
-                found = self.trials.best(review, self._account, terms.unpaid)
+                found = self.trials.now(review, self._account, terms.unpaid)
                 if found is not None:
                     self.trial, self._running = review.assignment(found.plan), found.plan
         has_changed = any(self.config(kernel) != config for kernel, config in before.items())

@@ -59,30 +59,50 @@ class Trials:
         if trial is not None and self._missed > _MOST_MISSED:
             self._tries[trial.lead], self._missed = np.inf, 0
 
-    def best(self, review: Review, account: Account, unpaid: float, *, is_free: bool = False) -> Trial | None:
-        """That the account affords, unless it `is_free`. `unpaid` is as in `explorer.Terms`."""
-        # Spans that have grown while nothing changed are short again during a trial.
-        round_s = self._aims.deadline_s or review.forecast.time_s[review.best] / review.rounds
-        span_s = max(min(self.span_s, 2 * max(round_s, SHORTEST_S)), review.longest_launch_s)
+    def now(self, review: Review, account: Account, unpaid: float) -> Trial | None:
+        """The one to make at this moment. `unpaid` is as in `explorer.MoveConditions`."""
+        gain, price_s, among = self._weighed(review, account, unpaid, is_free=False)
         can_meter = self._can_meter(review)
-        if review.is_infeasible:
-            gain, price_s, among = self._for_speed(review, span_s)
-        else:
-            gain, price_s, among = self._for_cost(review, span_s, account, unpaid, is_free=is_free)
-        among &= review.is_eligible & (review.plans != review.plans[review.best]).any(axis=1)
-        # Noise keeps two equal plans in doubt for ever, so each further trial must promise more.
-        tries = self._tries[review.forecast.leads] + np.minimum(self._tries, 4).sum() / _MANY_TRIALS
-        among &= gain > LEAST_GAIN * (1 + tries) ** 2
         if can_meter and self._evidence.metering.is_awaited and among[RUNNING]:
             # Leaving before the meter has seen the running plan would waste its time so far.
             return Trial(RUNNING, float(gain[RUNNING]), 0.0)
+        # Nor does a trial show anything without a reading of the plan that it is to beat.
+        if can_meter and not review.has_measured(review.best, on_meter=True):
+            return None
         # What is still unknown of one that has run more than the best, more of it will not show.
         visits = self._evidence.visits[review.forecast.leads]
-        among &= (visits <= visits[review.best] + 1) & (gain * account.horizon_s > price_s)
-        # Nor does a trial show anything without a reading of the plan that it is to beat.
-        if not among.any() or (can_meter and not review.has_measured(review.best, on_meter=True)):
+        return self._best(review, account, gain, price_s, among & (visits <= visits[review.best] + 1))
+
+    def later(self, review: Review, account: Account, unpaid: float, *, is_free: bool) -> Trial | None:
+        """The one for another run: of those that the account affords, unless it `is_free`."""
+        return self._best(review, account, *self._weighed(review, account, unpaid, is_free=is_free))
+
+    def _length_s(self, review: Review) -> float:
+        """Of a trial's span. Those that have grown while nothing changed are then short again."""
+        round_s = self._aims.deadline_s or review.forecast.time_s[review.best] / review.rounds
+        return float(max(min(self.span_s, 2 * max(round_s, SHORTEST_S)), review.longest_launch_s))
+
+    def _weighed(
+        self, review: Review, account: Account, unpaid: float, *, is_free: bool
+    ) -> tuple[Array, Array, Flags]:
+        """Each plan's gain and price, and whether it may be tried."""
+        if review.is_infeasible:
+            gain, price_s, among = self._for_speed(review, self._length_s(review))
+        else:
+            gain, price_s, among = self._for_cost(
+                review, self._length_s(review), account, unpaid, is_free=is_free
+            )
+        among &= review.is_eligible & (review.plans != review.plans[review.best]).any(axis=1)
+        # Noise keeps two equal plans in doubt for ever, so each further trial must promise more.
+        tries = self._tries[review.forecast.leads] + np.minimum(self._tries, 4).sum() / _MANY_TRIALS
+        return gain, price_s, among & (gain > LEAST_GAIN * (1 + tries) ** 2)
+
+    def _best(
+        self, review: Review, account: Account, gain: Array, price_s: Array, among: Flags
+    ) -> Trial | None:
+        if not (among := among & (gain * account.horizon_s > price_s)).any():
             return None
-        waiting_s = span_s * (_WAITING_PRICE + gain[among].max())
+        waiting_s = self._length_s(review) * (_WAITING_PRICE + gain[among].max())
         plan = int(np.where(among, gain / (price_s + waiting_s), -1).argmax())
         return Trial(plan, float(gain[plan]), float(price_s[plan]))
 
@@ -91,7 +111,7 @@ class Trials:
         return bool(self._meter_s and (is_long or self._aims.deadline_s or not self._evidence.program.runs))
 
     def _for_speed(self, review: Review, span_s: float) -> tuple[Array, Array, Flags]:
-        """Where no plan meets the deadline. Gives each plan's gain and price, and whether it may be tried."""
+        """Where no plan meets the deadline."""
         behind = np.log(review.forecast.time_s / review.forecast.time_s[review.best])
         deviation = np.sqrt(self._evidence.estimates.time_variance(review.forecast, review.best))
         price_s = span_s * expected_loss(behind, deviation) + review.switch_s

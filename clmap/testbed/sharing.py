@@ -83,7 +83,7 @@ class Member:
 
     @cached_property
     def _learned_offers(self) -> tuple[Offer, ...]:
-        """What its mapper would send, under `auto` with a good model, after runs alone and then in company."""
+        """What its mapper would send under `auto` with a good model, after runs alone and in company."""
         setup, start = self.setup, core()
         learners: list[Any] = []
         share: Place | None = None

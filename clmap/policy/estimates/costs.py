@@ -32,7 +32,7 @@ class KernelCosts(NamedTuple):
 
     time_s: Array
     above_j: Array
-    """Above idle, by the power model."""
+    """The kernel's part of the energy above idle, by the power model."""
     own_s: Array
     """The kernel's part of the time."""
     variance: Array
@@ -123,8 +123,7 @@ class Estimates:
             [[kernel.variance(device) for device in self.space.devices] for kernel in kernels]
         )
         variance[:, list(self.paced_devices)] = 0.0
-        above_j = own_j + hosts_s * self.power.host_w
-        return KernelCosts(counts * (own_s + hosts_s), counts * above_j, counts * own_s, variance)
+        return KernelCosts(counts * (own_s + hosts_s), counts * own_j, counts * own_s, variance)
 
     def forecast(
         self, table: KernelCosts, plans: Indices, other_s: Array | float = 0.0, before_s: float = 0.0
@@ -135,11 +134,14 @@ class Estimates:
         shape, sum_s = (len(plans), len(self.space.configs)), times_s.sum(axis=1)
         time_rows = _rows(spread(rows, plans, times_s, shape))
         busy_s = (sum_s + other_s) * np.exp(time_rows @ self.pace.belief.mean)
-        above_j = spread(rows, plans, table.above_j[kernels, plans], shape) * (busy_s / sum_s)[:, None]
+        hosts_s = times_s - table.own_s[kernels, plans]
+        above_j = (
+            self._above_j(rows, plans, table.above_j[kernels, plans], hosts_s) * (busy_s / sum_s)[:, None]
+        )
         idle_s = np.full(len(plans), period_s) if period_s else busy_s
         terms_j = self._terms(above_j, time_rows[:, :-1] * idle_s[:, None]) * np.exp(power.belief.mean)
         own = self.space.own[self.kernels[0].home]
-        terms_j[:, own] += before_s * power.host_w[own] * power.factors[own]
+        terms_j[:, self.space.on_cpu[own]] += before_s * power.working_w[own]
         terms_j[:, -1] += before_s * power.resting_w[own]
         if period_s:
             least = power.resting_w.argmin()
@@ -155,6 +157,11 @@ class Estimates:
             devices,
             own_share**2 * table.variance[kernels, devices],
         )
+
+    def energy_j(self, table: KernelCosts) -> Array:
+        """By kernel and configuration, with the host's work and the idle board."""
+        power, hosts_s = self.power, table.time_s - table.own_s
+        return table.above_j * power.factors + hosts_s * power.working_w + table.time_s * power.resting_w
 
     def time_variance(self, forecast: Forecast, against: int) -> Array:
         """Of the logarithm of each plan's time over that one's."""
@@ -184,31 +191,40 @@ class Estimates:
         """
         return np.clip(slowness, 1.0, 2.0) ** -(1 + self.space.on_host)
 
+    def _above_j(self, rows: Indices, configs: Indices, own_j: Array, hosts_s: Array) -> Array:
+        """By row and configuration. The host's work draws what the CPU does, wherever the kernel runs."""
+        shape = int(rows.max()) + 1, len(self.space.configs)
+        hosts_j = spread(rows, self.space.on_cpu[configs], hosts_s * self.power.host_w[configs], shape)
+        return spread(rows, configs, own_j, shape) + hosts_j
+
     def _terms(self, above: Array, idle: Array) -> Array:
         """The power's terms, from the energy above idle and the time in each configuration."""
         factors = self.pace.belief.mean[:-1]
         above = above * self._governed(np.exp(factors - factors[self.space.ungoverned]))
         return np.hstack([above, idle @ self.power.idle_terms_w])
 
-    def _parts(self, samples: Sequence[SpanSample], host_s: float) -> tuple[Indices, Indices, Array, Array]:
-        """For each kernel of each sample: the sample, the configuration, the time and energy above idle."""
+    def _parts(
+        self, samples: Sequence[SpanSample], host_s: float
+    ) -> tuple[Indices, Indices, Array, Array, Array]:
+        """By sample and kernel: the sample, the configuration, the time, its joules, the host's time."""
         numbers, configs, launches, items = np.hstack([sample.columns for sample in samples])
         numbers, at = np.unique(numbers.astype(int), return_inverse=True)
         kernels, configs = [self.kernels[number] for number in numbers], configs.astype(int)
         own_s, own_j, hosts_s = (each[at, configs] for each in self._each(kernels, host_s))
         sizes, hosts_s = items / np.array([kernel.items for kernel in kernels])[at], launches * hosts_s
         rows = np.repeat(np.arange(len(samples)), [len(sample.launches) for sample in samples])
-        return rows, configs, sizes * own_s + hosts_s, sizes * own_j + hosts_s * self.power.host_w[configs]
+        return rows, configs, sizes * own_s + hosts_s, sizes * own_j, hosts_s
 
     def _explain_times(self, samples: Sequence[SpanSample]) -> tuple[Array, Array]:
-        rows, configs, parts_s, _ = self._parts(samples, self.program.host_s)
+        rows, configs, parts_s, *_ = self._parts(samples, self.program.host_s)
         times_s = spread(rows, configs, parts_s, (len(samples), len(self.space.configs)))
         time_s, other_s = np.array([(sample.time_s, sample.other_s) for sample in samples]).T
         return _rows(times_s), np.log(time_s / (times_s.sum(axis=1) + other_s))
 
     def _explain_readings(self, samples: Sequence[SpanSample]) -> Array:
-        rows, configs, *parts = self._parts(samples, self.program.host_s)
-        times_s, above_j = (spread(rows, configs, x, (len(samples), len(self.space.configs))) for x in parts)
+        rows, configs, parts_s, *energy = self._parts(samples, self.program.host_s)
+        times_s = spread(rows, configs, parts_s, (len(samples), len(self.space.configs)))
+        above_j = self._above_j(rows, configs, *energy)
         sum_s, busy = times_s.sum(axis=1, keepdims=True), [[x.time_s / x.period_s] for x in samples]
         return self._terms(above_j * busy / sum_s, times_s / sum_s)
 

@@ -45,10 +45,10 @@ class Power:
             """While a kernel runs."""
         else:
             self.above_w, self.idle_w = np.sum(space.power_terms(), axis=0), np.full(size, _IDLE)
-        on_cores = [row for row in space.beside if space.on_host[row[0]]]
-        self.host_w = self.above_w[on_cores[0]] / space.cores**0.75 if on_cores else self.above_w / 3
+        self._on_cpu, has_cpu = space.on_cpu, space.on_host.any()
+        self.host_w = self.above_w[space.on_cpu] / space.cores**0.75 if has_cpu else self.above_w / 3
         """Above idle, while the host works alone."""
-        tops_w = self.above_w[on_cores[0][space.cluster_tops]] if on_cores else np.ones(1)
+        tops_w = self.above_w[space.on_cpu[space.cluster_tops]] if has_cpu else np.ones(1)
         self.spread = np.where(space.spread > 1, tops_w.sum() / tops_w[-1], 1.0)
         """How many times as much a kernel draws for having the other clusters' cores too."""
         # While another device works, a governor lets the host's clock fall.
@@ -78,6 +78,11 @@ class Power:
     @property
     def factors(self) -> Array:
         return np.exp(self.belief.mean[:-3])
+
+    @property
+    def working_w(self) -> Array:
+        """`host_w`, as corrected."""
+        return self.host_w * self.factors[self._on_cpu]
 
     @property
     def resting_w(self) -> Array:

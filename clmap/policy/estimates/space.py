@@ -62,6 +62,9 @@ class Space:
 
         self.on_host = np.array([device.kind == "cpu" and not device.mhz for device in devices], float)
         """1 where the kernels run on the host's own cores."""
+        cpus = [row for row in self.beside if self.on_host[row[0]]]
+        self.on_cpu: Indices = cpus[0] if cpus else np.arange(len(configs))
+        """For each configuration, the one that has the CPU driver under the same host setting, if any has."""
         is_unpinned = self.is_governed | (len(topology.clusters) == 1)
         self.uses_all_cores: Flags = is_unpinned & (self.on_host > 0)
         self.cores = np.array([len(cluster.cpus) for cluster in clusters], float)
