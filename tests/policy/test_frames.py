@@ -118,8 +118,8 @@ def test_one_slow_frame_is_not_blamed_on_the_configuration_that_runs_next():
 
 
 def test_frames_too_light_for_the_meter_do_not_explore_for_ever():
-    configs = Loop(2.0).run(400)[2][200:]
-    assert sum(a != b for a, b in pairwise(configs)) <= 30
+    changes = [a != b for a, b in pairwise(Loop(2.0).run(700)[2])]
+    assert sum(changes[200:]) <= 50 and not any(changes[550:])
 
 
 def test_the_fastest_gets_another_chance_after_unlucky_frames():
