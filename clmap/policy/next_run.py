@@ -34,7 +34,7 @@ class Stakes(NamedTuple):
     @classmethod
     def of(cls, review: Review, account: Account, program: ProgramRecord) -> "Stakes":
         rates, run_s = account.rates, account.run_s
-        saving = 1.0 if review.is_needed else math.expm1(review.sure_gain)
+        saving = 1.0 if review.is_needed else math.expm1(min(review.sure_gain, 10.0))
         unseen_s = program.start_s + (run_s if program.runs_ahead else review.longest_launch_s)
         unseen_s = math.inf if review.is_needed else unseen_s
         core_s = FOLLOWER_S * rates.beside

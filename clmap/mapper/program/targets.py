@@ -74,7 +74,7 @@ class Targets:
         """Whether `make_ready` would wait for no worker and no compiler."""
         jobs = self._jobs(launch, target, None)
         is_built = not target.site or self._is_built(launch.build, target)
-        return is_built and all(job is not None and job.done for job in jobs)
+        return is_built and all(map(_is_done, jobs))
 
     def start_ahead(self, launch: Launch, target: Target) -> bool:
         """Do the slow part of `make_ready` in the background. Returns whether that takes a new build."""
@@ -145,8 +145,7 @@ class Targets:
         return room
 
     def _is_tried(self, home: VisibleDevice, device: VisibleDevice) -> bool:
-        job = self._pairs.get((home.number, device.number))
-        return job is not None and job.done
+        return _is_done(self._pairs.get((home.number, device.number)))
 
     def _wants_loan(self, launch: Launch) -> bool:
         sizes = (b.root_size for b in launch.memories.values() if b.kind == ArgumentKind.BUFFER)
@@ -155,17 +154,17 @@ class Targets:
     def _pair(self, home: VisibleDevice, device: VisibleDevice, worker: Worker | None) -> Job | None:
         """Finds whether the device can borrow home's buffers."""
         pair = home.number, device.number
-        if pair not in self._pairs:
+        if not _is_done(self._pairs.get(pair)):
             key = cache.digest("in place", repr((home.name, device.name)))
             if (known := cache.load(key)) is not None:
                 self._pairs[pair] = Job.finished(known)
-            elif worker:
+            elif worker and pair not in self._pairs:
                 self._pairs[pair] = worker.submit(f"{_JOBS}:works_in_place", home.name, device.name, key)
         return self._pairs.get(pair)
 
     def _driver_check(self, device: VisibleDevice, worker: Worker | None) -> Job | None:
         """Finds whether the driver can run a kernel here, before it gets the chance to abort the program."""
-        if device.number not in self._drivers:
+        if not _is_done(self._drivers.get(device.number)):
             variables = sorted(
                 pair for pair in self._environment.items() if pair[0].startswith(_FOLDER_VARIABLES)
             )
@@ -174,12 +173,15 @@ class Targets:
             )
             if cache.load(key):
                 self._drivers[device.number] = Job.finished(None)
-            elif worker:
+            elif worker and device.number not in self._drivers:
                 self._drivers[device.number] = worker.submit(f"{_JOBS}:runs_kernels", device.name, key)
         return self._drivers.get(device.number)
 
     def _jobs(self, launch: Launch, target: Target, worker: Worker | None) -> list[Job | None]:
-        """The `worker` gets those that have not been started."""
+        """The `worker` gets those that have not been started.
+
+        Until one is done, the cache is looked at again: the last run's helper may finish it first.
+        """
         jobs = [self._vetting(launch, target.device, worker)]
         if target.site:
             jobs.append(self._driver_check(target.device, worker))
@@ -190,8 +192,8 @@ class Targets:
     def _vetting(self, launch: Launch, device: VisibleDevice, worker: Worker | None) -> Job | None:
         """Finds the kernels that the two drivers would compile differently."""
         build, home = launch.build, launch.home
-        if (home.number, device.number) in build.vettings:
-            return build.vettings[home.number, device.number]
+        if _is_done(begun := build.vettings.get((home.number, device.number))):
+            return begun
         summary, recipe = build.summary, build.recipe
         assert summary is not None and recipe is not None
         is_kin = device.found.driver == home.found.driver
@@ -209,10 +211,10 @@ class Targets:
         known = cache.load(key) if may_differ and device is not home else {}
         if known is not None:
             job = Job.finished(known)
-        elif worker:
+        elif worker and not begun:
             job = worker.submit(f"{_JOBS}:differences", recipe, summary, views, key)
         else:
-            return None
+            return begun
         build.vettings[home.number, device.number] = job
         return job
 
@@ -249,6 +251,10 @@ class Targets:
                 if os.path.isfile(rival) and not os.path.samefile(rival, header):
                     return True
         return False
+
+
+def _is_done(job: Job | None) -> bool:
+    return job is not None and job.done
 
 
 def _has_twins(build: Build, target: Target) -> bool:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _STAY_S = 5.0
 """A worker holds a compiler or all the drivers, so it does not stay for long."""
-_STARVED_AFTER_S = 4.0
+_STARVED_AFTER_S = 1.5
 _STARVED_SHARE = 0.25
 _MAX_LEFT_JOBS = 8
 
