@@ -26,7 +26,8 @@ class Account:
         self._aims, self.is_tuning = aims, aims.is_tuning
         # Under a deadline it is late frames that are scarce, and the constraint keeps an account of those.
         self.is_open = aims.is_tuning or aims.deadline_s is not None
-        self._runs, self._last_s = program.runs, program.run_s
+        self._runs, self._last_s = program.runs + slept_runs, program.run_s
+        self._is_new = program.runs < _STARTING_RUNS
         self._earned_s = SHARE * program.run_s + _REINVESTED * program.saving_s
         """By each run that has no learner."""
         self._at_s = self._start_s = 0.0
@@ -48,7 +49,7 @@ class Account:
     @property
     def balance_s(self) -> float:
         """This run's share counts from its start, as far as the last run tells its length."""
-        starting_s = (self._runs < _STARTING_RUNS) * min(_STARTING_SHARE * self.run_s, _MOST_AT_START_S)
+        starting_s = self._is_new * min(_STARTING_SHARE * self.run_s, _MOST_AT_START_S)
         spent_s = self._waited_s * self.rates.waiting + self._beside_s * self.rates.beside
         return self._moved_s + SHARE * self.run_s + starting_s - spent_s * (not self.is_open)
 

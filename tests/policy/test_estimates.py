@@ -126,6 +126,10 @@ def test_clmap_s_own_work_is_priced_at_the_goal(goal, rates):
     assert Rates.of(goal, crowding=0.25, core=2.0, idle=0.4) == pytest.approx(rates)
 
 
+def test_runs_without_a_learner_lengthen_the_time_over_which_a_saving_counts():
+    assert Account(ProgramRecord(runs=3, run_s=0.5), 97, Aims()).horizon_s == 0.5 + 100 * 0.5
+
+
 def test_credit_is_given_only_for_what_repays_soon_and_not_after_empty_promises():
     def available_s(gain, fruitless_runs=0):
         program = ProgramRecord(runs=3, run_s=1.0, fruitless_runs=fruitless_runs)
