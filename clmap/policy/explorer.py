@@ -72,6 +72,8 @@ class MoveConditions(NamedTuple):
     """The share of the cost that any plan must save before it has repaid the mapper's start."""
     stretch: float = math.inf
     """How many times as long as now the program may take."""
+    has_room: bool = True
+    """Whether the program can bear builds and rehearsals beside it."""
     crowding: float = 1.0
     """How many times as dear other programs may make the present plan."""
 

@@ -37,12 +37,13 @@ class Stakes(NamedTuple):
         saving = 1.0 if review.is_needed else math.expm1(min(review.sure_gain, 10.0))
         unseen_s = program.start_s + (run_s if program.runs_ahead else review.longest_launch_s)
         unseen_s = math.inf if review.is_needed else unseen_s
+        has_room = account.is_tuning or review.has_room_for_helpers
         core_s = FOLLOWER_S * rates.beside
         prices_s = core_s + program.start_s * (rates.waiting - rates.beside), core_s + unseen_s * saving
         return cls(
             saving * run_s,
             *prices_s,
-            MoveConditions(max(min(prices_s) / run_s - saving, 0.0), review.stretch),
+            MoveConditions(max(min(prices_s) / run_s - saving, 0.0), review.stretch, has_room),
         )
 
     @property

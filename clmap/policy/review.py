@@ -149,16 +149,28 @@ class Review:
         return float(self.forecast.energy_j[plan]) if self._estimates.power.has_unit else None
 
     @cached_property
+    def _crowding(self) -> float:
+        """The share by which a helper on one core slows the best plan."""
+        plan, cores = self.plans[self.best], sum(len(x.cpus) for x in self._machine.topology.clusters)
+        on_cores_s = (
+            self.planner.table.own_s[np.arange(len(plan)), plan] @ self._estimates.space.uses_all_cores[plan]
+        )
+        return float(min(on_cores_s / self.forecast.time_s[self.best], 1.0) / cores)
+
+    @property
+    def has_room_for_helpers(self) -> bool:
+        """Not where they would make frames late that are now on time, even at the top clocks."""
+        crowded_s = self.forecast.time_s.min() * (1 + self._crowding)
+        return not (self._aims.deadline_s and self.is_safe and crowded_s > self._aims.deadline_s)
+
+    @cached_property
     def rates(self) -> Rates:
         """For the best plan."""
         space, power, forecast = self._estimates.space, self._estimates.power, self.forecast
-        on_cores = self.planner.table.own_s[np.arange(self.plans.shape[1]), self.plans[self.best]]
-        crowded = on_cores @ space.uses_all_cores[self.plans[self.best]] / forecast.time_s[self.best]
-        cores = sum(len(cluster.cpus) for cluster in self._machine.topology.clusters)
         mean_w = forecast.energy_j[self.best] / (self._aims.deadline_s or forecast.time_s[self.best])
         top = space.cluster_tops[-1]
         core_w, idle_w = power.working_w[top], power.resting_w[forecast.leads[self.best]]
-        return Rates.of(self._aims.goal, min(crowded, 1.0) / cores, core_w / mean_w, idle_w / mean_w)
+        return Rates.of(self._aims.goal, self._crowding, core_w / mean_w, idle_w / mean_w)
 
     @property
     def longest_launch_s(self) -> float:

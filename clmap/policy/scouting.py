@@ -75,7 +75,7 @@ class Scout:
         self, planner: Planner, plan: Indices, terms: MoveConditions, *, for_next_run: bool = False
     ) -> None:
         evidence, found = self._evidence, []
-        for device in evidence.estimates.space.devices if self._can_measure else ():
+        for device in evidence.estimates.space.devices if self._can_measure and terms.has_room else ():
             ranks = {k: self._rank(k, device, self.standing(k, device)) for k in planner.kernels}
             if not for_next_run:
                 ranks |= {k: 0 for k in ranks if self._hindered[k, device] > _MOST_HINDERED}

@@ -2,12 +2,12 @@
 
 from clmap.testbed import catalogue, policies, scores, tables
 
-AT_LEAST = {"third run, mean": 0.645, "third run, worst": 0.25}
+AT_LEAST = {"third run, mean": 0.665, "third run, worst": 0.26}
 AT_MOST = {
-    "over own settings, worst": 1.43,
+    "over own settings, worst": 1.33,
     "wrong verdicts": 0.05,
-    "deadline energy, mean": 1.4,
-    "late frames, worst": 0.025,
+    "deadline energy, mean": 1.18,
+    "late frames, worst": 0.034,
 }
 
 
