@@ -7,7 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 
 import pytest
@@ -16,6 +16,7 @@ from clmap.core.errors import ClmapWarning, InputError
 from clmap.core.settings import Settings
 from clmap.hardware.linux import run_folders, sysfs
 from clmap.hardware.linux.leasing import link, wire
+from clmap.hardware.linux.leasing.lease import Lease
 from clmap.hardware.protocol import Caps
 from clmap.keeper import server, service
 from clmap.keeper.restore_record import RestoreRecord
@@ -164,6 +165,26 @@ def test_its_cap_binds_all_and_a_restart_restores_and_is_rejoined(root, serve, l
     assert eventually(lambda: told(client, "big") == 2000)
     second.send_signal(signal.SIGTERM)
     assert (second.wait(), trees.snapshot(root)) == (0, before)
+
+
+@pytest.mark.filterwarnings("ignore:.*holds the clocks")
+@pytest.mark.parametrize("is_restart", [False, True])
+def test_a_client_that_has_had_to_start_its_own_keeper_moves_to_the_service(root, serve, is_restart):
+    first = serve() if is_restart else None
+    before, client = trees.snapshot(root), Lease(root, lambda: {"little", "big"})
+    with closing(client):
+        client.ask(clocks={"big": 600})
+        if first:
+            first.terminate()
+            first.wait()
+        assert eventually(lambda: told(client, "big") == trees.set_mhz(root, 1) == 600)
+        second = serve()
+        with connect(root) as other:
+            ask(other, "lease", **TERMS | {"clocks": {"big": 2000}})
+            assert eventually(lambda: told(client, "big") == trees.set_mhz(root, 1) == 2000)
+        assert eventually(lambda: told(client, "big") == trees.set_mhz(root, 1) == 600)
+        assert eventually(lambda: keeper_pids(root) == [second.pid])
+    assert trees.snapshot(root) == before
 
 
 def test_a_second_service_is_refused(serve, clmap_cli):

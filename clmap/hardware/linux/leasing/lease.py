@@ -101,6 +101,8 @@ class Lease:
                 self._receive(self._link, 0.0)
             except OSError:
                 self._drop()
+        if self._link is not None and time.monotonic() >= self._connect_at_s:
+            self._leave_for_service(self._link)
         if self._link is None and time.monotonic() >= self._connect_at_s:
             self._exchange()
         elif self._is_silent and self._state.get("number") is not None:
@@ -125,6 +127,16 @@ class Lease:
         return bool(
             terms["clocks"] or terms["sensors"] or any(terms["caps"]) or self._state.get("has_changes")
         )
+
+    def _leave_for_service(self, own: "KeeperConnection") -> None:
+        """A user's own keeper would keep the clocks from one that has started since, and from its clients."""
+        self._connect_at_s = time.monotonic() + _LOOK_EVERY_S
+        if run_folders.has_service(self.root) and not own.is_service and not self._is_silent:
+            from clmap.hardware.linux.leasing import link
+
+            if link.service_listens(self.root):
+                own.end(time.monotonic() + _ANSWER_S)
+                self._drop()
 
     def _exchange(self) -> None:
         for _ in range(_ATTEMPTS):

@@ -23,8 +23,8 @@ _START_S = 30.0
 class KeeperConnection:
     """Its methods raise `OSError` once the keeper has gone."""
 
-    def __init__(self, connection: socket.socket) -> None:
-        self.connection = connection
+    def __init__(self, connection: socket.socket, *, is_service: bool) -> None:
+        self.connection, self.is_service = connection, is_service
         self._poll = select.poll()
         self._poll.register(connection, select.POLLIN)
 
@@ -70,6 +70,14 @@ def join(root: Path) -> KeeperConnection | None:
         with suppress(OSError):
             return _connect(path, user)
     return None
+
+
+def service_listens(root: Path) -> bool:
+    """One that was killed leaves its socket."""
+    with suppress(OSError):
+        _connect(run_folders.socket_in(run_folders.SERVICE_FOLDER, root), 0).connection.close()
+        return True
+    return False
 
 
 def start(root: Path) -> KeeperConnection:
@@ -124,4 +132,4 @@ def _connect(path: Path, user: int) -> KeeperConnection:
     except OSError:
         connection.close()
         raise
-    return KeeperConnection(connection)
+    return KeeperConnection(connection, is_service=path.parent == run_folders.SERVICE_FOLDER)
