@@ -8,6 +8,8 @@ import time
 from pathlib import Path
 
 from clmap.core.files import state_dir
+from clmap.core.process_stat import parse_stat
+from clmap.hardware.linux import sysfs
 from clmap.hardware.linux.leasing import alarm, link, wire
 from clmap.hardware.protocol import Caps
 from clmap.keeper.custody import Custody
@@ -38,9 +40,10 @@ def keeper_pids(root):
 
 
 def kill_keeper(root):
+    """Returns once its sockets have closed. Its command line is gone sooner than that."""
     (keeper,) = keeper_pids(root)
     os.kill(keeper, signal.SIGKILL)
-    assert eventually(lambda: keeper not in keeper_pids(root))
+    assert eventually(lambda: parse_stat(sysfs.read(Path(f"/proc/{keeper}/stat")).encode()) is None)
 
 
 class _Link:
