@@ -167,6 +167,9 @@ class RealPlatform(Platform, Protocol):
     def caps(self) -> Caps:
         """Those in force: the tighter of the machine's and the program's own."""
 
+    def is_held(self, part: str) -> bool:
+        """Whether `hold` has this cluster's or device's clock, by any of its names."""
+
     @property
     def is_outbid(self) -> bool:
         """Whether a clock that was asked for is at another program's higher request."""

@@ -126,6 +126,9 @@ class HostPlatform:
     def caps(self) -> Caps:
         return self._lease.caps
 
+    def is_held(self, part: str) -> bool:
+        return self._nodes.get(part, part) in self._held
+
     @property
     def is_outbid(self) -> bool:
         return self._lease.is_outbid

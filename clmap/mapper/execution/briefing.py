@@ -65,18 +65,13 @@ def _machine(setup: Setup) -> Machine:
         return Machine(topology, switch_s, 0.0, platform.modelled_watts, True, platform.copy_s_per_byte)
     if setup.settings.policy == "auto" and not setup.settings.dry_run:
         topology = _settable(setup)
-    return Machine(
-        topology,
-        switch_s or Machine(topology).switch_s,
-        0.0,
-        platform.modelled_watts,
-    )
+    return Machine(topology, switch_s or Machine(topology).switch_s, 0.0, platform.modelled_watts)
 
 
 def _settable(setup: Setup) -> Topology:
     """Without the steps of clocks that this process may not set, or is to hold."""
     platform, topology, settings = setup.platform, setup.shared.topology, setup.settings
-    held = {name for name, _ in settings.hold}
+    assert not platform.simulated
     is_barred = any(
         cluster.mhz and not platform.controls_clock(cluster.name) for cluster in topology.clusters
     )
@@ -85,11 +80,11 @@ def _settable(setup: Setup) -> Topology:
             "this process may not set clocks, so it chooses only clusters and devices. See `clmap doctor`."
         )
     clusters = (
-        c if platform.controls_clock(c.name) and c.name not in held else replace(c, mhz=())
+        c if platform.controls_clock(c.name) and not platform.is_held(c.name) else replace(c, mhz=())
         for c in topology.clusters
     )
     devices = (
-        d if platform.controls_device_clock(d.id) and d.id not in held else replace(d, mhz=())
+        d if platform.controls_device_clock(d.id) and not platform.is_held(d.id) else replace(d, mhz=())
         for d in topology.devices
     )
     return replace(topology, clusters=tuple(clusters), devices=tuple(devices))
