@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 OWN_DEVICES = ""
 """In the place of a device: the program divides its kernels among the devices as it sees fit."""
+MAX_OFFERS, MAX_LOADS = 16, 4
+"""Of one program, and of one offer."""
 
 
 class DeviceLoad(NamedTuple):

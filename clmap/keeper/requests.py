@@ -5,15 +5,12 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from clmap.core.errors import ClmapError
-from clmap.core.offer import DeviceLoad, Offer
+from clmap.core.offer import MAX_LOADS, MAX_OFFERS, DeviceLoad, Offer
 from clmap.hardware.linux.leasing import wire
 from clmap.hardware.linux.leasing.lease import MAX_PROGRAMS
 from clmap.hardware.protocol import Caps
 
 MAX_CLOCKS = 32
-MAX_OPTIONS = 16
-MAX_LOADS = 4
-MAX_TEXT = 100
 
 
 class RequestError(ClmapError):
@@ -94,7 +91,7 @@ def _checked(value: Any, is_right: bool) -> Any:
 
 
 def _text(value: Any) -> str:
-    return _checked(value, type(value) is str and len(value) <= MAX_TEXT and value.isprintable())
+    return _checked(value, type(value) is str and len(value) <= wire.MAX_TEXT and value.isprintable())
 
 
 def _list(value: Any, least: int, most: int) -> list[Any]:
@@ -156,7 +153,7 @@ _REQUESTS: dict[str, tuple[Callable[..., Request], dict[str, _Check]]] = {
             "pid": _pid,
             "goal": _text,
             "deadline_s": _optional(_positive),
-            "options": lambda value: tuple(map(_option, _list(value, 1, MAX_OPTIONS))),
+            "options": lambda value: tuple(map(_option, _list(value, 1, MAX_OFFERS))),
         },
     ),
     "forget": (Forget, {"pid": _pid}),

@@ -9,6 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from clmap.core.settings import Settings
+from clmap.mapper.execution import briefing
+from clmap.mapper.execution.setup import Platforms, Setup
 from tests import drivers
 from tests.engine.rig import device_id
 from tests.hardware import boards, trees
@@ -220,6 +223,22 @@ def test_a_hold_needs_no_opencl_and_is_over_when_the_command_ends(root, clmap_ru
     assert ["dmc", "2112", str(program.pid), "-"] in rows
     program.stdin.close()
     assert (program.wait(), trees.snapshot(root), program.stderr.read()) == (0, before, "")
+
+
+@pytest.mark.parametrize("flags", [["--summary"], ["--log", "run.jsonl"]])
+def test_a_held_program_with_no_opencl_is_told_why_it_has_no_report(root, clmap_cli, tmp_path, flags):
+    trees.two_clusters(root)
+    assert "no launch was seen" in clmap_cli("run", "--hold", "big=max", *flags, "true", cwd=tmp_path).stderr
+
+
+@pytest.mark.parametrize("name", ["gpu-mali", "gpu", "fb000000.gpu"])
+def test_auto_is_offered_no_steps_of_a_clock_that_is_held_by_any_name(root, name):
+    boards.rk3588_vendor(root)
+    settings, devices = Settings().updated({"hold": f"{name}=max"}), {"gpu-mali": boards.DEVICES["gpu"]}
+    shared = Platforms().open(settings, devices, frozenset(range(8)))
+    offered = briefing._settable(Setup(settings, shared, {}))
+    shared.platform.close()
+    assert (offered.device("gpu-mali").mhz, offered.cluster("little").mhz[0]) == ((), 408)
 
 
 def test_a_hold_beats_the_programs_own_policy(root, steady):

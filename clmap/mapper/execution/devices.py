@@ -21,7 +21,6 @@ from clmap.policy.answers import Slice
 from clmap.policy.events import Rehearsed, Sliced
 from clmap.policy.questions import Readiness, Route, Standing
 
-"""It may have to be compiled first."""
 _FAR_SLOWER = 10.0
 """A held launch whose slice shows so many times its time at home is not compared."""
 

@@ -10,11 +10,11 @@ from typing import Any
 from clmap.core.settings import Settings
 from clmap.core.settings_file import program_name
 from clmap.hardware.linux import run_folders, sysfs
+from clmap.hardware.linux.leasing.wire import MAX_TEXT
 from clmap.mapper.execution.activity import Activity
 from clmap.mapper.program.processes import Process
 
 _SHOW_EVERY_S = 0.5
-_MAX_TEXT = 100
 
 Tell = Callable[[str, Mapping[str, Any]], None]
 
@@ -60,4 +60,4 @@ class StatusFile:
 
 
 def _shown(text: str) -> str:
-    return "".join(letter if letter.isprintable() else "?" for letter in text[:_MAX_TEXT])
+    return "".join(letter if letter.isprintable() else "?" for letter in text[:MAX_TEXT])

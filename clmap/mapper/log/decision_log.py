@@ -95,10 +95,8 @@ class DecisionLog:
     @property
     def frames(self) -> tuple[int | None, int | None]:
         """All of them, and the late ones. None where there is no frame, or no deadline."""
-        return self._frames.total() or None, self._frames[True] if {
-            True,
-            False,
-        } & self._frames.keys() else None
+        has_deadline = True in self._frames or False in self._frames
+        return self._frames.total() or None, self._frames[True] if has_deadline else None
 
     def take_recent(self) -> list[Line | LateLine]:
         recent = list(self._recent)

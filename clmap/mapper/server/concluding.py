@@ -54,11 +54,11 @@ def conclude(
                 (program.process.pid, outcome.goal), outcome.start, outcome.sleep_runs, {setup.plan_key: plan}
             )
     if path := program.environment.get(OUTCOMES):
-        steps = [step for outcome in planned for step in outcome.kernels]
-        steps += [(route.name, config) for route, config in batched]
+        kernels = [kernel for outcome in planned for kernel in outcome.kernels]
+        kernels += [(route.name, config) for route, config in batched]
         found = {
             "settled": all(outcome.is_settled for outcome in outcomes),
-            "plan": [{"kernel": name, "config": str(config)} for name, config in dict.fromkeys(steps)],
+            "plan": [{"kernel": name, "config": str(config)} for name, config in dict.fromkeys(kernels)],
             "lines": [*_lines(planned)[: 1 if is_simulated else None], *of_batches],
         }
         _append(path, found)

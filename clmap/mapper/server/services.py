@@ -38,6 +38,7 @@ class Services:
         self._has_stderr = self._ending is not None
         self.summary_log = Path(os.environ["CLMAP_LOG"]) if self._ending in ("kept", "temporary") else None
         self._first_log = self.summary_log
+        self._wants_log = bool(os.environ.get("CLMAP_LOG"))
 
     def say(self, line: str, pid: int | None = None) -> None:
         """On the standard error of `clmap run`, or where there is none, on that of the process."""
@@ -61,8 +62,8 @@ class Services:
         if ending and not quietly and not self.has_launch:
             missed = self.lookout.missed and _MISSED.format(", ".join(sorted(self.lookout.missed)))
             cause = _NO_LAUNCH if self.has_context else missed or _NO_CONTEXT
-            # A program that is run for its `hold` or its caps need not use OpenCL.
-            if cause != _NO_CONTEXT or not self.platforms.standing.was_taken:
+            # A program that is run for its `hold` or its caps need not use OpenCL, but then has no log.
+            if cause != _NO_CONTEXT or not self.platforms.standing.was_taken or self._wants_log:
                 self.say(f"clmap: no launch was seen: {cause}.")
         elif ending and not quietly and self.summary_log is not None:
             from clmap.report.terminal import print_summary

@@ -2,6 +2,7 @@
 
 import time
 
+from clmap.core.offer import MAX_LOADS, MAX_OFFERS
 from clmap.hardware.protocol import RealPlatform
 from clmap.mapper.execution.informing import Informer
 from clmap.policy.auto import Auto
@@ -9,7 +10,6 @@ from clmap.policy.events import Assigned
 from clmap.policy.retreat import Retreat
 
 _OFFER_EVERY_S = 2.0
-_MAX_OFFERS, _MAX_LOADS = 16, 4
 _LEAST, _MOST = 1e-9, 1e6
 """Within what the keeper takes, in seconds or joules."""
 
@@ -39,9 +39,9 @@ class Sharer:
             offer if _LEAST < (offer.energy_j or 0.0) < _MOST else offer._replace(energy_j=None)
             for offer in learner.offers()
             if _LEAST < offer.time_s < _MOST
-            and len(offer.loads) <= _MAX_LOADS
+            and len(offer.loads) <= MAX_LOADS
             and all(_LEAST < load.launch_s < _MOST for load in offer.loads)
         ]
         if options:
-            costs = {"goal": str(goal), "deadline_s": self._auto.deadline_s, "options": options[:_MAX_OFFERS]}
+            costs = {"goal": str(goal), "deadline_s": self._auto.deadline_s, "options": options[:MAX_OFFERS]}
             self._platform.tell_keeper("costs", {"pid": self._pid, **costs})

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 VERSION = 1
 MAX_REQUEST_BYTES = 8192
 MAX_ANSWER_BYTES = 1 << 17
+MAX_TEXT = 100
 
 _CREDENTIALS = struct.Struct("iII")
 
