@@ -21,7 +21,7 @@ from clmap.hardware.platforms import open_platform
 from clmap.hardware.protocol import Mask, ModelledPlatform, RealPlatform
 from clmap.layer.loading import HISTORY
 from clmap.layer.start_record import Plans, needs_mapper
-from clmap.mapper.execution.standing import StandingLeases, caps_of
+from clmap.mapper.execution.early_leases import EarlyLeases, caps_of
 from clmap.policy.prediction import ANY
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ class Platforms:
     def __init__(self) -> None:
         self.caller = Thread(0, 0)
         """The launching thread that a platform is now speaking of."""
-        self.standing = StandingLeases()
+        self.early_leases = EarlyLeases()
         self._real: dict[Any, SharedPlatform] = {}
 
     def forget(self) -> None:
@@ -72,7 +72,7 @@ class Platforms:
     def open(self, settings: Settings, devices: Mapping[str, FoundDevice], allowed: Mask) -> SharedPlatform:
         terms = settings.dry_run, settings.meter, settings.base_w, settings.hold, caps_of(settings)
         key = settings.platform, *terms, *devices.items(), allowed
-        self.standing.make_way()
+        self.early_leases.make_way()
         if key in self._real and self._real[key].users:
             return self._real[key]
         pinners = []

@@ -36,12 +36,12 @@ def answer_request(
         elif question.get("ask") == "reset":
             yield from session.await_timings()
             session.stop()
-            session.services.platforms.standing.end(session.process.pid)
+            session.end_early_lease()
             errors.forget_warnings()
         elif question.get("ask") == "conclude":
             # Those that have ended are cleared away at the next tick.
             yield Until(lambda: all(other.process.is_alive() for other in session.others.values()), 60.0)
-            session.services.platforms.standing.end(session.process.pid)
+            session.end_early_lease()
             if question.get("after_jobs"):
                 yield Until(all_done, _JOBS_PATIENCE_S)
             session.services.lookout.missed.update(question.get("missed", ()))
@@ -63,7 +63,7 @@ def answer_request(
                 session.program.environment.clear()
                 session.program.environment.update(environment)
                 session.start(session.setup(settings, session.devices.found), environment)
-                session.services.platforms.standing.end(session.process.pid)
+                session.end_early_lease()
     except InputError as error:
         answer = {"error": str(error)}
     if question.get("quietly"):
@@ -75,22 +75,22 @@ def answer_request(
 
 def _check_apart(session: Session, settings: Settings, environment: dict[str, str]) -> Resumable[None]:
     """Before the process has a context. It may yet fork workers or set a driver's variables."""
-    stand = partial(session.services.platforms.standing.take, session.process.pid, settings)
+    take_lease = partial(session.services.platforms.early_leases.take, session.process.pid, settings)
     if not settings.is_real:
         session.setup(settings, {})
     if not settings.is_real or not needs_devices(settings):
-        return stand({})
+        return take_lease({})
     job = session.listing = session.listing or Worker(environment).submit(
         "clmap.mapper.program.driver_jobs:list_devices"
     )
     if not (yield Until(lambda: job.done, _LISTING_PATIENCE_S)) or job.error:
-        return stand({})
+        return take_lease({})
     # Which loader the program will use is not known, so settings that suit either are let through.
     refusals = []
     for listed in job.result:
         try:
             session.setup(settings, found := assign_ids([devices.describe(facts) for facts in listed]))
-            return stand(found)
+            return take_lease(found)
         except InputError as error:
             refusals.append(error)
     raise refusals[0]

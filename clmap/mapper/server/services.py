@@ -63,7 +63,7 @@ class Services:
             missed = self.lookout.missed and _MISSED.format(", ".join(sorted(self.lookout.missed)))
             cause = _NO_LAUNCH if self.has_context else missed or _NO_CONTEXT
             # A program that is run for its `hold` or its caps need not use OpenCL, but then has no log.
-            if cause != _NO_CONTEXT or not self.platforms.standing.was_taken or self._wants_log:
+            if cause != _NO_CONTEXT or not self.platforms.early_leases.was_taken or self._wants_log:
                 self.say(f"clmap: no launch was seen: {cause}.")
         elif ending and not quietly and self.summary_log is not None:
             from clmap.report.terminal import print_summary

@@ -95,7 +95,7 @@ class Session:
             self.run.catch_up()
 
     def tick(self) -> None:
-        self.services.platforms.standing.tick(self.process.pid, has_runs=self.services.runs > 0)
+        self.services.platforms.early_leases.tick(self.process.pid, has_runs=self.services.runs > 0)
         if self.run is not None and self.log is not None:
             self.run.tick()
             self.log.flush()
@@ -111,12 +111,15 @@ class Session:
             self.run.catch_up(is_last=True)
             self.run.program.chains.save(bye, is_last=True)
         self.stop()
-        self.services.platforms.standing.end(self.process.pid)
+        self.end_early_lease()
         self.program = None
         for notice in self.notices:
             if "warning" in notice:
                 self.services.say(notice["warning"], self.process.pid)
         self.notices.clear()
+
+    def end_early_lease(self) -> None:
+        self.services.platforms.early_leases.end(self.process.pid)
 
     def stop(self, *, keeps_log: bool = False) -> None:
         """End the run: the settings come back first, and then what it has learned is kept."""

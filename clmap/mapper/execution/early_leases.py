@@ -15,7 +15,7 @@ def caps_of(settings: Settings) -> Caps:
     return Caps(settings.max_temp, settings.max_power)
 
 
-class _Standing:
+class _EarlyLease:
     def __init__(self, pid: int, settings: Settings, devices: Mapping[str, FoundDevice]) -> None:
         # Most runs have no hold and no cap.
         from clmap.hardware.linux.holds import check_caps, held_clocks
@@ -34,36 +34,36 @@ class _Standing:
             self.lease.ask(programs=[pid], clocks=held, caps=caps_of(settings))
 
 
-class StandingLeases:
+class EarlyLeases:
     """A run's own lease has the same terms, and takes over the meter and the line in `clmap status`."""
 
     def __init__(self) -> None:
         self.was_taken = False
-        self._by_pid: dict[int, _Standing] = {}
+        self._by_pid: dict[int, _EarlyLease] = {}
 
     def take(self, pid: int, settings: Settings, devices: Mapping[str, FoundDevice]) -> None:
         """In place of any that the process has. Raises `InputError`, and then changes nothing."""
         is_wanted = settings.is_real and (settings.hold or any(caps_of(settings)))
-        new = {pid: _Standing(pid, settings, devices)} if is_wanted else {}
+        new = {pid: _EarlyLease(pid, settings, devices)} if is_wanted else {}
         self.end(pid)
         self._by_pid |= new
         self.was_taken |= bool(new)
 
     def tick(self, pid: int, *, has_runs: bool) -> None:
-        if standing := self._by_pid.get(pid):
-            standing.lease.follow()
+        if early := self._by_pid.get(pid):
+            early.lease.follow()
             if not has_runs:
-                standing.metering.pass_on()
-                standing.status.show(Activity())
+                early.metering.pass_on()
+                early.status.show(Activity())
 
     def make_way(self) -> None:
         """A run is about to start. A meter's command may hold a port, which only one can."""
-        for standing in self._by_pid.values():
-            standing.metering.stop()
-            standing.status.close()
+        for early in self._by_pid.values():
+            early.metering.stop()
+            early.status.close()
 
     def end(self, pid: int) -> None:
-        if standing := self._by_pid.pop(pid, None):
-            standing.metering.stop()
-            standing.status.close()
-            standing.lease.close()
+        if early := self._by_pid.pop(pid, None):
+            early.metering.stop()
+            early.status.close()
+            early.lease.close()
