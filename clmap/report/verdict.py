@@ -208,6 +208,7 @@ def _advice_on_late_frames(facts: Facts, section: Section, whole: WholeRun) -> I
     if facts.conditions.capped:
         yield "A cap held the clocks down. Raise it, or cool the board better."
     elif section.total.wanted:
-        yield "Some launches did not get the configuration chosen: see `clmap status` and `clmap doctor`."
+        where = "`clmap explain`" if section.simulated else "`clmap status` and `clmap doctor`"
+        yield f"Some launches did not get the configuration chosen: see {where}."
     if (p99_s := whole.p99_latency_s) is not None:
         yield f"Make the frames lighter, or give them longer: 99% took up to {units.quantity(p99_s, 's')}."

@@ -202,7 +202,8 @@ for number in range(600):
 @pytest.mark.parametrize(
     ("flags", "code", "message"),
     [
-        (["--deadline", "10us"], CAMERA, "no configuration meets the deadline of 0.01 ms"),
+        (["--deadline", "10us"], CAMERA, "no configuration meets the deadline of 0.01 ms,"),
+        (["--deadline", "2ms", "--max-power", "1"], CAMERA, "of 2 ms under the cap on the clocks"),
         (["--deadline", "1s", "--frame", "gray"], CAMERA, "'gray' has not been launched"),
         (["--deadline", "1s"], "frame()", "no frame was found"),
     ],

@@ -187,7 +187,8 @@ class Pacer:
         steering = self._learner.steering if self._learner else None
         self._infeasible_frames = self._infeasible_frames + 1 if steering and steering.is_infeasible else 0
         if steering and self._infeasible_frames == _INFEASIBLE_FRAMES:
-            cause = " under the cap on the clocks" * steering.is_capped
+            has_cap = bool(self._settings.max_temp or self._settings.max_power)
+            cause = " under the cap on the clocks" * (has_cap if self._is_simulated else steering.is_capped)
             warn_once(message := _INFEASIBLE.format(self._deadline_s * 1e3, cause))
             self._ticketing.tickets.log.note(message)
 
