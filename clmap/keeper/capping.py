@@ -86,10 +86,14 @@ class Capping:
 
     def govern(self, clients: Sequence[Client]) -> None:
         """Sets `ceilings`, and those of each client. A new governor has a reading before it is asked."""
-        machines = None, self.caps
-        capped = {x: x.terms.caps for x in clients if any(x.terms.caps)}
-        own = {x: (x.peer.pid, caps) for x, caps in capped.items() if caps.tightest(self.caps) != self.caps}
-        keys = {*own.values(), *([machines] if clients and any(self.caps) else [])}
+        common, each = self.caps, Caps()
+        if clients and common.max_power and not self._sensors.wattmeter.meters:
+            # Only the programs' own meters can keep it.
+            common, each = Caps(max_temp=common.max_temp), Caps(max_power=common.max_power)
+        machines = None, common
+        capped = {x: x.terms.caps.tightest(each) for x in clients if any(x.terms.caps)}
+        own = {x: (x.peer.pid, caps) for x, caps in capped.items() if caps.tightest(common) != common}
+        keys = {*own.values(), *([machines] if clients and any(common) else [])}
         if keys != self._governors.keys():
             self._governors = {
                 key: self._governors.get(key) or CapGovernor(key[1], self._steps) for key in keys

@@ -256,10 +256,13 @@ def test_configure_takes_and_drops_a_hold_before_any_context(root, clmap_run, tm
     assert (program.stdout.readline(), trees.snapshot(root)) == ("ready\n", before)
 
 
-def test_a_cap_on_power_follows_the_programs_own_meter(root, clmap_run):
+@pytest.mark.parametrize(("machines", "own"), [(None, 3), (3, None), (3, 100)])
+def test_a_cap_on_power_follows_the_programs_own_meter(root, clmap_run, tmp_path, monkeypatch, machines, own):
     trees.two_clusters(root)
+    monkeypatch.setenv("_TEST_CLMAP_ETC", str(tmp_path))
+    (tmp_path / "clmap.toml").write_text(f"max_power = {machines}" if machines else "")
     meter = "cmd:sh -c 'while echo 30; do sleep 0.05; done'"
-    clmap_run("--hold", "big=max", "--max-power", 3, "--meter", meter, *WAITER)
+    clmap_run("--hold", "big=max", *(["--max-power", own] if own else []), "--meter", meter, *WAITER)
     assert eventually(lambda: trees.set_mhz(root, 1) == 200)
 
 
