@@ -12,7 +12,7 @@ from clmap.analysis import cache
 from clmap.analysis.compile.frontend import Compiled, Interrupted, compile_source, predefined_macros
 from clmap.analysis.compile.headers import edited_since, survey_headers
 from clmap.analysis.compile.options import Options, read_options
-from clmap.analysis.compile.toolchain import Clang
+from clmap.analysis.compile.toolchain import Clang, find_clang
 from clmap.analysis.doubts import Compilation, tie_doubtful
 from clmap.analysis.summary import AnalysisError, KernelSummary, ProgramSummary
 
@@ -38,6 +38,27 @@ def build(
     except AnalysisError as error:
         entry = {"error": str(error)}
     return entry, None if edited_since(headers.watched, started_ns) else headers.watched
+
+
+def negates_a_product(unfused_source: bytes, words: Sequence[str], kernel: str) -> bool:
+    """Whether it adds to one, as in `-(a * b) + c`. Newer clangs fuse that, and older ones do not."""
+    from clmap.analysis.ir import llvm
+    from clmap.analysis.ir.parser import source_name
+
+    compiled, _ = _compile(find_clang(), unfused_source, read_options(words), Path("/"))
+    if compiled.error is not None:
+        raise AnalysisError(compiled.error)
+    # With its variables left in memory, a value's uses are those in its own expression.
+    module = llvm.read(compiled.unoptimised)
+    start = next((f for f in module.functions.values() if source_name(f.name) == kernel), None)
+    for function in module.reachable(start) if start else module.functions.values():
+        found = {step.name for step in function.instructions() if step.opcode == "fmul"}
+        for opcodes in (("fneg",), ("fadd", "fsub")):
+            steps = (step for step in function.instructions() if step.opcode in opcodes)
+            found = {step.name for step in steps if any(value.text in found for value in step.operands)}
+        if found:
+            return True
+    return False
 
 
 def _compile(clang: Clang, source: bytes, options: Options, cwd: Path) -> tuple[Compiled, Options]:

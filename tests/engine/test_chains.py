@@ -20,6 +20,7 @@ KERNELS = {
     "smooth": "global float *to, global const float *from) { to[I] = fmax(0.3f * from[I] + 1, 0); }",
     "digits": "global int *to, global const float *from) { to[I] = convert_int_sat(from[I] * 1e9f); }",
     "words": "global int *to, global const int *from) { to[I] = from[I] & 255; }",
+    "widen": "global float *to, global const int *from) { to[I] = from[I]; }",
     "count": "global int *to, global const float *from) { to[I] = exp(from[I] / 1024) > 2; }",
     "fused": "global int *to, global const float *from) { to[I] = from[I] * 0.3f + 1 > 2; }",
     "gain": "global uchar *to, global const float *from) { to[I] = from[I] * 3; }",
@@ -165,14 +166,17 @@ def test_equal_bits_clear_a_fused_sum_only_if_the_inputs_could_have_shown_a_diff
     (tmp_path / "app.py").write_text("""import numpy as np, pyopencl as cl
 queue = cl.CommandQueue(context := cl.create_some_context(interactive=False))
 body = "(global float *a) { int i = get_global_id(0); a[i] = floor((a[i] * 0.3f + a[i]) * 1e8f); }"
-program = cl.Program(context, f"kernel void zeros{body} kernel void noise{body}").build()
-for kernel, scale in ((program.zeros, 0), (program.noise, 1)):
+# Only Intel's driver fuses this sum, and a gain of 1 hides that.
+negated = body.replace("(a[i] * 0.3f + a[i])", "(a[i] * 0.3f + a[i] + (-(a[i] * get_work_dim()) + 1))")
+source = f"kernel void zeros{body} kernel void noise{body} kernel void negated{negated}"
+program = cl.Program(context, source).build()
+for kernel, scale in ((program.zeros, 0), (program.noise, 1), (program.negated, 1)):
     values = scale * np.random.default_rng(0).random(4096, np.float32)
     kernel(queue, (4096,), None, cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=values)).wait()
 """)
     done = clmap_cli("check", "--json", tmp_path / "app.py", env=drivers.environment(pocl.device))
     kernels = json.loads(done.stdout)["kernels"]
-    assert "fused" in kernels["zeros"]["inexact"]
+    assert "fused" in kernels["zeros"]["inexact"] and "fused" in kernels["negated"]["inexact"]
     assert kernels["noise"] == {"result": "same", "reason": f"on {pocl.other}"}
 
 
@@ -253,7 +257,7 @@ print(json.dumps([moved, cl.decisions()[-4]["reason"]]))
 def test_a_grant_does_not_carry_inexact_floats_into_another_chain(pocl):
     code = """
 x, whole, n = p.floats(), p.buffer(np.zeros(2 * N, np.float32)), p.floats()
-p.run("words", n, whole.get_sub_region(0, 4 * N))
+p.run("widen", n, whole.get_sub_region(0, 4 * N))
 before = [p.run("wave", p.floats() if turn % 2 else x) for turn in range(40)]
 with warnings.catch_warnings(action="ignore"):
     after = p.run("wave", whole.get_sub_region(4 * N, 4 * N))
@@ -261,7 +265,7 @@ print(json.dumps([before, after, last()["reason"]]))
 """
     (before, after, reason), _ = in_child(pocl, code)
     assert before == [False] + [True] * 39
-    assert not after and "a cast of bits in words" in reason
+    assert not after and "a cast of bits in widen" in reason
 
 
 @with_denormals
@@ -276,6 +280,29 @@ print(json.dumps([*moved, p.run("wave", x), p.run("digits", n, x)]))
     assert moved == [False, True, True, False, True]
     assert len(warned) == 1 and "wave has run on another device" in warned[0] and "in digits" in warned[0]
     assert in_child(pocl, code) == ([False, False, False, False, True], [])
+
+
+@pytest.mark.parametrize("macro", ["POCL_DEVICE_ADDRESS_BITS", "cl_arm_printf"])
+def test_a_later_kernel_is_judged_as_the_home_driver_compiles_it(pocl, macro):
+    code = f"""
+finish = cl.Kernel(p.build('''kernel void finish(global float *to, global const float *from) {{
+#ifdef {macro}
+    to[get_global_id(0)] = from[get_global_id(0)] > 0.5f;
+#endif
+}}'''), "finish")
+import time
+x, y, due_s = p.floats(), p.floats(), time.monotonic() + 120
+for turn in range(10_000):
+    moved, reason = p.run("wave", x), last()["reason"]
+    if moved or "approximate" in reason or time.monotonic() > due_s:
+        break
+    finish(p.queue, (N,), None, y, x).wait()
+    time.sleep(0.02)
+print(json.dumps([moved, reason]))
+"""
+    (moved, reason), warned = in_child(pocl, code)
+    assert not warned
+    assert not moved and "in finish" in reason if macro.startswith("POCL") else moved
 
 
 def test_a_lone_launch_moves_once_a_run_has_shown_what_follows_it(pocl, state_dir):
@@ -298,7 +325,7 @@ p.read(x)
     assert [in_child(pocl, code) for _ in range(2)] == [([False] * 3, []), ([True] * 3, [])]
 
 
-@pytest.mark.parametrize(("known", "is_launched"), [("digits", True), ("words", False)])
+@pytest.mark.parametrize(("known", "is_launched"), [("digits", True), ("words", False), ("words", True)])
 def test_a_known_kernel_gets_homes_floats_from_a_buffer_that_it_meets_late(pocl, known, is_launched):
     code = f"""
 built, x, n = p.build(source("wave", "{known}")), p.floats(), p.floats()

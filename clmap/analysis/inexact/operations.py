@@ -3,6 +3,7 @@
 import re
 
 from clmap.analysis.inexact.bounds import Bounds
+from clmap.analysis.inexact.constants import lanes_of
 from clmap.analysis.inexact.launch import CAST_OF_BITS, DENORMAL, RELAXED, UNSEEN
 from clmap.analysis.ir.module import FLOAT_BINARY, Instruction
 from clmap.analysis.summary import Freedom, Inexact
@@ -95,6 +96,10 @@ def freedom(step: Instruction) -> Inexact | None:
     # Not `mad`, which may have any accuracy. Two drivers that fuse alike still differ on it.
     if name == "fmuladd":
         return FUSED
+    # The first may store any number of its quotient's bits. Intel's CPU driver gets the second wrong for a
+    # divisor near the least normal float.
+    if name == "remquo" or (name == "fmod" and not lanes_of(step.operands[1])):
+        return Inexact(Freedom.ACCURACY, name)
     is_exact = name in _CORRECTLY_ROUNDED or (name in ("fdiv", "sqrt") and step.type.bits == 64)
     if is_exact or not (name in _SMOOTH or step.builtin[0] in _SMOOTH_KINDS):
         return DENORMAL

@@ -4,13 +4,13 @@ The analysis says what each kernel does with its buffers. This follows the buffe
 the layer's help (`messages.Chains`), and says which launches stay home.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
-from weakref import WeakSet
+from weakref import WeakKeyDictionary, WeakSet
 
-from clmap.analysis.cache import digest
+from clmap.analysis.cache import digest, load
 from clmap.analysis.inexact.launch import (
     UNSEEN,
     Inexactness,
@@ -35,9 +35,11 @@ from clmap.mapper.program.guards import Obstacle
 from clmap.mapper.program.launches import Launch
 from clmap.mapper.program.processes import Process
 from clmap.mapper.program.same_bits import Pair, pair_of
+from clmap.mapper.program.workers import Job, Worker
 
 _ANALYSIS_PATIENCE_S = 10.0
 _LAUNCHES_KEPT_APART = 16
+_DIFFERENCES = "clmap.mapper.program.driver_jobs:differences"
 
 NOT_SEEN_YET = "its floats may differ on another device, and what follows it has not been seen yet"
 
@@ -82,6 +84,32 @@ class _Member:
         ]
 
 
+class _HomeCode:
+    """A driver's own macros can give a kernel a discontinuity that the analysed code lacks."""
+
+    def __init__(self, environment: dict[str, str]) -> None:
+        self._worker = Worker(environment)
+        self._jobs: WeakKeyDictionary[Build, dict[int, Job]] = WeakKeyDictionary()
+
+    def other_kernels(self, build: Build, home: VisibleDevice) -> Collection[str] | None:
+        """The names of those that home compiles to other code; None until a worker has found them."""
+        summary, recipe = build.summary, build.recipe
+        if summary is None or recipe is None or not summary.device_macros:
+            return ()
+        jobs = self._jobs.setdefault(build, {})
+        if home.number not in jobs:
+            views = [(home.name, home.address_bits // 8, recipe.options)]
+            codes = (kernel.key for kernel in summary.kernels.values())
+            key = digest("differences", repr((views, summary.headers)), recipe.source, *codes)
+            jobs[home.number] = (
+                Job.finished(known)
+                if (known := load(key)) is not None
+                else self._worker.submit(_DIFFERENCES, recipe, summary, views, key)
+            )
+        job = jobs[home.number]
+        return None if not job.done else job.result if job.error is None else summary.kernels
+
+
 class ChainGuard:
     """For one process, whatever its settings are, since its buffers keep their chains."""
 
@@ -95,6 +123,8 @@ class ChainGuard:
         self._settings = Settings()
         self._is_following = self._is_forced = False
         self._graph = ChainGraph()
+        self._home_code = _HomeCode(environment)
+        self._latest_home: VisibleDevice | None = None
         self._chains: dict[tuple[str, str], list[int]] = {}
         self._members: dict[tuple[object, ...], _Member] = {}
         self._unanalysed: dict[tuple[object, ...], tuple[Launch, list[list[int]]]] = {}
@@ -121,7 +151,8 @@ class ChainGuard:
         if not self._is_following or not launch.memories:
             return []
         self._settle()
-        if launch.kernel.problem == UNFINISHED:
+        self._latest_home = launch.home
+        if launch.kernel.problem == UNFINISHED or self._misread(launch.build, launch.home) is None:
             chains = self._meet_unanalysed(launch)
         else:
             member = self._join(launch, launch.kernel, [binding.chain for binding in launch.bindings])
@@ -134,14 +165,18 @@ class ChainGuard:
 
     def note_builds(self) -> None:
         """A kernel that has been built may follow any other, if only at the program's end."""
-        for build in self._builds.all() if self._is_following else ():
-            if build.is_pending or build in self._noted_builds:
+        if (home := self._latest_home) is None:
+            return
+        for build in self._builds.all():
+            if build in self._noted_builds or (misread := self._misread(build, home)) is None:
                 continue
             self._noted_builds.add(build)
             if build.summary is None:
                 self._suspect(self._discontinuous, build.digest, "a kernel that could not be analysed")
             for kernel in build.summary.kernels.values() if build.summary else ():
-                if has_discontinuity(kernel):
+                # One with no floats, as a checksum or a sort, suits any buffer.
+                takes_bits = reads_integers(kernel) and not kernel.uses_floats
+                if has_discontinuity(kernel) or takes_bits or kernel.name in misread:
                     self._suspect(self._discontinuous, kernel.key, kernel.name)
                 elif reads_integers(kernel) and (kernel.name, kernel.key) not in self._chains:
                     self._suspect(self._integer_readers, kernel.key, kernel.name)
@@ -174,8 +209,11 @@ class ChainGuard:
     def obstacle(self, launch: Launch, device: VisibleDevice) -> Obstacle | None:
         """Why the promise keeps the launch from this device. It may still run there on copies."""
         member = self._member(launch)
-        if member is None or device is launch.home or not self._is_watched(launch):
+        if device is launch.home or not self._is_watched(launch):
             return None
+        if member is None:
+            is_waiting = (launch.build, launch.name, _traits(launch)) in self._unanalysed
+            return Obstacle(UNFINISHED, lasting=False) if is_waiting and self._is_promised(launch) else None
         arguments = launch.kernel.summary.arguments if launch.kernel.summary else ()
         zeros = [a.name for at, a in enumerate(arguments) if a.is_divisor and launch.scalar(at) == 0]
         if zeros and self._is_promised(launch):
@@ -289,6 +327,14 @@ class ChainGuard:
     def _member(self, launch: Launch) -> _Member | None:
         return self._members.get((launch.name, launch.kernel.identity, _traits(launch)))
 
+    def _misread(self, build: Build, home: VisibleDevice) -> Collection[str] | None:
+        """The kernels whose analysis does not hold at home; None while either is being worked out."""
+        if build.is_pending:
+            return None
+        # These two only tell of the rule, and should not lose a short run's launches by waiting.
+        is_told = not self._settings.is_real or "_CLMAP_CHECK" in self._environment
+        return () if is_told else self._home_code.other_kernels(build, home)
+
     def _meet_unanalysed(self, launch: Launch) -> list[int]:
         """Its arguments may turn out not to matter, as a fill's do. So its first launches merge no chains."""
         found = [binding.chain for binding in launch.bindings]
@@ -301,7 +347,7 @@ class ChainGuard:
 
     def _settle(self, *, gives_up: bool = False) -> None:
         for key, (launch, sets) in list(self._unanalysed.items()):
-            if gives_up or not launch.build.is_pending:
+            if gives_up or self._misread(launch.build, launch.home) is not None:
                 del self._unanalysed[key]
                 kernel = launch.build.kernel(launch.name, len(launch.bindings), launch.home.number)
                 for chains in sets:
@@ -325,7 +371,9 @@ class ChainGuard:
                 self._merge(chain, by_root.setdefault(launch.memories[position].root, chain))
 
     def _new_member(self, launch: Launch, kernel: BuiltKernel, found: Sequence[int]) -> _Member:
-        graph, facts = self._graph, _facts(launch, kernel)
+        graph, misread = self._graph, self._misread(launch.build, launch.home)
+        is_known = misread is not None and kernel.name not in misread
+        facts = _facts(launch, kernel) if is_known else unknown(len(launch.bindings))
         chains = self._chains.setdefault((kernel.name, kernel.identity), [])
         chains += [0] * (len(found) - len(chains))
         for position, flow in enumerate(facts.flows):
@@ -372,7 +420,7 @@ class ChainGuard:
     def _doubt(self, member: _Member) -> str | None:
         """Why what follows it does not count as known."""
         record, suspects = self._record, self._discontinuous | self._integer_readers
-        if any(build.is_pending for build in self._builds.all()):
+        if any(build not in self._noted_builds for build in self._builds.all()):
             return NOT_SEEN_YET
         if not suspects and not record.suspect:
             return None if member.has_repeated or record.has_shown(member.key) else NOT_SEEN_YET

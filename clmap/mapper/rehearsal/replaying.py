@@ -124,7 +124,7 @@ class _Replay:
             self._note(subject, Proof(passes={subject.size_class: (time.time(), not subject.is_inexact)}))
             is_open = subject.wants_evidence and self.report.proofs[subject.key].has_same_bits is None
             if is_open and self._shows_fusing(self._script.steps[at]):
-                self._note(subject, Proof(has_same_bits=True))
+                self._note(subject, Proof(has_same_bits=self._fuses_alike(at)))
 
     def follow(self) -> None:
         """Only a chain that has been seen to repeat is cleared."""
@@ -222,6 +222,13 @@ class _Replay:
                 if memory.after and not are_equal(memory.after.read(self._replica.file), contents):
                     return True
         return False
+
+    def _fuses_alike(self, at: int) -> bool:
+        from clmap.mapper.rehearsal.fusing import fuses_by_one_rule
+
+        step, home = self._script.steps[at], self._subjects[at].home
+        assert step.code is not None
+        return fuses_by_one_rule((self._replica.device, find_device(home)), step.code, step.kernel)
 
     def _run_afresh(self, step: RecordedLaunch) -> None:
         self._replica.forget()

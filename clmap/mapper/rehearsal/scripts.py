@@ -14,6 +14,7 @@ class Subject(NamedTuple):
     """What a step's findings are filed under, and what is to be found out."""
 
     key: str
+    home: DeviceName
     size_class: str
     timed_as: str
     is_inexact: bool

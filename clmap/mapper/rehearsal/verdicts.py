@@ -64,6 +64,7 @@ class Verdicts:
         freedom = self._chains.freedom(launch, device)
         return Subject(
             self._key(launch, device),
+            launch.home.name,
             _size_class(launch, device),
             _timed_as(launch),
             is_inexact=freedom is not None,
