@@ -54,6 +54,8 @@ class Hindrance(IntEnum):
     NO_PROFILING = 14
     OVERLAP = 15
     LOADING = 16
+    TRAPS = 17
+    CHILDREN = 18
 
 
 class Measure(IntEnum):

@@ -18,6 +18,9 @@ static const char SOURCE[] = "kernel void add(global int *a, int x) { a[get_glob
                              "__attribute__((noinline)) int part(int a, int x) { return a % x; }"
                              "kernel void divide(global int *a, int x) { int i = get_global_id(0); if (i) "
                              "a[i] = a[i] / x + part(i, x); }"
+                             "kernel void invert(global int *a, int x) {"
+                             "    a[get_global_id(0)] = isinf((float)x / a[get_global_id(0)]);"
+                             "}"
                              "kernel void spin(global uint *a, int x) {"
                              "    uint i = get_global_id(0), r = a[i];"
                              "    for (int j = 0; i && j < x; j++) r = (r ^ r >> 7) * 5 + 1;"
@@ -70,9 +73,11 @@ static int print_mask(void *label) {
 
 static void *print_threads_mask(void *label) { return print_mask(label), NULL; }
 
+static pthread_attr_t new_threads;
+
 static void in_thread(void *(*run)(void *), void *data) {
     pthread_t thread;
-    CHECK(!pthread_create(&thread, NULL, run, data) && !pthread_join(thread, NULL));
+    CHECK(!pthread_create(&thread, &new_threads, run, data) && !pthread_join(thread, NULL));
 }
 
 // The children have an empty environment where they can, so nothing of clmap's is in them.
@@ -137,6 +142,15 @@ static void print_handler(void) {
     puts(now.sa_handler == on_fault ? "mine" : now.sa_handler == SIG_DFL ? "default" : "other");
 }
 
+static void on_child(int number) { printf("child %d\n", number); }
+
+static void trap_floats(void) {
+#ifdef __SSE__
+    enum { INVALID = 1 << 7, BY_ZERO = 1 << 9 };
+    __builtin_ia32_ldmxcsr(__builtin_ia32_stmxcsr() & ~(INVALID | BY_ZERO));
+#endif
+}
+
 static void divide_by_zero(void) {
     volatile int zero = 0, thousand = 1000;
     printf("quotient %d\n", thousand / zero);
@@ -153,6 +167,7 @@ static void leave_queued(int count) {
 
 int main(int count, char **words) {
     setvbuf(stdout, NULL, _IOLBF, 0);
+    pthread_attr_init(&new_threads);
     for (int at = 1; at < count; at++) {
         char *value = words[at];
         const char *step = strsep(&value, "=");
@@ -171,6 +186,10 @@ int main(int count, char **words) {
         STEP("chain")
         sigaction(SIGFPE, &(struct sigaction){.sa_sigaction = on_fault_pass_on, .sa_flags = SA_SIGINFO},
                   &replaced);
+        STEP("trap") trap_floats();
+        STEP("invert") launch("invert", number);
+        STEP("reap") signal(SIGCHLD, value ? SIG_IGN : on_child);
+        STEP("stack") CHECK(!pthread_attr_setstacksize(&new_threads, number));
         STEP("handler") print_handler();
         STEP("fault") divide_by_zero();
         STEP("queue") leave_queued(number);

@@ -1,5 +1,6 @@
 """A C program unloads OpenCL, divides by zero, or exits in mid-work, and fares as it would without clmap."""
 
+import os
 import platform
 import signal
 import subprocess
@@ -54,6 +55,30 @@ def test_with_no_handler_its_own_division_is_fatal(workshop):
     words = [*RUN, *TO_POCL, workshop.program("guest", "none"), *steps]
     done = subprocess.run(words, env=workshop.environment(), capture_output=True, text=True, timeout=120)
     assert (done.returncode, done.stdout.split()) == (-signal.SIGFPE, ["0", "default"])
+
+
+@ON_X86
+def test_a_kernel_never_gets_the_program_s_floating_point_traps(workshop):
+    flags = ["--policy", f"fixed:all:{INTEL.device}"]
+    ran = workshop.run("guest", f"open={POCL.name}", "trap", "invert", "read", flags=flags, sanitizer="none")
+    assert (ran.output.split(), ran.moved) == (["1"], 0)
+    assert "floating-point" in ran.launches[0]["reason"]
+
+
+@pytest.mark.parametrize("step", ["reap", "reap=ignore"])
+def test_pocl_starts_no_linker_in_a_program_that_watches_its_children(workshop, step, tmp_path):
+    steps = f"open={INTEL.name}", step, "add=3", "read"
+    ran = workshop.run("guest", *steps, flags=TO_POCL, sanitizer="none", POCL_CACHE_DIR=tmp_path)
+    assert (ran.output.split(), ran.moved) == (["3"], 0)
+    assert "SIGCHLD" in ran.launches[0]["reason"]
+
+
+@HOMES
+def test_a_thread_with_a_small_stack_can_move_a_launch(workshop, home):
+    flags = ["--policy", f"fixed:all:{other(home).device}"]
+    steps = f"open={home.name}", f"stack={max(64 << 10, os.sysconf('SC_THREAD_STACK_MIN'))}", "thread", "read"
+    ran = workshop.run("guest", *steps, flags=flags, sanitizer="none")
+    assert (ran.output.split()[-1], ran.moved) == ("1", 1)
 
 
 @HOMES

@@ -2,10 +2,14 @@
 
 #include <dlfcn.h>
 #include <link.h>
+#include <pthread.h>
 #include <string.h>
 
 #include "base/affinity.h"
+#include "base/libraries.h"
 #include "base/records.h"
+
+enum { COMPILERS_STACK_BYTES = 8 << 20 };
 
 // Threads whose calls overlap share the first one's view: a later one may already see the driver's handlers.
 static struct surroundings first_view;
@@ -44,6 +48,34 @@ void surroundings_restore(const struct surroundings *surroundings) {
     unlock();
     if (surroundings->was_pinned)
         repin();
+}
+
+void with_large_stack(void *(*work)(void *), void *data) {
+    pthread_attr_t attributes;
+    pthread_t thread;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, COMPILERS_STACK_BYTES);
+    // Another thread could load no library until this one's `dlopen` had returned.
+    if (holds_linkers_lock() || pthread_create(&thread, &attributes, work, data))
+        work(data);
+    else
+        pthread_join(thread, NULL);
+    pthread_attr_destroy(&attributes);
+}
+
+// Arm's Cortex-A cores have no such traps.
+bool traps_floats(void) {
+#ifdef __SSE__
+    enum { ALL_MASKED = 0x1F80 };
+    return (__builtin_ia32_stmxcsr() & ALL_MASKED) != ALL_MASKED;
+#else
+    return false;
+#endif
+}
+
+bool watches_children(void) {
+    struct sigaction now;
+    return !sigaction(SIGCHLD, NULL, &now) && (now.sa_handler != SIG_DFL || now.sa_flags & SA_NOCLDWAIT);
 }
 
 static struct sigaction division_action;

@@ -58,27 +58,40 @@ static void *twin_keep(struct twin **twins, const struct prepare_message *order,
     return handle;
 }
 
+struct building {
+    const struct prepare_message *order;
+    struct errand_result_message *outcome;
+    cl_context context;
+    cl_program program;
+};
+
+static void *build_twin(void *data) {
+    struct building *job = data;
+    cl_device_id device = device_handle(job->order->device);
+    cl_int error;
+    if (!(job->program = build_on(job->context, device, job->order, true, &error)) &&
+        (job->program = build_on(job->context, device, job->order, false, &error)) &&
+        job->order->wants_binary)
+        job->outcome->contents = binary_of(job->program);
+    job->outcome->error = error;
+    return NULL;
+}
+
 static cl_program program_for(struct build *build, const struct prepare_message *order,
                               struct errand_result_message *outcome) {
     if (order->site == 0)
         return PEEK(build->program->record.handle);
     cl_program program = twin_keep(&build->twins, order, NULL, release_program);
-    cl_int error = program ? CL_SUCCESS : site_open(order->site, order->site_devices);
-    if (!program && !error) {
-        lock();
-        cl_context context = site_find(NULL, order->site)->context;
-        unlock();
-        struct surroundings before;
-        surroundings_save(&before);
-        if (!(program = build_on(context, device_handle(order->device), order, true, &error)) &&
-            (program = build_on(context, device_handle(order->device), order, false, &error)) &&
-            order->wants_binary)
-            outcome->contents = binary_of(program);
-        surroundings_restore(&before);
-        program = twin_keep(&build->twins, order, program, release_program);
-    }
-    outcome->error = error;
-    return program;
+    if (program || (outcome->error = site_open(order->site, order->site_devices)))
+        return program;
+    lock();
+    struct building job = {order, outcome, .context = site_find(NULL, order->site)->context};
+    unlock();
+    struct surroundings before;
+    surroundings_save(&before);
+    with_large_stack(build_twin, &job);
+    surroundings_restore(&before);
+    return twin_keep(&build->twins, order, job.program, release_program);
 }
 
 // A driver may crash on a device that is not its context's.

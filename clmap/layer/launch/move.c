@@ -1,6 +1,7 @@
 #include "launch/move.h"
 
 #include "base/process.h"
+#include "base/surroundings.h"
 #include "memory/coherence.h"
 #include "memory/samplers.h"
 #include "memory/transfer.h"
@@ -24,6 +25,8 @@ enum hindrance move_hindrance(const struct launch *launch) {
     enum hindrance hindrance = process_hindrance();
     if (hindrance || (hindrance = events_hindrance(launch->queue, launch->wait_count, launch->waits)))
         return hindrance;
+    if (traps_floats())
+        return HINDRANCE_TRAPS;
     if (launch->kernel->routine->build->program->context != context)
         return HINDRANCE_FOREIGN;
     for (cl_uint axis = 0; launch->local && axis < launch->dimensions; axis++)
@@ -147,6 +150,8 @@ static enum hindrance start(struct move *move, const struct terms *terms, cl_int
         return HINDRANCE_FAILED;
     if (launch->event && launch->queue->profiles && !move->stream->profiles)
         return HINDRANCE_NO_PROFILING;
+    if (move->stream->compiles_late && watches_children())
+        return HINDRANCE_CHILDREN;
     if (site->index && staging_would_clash(launch, terms->read_only))
         return HINDRANCE_OVERLAP;
     bool is_free = true;

@@ -33,6 +33,8 @@ _HINDRANCES: dict[int, str] = {
     Hindrance.OVERLAP: "it writes an image over a buffer, and the same bytes through another argument",
     Hindrance.FORKED: "the process was forked from one that had used a driver",
     Hindrance.LOADING: "it comes from a library that is being loaded, and a move may have to load another",
+    Hindrance.TRAPS: "the program traps floating-point exceptions, and a moved kernel would too",
+    Hindrance.CHILDREN: "the program handles or ignores SIGCHLD, and the other driver starts a linker",
     Hindrance.EXITING: "the process is ending",
     Hindrance.UNSEEN_CALLS: "the program uses an extension through which clmap cannot follow its buffers",
 }
