@@ -70,10 +70,13 @@ class Account:
         credit_s = (
             min(_CREDIT_S * self.rates.waiting, _MOST_CREDIT_RUNS * self.run_s) + _CREDIT_SHARE * self.run_s
         )
-        return math.inf if self.is_open else self.balance_s + credit_s * self.repays_soon(gain, price_s)
+        return math.inf if self.is_open else self.balance_s + credit_s * self._repays_soon(gain, price_s)
 
     def repays_soon(self, gain: float, price_s: float) -> bool:
-        return gain * self.trust * _SOON_RUNS * self.run_s > price_s
+        return self._repays_soon(gain * self.trust, price_s)
+
+    def _repays_soon(self, gain: float, price_s: float) -> bool:
+        return gain * _SOON_RUNS * self.run_s > price_s
 
     def charge(self, price_s: float) -> None:
         self._moved_s -= price_s * (not self.is_open)

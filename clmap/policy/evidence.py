@@ -196,6 +196,10 @@ class Evidence:
         samples = (self.estimates.power if on_meter else self.estimates.pace).samples
         return any(config in sample.configs for sample in samples.all)
 
+    def has_seen_on(self, device: int) -> bool:
+        configs = [config for sample in self.estimates.pace.samples.all for config in sample.configs]
+        return device in self.estimates.space.device[configs]
+
     def untried_mixtures(self, plans: Indices) -> Flags:
         """Which of the plans have several configurations that have not been timed together."""
         untried = (plans != plans[:, :1]).any(axis=1)
@@ -205,7 +209,7 @@ class Evidence:
 
     def note_end(self, at_s: float) -> None:
         """The cluster and clocks stay as they are after the last launch, so what follows it counts too."""
-        self.has_helpers = False
+        self.has_helpers, self.sequence.has_ended = False, True
         if not self._is_paced and self.spans.last_end_s and not self.spans.in_flight:
             untimed_s = self.backlog_s() + self.spans.backlog().total() * self.program.host_s
             left_s = max(at_s - self.spans.last_end_s - untimed_s, 0.0)

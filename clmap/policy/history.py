@@ -164,6 +164,7 @@ def _program(data: Any) -> ProgramRecord:
         jitter=min(_number(data["jitter"], 1e-3), 1.0),
         plan={key: Configuration.parse(config) for key, config in data["plan"].items()},
         reserved={key: _number(price_s) for key, price_s in data["reserved"].items()},
+        reserved_device=str(data["reserved_device"]),
         awaited=[str(key) for key in data["awaited"]],
         saving_s=_number(data["saving_s"]),
         fruitless_runs=min(int(_number(data["fruitless_runs"])), 99),

@@ -72,6 +72,8 @@ class ProgramRecord:
     plan: Plan = field(default_factory=dict)
     reserved: dict[str, float] = field(default_factory=dict)
     """By route: the price of the rehearsal that promises most, which lesser ones leave in the account."""
+    reserved_device: str = ""
+    """Where that is to be. Its builds have been begun."""
     awaited: list[str] = field(default_factory=list)
     """The routes of a rehearsal that outlasted the last run. The next run begins no other for them."""
     saving_s: float = 0.0

@@ -92,6 +92,7 @@ class NextRun:
                 found.append(Pending(proposal.lead.route.name, proposal.device, proposal.gain, runs))
             if runs == 0:
                 program.reserved = {proposal.lead.route.key: scout.price_s(proposal, in_next_run=True)}
+                program.reserved_device = proposal.device
                 builds = scout.builds(for_next_run=proposal)
         if (going := scout.rehearsed_now) is not None:
             program.awaited = [kernel.route.key for kernel in going.kernels]
@@ -109,7 +110,8 @@ class NextRun:
                 if trial.gain * account.trust * account.horizon_s > _WORTH_WAKING * price_s:
                     changed = (review.times_s * (tried != review.plans[review.best])).argmax()
                     where = str(self._space.configs[tried[changed]])
-                    return [Pending(None, where, trial.gain, account.runs_until(trial.gain, price_s))]
+                    runs = 0 if trial.is_due else account.runs_until(trial.gain * account.trust, price_s)
+                    return [Pending(None, where, trial.gain, runs)]
         return []
 
 

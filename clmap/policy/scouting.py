@@ -37,7 +37,8 @@ class Scout:
         self._evidence, self._account, self._can_measure = evidence, account, can_measure
         program, self._goal = evidence.program, goal
         self._is_new, self._own = program.runs < 2, evidence.estimates.space.own
-        self._reserved, self._built_ahead = dict(program.reserved), set(program.reserved)
+        self._reserved = dict(program.reserved)
+        self._built_ahead = {(key, program.reserved_device) for key in program.reserved}
         self._awaited = set(program.awaited)
         self._standings: dict[KernelEstimate, Mapping[str, Standing]] = {}
         self._tried: set[tuple[KernelEstimate, str, type]] = set()
@@ -149,16 +150,20 @@ class Scout:
         price_s = self.price_s(proposal, in_next_run=True)
         if proposal.gain * account.horizon_s < price_s:
             return None
-        runs = 0 if self._is_due(proposal, price_s) else account.runs_until(proposal.gain, price_s)
-        # The helper is still at work on what the last run recorded, which has been paid for.
-        is_awaited = proposal.lead.route.key in self._awaited
-        return min(runs, math.floor(_COLD_S / account.run_s)) if is_awaited else runs
+        if proposal.lead.route.key in self._awaited:
+            # The helper is still at work on what the last run recorded, which has been paid for.
+            return math.ceil(_COLD_S / account.run_s)
+        return 0 if self._is_due(proposal, price_s) else account.runs_until(proposal.gain, price_s)
 
     def _is_over(self, kernel: KernelEstimate) -> bool:
         return self._evidence.sequence.launches[kernel] == (kernel.last_launches or 1)
 
     def _is_begun(self, proposal: Proposal) -> bool:
-        return proposal.device in self._built_for or proposal.lead.route.key in self._built_ahead
+        return proposal.device in self._built_for or self._was_begun(proposal)
+
+    def _was_begun(self, proposal: Proposal) -> bool:
+        """By the last run."""
+        return (proposal.lead.route.key, proposal.device) in self._built_ahead
 
     def _build_s(self, proposal: Proposal) -> float:
         is_built = self.standing(proposal.lead, proposal.device).stage in _BUILT
@@ -212,7 +217,7 @@ class Scout:
 
     def is_reserved(self, kernel: KernelEstimate) -> bool:
         """Whether the last run meant this one to try it on another device."""
-        return kernel.route.key in self._built_ahead
+        return any(key == kernel.route.key for key, _ in self._built_ahead)
 
     def give_up(self, kernel: KernelEstimate, device: str) -> None:
         """For this run, as its slice has failed or taken too long."""
@@ -225,7 +230,7 @@ class Scout:
 
     def _waits_for_worker(self, proposal: Proposal) -> bool:
         """A lone launch does, and for the rest of the build that the last run began."""
-        return self._is_lone(proposal.lead) and proposal.lead.route.key in self._built_ahead
+        return self._is_lone(proposal.lead) and self._was_begun(proposal)
 
     def _is_cold(self, proposal: Proposal) -> bool:
         return not self.standing(proposal.lead, proposal.device).is_warm

@@ -31,6 +31,7 @@ class RepeatingSequence:
         self.first_bytes: dict[KernelEstimate, list[int]] = {}
         """The buffers that each kernel's first launch was the first to read. Moving it copies them once."""
         self.traced: Counter[KernelEstimate] = Counter()
+        self.has_ended = False
         self._forgotten: dict[KernelEstimate, float] = {}
         self._halved_s = 0.0
         self._links: Counter[Link] = Counter()
@@ -89,6 +90,8 @@ class RepeatingSequence:
         if self._forgotten:
             return max(self.launches[kernel] - self._forgotten.get(kernel, 0.0), 1e-6)
         launches = self.launches[kernel]
+        if self.has_ended:
+            return max(launches, 1)
         # One that is being repeated for the first time is half-way, for all that is known.
         return max(launches * (1 + (launches > 2 and not kernel.last_launches)), kernel.last_launches, 1)
 

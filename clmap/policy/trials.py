@@ -37,6 +37,8 @@ class Trial(NamedTuple):
     gain: float
     """Expected, as a share of the cost."""
     price_s: float
+    is_due: bool = False
+    """Whatever the account holds."""
 
 
 class Trials:
@@ -104,7 +106,15 @@ class Trials:
             return None
         waiting_s = self._length_s(review) * (_WAITING_PRICE + gain[among].max())
         plan = int(np.where(among, gain / (price_s + waiting_s), -1).argmax())
-        return Trial(plan, float(gain[plan]), float(price_s[plan]))
+        figures = float(gain[plan]), float(price_s[plan])
+        return Trial(plan, *figures, self._is_due(review, account, plan, *figures))
+
+    def _is_due(self, review: Review, account: Account, plan: int, gain: float, price_s: float) -> bool:
+        """A rehearsal that has been paid for is wasted until the program has run on both devices."""
+        devices, has_seen = review.forecast.devices, self._evidence.has_seen_on
+        if (devices[plan] == devices[review.best]).all() or not account.repays_soon(gain, price_s):
+            return False
+        return not all(map(has_seen, {*devices[plan], *devices[review.best]}))
 
     def _can_meter(self, review: Review) -> bool:
         is_long = review.forecast.time_s[review.best] > 1.5 * self._meter_s
@@ -137,7 +147,12 @@ class Trials:
         keeper_s = KEEPER_S * (self._space.holds_clocks[review.plans].any(axis=1) & (not self._has_keeper))
         price_s = (length_s + settling_s) * loss + (2 * review.switch_s + keeper_s) * account.rates.waiting
         is_paid = np.array(
-            [is_free or x <= account.available_s(g, x) for g, x in zip(gain, price_s, strict=True)]
+            [
+                is_free
+                or x <= account.available_s(g * account.trust, x)
+                or self._is_due(review, account, at, g, x)
+                for at, (g, x) in enumerate(zip(gain, price_s, strict=True))
+            ]
         )
         # One that is expected to gain pays for itself, even if a helper spoils what it would show.
         is_gainful = (behind + assessment.penalty + variance / 2 < 0) & (loss < gain / 2)
