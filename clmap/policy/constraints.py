@@ -22,9 +22,8 @@ _LEAST_GAIN = 0.01
 """Credit lowers that likewise, down to this."""
 _OVERRUN_PRICE = 3.0
 """A trial that takes too long counts as costing so many times its excess."""
-_RECENT_FRAMES = 32
+_RECENT_FRAMES, _FAILING = 32, 0.25
 _MARGINS = np.linspace(0.0, 2.0, 401)
-_FIRST_CAP_S, _LONGEST_CAP_S = 0.5, 8.0
 
 
 class Assessment(NamedTuple):
@@ -85,8 +84,8 @@ class Deadline:
 
     @property
     def is_failing(self) -> bool:
-        """Whether most of the recent frames have been late."""
-        return self._late_share > 0.5
+        """Whether more of the recent frames have been late than trials and chance would explain."""
+        return self._late_share > _FAILING
 
     @property
     def affords_late_frame(self) -> bool:
@@ -117,39 +116,22 @@ class Deadline:
 
 
 class Ceilings:
-    """What others leave of the machine: clocks that a cap holds down, and a share beside other programs.
-
-    A cap that is not heard of again is tried again.
-    """
+    """What others leave of the machine: clocks that a cap holds down, and a share beside other programs."""
 
     def __init__(self, space: Space) -> None:
-        self.lowered = space.lowered({})
-        """What each configuration becomes."""
+        self.lowered = self.unshared = space.lowered({})
+        """What each configuration becomes; and would become with no other program."""
         self.share: tuple[str, str] | None = None
         self._space = space
-        self._caps: dict[str, tuple[int, float]] = {}
-        self._lasts_s: dict[str, float] = {}
+        self._caps: dict[str, int] = {}
 
-    def note(self, at_s: float, clock: str, mhz: int | None) -> None:
-        before = self._caps.get(clock, (None,))[0]
-        if mhz is None:
-            self._caps.pop(clock, None)
-        else:
-            if clock not in self._caps:
-                self._lasts_s[clock] = min(2 * self._lasts_s.get(clock, _FIRST_CAP_S / 2), _LONGEST_CAP_S)
-            self._caps[clock] = mhz, at_s + self._lasts_s[clock]
-        if mhz != before:
+    def note(self, clock: str, mhz: int | None) -> None:
+        if mhz != self._caps.get(clock):
+            self._caps = {name: cap for name, cap in (self._caps | {clock: mhz}).items() if cap is not None}
+            self.unshared = self._space.lowered(self._caps)
             self.assign(self.share)
-
-    @property
-    def unshared(self) -> Indices:
-        return self._space.lowered({clock: mhz for clock, (mhz, _) in self._caps.items()})
 
     def assign(self, share: tuple[str, str] | None) -> None:
         self.share, self.lowered = share, self.unshared
         if share is not None:
             self.lowered = self.lowered[self._space.on_cluster(share[0])]
-
-    def expire(self, at_s: float) -> None:
-        for clock in [clock for clock, (_, until_s) in self._caps.items() if until_s < at_s]:
-            self.note(at_s, clock, None)

@@ -85,7 +85,6 @@ class Metered(NamedTuple):
 class Capped(NamedTuple):
     """A clock cannot be had above `mhz`: it read back lower than was asked, or the keeper has said so."""
 
-    at_s: float
     clock: str
     """A cluster's name or a device's id."""
     mhz: int | None

@@ -28,8 +28,7 @@ _CROWDED_S = 4.0
 """clmap's helpers slow kernels that use all the cores. For so long, the end of their work is waited for."""
 _FIRST_FRAMES = 3
 """By then a frame's kernels have been timed, if they can be."""
-_MOVED_DOUBT = 0.4
-"""A frame just after a change of device also brings the buffers there."""
+_SETTLING_DOUBT = 0.4
 
 
 class PlannedWork(NamedTuple):
@@ -62,7 +61,9 @@ class Evidence:
         """Fixed once it is known, so that all that changes after that is the pace."""
         self._is_paced = aims.deadline_s is not None
         self._frame_tally: Tally = Counter()
-        self._frames, self.has_just_moved = 0, False
+        self._frames = 0
+        self.is_settling = False
+        """Whether the last frame brought the buffers to a device, or a governor had yet to find its clock."""
         self._governed_s = math.inf
         """When the launches were last left to the governors, or held up under them."""
         self.has_helpers = False
@@ -148,7 +149,8 @@ class Evidence:
             return None, []
         if self.frame is None or not plan.keys() & set(self.frame.kernels):
             is_timed = all(k.is_modelled or k.is_timed(k.route.home, roughly=False) for k in plan)
-            if not is_timed and self._frames < _FIRST_FRAMES:
+            # The first frame is cold, and would make all that earlier runs have measured look slow.
+            if self._frames < (2 if is_timed else _FIRST_FRAMES):
                 return None, []
             self.program.host_s = self.estimates.host_s(self._sample(tally, time_s))
             self.frame = PlannedWork(*self._arrays(tally)[:2], self.program.host_s)
@@ -162,13 +164,13 @@ class Evidence:
             device[self._last_plan.get(k, config)] != device[config] for k, config in plan.items()
         )
         self._last_plan |= plan
-        self.has_just_moved = has_moved
+        self.is_settling = has_moved or event.start_s - GOVERNOR_S < self._governed_s <= event.end_s
         self.estimates.paced_devices.update(device[list(plan.values())].tolist())
         pairs = zip(self.frame.kernels, self.frame.launches, strict=True)
         tally = Counter({(kernel, self._last_plan.get(kernel, lead)): count for kernel, count in pairs})
         sample = self._sample(tally, time_s)
         jitter = self.estimates.pace.jitter.variance
-        sample.weight = jitter / (jitter + _MOVED_DOUBT**2 * has_moved)
+        sample.weight = jitter / (jitter + _SETTLING_DOUBT**2 * self.is_settling)
         return self._learn(tally, sample, event.start_s, event.end_s)
 
     def refit(self) -> None:

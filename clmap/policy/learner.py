@@ -80,7 +80,7 @@ class Learner:
         self.adopt_times(kernel, situation)
         # A run that is measured looks at that after its next span, when all kernels have been asked about.
         steering.is_stale |= scout.note(kernel, situation.others) and not self._can_measure
-        self._revokes |= steering.before_launch(kernel, situation.at_s)
+        self._revokes |= steering.before_launch(kernel)
 
         step = scout.step(kernel, situation) if steering.may_rehearse else None
         config = steering.config(kernel)
@@ -116,7 +116,7 @@ class Learner:
                 steering.note_frame(event)
                 return self._after(event.end_s, *evidence.frame_ended(event, self._tally(event.launches)))
             case events.Metered() if evidence.metering.metered(event):
-                return self._reviewed(event.end_s) if steering.note_reading() else []
+                return self._reviewed() if steering.note_reading() else []
             case events.Copied():
                 evidence.estimates.copied(*event)
             case events.Delayed() if not evidence.spans.last_end_s and not self._scout.has_tried:
@@ -160,7 +160,7 @@ class Learner:
     def pace(self, at_s: float, is_resting: bool) -> Choice | None:
         """Under a deadline, before a frame: its configuration. None until frames have been measured."""
         self._account.advance(at_s)
-        config = self.steering.before_frame(at_s, is_resting=is_resting)
+        config = self.steering.before_frame(is_resting=is_resting)
         return (
             None if config is None else Choice(self._space.configs[config], "deadline", self.steering.reason)
         )
@@ -249,11 +249,11 @@ class Learner:
         self._account.advance(at_s)
         self.steering.note_span(measured)
         # With a reading to come, the review is better made after it.
-        return replies if replies or self._aims.deadline_s else self._reviewed(at_s)
+        return replies if replies or self._aims.deadline_s else self._reviewed()
 
-    def _reviewed(self, at_s: float) -> list[Reply]:
+    def _reviewed(self) -> list[Reply]:
         # After a jump, the grants would time too few launches.
-        has_changed = self.steering.review(at_s) or self.evidence.estimates.pace.has_just_jumped
+        has_changed = self.steering.review() or self.evidence.estimates.pace.has_just_jumped
         wants_launch = any(map(self._scout.affords, self._scout.proposals)) and self.steering.has_new_proposal
         return [*self._scout.builds(), *[Revoke()] * (has_changed or wants_launch)]
 

@@ -81,7 +81,7 @@ class ProgramRecord:
     fruitless_runs: int = 0
     """In a row, that had a learner and changed neither the plan nor what may move."""
     is_failing: bool = False
-    """Whether most of its frames have been late for a while, in any run."""
+    """Whether many of its frames have been late for a while, in any run."""
     copy_s_per_byte: float = 3e-10
     """Between two places. The default is a PC's."""
     open_s: dict[str, float] = field(default_factory=dict)

@@ -102,8 +102,15 @@ class Review:
         moves = (forecast.devices != forecast.devices[PRESENT]).any(axis=1)
         self.is_infeasible = not is_met.any()
         if self.is_infeasible:
+            # Only noise can make a lower clock look faster.
+            self.is_eligible &= self.is_highest[self.plans].all(axis=1)
             self.best = judge.best_plan(
-                np.log(forecast.time_s), 0 * self.score, self.is_eligible, moves, PRESENT, has_own_run=False
+                np.log(forecast.time_s + self.switch_s),
+                0 * self.score,
+                self.is_eligible,
+                moves,
+                PRESENT,
+                has_own_run=False,
             )
         else:
             self.best = PRESENT

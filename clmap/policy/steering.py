@@ -138,25 +138,26 @@ class Steering:
             return float(max(own_s, review.forecast.time_s[review.best] / review.heaviest[1]))
         return float(own_s)
 
-    def before_launch(self, kernel: KernelEstimate, at_s: float) -> bool:
+    def before_launch(self, kernel: KernelEstimate) -> bool:
         """Returns whether other kernels' configurations have changed."""
         if kernel not in self._met:
             self._met.add(kernel)
             self._welcome(kernel)
         if self.is_stale and self._deadline and self.last_review is not None:
             self._look_for_rehearsals(self.last_review)
-        return self.is_stale and not self._deadline and self.review(at_s)
+        return self.is_stale and not self._deadline and self.review()
 
-    def before_frame(self, at_s: float, *, is_resting: bool) -> int | None:
+    def before_frame(self, *, is_resting: bool) -> int | None:
         if self._evidence.frame is None:
             return None
         is_due = self._unchanged < _STEADY_FRAMES or not self._unchanged % _STEADY_EVERY
         is_due |= self.is_stale or self.trial is not None or self._evidence.estimates.pace.has_just_jumped
-        # The frame that brought the buffers to a device says little of it, so another follows.
-        if is_due and not (self._evidence.has_just_moved and not self._was_late):
+        # A frame that was settling says little of its plan, so another follows if it may be late too.
+        may_repeat = not self._was_late or (self._deadline is not None and self._deadline.is_failing)
+        if is_due and not (self._evidence.is_settling and may_repeat):
             running = self.trial or self.plan
             free = self._space.same_unit[running.lead] > 0 if is_resting and running else None
-            self.review(at_s, free)
+            self.review(free)
         running = self.trial or self.plan
         return int(self._ceilings.lowered[running.lead]) if running else None
 
@@ -218,9 +219,8 @@ class Steering:
         doubt = 2 * math.sqrt(self.last_review.gain[1]) if self.last_review else math.inf
         self._account.credit_saving(span.time_s * min(math.expm1(min(gain, max(gain - doubt, 0.0))), 1.0))
 
-    def review(self, at_s: float, free_switches: Flags | None = None) -> bool:
+    def review(self, free_switches: Flags | None = None) -> bool:
         """Returns whether any kernel's configuration has changed."""
-        self._ceilings.expire(at_s)
         before = {kernel: self.config(kernel) for kernel in self._evidence.work().kernels}
         review = self.last_review = self.look(free_switches)
         self.plan, self.trial, self.is_stale = review.assignment(review.best), None, False

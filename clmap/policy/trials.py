@@ -125,8 +125,7 @@ class Trials:
         behind = np.log(review.forecast.time_s / review.forecast.time_s[review.best])
         deviation = np.sqrt(self._evidence.estimates.time_variance(review.forecast, review.best))
         price_s = span_s * expected_loss(behind, deviation) + review.switch_s
-        is_highest = np.asarray(review.is_highest[review.plans].all(axis=1))
-        return expected_gain(behind, deviation), price_s, is_highest
+        return expected_gain(behind, deviation), price_s, review.is_eligible.copy()
 
     def _for_cost(
         self, review: Review, span_s: float, account: Account, unpaid: float, *, is_free: bool

@@ -182,7 +182,7 @@ class _Told:
         events, now_s = [event], self._thermostat.process.engine.now_s
         if now_s >= self._due_s:
             mhz = {part: ceiling.mhz for part, ceiling in self._governor.ceilings.items()}
-            events += [Capped(now_s, part, mhz.get(part)) for part in sorted(self._capped | mhz.keys())]
+            events += [Capped(part, mhz.get(part)) for part in sorted(self._capped | mhz.keys())]
             events.append(Assigned(self._retreat.place(now_s, is_overrun=bool(self._governor.overrun))))
             self._capped, self._due_s = set(mhz), now_s + charges.TICK_S
         return [reply for told in events for reply in self._policy.observe(told)]

@@ -1,6 +1,5 @@
 """The layer's and the mapper's stand-in: it asks a policy, carries its answers out, and charges for that."""
 
-import math
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -314,17 +313,17 @@ class Mapper:
         return engine.pinned, {part: engine.clocks.mhz[part] for part in engine.held}
 
     def _read_back(self) -> None:
-        """A cap shows only on a clock that is held above it."""
-        for part, mhz in self._engine.held.items():
-            reached, known = self._engine.clocks.mhz[part], self._caps.get(part, math.inf)
-            if reached < mhz and reached != known:
-                self._caps[part] = reached
-            elif reached == mhz > known:
-                del self._caps[part]
-            else:
-                continue
-            self._ring.add(Capped(self._engine.now_s, part, self._caps.get(part)))
+        """As the keeper does: a cap shows on a clock that is held above it, and lasts until it changes."""
+        engine = self._engine
+        caps = {
+            part: engine.caps[part]
+            for part, mhz in engine.held.items()
+            if part in engine.caps and (engine.caps[part] < mhz or engine.caps[part] == self._caps.get(part))
+        }
+        for part in sorted({part for part, _ in caps.items() ^ self._caps.items()}):
+            self._ring.add(Capped(part, caps.get(part)))
             self._grants.clear()
+        self._caps = caps
 
     def _record(self, recording: BedRehearsal, route: Route, launch: TraceLaunch) -> None:
         is_open = self._targets.standing(launch.kernel, recording.asked.device).stage not in _CLOSED

@@ -26,12 +26,15 @@ class PacedLoop:
         self.others = {
             device: Standing(Readiness.READY, is_proven=False) for device in places if device != home
         }
-        self.at_s, self._frames, self._busy = 0.0, 0, []
+        self.at_s, self._frames, self._busy, self._capped = 0.0, 0, [], {}
 
     def frame(self):
         """Its configuration, whether it was late, and its joules above idle."""
         learner, start_s, waited_s = self.learner, self.at_s, 0.0
         # As on a real machine, a cap shows when a clock is read back, and the choice is then made again.
+        for clock in [clock for clock, asked in self._capped.items() if self.reached(asked) == asked]:
+            del self._capped[clock]
+            learner.observe(events.Capped(clock, None))
         for _ in range(3):
             learner.pace(start_s, is_resting=False)
             choice = learner.choose(self.route, Situation(start_s, dict(self.others)))
@@ -40,7 +43,8 @@ class PacedLoop:
             waited_s += self.switch_s(config)
             for clock, part in ((asked.cluster, "mhz"), (asked.device, "device_mhz")):
                 if getattr(config, part) != getattr(asked, part):
-                    learner.observe(events.Capped(start_s, clock, getattr(config, part)))
+                    self._capped[clock] = asked
+                    learner.observe(events.Capped(clock, getattr(config, part)))
             if config == asked or choice.rehearsal:
                 break
         time_s, above_w = self.cost(config)

@@ -250,7 +250,7 @@ def test_a_meter_answers_for_the_spans_that_it_can_see(meter, spans):
 def test_a_cap_is_told_and_launches_are_filed_under_the_clock_in_force():
     script = Script(lambda route, situation: choice(Configuration("main", 1000, "cpu")))
     script.run(loop(100, home="cpu", is_enclosed=True))
-    assert [event[1:] for event in script.all(Capped)][:2] == [("main", 500), ("main", None)]
+    assert script.all(Capped)[:2] == [("main", 500), ("main", None)]
     assert {event.config.mhz for event in script.all(Launched)} == {500, 1000}
 
 

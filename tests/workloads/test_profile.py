@@ -29,7 +29,7 @@ def test_arguments_have_the_types_that_the_kernels_declare(name):
     plan = registry.get(name).plan("tiny")
     for group in profile(name, "tiny"):
         passed = [type(value).__name__ for value in plan.launches[group.index].arguments]
-        types = {"global": "str", "constant": "str", "image": "str", "local": "Local"}
+        types = {"global": "str", "constant": "str", "image": "str", "local": "LocalMemory"}
         assert passed == [types.get(x.kind, x.element) for x in group.kernel.arguments]
 
 

@@ -110,9 +110,7 @@ class HostSettings:
     def _tell_of_caps(self) -> None:
         ceilings = self._platform.ceilings()
         for clock in self._capped | ceilings.keys():
-            self._informer.tell(
-                Capped(self._informer.now_s, clock, ceilings[clock].mhz if clock in ceilings else None)
-            )
+            self._informer.tell(Capped(clock, ceilings[clock].mhz if clock in ceilings else None))
         self._capped = set(ceilings)
 
     def _look(self, look: Callable[[], object]) -> None:
