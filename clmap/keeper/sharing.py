@@ -15,7 +15,7 @@ from clmap.agon.api import schedule
 from clmap.core.offer import Offer
 from clmap.keeper.requests import Costs
 
-Place = tuple[str, str]
+Share = tuple[str, str]
 """A cluster and a device."""
 
 _ROUNDS = 8
@@ -64,83 +64,83 @@ def _cost(program: Costs, option: Offer, time_s: float) -> float:
 
 
 class _Search:
-    def __init__(self, programs: Sequence[Costs], current: Mapping[int, Place]) -> None:
+    def __init__(self, programs: Sequence[Costs], current: Mapping[int, Share]) -> None:
         self.programs = programs
         self.options = [{(x.cluster, x.device): x for x in program.options} for program in programs]
         self._current = [current.get(program.pid) for program in programs]
 
-    def costs(self, places: Sequence[Place]) -> list[float]:
-        """Of as many programs, from the first, as have a place."""
-        programs = self.programs[: len(places)]
-        options = [own[place] for own, place in zip(self.options, places, strict=False)]
+    def costs(self, shares: Sequence[Share]) -> list[float]:
+        """Of as many programs, from the first, as have a share."""
+        programs = self.programs[: len(shares)]
+        options = [own[share] for own, share in zip(self.options, shares, strict=False)]
         moves = [
-            _MOVE * (now not in (None, place)) for now, place in zip(self._current, places, strict=False)
+            _MOVE * (now not in (None, share)) for now, share in zip(self._current, shares, strict=False)
         ]
         costs = map(_cost, programs, options, shared_times_s(programs, options))
         return [cost + move for cost, move in zip(costs, moves, strict=True)]
 
-    def score(self, places: Sequence[Place]) -> float:
-        return sum(self.costs(places))
+    def score(self, shares: Sequence[Share]) -> float:
+        return sum(self.costs(shares))
 
-    def one_by_one(self, *, keeps: bool) -> list[Place]:
-        """Each in turn takes the place that is best for all so far; or, with `keeps`, the one it has."""
-        places: list[Place] = []
+    def one_by_one(self, *, keeps: bool) -> list[Share]:
+        """Each in turn takes the share that is best for all so far; or, with `keeps`, the one it has."""
+        shares: list[Share] = []
         for own, now in zip(self.options, self._current, strict=True):
             open_to_it = [now] if keeps and now in own else own
-            places = min(([*places, place] for place in open_to_it if place), key=self.score)
-        return places
+            shares = min(([*shares, share] for share in open_to_it if share), key=self.score)
+        return shares
 
-    def improved(self, places: list[Place]) -> list[Place]:
+    def improved(self, shares: list[Share]) -> list[Share]:
         """By the quickest kind of change that gains, until none does."""
         while True:
-            changed = (change(places) for change in (self._one_moved, self._dealt_again, self._two_moved))
-            score = self.score(places)
+            changed = (change(shares) for change in (self._one_moved, self._dealt_again, self._two_moved))
+            score = self.score(shares)
             if (better := next((other for other in changed if self.score(other) < score), None)) is None:
-                return places
-            places = better
+                return shares
+            shares = better
 
-    def _moves(self, places: list[Place]) -> list[tuple[int, Place]]:
+    def _moves(self, shares: list[Share]) -> list[tuple[int, Share]]:
         return [
-            (index, place)
+            (index, share)
             for index, own in enumerate(self.options)
-            for place in own
-            if place != places[index]
+            for share in own
+            if share != shares[index]
         ]
 
-    def _one_moved(self, places: list[Place]) -> list[Place]:
-        return self._best(places, ([move] for move in self._moves(places)))
+    def _one_moved(self, shares: list[Share]) -> list[Share]:
+        return self._best(shares, ([move] for move in self._moves(shares)))
 
-    def _two_moved(self, places: list[Place]) -> list[Place]:
+    def _two_moved(self, shares: list[Share]) -> list[Share]:
         """A deadline may need two others out of its way."""
-        return self._best(places, islice(combinations(self._moves(places), 2), _MOST_PAIRS))
+        return self._best(shares, islice(combinations(self._moves(shares), 2), _MOST_PAIRS))
 
-    def _best(self, places: list[Place], changes: Iterable[Iterable[tuple[int, Place]]]) -> list[Place]:
+    def _best(self, shares: list[Share], changes: Iterable[Iterable[tuple[int, Share]]]) -> list[Share]:
         changed = (
-            [moved.get(index, place) for index, place in enumerate(places)] for moved in map(dict, changes)
+            [moved.get(index, share) for index, share in enumerate(shares)] for moved in map(dict, changes)
         )
-        return min(changed, key=self.score, default=places)
+        return min(changed, key=self.score, default=shares)
 
-    def _dealt_again(self, places: list[Place]) -> list[Place]:
-        """Agon's problem: the programs are its workloads, and the places that they hold are its cores."""
+    def _dealt_again(self, shares: list[Share]) -> list[Share]:
+        """Agon's problem: the programs are its workloads, and the shares that they hold are its cores."""
 
         def value(index: int, other: int) -> float:
-            if places[other] not in self.options[index]:
+            if shares[other] not in self.options[index]:
                 return -math.inf
-            swapped = list(places)
-            swapped[index] = places[other]
-            if places[index] in self.options[other]:
-                swapped[other] = places[index]
+            swapped = list(shares)
+            swapped[index] = shares[other]
+            if shares[index] in self.options[other]:
+                swapped[other] = shares[index]
             return -self.costs(swapped)[index]
 
-        matrix = [[value(index, other) for other in range(len(places))] for index in range(len(places))]
+        matrix = [[value(index, other) for other in range(len(shares))] for index in range(len(shares))]
         deals = (schedule(matrix, scheduler).assignment for scheduler in _SCHEDULERS)
-        return min(([places[column or 0] for column in deal] for deal in deals), key=self.score)
+        return min(([shares[column or 0] for column in deal] for deal in deals), key=self.score)
 
 
-def assign(programs: Sequence[Costs], current: Mapping[int, Place]) -> dict[int, Place]:
+def assign(programs: Sequence[Costs], current: Mapping[int, Share]) -> dict[int, Share]:
     """By pid, as `current` is."""
     ordered = sorted(programs, key=lambda program: program.deadline_s or math.inf)
     search = _Search(ordered, current)
     starts = [search.one_by_one(keeps=keeps) for keeps in (True, False)[: 1 + bool(current)]]
-    places = min(map(search.improved, starts), key=search.score)
-    return {program.pid: place for program, place in zip(ordered, places, strict=True)}
+    shares = min(map(search.improved, starts), key=search.score)
+    return {program.pid: share for program, share in zip(ordered, shares, strict=True)}

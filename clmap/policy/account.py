@@ -72,7 +72,8 @@ class Account:
         )
         return math.inf if self.is_open else self.balance_s + credit_s * self._repays_soon(gain, price_s)
 
-    def repays_soon(self, gain: float, price_s: float) -> bool:
+    def is_due(self, gain: float, price_s: float) -> bool:
+        """Whether to finish something that has been begun, whatever the account holds."""
         return self._repays_soon(gain * self.trust, price_s)
 
     def _repays_soon(self, gain: float, price_s: float) -> bool:

@@ -42,7 +42,7 @@ class Choice:
     guard: str | None = None
     """What overrode the prediction or the request."""
     wanted: Configuration | None = None
-    holds: int = LONG
+    repeats: int = LONG
     """How many more of the route's launches may do the same without asking."""
     timed_first: int = 0
     """So many of them are timed, beginning with this one."""

@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from clmap.policy.estimates.belief import Array, Flags, Indices, chance_below
+from clmap.policy.estimates.belief import Array, Flags, chance_below
 from clmap.policy.estimates.costs import Estimates, Forecast
 from clmap.policy.estimates.space import Space
 

@@ -65,7 +65,7 @@ class Decider:
             wanted=choice.config,
             reason=reason,
             guard=reason,
-            holds=min(choice.holds, retry_after),
+            repeats=min(choice.repeats, retry_after),
         )
 
     def _policy_for(self, route: Route) -> Policy:

@@ -284,25 +284,25 @@ class Learner:
         revokes, self._revokes = self._revokes, False
         choice = replace(choice, timed_s=kernel.timed_s())
         if not self._can_measure:
-            return replace(choice, holds=0 if self.wants_uses else LONG, revokes=revokes)
+            return replace(choice, repeats=0 if self.wants_uses else LONG, revokes=revokes)
         # Two launches are timed in each span. An obstacle or a build may have passed by the next question.
         period_s = steering.period_s(kernel, config)
         if not evidence.visits.any() and (total := evidence.sequence.launches.total()) > _FIRST_TIMED:
             period_s = max(period_s, (at_s - evidence.estimates.before_s) / total)
         every = max(1, min(math.floor(evidence.spans.length_s / 2 / period_s), LONG))
-        holds = every - 1 if steering.is_learning else max(4 * every, launches // 2)
+        repeats = every - 1 if steering.is_learning else max(4 * every, launches // 2)
         if steering.may_change and evidence.program.runs_ahead:
-            holds = every - 1
+            repeats = every - 1
         # Where each question spoils a span, a whole one must fit between two of them.
         question_s = median(self._delays_s)
-        holds = max(
-            holds, math.floor(question_s / _WAITING_SHARE / period_s), 3 * every * (question_s > _FELT_S)
+        repeats = max(
+            repeats, math.floor(question_s / _WAITING_SHARE / period_s), 3 * every * (question_s > _FELT_S)
         )
-        holds *= not self._scout.records(kernel)
+        repeats *= not self._scout.records(kernel)
         builds = (build.device for build in self._scout.builds() if build.route is kernel.route)
         return replace(
             choice,
-            holds=min(holds, 4 * launches + _FIRST_TIMED - 1, LONG),
+            repeats=min(repeats, 4 * launches + _FIRST_TIMED - 1, LONG),
             timed_first=max(1, _FIRST_TIMED - launches),
             timed_every=every,
             revokes=revokes,

@@ -72,7 +72,7 @@ class Rotate:
         self._last[kernel] = device
         guard = situation.refusal(in_turn[0]) if device == route.home else None
         reason = guard or ("this device's turn" if len(devices) > 1 else "there is no other device")
-        return Choice(situation.kept[device], "rotate", reason, guard=guard, holds=0)
+        return Choice(situation.kept[device], "rotate", reason, guard=guard, repeats=0)
 
 
 class ByModel:

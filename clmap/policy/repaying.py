@@ -29,9 +29,9 @@ class SwitchGuard:
         if self._settable(choice.config) == self._settable(kept):
             return choice
         if (missing := self._launches_to_repay(choice, route, situation)) > 0:
-            guard, holds = choice.guard or _GUARD, min(choice.holds, missing)
+            guard, repeats = choice.guard or _GUARD, min(choice.repeats, missing)
             wanted = choice.wanted or choice.config
-            return replace(choice, config=kept, reason=guard, guard=guard, wanted=wanted, holds=holds)
+            return replace(choice, config=kept, reason=guard, guard=guard, wanted=wanted, repeats=repeats)
         self._wanted_since.clear()
         return choice
 

@@ -125,7 +125,7 @@ class Scout:
     def _is_due(self, proposal: Proposal, price_s: float) -> bool:
         """Whatever the account holds: timings show that it pays, or its builds have been paid for."""
         is_backed = proposal.is_sure or self._is_begun(proposal)
-        return is_backed and self._account.repays_soon(proposal.gain, price_s)
+        return is_backed and self._account.is_due(proposal.gain, price_s)
 
     def builds(self, *, for_next_run: Proposal | None = None) -> list[BuildAhead]:
         """For one device at a time, since they are made in turn."""

@@ -177,6 +177,8 @@ class Steering:
             self._deadline.note_frame(is_late=is_late)
             self._program.is_failing |= self._deadline.is_failing
             self.is_stale |= is_late
+            if is_late and self.trial is not None:
+                self.trials.note_late(self.trial)
             if frame.waited_s and not self._unchanged:
                 # One long wait, as for a first write of the clocks, says little of the next.
                 known_s = self._machine.switch_s

@@ -61,6 +61,10 @@ class Trials:
         if trial is not None and self._missed > _MOST_MISSED:
             self._tries[trial.lead], self._missed = np.inf, 0
 
+    def note_late(self, trial: Assignment) -> None:
+        """It may be dropped before a meter has seen it, and must not then be tried again and again."""
+        self._tries[trial.lead] = 2 * self._tries[trial.lead] + 1
+
     def now(self, review: Review, account: Account, unpaid: float) -> Trial | None:
         """The one to make at this moment. `unpaid` is as in `explorer.MoveConditions`."""
         gain, price_s, among = self._weighed(review, account, unpaid, is_free=False)
@@ -112,7 +116,7 @@ class Trials:
     def _is_due(self, review: Review, account: Account, plan: int, gain: float, price_s: float) -> bool:
         """A rehearsal that has been paid for is wasted until the program has run on both devices."""
         devices, has_seen = review.forecast.devices, self._evidence.has_seen_on
-        if (devices[plan] == devices[review.best]).all() or not account.repays_soon(gain, price_s):
+        if (devices[plan] == devices[review.best]).all() or not account.is_due(gain, price_s):
             return False
         return not all(map(has_seen, {*devices[plan], *devices[review.best]}))
 

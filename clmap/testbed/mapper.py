@@ -273,7 +273,7 @@ class Mapper:
         mhz, device_mhz = config.mhz and in_force[config.cluster], config.device_mhz and in_force[device]
         config = replace(config, mhz=mhz, device_mhz=device_mhz)
         grant = self._grants[kernel] = BedGrant(
-            route, config, choice.holds + 1, choice.timed_first, choice.timed_every
+            route, config, choice.repeats + 1, choice.timed_first, choice.timed_every
         )
         return grant
 

@@ -113,10 +113,10 @@ class Follower:
             return choice
         self._is_settled = False
         if standing.stage in (Readiness.HINDERED, Readiness.UNBUILT):
-            return replace(choice, holds=0, build_ahead=(device,))
+            return replace(choice, repeats=0, build_ahead=(device,))
         rehearsal = None if route in self._rehearsed else Rehearsal(device, frozenset([route]), 1, 60.0)
         self._rehearsed.add(route)
-        return replace(choice, holds=0, rehearsal=rehearsal)
+        return replace(choice, repeats=0, rehearsal=rehearsal)
 
     def observe(self, event: Event) -> Sequence[Reply]:
         return ()

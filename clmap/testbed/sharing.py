@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from clmap.core.cost import Goal
 from clmap.core.offer import OWN_DEVICES, DeviceLoad, Offer
 from clmap.keeper.requests import Costs
-from clmap.keeper.sharing import Place, assign
+from clmap.keeper.sharing import Share, assign
 from clmap.policy.events import Assigned
 from clmap.testbed import boards, loops
 from clmap.testbed.crowd import Crowd, Progress, Round, settled_round
@@ -39,26 +39,26 @@ _RUNS_ALONE, _RUNS_IN_COMPANY, _ROUNDS_IN_A_RUN = 3, 2, 400
 
 
 class Member:
-    """A program, with its round in each place."""
+    """A program, with its round in each share."""
 
     def __init__(self, name: str, board: str) -> None:
         setup = loops.looped(loops.named(name, board, HOMES[board]), _ROUNDS_IN_A_RUN)
         topology = setup.board.topology
         self.cores = {cluster.name: len(cluster.cpus) for cluster in topology.clusters}
-        places = itertools.product(self.cores, (device.id for device in topology.devices))
-        plans = {place: loops.everywhere(setup, loops.at_top(setup.board, *place)) for place in places}
+        shares = itertools.product(self.cores, (device.id for device in topology.devices))
+        plans = {share: loops.everywhere(setup, loops.at_top(setup.board, *share)) for share in shares}
         for cluster in self.cores:
             plans[cluster, OWN_DEVICES] = loops.divided(setup, plans[cluster, setup.home])
-        self.rounds = {place: settled_round(setup, place[0], plan) for place, plan in plans.items()}
-        self.distinct = list({tuple(plan.values()): place for place, plan in plans.items()}.values())
-        """One place for each plan."""
+        self.rounds = {share: settled_round(setup, share[0], plan) for share, plan in plans.items()}
+        self.distinct = list({tuple(plan.values()): share for share, plan in plans.items()}.values())
+        """One share for each plan."""
         self.alone_s = {
             x: 1 / Crowd(self.cores, [y]).run(0.0)[0].rounds_per_s for x, y in self.rounds.items()
         }
         least_s = min(self.alone_s.values())
         period_s = _PERIOD * least_s * (name in PACED)
         self.setup = replace(setup, period_s=period_s)
-        self.rounds = {place: Round(x.demands, period_s) for place, x in self.rounds.items()}
+        self.rounds = {share: Round(x.demands, period_s) for share, x in self.rounds.items()}
         self.best_s = period_s or least_s
 
     @property
@@ -86,7 +86,7 @@ class Member:
         """What its mapper would send under `auto` with a good model, after runs alone and in company."""
         setup, start = self.setup, core()
         learners: list[Any] = []
-        share: Place | None = None
+        share: Share | None = None
 
         def noted(brief: Brief) -> BedPolicy:
             learners.append(start(brief))
@@ -137,50 +137,50 @@ class Company:
         names = generator("company", board, count, seed).choice([*_BATCHES, *_PACED], count)
         self.members = [member(str(name), board) for name in names]
         self._cores = {x.name: len(x.cpus) for x in boards.named(board).topology.clusters}
-        self._tried: dict[tuple[Place, ...], Shared] = {}
+        self._tried: dict[tuple[Share, ...], Shared] = {}
 
-    def score(self, places: Sequence[Place]) -> Shared:
-        if (key := tuple(places)) not in self._tried:
-            rounds = [x.rounds[place] for x, place in zip(self.members, places, strict=True)]
+    def score(self, shares: Sequence[Share]) -> Shared:
+        if (key := tuple(shares)) not in self._tried:
+            rounds = [x.rounds[share] for x, share in zip(self.members, shares, strict=True)]
             self._tried[key] = self._scored(Crowd(self._cores, rounds).run(_WATCHED_S))
         return self._tried[key]
 
-    def selfish(self, *, is_learned: bool) -> list[Place]:
-        """Each takes the place in which it expects to be fastest alone."""
+    def selfish(self, *, is_learned: bool) -> list[Share]:
+        """Each takes the share in which it expects to be fastest alone."""
         fastest = (min(x.offers(is_learned=is_learned), key=lambda offer: offer.time_s) for x in self.members)
         return [(offer.cluster, offer.device) for offer in fastest]
 
-    def kept(self, *, is_learned: bool) -> list[Place]:
+    def kept(self, *, is_learned: bool) -> list[Share]:
         """The keeper's."""
         costs = [
             Costs(pid, str(x.goal), x.setup.period_s or None, x.offers(is_learned=is_learned))
             for pid, x in enumerate(self.members)
         ]
-        return [place for _, place in sorted(assign(costs, {}).items())]
+        return [share for _, share in sorted(assign(costs, {}).items())]
 
-    def best(self, *starts: Sequence[Place]) -> Shared:
+    def best(self, *starts: Sequence[Share]) -> Shared:
         """Of all assignments where they are few. Otherwise by moves and swaps, from `starts` and others."""
-        places, random = [x.distinct for x in self.members], generator("starts")
-        if math.prod(map(len, places)) <= _EXHAUSTIVE:
-            return min(map(self.score, [*starts, *itertools.product(*places)]), key=_rank)
-        drawn = ([own[random.integers(len(own))] for own in places] for _ in range(_RANDOM_STARTS))
+        shares, random = [x.distinct for x in self.members], generator("starts")
+        if math.prod(map(len, shares)) <= _EXHAUSTIVE:
+            return min(map(self.score, [*starts, *itertools.product(*shares)]), key=_rank)
+        drawn = ([own[random.integers(len(own))] for own in shares] for _ in range(_RANDOM_STARTS))
         return min(map(self._descended, [*starts, *drawn]), key=_rank)
 
-    def _descended(self, places: Sequence[Place]) -> Shared:
+    def _descended(self, shares: Sequence[Share]) -> Shared:
         while better := next(
-            (x for x in self._neighbours(places) if self.score(x).rank < self.score(places).rank), None
+            (x for x in self._neighbours(shares) if self.score(x).rank < self.score(shares).rank), None
         ):
-            places = better
-        return self.score(places)
+            shares = better
+        return self.score(shares)
 
-    def _neighbours(self, places: Sequence[Place]) -> Iterator[list[Place]]:
+    def _neighbours(self, shares: Sequence[Share]) -> Iterator[list[Share]]:
         for index, own in enumerate(self.members):
-            for place in own.distinct:
-                yield [*places[:index], place, *places[index + 1 :]]
-        for one, other in itertools.combinations(range(len(places)), 2):
-            swapped = list(places)
-            swapped[one], swapped[other] = places[other], places[one]
-            if all(place in own.rounds for place, own in zip(swapped, self.members, strict=True)):
+            for share in own.distinct:
+                yield [*shares[:index], share, *shares[index + 1 :]]
+        for one, other in itertools.combinations(range(len(shares)), 2):
+            swapped = list(shares)
+            swapped[one], swapped[other] = shares[other], shares[one]
+            if all(share in own.rounds for share, own in zip(swapped, self.members, strict=True)):
                 yield swapped
 
     def _scored(self, progress: Sequence[Progress]) -> Shared:

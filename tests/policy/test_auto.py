@@ -103,7 +103,7 @@ class Run:
         slowness = 2 if self.cluster == "little" else 1
         self.now_s += kernel.host_s * slowness
         choice, used = self.grants.pop(kernel.name, None) or self.ask(kernel, route)
-        if used < choice.holds:
+        if used < choice.repeats:
             self.grants[kernel.name] = choice, used + 1
         is_moved, slowness = choice.config.device == "there", 2 if self.cluster == "little" else 1
         assert not is_moved or kernel.name in self.proven & self.ready

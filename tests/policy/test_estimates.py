@@ -130,10 +130,12 @@ def test_runs_without_a_learner_lengthen_the_time_over_which_a_saving_counts():
     assert Account(ProgramRecord(runs=3, run_s=0.5), 97, Aims()).horizon_s == 0.5 + 100 * 0.5
 
 
-def test_credit_is_given_only_for_what_repays_soon_and_not_after_empty_promises():
-    def available_s(gain, fruitless_runs=0):
-        program = ProgramRecord(runs=3, run_s=1.0, fruitless_runs=fruitless_runs)
-        return Account(program, 0, Aims()).available_s(gain, 0.5)
+def test_credit_is_given_only_for_what_repays_soon():
+    account = Account(ProgramRecord(runs=3, run_s=1.0), 0, Aims())
+    assert account.available_s(0.01, 0.5) < 0.5 < account.available_s(0.2, 0.5) < math.inf
 
-    assert available_s(0.01) < 0.5 < available_s(0.2) < math.inf
-    assert available_s(0.2, fruitless_runs=3) == available_s(0.01)
+
+@pytest.mark.parametrize(("fruitless_runs", "is_due"), [(0, True), (3, False)])
+def test_nothing_is_due_after_empty_promises(fruitless_runs, is_due):
+    account = Account(ProgramRecord(runs=3, run_s=1.0, fruitless_runs=fruitless_runs), 0, Aims())
+    assert account.is_due(0.2, 0.5) == is_due

@@ -27,11 +27,11 @@ TOP = Configuration("big", 2000, "cpu")
 IDLE_W = 2.0
 
 
-def cost(config):
+def cost(config, cap_mhz=2000):
     """Seconds, and watts above idle."""
     if config.mhz is None:
         # The governors are a little slower than the top clocks.
-        time_s, above_w = cost(replace(TOP, device=config.device, device_mhz=config.device_mhz or 600))
+        time_s, above_w = cost(Configuration("big", cap_mhz, config.device, config.device_mhz or 600))
         return 1.1 * time_s, above_w
     is_big = config.cluster == "big"
     speed, host_w = config.mhz / (2000 if is_big else 3000), (5 if is_big else 3) * (config.mhz / 2000) ** 2.5
@@ -57,12 +57,15 @@ class Loop(PacedLoop):
         self.noise, self.random = noise, random.Random(1)
         self.misread = lambda watts: watts * self.random.gauss(1, 0.01)
 
-    def run(self, frames, work=lambda frame: 1.0, cap_mhz=9999):
+    def run(self, frames, work=lambda frame: 1.0, cap_mhz=2000):
         """The late frames' numbers, each frame's joules, and its configuration."""
         self.reached, found = lambda config: replace(config, mhz=config.mhz and min(config.mhz, cap_mhz)), []
         for frame in range(frames):
             factor = work(frame) * self.random.lognormvariate(0, self.noise)
-            self.cost = lambda config, factor=factor: (factor * cost(config)[0], cost(config)[1])
+            self.cost = lambda config, factor=factor: (
+                factor * cost(config, cap_mhz)[0],
+                cost(config, cap_mhz)[1],
+            )
             found.append(self.frame())
         configs, late, joules = map(list, zip(*found, strict=True))
         return [frame for frame in range(frames) if late[frame]], joules, configs
@@ -131,14 +134,33 @@ def test_the_fastest_gets_another_chance_after_unlucky_frames():
 
 def test_a_cap_that_leaves_no_way_to_be_on_time_is_infeasible():
     (loop := Loop(0.0115)).run(30)
-    loop.run(20, cap_mhz=1000)
+    loop.run(60, cap_mhz=1000)
     assert loop.learner.steering.is_infeasible
 
 
 def test_an_impossible_deadline_gets_the_fastest():
     late, _, configs = (loop := Loop(0.005)).run(50)
     assert len(late) == 50 and loop.learner.steering.is_infeasible
-    assert configs.count(TOP) >= 45 and configs[-1] == TOP
+    # The governors get their chance, and the time to find their clocks.
+    assert {config.mhz for config in configs} <= {1400, 2000, None} and set(configs[-15:]) == {TOP}
+
+
+def test_where_nothing_is_on_time_noise_never_lowers_the_clock():
+    """Here the clock makes no difference, as for a program that waits for something else."""
+    (loop := Loop(0.001)).others["gpu"] = Standing(Readiness.BARRED, "it prints")
+    loop.cost = lambda config: (0.01 * loop.random.lognormvariate(0, 0.1), 1.0)
+    for cap_mhz in (2000, 400, 2000):
+        loop.reached = lambda config, cap=cap_mhz: replace(config, mhz=config.mhz and min(config.mhz, cap))
+        configs = [loop.frame()[0] for _ in range(100)]
+    assert {config.mhz for config in configs} <= {1400, 2000, None}
+
+
+def test_a_cold_first_frame_does_not_discredit_the_last_runs_plan():
+    memory = Remembered()
+    usual = mode((first := Loop(0.025, memory=memory)).run(400)[2][-100:])
+    first.learner.finish(first.at_s)
+    configs = Loop(0.025, memory=memory).run(10, lambda frame: 1.0 if frame else 3.0)[2]
+    assert configs[:2] == [usual] * 2 and TOP not in configs
 
 
 def test_a_device_that_is_barred_is_never_chosen():

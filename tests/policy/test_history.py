@@ -60,6 +60,7 @@ def test_all_that_is_remembered_comes_back(tmp_path):
         0.07,
         {"k": B},
         {"k": 0.3},
+        "b",
         ["k"],
         0.4,
         2,

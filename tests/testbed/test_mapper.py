@@ -54,7 +54,7 @@ def test_a_program_that_is_left_alone_pays_for_the_start_and_one_question():
 
 @pytest.mark.parametrize("is_bulk", [False, True])
 def test_a_choice_holds_and_times_as_many_launches_as_it_says(is_bulk):
-    script = Script(lambda route, situation: choice(holds=29, timed_first=2, timed_every=10))
+    script = Script(lambda route, situation: choice(repeats=29, timed_first=2, timed_every=10))
     launch = TraceLaunch(kernel("k", 1e-5), ())
     script.run(setup(launch._replace(times=60)) if is_bulk else setup(launch, rounds=60))
     numbers, count = [], 0
@@ -78,12 +78,12 @@ def test_a_reply_takes_effect_at_the_next_tick():
 
 def test_a_program_that_enqueues_ahead_outruns_its_timings_unless_it_is_held():
     program = setup(TraceLaunch(kernel("k", 0.1), ()), rounds=3)
-    free = Script(lambda route, situation: choice(holds=0, timed_first=1))
+    free = Script(lambda route, situation: choice(repeats=0, timed_first=1))
     free.run(program)
     assert [type(each) for each in free.heard if type(each) in (Situation, Timed)] == [Situation] * 3 + [
         Timed
     ] * 3
-    answers = iter([choice(holds=0, timed_first=1), Await(5.0), choice()])
+    answers = iter([choice(repeats=0, timed_first=1), Await(5.0), choice()])
     held = Script(lambda route, situation: next(answers))
     held.run(program)
     assert held.all(Situation)[2].at_s == approx(0.2 + FIRST_S, abs=0.002)
@@ -103,14 +103,14 @@ def test_a_switch_ends_other_choices_and_is_told_without_the_wait_for_launches()
     ("mobility", "words"), [(Mobility.FREE, "has not been rehearsed"), (Mobility.BARRED, "may not run")]
 )
 def test_a_move_that_could_change_results_is_refused(mobility, words):
-    script = Script(lambda route, situation: choice(CPU if situation.at_s > 0.5 else OWN, holds=0))
+    script = Script(lambda route, situation: choice(CPU if situation.at_s > 0.5 else OWN, repeats=0))
     with pytest.raises(Breach, match=words):
         script.run(loop(10, mobility=mobility))
 
 
 def test_a_build_goes_on_in_the_background_and_is_there_in_the_next_run():
     script = Script(
-        lambda route, situation: choice(holds=0),
+        lambda route, situation: choice(repeats=0),
         lambda event: [BuildAhead(event.route, "cpu")] if isinstance(event, Launched) else [],
     )
     series = script.series(loop(8))
@@ -123,7 +123,7 @@ def test_a_build_goes_on_in_the_background_and_is_there_in_the_next_run():
 
 
 def test_a_build_takes_longer_on_a_busy_machine():
-    script = Script(lambda route, situation: choice(holds=0, build_ahead=("cpu",)))
+    script = Script(lambda route, situation: choice(repeats=0, build_ahead=("cpu",)))
     script.run(loop(40, noise=BoardNoise(background=0.5)))
     built = next(x for x in script.all(Situation) if x.others["cpu"].stage is Readiness.BUILT)
     assert built.at_s == approx(0.1 + 2 * 1.2, abs=0.1)
@@ -132,7 +132,7 @@ def test_a_build_takes_longer_on_a_busy_machine():
 def test_preparing_waits_for_the_compiler_only_once_and_for_the_driver_in_each_run():
     def answer(route, situation):
         stage = situation.others["cpu"].stage
-        return {Readiness.HINDERED: choice(holds=0), Readiness.READY: choice(CPU)}.get(
+        return {Readiness.HINDERED: choice(repeats=0), Readiness.READY: choice(CPU)}.get(
             stage, MakeReady("cpu")
         )
 
@@ -145,7 +145,7 @@ def rehearsing(limit_s):
         is_due = situation.others["cpu"].stage is Readiness.BUILT and situation.at_s > 2 and not asked
         asked.extend([route] * is_due)
         rehearsal = Rehearsal("cpu", frozenset([route]), 3, limit_s) if is_due else None
-        return choice(holds=0, build_ahead=("cpu",), rehearsal=rehearsal)
+        return choice(repeats=0, build_ahead=("cpu",), rehearsal=rehearsal)
 
     asked = []
     return Script(answer)
@@ -192,7 +192,7 @@ def test_a_rehearsal_ends_once_its_chain_has_stopped():
 def test_a_slice_foretells_the_launch_for_a_small_part_of_its_time():
     def answer(route, situation):
         is_due = situation.at_s > 2 and not script.all(Sliced)
-        return Slice("cpu") if is_due else choice(holds=0, build_ahead=("cpu",))
+        return Slice("cpu") if is_due else choice(repeats=0, build_ahead=("cpu",))
 
     script = Script(answer)
     run = script.run(loop(30, cpu_s=8.0))
@@ -203,7 +203,7 @@ def test_a_slice_foretells_the_launch_for_a_small_part_of_its_time():
 def test_a_slice_is_stopped_at_its_limit():
     def answer(route, situation):
         is_due = situation.at_s > 2 and not script.all(Sliced)
-        return Slice("cpu", 0.2) if is_due else choice(holds=0, build_ahead=("cpu",))
+        return Slice("cpu", 0.2) if is_due else choice(repeats=0, build_ahead=("cpu",))
 
     script = Script(answer)
     run = script.run(loop(30, cpu_s=8.0))

@@ -74,7 +74,7 @@ class Batches:
         if len(self._stays) > _MAX_BUFFERS:
             self._stays.clear()
         for (launch, route), column, number in zip(wave, plan.devices, plan.rounds, strict=True):
-            choice = Choice(self._on(best.host, devices[column]), plan.chooser, reason, holds=0)
+            choice = Choice(self._on(best.host, devices[column]), plan.chooser, reason, repeats=0)
             placed.append(Placed(launch, route, choice, plan.scheduler, self._rounds + number + 1))
             if len(self.placed) < _MAX_PLACED or (route, choice.config) in self.placed:
                 self.placed[route, choice.config] += 1

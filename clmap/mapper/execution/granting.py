@@ -34,17 +34,17 @@ class Granting:
         target: Target | None,
     ) -> messages.Grant:
         """With no target, the launch runs at home."""
-        holds, first, every = self._timing(choice, activity, is_moved=target is not None)
+        repeats, first, every = self._timing(choice, activity, is_moved=target is not None)
         if launch.head.hindrance == Hindrance.FORKED:
             first = every = 0
         if target is None:
-            return self._program.grant(launch, ticket, ranges, holds)._replace(
+            return self._program.grant(launch, ticket, ranges, repeats)._replace(
                 timed_first=first, timed_every=every
             )
         targets, (device, site) = self._program.targets, target
         overwritten, filling = guards.overwritten(launch, site)
         ranges = ranges + guards.move_ranges(launch, device) + filling
-        return self._program.grant(launch, ticket, ranges, holds, Permit.MOVE)._replace(
+        return self._program.grant(launch, ticket, ranges, repeats, Permit.MOVE)._replace(
             device=device.number,
             site=site,
             read_only=launch.kernel.read_only,
@@ -57,7 +57,7 @@ class Granting:
 
     def _timing(self, choice: Choice, activity: RouteActivity, *, is_moved: bool) -> tuple[int, int, int]:
         """The grant's `launches`, `timed_first` and `timed_every`."""
-        holds, first, every = min(choice.holds, LONG), choice.timed_first, choice.timed_every
+        repeats, first, every = min(choice.repeats, LONG), choice.timed_first, choice.timed_every
         if self._samples and not every:
             # The policy has not said. Until the first times are in, it is asked again at growing intervals.
             first, every = (
@@ -65,8 +65,12 @@ class Granting:
                 max(1, min(activity.launches_in(_SAMPLE_EVERY_S), LONG)),
             )
             if activity.time_s is None:
-                holds, first, every = min(holds, max(_FIRST_SAMPLES, 8 * activity.launches)), max(first, 1), 0
-            elif not holds:
+                repeats, first, every = (
+                    min(repeats, max(_FIRST_SAMPLES, 8 * activity.launches)),
+                    max(first, 1),
+                    0,
+                )
+            elif not repeats:
                 first = max(first, activity.launches % every == 0)
         if activity.last_s is None and (choice.config.mhz or choice.config.device_mhz):
             # Clocks are given back once nothing is in flight, which takes a time to tell.
@@ -75,5 +79,5 @@ class Granting:
             first, every = max(first, 1), max(1, activity.launches_in(_MOVED_EVERY_S))
             if every == 1:
                 # They may yet turn out too short for each to be timed, since an early time can be a slow one.
-                holds = min(holds, 8 * (activity.launches + 1))
-        return holds, first, every
+                repeats = min(repeats, 8 * (activity.launches + 1))
+        return repeats, first, every

@@ -93,18 +93,20 @@ class RealExecutor(Executor):
             return None
         switch_s: float | None = 0.0
         if self._settings.dry_run:
-            choice = self._at_home(choice, route, f"dry run: {choice.reason}", choice.guard, choice.holds)
+            choice = self._at_home(choice, route, f"dry run: {choice.reason}", choice.guard, choice.repeats)
         else:
             for device in choice.build_ahead:
                 self.devices.build_ahead(route, device)
             switch_s = yield from self.host.apply(talk, choice.config, may_wait=may_wait)
         if switch_s is None:
-            reason, holds = (
+            reason, repeats = (
                 choice.guard or CANNOT_WAIT,
-                min(choice.holds, RETRY_AFTER * (choice.chooser != "fixed")),
+                min(choice.repeats, RETRY_AFTER * (choice.chooser != "fixed")),
             )
             config, wanted = self.switcher.kept(choice.config.device), choice.wanted or choice.config
-            choice = replace(choice, config=config, wanted=wanted, reason=reason, guard=reason, holds=holds)
+            choice = replace(
+                choice, config=config, wanted=wanted, reason=reason, guard=reason, repeats=repeats
+            )
         if choice.rehearsal:
             self._begin(choice.rehearsal)
 
@@ -145,7 +147,7 @@ class RealExecutor(Executor):
             is_moved = choice.config.device != route.home
             shared = self.ticketing.issue(launch, route, choice, moved=is_moved, scheduler=scheduler)
             ticket = self.ticketing.tickets.single(shared, Extra(switch_s or 0.0, together, number))
-            order = self._grant(launch, route, replace(choice, holds=0, timed_first=1), ticket, [])
+            order = self._grant(launch, route, replace(choice, repeats=0, timed_first=1), ticket, [])
             # A buffer that is lent is at one place only, so launches that share it could not overlap.
             talk.orders.append(order._replace(lend_bytes=0))
             switch_s = 0.0
@@ -239,11 +241,11 @@ class RealExecutor(Executor):
                 yield from self.devices.prepare(talk, launch, device)
             devices.append((self._program.devices.by_id[device], self.devices.obstacle(launch, device)))
         ticket = self.ticketing.issue(launch, route, choice, moved=False)
-        order = self._grant(launch, route, replace(choice, holds=0), ticket, [])
+        order = self._grant(launch, route, replace(choice, repeats=0), ticket, [])
         yield from checker.check(talk, launch, route, devices, order)
 
     def _at_home(
-        self, choice: Choice, route: Route, reason: str, guard: str | None, holds: int = 0
+        self, choice: Choice, route: Route, reason: str, guard: str | None, repeats: int = 0
     ) -> Choice:
         config, wanted = self.switcher.kept(route.home), choice.wanted or choice.config
-        return replace(choice, config=config, wanted=wanted, reason=reason, guard=guard, holds=holds)
+        return replace(choice, config=config, wanted=wanted, reason=reason, guard=guard, repeats=repeats)

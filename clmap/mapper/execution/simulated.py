@@ -63,7 +63,7 @@ class SimulatedExecutor(Executor):
         if choice.config.device != route.home:
             self._program.chains.note_simulated_move(launch)
         ticket = self.ticketing.issue(launch, route, choice, moved=False)
-        talk.orders.append(self._program.grant(launch, ticket.number, ranges, choice.holds))
+        talk.orders.append(self._program.grant(launch, ticket.number, ranges, choice.repeats))
         yield from ()
         return None
 

@@ -101,9 +101,9 @@ class Framing:
         """A launch that may start a frame asks each time, if the pacer or a simulation needs that."""
         boundary, choice = self._frames.boundary, self.pacer.steadied(choice, route) if self.pacer else choice
         if boundary and boundary.kernel == route.name and (self._is_asking or self._is_simulated):
-            return replace(choice, holds=0)
+            return replace(choice, repeats=0)
         if boundary is None and self.is_searching and (self.pacer or self._is_simulated):
-            return replace(choice, holds=min(choice.holds, launches // 8))
+            return replace(choice, repeats=min(choice.repeats, launches // 8))
         return choice
 
     def finish(self) -> None:

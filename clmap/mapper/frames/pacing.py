@@ -31,7 +31,7 @@ _CHOICES = 3
 _INFEASIBLE_FRAMES = 8
 _INFEASIBLE = "no configuration meets the deadline of {:.4g} ms{}, so frames run at the fastest."
 _LAPSED = "the machine's own settings, as no frame has begun for a long time"
-_LAPSED_HOLDS = 64
+_LAPSED_REPEATS = 64
 
 
 class Pacer:
@@ -63,7 +63,7 @@ class Pacer:
         if choice.chooser != "deadline":
             return choice
         if self._has_lapsed:
-            return Choice(self._switcher.own(route.home), "deadline", _LAPSED, holds=_LAPSED_HOLDS)
+            return Choice(self._switcher.own(route.home), "deadline", _LAPSED, repeats=_LAPSED_REPEATS)
         before = self._given.get(route)
         if self._planned and before and before.config.device in (route.home, choice.config.device):
             config = self._switcher.kept(before.config.device)

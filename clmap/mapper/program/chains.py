@@ -44,7 +44,7 @@ _DIFFERENCES = "clmap.mapper.program.driver_jobs:differences"
 NOT_SEEN_YET = "its floats may differ on another device, and what follows it has not been seen yet"
 
 
-class Hold(NamedTuple):
+class InexactTie(NamedTuple):
     """Why a kernel needs `approximate`."""
 
     kernel: str
@@ -225,9 +225,9 @@ class ChainGuard:
         member.wanted_on[device.number] = launch, device
         if not self._is_promised(launch):
             return None
-        if hold := self._hold(member, self._pair(launch, device)):
+        if tie := self._tie(member, self._pair(launch, device)):
             is_final = not self.wants_evidence(launch, device)
-            return Obstacle(f"{hold.reason}; approximate=True lets it move", lasting=is_final)
+            return Obstacle(f"{tie.reason}; approximate=True lets it move", lasting=is_final)
         if member.outputs and not member.is_understood and (doubt := self._doubt(member)):
             return Obstacle(doubt, lasting=False)
         member.is_understood = True
@@ -238,7 +238,7 @@ class ChainGuard:
         member, pair = self._member(launch), self._pair(launch, device)
         if member is None or not self._is_watched(launch) or pair.has_same_bits is not None:
             return False
-        return bool(self._hold(member, pair)) and not self._hold(member, pair._replace(has_same_bits=True))
+        return bool(self._tie(member, pair)) and not self._tie(member, pair._replace(has_same_bits=True))
 
     def freedom(self, launch: Launch, device: VisibleDevice) -> Freedom | None:
         """The widest that the two devices still have with the kernel; None if it counts as exact."""
@@ -247,15 +247,15 @@ class ChainGuard:
         causes = (pair.left_free(inexact) for inexact in found)
         return max((cause.freedom for cause in causes if cause), default=None)
 
-    def holds(self) -> list[Hold]:
+    def inexact_ties(self) -> list[InexactTie]:
         """One for each kernel that was wanted on a device where it needs `approximate`."""
         self._settle()
-        found: dict[str, Hold] = {}
+        found: dict[str, InexactTie] = {}
         for member in self._members.values():
             for launch, device in member.wanted_on.values():
-                if hold := self._hold(member, self._pair(launch, device)):
-                    devices = found.get(member.name, hold).devices | ({device.id} if device else set())
-                    found[member.name] = hold._replace(devices=devices)
+                if tie := self._tie(member, self._pair(launch, device)):
+                    devices = found.get(member.name, tie).devices | ({device.id} if device else set())
+                    found[member.name] = tie._replace(devices=devices)
         return list(found.values())
 
     def await_analyses(self) -> Resumable[None]:
@@ -399,23 +399,23 @@ class ChainGuard:
         """Calls home the kernels whose chains have turned out to lead to a discontinuity."""
         if self._reviewed == self._graph.changes + len(self._moved):
             return
-        caught = {moved: hold for moved in self._moved if (hold := self._hold(*moved))}
+        caught = {moved: tie for moved in self._moved if (tie := self._tie(*moved))}
         self._moved -= caught.keys()
         self._reviewed = self._graph.changes + len(self._moved)
         if caught:
             self._revoke_grants()
-            hold = min(caught.values(), key=lambda hold: hold.kernel)
+            tie = min(caught.values(), key=lambda tie: tie.kernel)
             warn_once(
-                f"{hold.kernel} has run on another device, and it now turns out that {hold.reason}. Integers "
+                f"{tie.kernel} has run on another device, and it now turns out that {tie.reason}. Integers "
                 "or pixels of this run may differ. From now on it stays home, in later runs too."
             )
 
-    def _hold(self, member: _Member, pair: Pair) -> Hold | None:
+    def _tie(self, member: _Member, pair: Pair) -> InexactTie | None:
         """The one that no evidence could lift, if there is any."""
         found = self._graph.discontinuities(member.inexactness, member.chains)
         causes = ((pair.left_free(inexact), later) for inexact, later in found)
-        holds = (Hold(member.name, cause, later) for cause, later in causes if cause)
-        return max(holds, key=lambda hold: hold.cause.freedom, default=None)
+        ties = (InexactTie(member.name, cause, later) for cause, later in causes if cause)
+        return max(ties, key=lambda tie: tie.cause.freedom, default=None)
 
     def _doubt(self, member: _Member) -> str | None:
         """Why what follows it does not count as known."""

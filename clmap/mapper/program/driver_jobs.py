@@ -137,7 +137,7 @@ def _definitions(name: DeviceName, options: bytes, macros: list[str]) -> dict[st
 
 def _ask(device: OpenDevice, options: bytes, macros: list[str]) -> list[str | None]:
     """Run a kernel that spells out each macro: a driver has no query for them."""
-    spell = "".join(
+    writes = "".join(
         f'#ifdef {macro}\nclmap_put(clmap_out + {position * _VALUE_BYTES}, "=" CLMAP_TEXT({macro}));\n'
         f"#else\nclmap_out[{position * _VALUE_BYTES}] = 0;\n#endif\n"
         for position, macro in enumerate(macros)
@@ -151,7 +151,7 @@ def _ask(device: OpenDevice, options: bytes, macros: list[str]) -> list[str | No
                 clmap_to[clmap_i] = clmap_text[clmap_i];
             clmap_to[clmap_i] = 0;
         }}
-        __kernel void clmap_macros(__global char *clmap_out) {{\n{spell}}}
+        __kernel void clmap_macros(__global char *clmap_out) {{\n{writes}}}
     """.encode()
     size = len(macros) * _VALUE_BYTES
     buffer = device.buffer(size)

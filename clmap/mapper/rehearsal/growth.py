@@ -33,7 +33,7 @@ _SAMPLES = 1 << 15
 _WORST_PERCENT = 99
 
 
-class _Gap:
+class _Difference:
     """How far apart the two runs are in one of a round's results."""
 
     def __init__(self) -> None:
@@ -50,8 +50,8 @@ class _Gap:
         if not (counts := counts & (self._sizes > 0)).any():
             return 0.0
         sizes = self._sizes[counts]
-        gaps = abs(plain[counts] - nudged[counts]) / (sizes + np.median(sizes))
-        return float(np.percentile(gaps, _WORST_PERCENT))
+        differences = abs(plain[counts] - nudged[counts]) / (sizes + np.median(sizes))
+        return float(np.percentile(differences, _WORST_PERCENT))
 
 
 def growing(
@@ -60,7 +60,7 @@ def growing(
     """Says where and how a difference grows, if one does. `round_s` is about what a whole round takes."""
     loop, spent_s = Loop(steps, file), 0.0
     loop.cuts = int(2 * round_s * _ROUNDS > _WANTED_S)
-    gaps: dict[tuple[int, int, str], _Gap] = {}
+    differences: dict[tuple[int, int, str], _Difference] = {}
     with Replica(device, file) as plain, Replica(device, file) as nudged:
         loop.begin(plain)
         loop.begin(nudged)
@@ -75,13 +75,15 @@ def growing(
             for at, step in enumerate(loop.run_round([plain, nudged])):
                 for position, memory in enumerate(step.written()) if is_measured else ():
                     for letter in _NUDGES.keys() & set(memory.layout):
-                        gap = gaps.setdefault((at, position, letter), _Gap())
-                        now = gap.measure(_sample(plain, memory, letter), _sample(nudged, memory, letter))
+                        difference = differences.setdefault((at, position, letter), _Difference())
+                        now = difference.measure(
+                            _sample(plain, memory, letter), _sample(nudged, memory, letter)
+                        )
                         is_apart |= now > 0
                         if number <= 2:
-                            gap.early = max(gap.early, now, _NUDGES[letter])
-                        elif now > gap.early * _LINEAR_MARGIN * number:
-                            how = f"{now / gap.early:.0f}-fold in {number} rounds"
+                            difference.early = max(difference.early, now, _NUDGES[letter])
+                        elif now > difference.early * _LINEAR_MARGIN * number:
+                            how = f"{now / difference.early:.0f}-fold in {number} rounds"
                             return f"a difference in the argument {memory.name} of {step.kernel} grows {how}"
             took_s = plain.finish() - started_s
             spent_s += took_s if number > _LEAST_ROUNDS else 0.0

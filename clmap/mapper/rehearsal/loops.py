@@ -18,16 +18,16 @@ from clmap.mapper.rehearsal.steps import (
     first_groups,
 )
 
-Place = tuple[int, int]
+Use = tuple[int, int]
 """A step's number, and an argument's."""
 
 
 class WriteOrigin(NamedTuple):
     """How an argument comes by its contents in each round."""
 
-    last_use: Place | None
+    last_use: Use | None
     """Of its root, with the step's number counted back from this one. None for a new root."""
-    copy_of: Place | None = None
+    copy_of: Use | None = None
     """The program has copied a result into it since."""
     upload: Blob | None = None
     over: Blob | None = None
@@ -90,8 +90,8 @@ class Loop:
                 replica.enqueue(self._steps[-1])
             yield self._steps[-1]
 
-    def _earlier(self, place: Place) -> RecordedBuffer:
-        memory = self._steps[-place[0]].arguments[place[1]]
+    def _earlier(self, use: Use) -> RecordedBuffer:
+        memory = self._steps[-use[0]].arguments[use[1]]
         assert isinstance(memory, RecordedBuffer)
         return memory
 
@@ -110,7 +110,7 @@ class Loop:
             for back in range(1, number + 1)
             for position, other in _memories(self._steps[number - back])
         ]
-        uses = [(place, other) for place, other in earlier if other.view.root == memory.view.root]
+        uses = [(use, other) for use, other in earlier if other.view.root == memory.view.root]
         if not uses and self._period == self._recorded:
             # With no round to go by, the whole recording is repeated on the same buffers.
             return WriteOrigin((self._period, self._steps[number].arguments.index(memory)))
@@ -121,9 +121,9 @@ class Loop:
             return WriteOrigin(last_use)
         if are_same(self._file, memory.before, held):
             return WriteOrigin(last_use)
-        for place, other in earlier:
+        for use, other in earlier:
             if are_same(self._file, memory.before, other.after):
-                return WriteOrigin(last_use, copy_of=place)
+                return WriteOrigin(last_use, copy_of=use)
         return WriteOrigin(last_use, upload=memory.before, over=held)
 
     def _value(self, model: int, position: int, rounds: int) -> RecordedScalar:

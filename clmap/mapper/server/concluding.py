@@ -15,7 +15,7 @@ from clmap.layer.loading import OUTCOMES
 from clmap.mapper.execution.activity import Activity
 from clmap.mapper.execution.setup import Setup
 from clmap.mapper.log.decision_log import DecisionLog
-from clmap.mapper.program.chains import Hold
+from clmap.mapper.program.chains import InexactTie
 from clmap.mapper.program.program import Program
 from clmap.policy.memory import Remembered
 from clmap.policy.outcome import Outcome
@@ -27,12 +27,12 @@ def conclude(
     program: Program,
     setup: Setup,
     outcomes: Sequence[Outcome],
-    held: Collection[str],
+    tied: Collection[str],
     batched: Mapping[tuple[Route, Configuration], int],
     activity: Activity,
     log: DecisionLog,
 ) -> None:
-    """There is an outcome for each goal that the launches had. The log has told of the `held` kernels."""
+    """There is an outcome for each goal that the launches had. The log has told of the `tied` kernels."""
     is_simulated, outcomes = setup.platform.simulated, [outcome for outcome in outcomes if outcome.kernels]
     if not outcomes:
         return
@@ -47,7 +47,7 @@ def conclude(
     spread = ", ".join(f"{launches:,} on {config}" for config, launches in by_config.most_common())
     of_batches = [f"Plan for batches: each is placed as it comes. Their launches: {spread}."] * bool(batched)
     if not is_simulated and not setup.settings.dry_run:
-        log.add("outcome", lines=[*_lines(planned, but=held), *of_batches])
+        log.add("outcome", lines=[*_lines(planned, but=tied), *of_batches])
         for outcome in outcomes:
             plan = {key: str(config) for key, config in outcome.plan.items()}
             program.next_start.advise(
@@ -64,7 +64,7 @@ def conclude(
         _append(path, found)
 
 
-def tell_holds(
+def tell_ties(
     program: Program,
     setup: Setup,
     memory: Remembered,
@@ -74,23 +74,23 @@ def tell_holds(
 ) -> set[str]:
     """Tells the log, and `clmap check`, which kernels need `approximate`. Returns those in the log."""
     source = Source.SIMULATED if setup.platform.simulated else Source.ESTIMATED
-    holds, logged = program.chains.holds(), set()
-    forgone_s = _forgone_by_history(holds, routes, memory)
+    ties, logged = program.chains.inexact_ties(), set()
+    forgone_s = _forgone_by_history(ties, routes, memory)
     forgone_s |= {name: time_s for outcome in outcomes for name, time_s in outcome.forgone_s.items()}
-    for hold in holds:
-        saving_s = forgone_s.get(hold.kernel)
+    for tie in ties:
+        saving_s = forgone_s.get(tie.kernel)
         fields = {
-            "kernel": hold.kernel,
-            "operation": hold.cause.operation,
-            "discontinuity": hold.cause.discontinuity,
-            "later_kernel": hold.later_kernel,
-            "reason": hold.reason,
+            "kernel": tie.kernel,
+            "operation": tie.cause.operation,
+            "discontinuity": tie.cause.discontinuity,
+            "later_kernel": tie.later_kernel,
+            "reason": tie.reason,
             "saving_s": saving_s,
             "source": None if saving_s is None else source,
         }
         if saving_s is None or saving_s > 0:
             log.add("inexact", **fields)
-            logged.add(hold.kernel)
+            logged.add(tie.kernel)
         if findings := program.environment.get("_CLMAP_CHECK"):
             _append(findings, {"type": "inexact", **fields})
     return logged
@@ -102,10 +102,10 @@ def _append(path: str, record: Mapping[str, Any]) -> None:
 
 
 def _forgone_by_history(
-    holds: Iterable[Hold], routes: Iterable[Route], memory: Remembered
+    ties: Iterable[InexactTie], routes: Iterable[Route], memory: Remembered
 ) -> dict[str, float]:
-    """For the held kernels that an earlier run has timed elsewhere, as one with `approximate` may."""
-    closed = {hold.kernel: hold.devices for hold in holds}
+    """For the tied kernels that an earlier run has timed elsewhere, as one with `approximate` may."""
+    closed = {tie.kernel: tie.devices for tie in ties}
     forgone_s: dict[str, float] = {}
     for route in {route.key: route for route in routes if route.key and route.name in closed}.values():
         time_s = memory.kernel(route.key).forgone_s(closed[route.name], math.prod(route.shape.global_size))

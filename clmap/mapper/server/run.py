@@ -25,7 +25,7 @@ from clmap.mapper.program.launches import Launch, Range
 from clmap.mapper.program.program import Program
 from clmap.mapper.program.targets import Target
 from clmap.mapper.rehearsal.rehearsals import can_slice
-from clmap.mapper.server.concluding import conclude, tell_holds
+from clmap.mapper.server.concluding import conclude, tell_ties
 from clmap.mapper.server.sharing import Sharer
 from clmap.policy.answers import Answer, Await, Choice
 from clmap.policy.decider import Decider
@@ -173,9 +173,9 @@ class Run:
         for outcome in outcomes:
             self.executor.build_for_later(outcome.builds)
         outcomes = outcomes if self._settings.policy == "auto" else []
-        held = tell_holds(self.program, self.setup, self._briefing.memory, self._routes, outcomes, self._log)
+        tied = tell_ties(self.program, self.setup, self._briefing.memory, self._routes, outcomes, self._log)
         batched = self._batches.placed if self._batches else {}
-        conclude(self.program, self.setup, outcomes, held, batched, self._activity, self._log)
+        conclude(self.program, self.setup, outcomes, tied, batched, self._activity, self._log)
 
     def save(self) -> None:
         self._saved_at_s = time.monotonic()

@@ -51,7 +51,7 @@ def choose(_, route, situation):
     if len(asked) == 1 and SCRIPT["kernels"]:
         rehearsal = Rehearsal(device, Named(), SCRIPT["launches"], SCRIPT["limit_s"])
     config = situation.kept[device if SCRIPT["moves"] else route.home]
-    return Choice(config, "home", "scripted", holds=0, rehearsal=rehearsal)
+    return Choice(config, "home", "scripted", repeats=0, rehearsal=rehearsal)
 
 
 def observe(_, event):
