@@ -281,7 +281,7 @@ class Binding(NamedTuple):
 
 
 class ErrandResult(NamedTuple):
-    """The answer to `Prepare`, `Drain` and `Fetch`."""
+    """The answer to `Prepare`, `Assist`, `Drain` and `Fetch`."""
 
     hindrance: int
     error: int
@@ -360,6 +360,12 @@ class Prepare(NamedTuple):
     wants_binary: int
 
 
+class Assist(NamedTuple):
+    """Wait for what is in flight on drivers that need a waiting thread to work at their full speed."""
+
+    patience_ms: int
+
+
 class Drain(NamedTuple):
     """Wait for everything in flight."""
 
@@ -410,7 +416,7 @@ FROM_LAYER = (
     *(Hello, Environment, Request, DeviceFact, Binary, EmbeddedHeader, Building, Unseen, Released),
     *(Caller, Turn, Enqueue, Binding, ErrandResult, Bye, Look),
 )
-FROM_MAPPER = (Grant, Chains, Prepare, Drain, Fetch, Shed, Pinned, Answer, Notice, End)
+FROM_MAPPER = (Grant, Chains, Prepare, Assist, Drain, Fetch, Shed, Pinned, Answer, Notice, End)
 RECORDS: tuple[type[tuple], ...] = (*FROM_LAYER, *FROM_MAPPER)
 ENUMS = (ArgumentKind, Hindrance, Measure, Permit, Scope, Access, Origin, Mark, EntryKind)
 

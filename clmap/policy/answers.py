@@ -26,6 +26,11 @@ class Rehearsal(NamedTuple):
     """Of those routes, in all. There are fewer if the program ends first."""
     limit_s: float
     """What it may cost the program. It stops short once that is spent."""
+    later: frozenset[str] = frozenset()
+    """The keys of more routes, which this run has yet to launch."""
+
+    def includes(self, route: Route | None) -> bool:
+        return route is not None and (route in self.routes or route.key in self.later)
 
 
 @dataclass(frozen=True, slots=True)

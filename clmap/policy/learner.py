@@ -77,6 +77,9 @@ class Learner:
             self.evidence.estimates.before_s = situation.at_s
         if kernel in self._preparing:
             self._prepared(kernel, situation.at_s)
+        if route is not kernel.route:
+            # Its analysis has ended while this launch was held, so the launch's standings are out of date.
+            situation = replace(situation, others={}, may_wait=False)
         self.adopt_times(kernel, situation)
         # A run that is measured looks at that after its next span, when all kernels have been asked about.
         steering.is_stale |= scout.note(kernel, situation.others) and not self._can_measure
@@ -85,10 +88,10 @@ class Learner:
         step = scout.step(kernel, situation) if steering.may_rehearse else None
         config = steering.config(kernel)
         device = self._space.configs[config].device
-        self._revokes |= isinstance(step, Rehearsal)
+        self._revokes |= isinstance(step, Rehearsal) or scout.wants_standings
         if scout.rehearsed_now:
             self.evidence.spans.disturb()
-        if step is not None or (device != route.home and situation.others[device].stage is Readiness.BUILT):
+        if step is not None or ((there := situation.others.get(device)) and there.stage is Readiness.BUILT):
             self.evidence.spans.disturb()
             if isinstance(step, Slice):
                 return step
@@ -268,9 +271,12 @@ class Learner:
 
     def _is_too_far_ahead(self, kernel: KernelEstimate) -> bool:
         """What has been enqueued cannot be changed. One launch is always left to keep the device busy."""
-        if len(self.evidence.spans.in_flight) < 2 or not self.steering.may_change or self._aims.deadline_s:
+        if len(self.evidence.spans.in_flight) < 2 or self._aims.deadline_s:
             return False
-        if not kernel.record.timings.by_config:
+        if not self.steering.may_change:
+            return not kernel.record.timings.by_config and len(self._space.configs) > 1
+        # What the last run ended on may be unlike how this one begins.
+        if kernel.timings_in_run < _FIRST_TIMED and kernel.last_launches != 1:
             return True
         is_far = self.evidence.backlog_s() > spans.SHORTEST_S
         self.evidence.program.runs_ahead |= is_far

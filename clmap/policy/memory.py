@@ -71,7 +71,7 @@ class ProgramRecord:
     """The deviation of the logarithm of a span's time."""
     plan: Plan = field(default_factory=dict)
     reserved: dict[str, float] = field(default_factory=dict)
-    """By route: the price of the rehearsal that promises most, which lesser ones leave in the account."""
+    """The routes of the rehearsal that promises most. Its lead has its price, which lesser ones leave."""
     reserved_device: str = ""
     """Where that is to be. Its builds have been begun."""
     awaited: list[str] = field(default_factory=list)

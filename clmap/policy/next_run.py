@@ -79,7 +79,9 @@ class NextRun:
         program.is_settled = pending is None
         named = [(kernels[at].route.name, configs[at]) for at in np.argsort(-review.times_s)]
         saving = min(max(-math.expm1(-review.gain[0]), 0.0), 0.99) * (not review.is_own)
-        start = _advise_start(account, stakes, pending)
+        # Only a run that is seen from its start shows what follows each kernel, or can try one that is rare.
+        waits = any(not x.runs and (x.kernel or review.is_rare or program.runs_ahead) for x in wanted)
+        start = _advise_start(account, stakes, pending, waits=waits)
         return Outcome(program.plan, named, review.is_own, saving, review.verdict, pending, builds, *start)
 
     def _rehearsals(self, review: Review, stakes: Stakes) -> tuple[list[Pending], list[BuildAhead]]:
@@ -91,11 +93,12 @@ class NextRun:
             if (runs := scout.runs_until(proposal, self._account.close(program))) is not None:
                 found.append(Pending(proposal.lead.route.name, proposal.device, proposal.gain, runs))
             if runs == 0:
-                program.reserved = {proposal.lead.route.key: scout.price_s(proposal, in_next_run=True)}
+                price_s = scout.price_s(proposal, in_next_run=True)
+                program.reserved = {k.route.key: price_s * (k is proposal.lead) for k in proposal.kernels}
                 program.reserved_device = proposal.device
                 builds = scout.builds(for_next_run=proposal)
         if (going := scout.rehearsed_now) is not None:
-            program.awaited = [kernel.route.key for kernel in going.kernels]
+            program.awaited = sorted(scout.rehearsed_keys)
             found.append(Pending(going.lead.route.name, going.device, 1.0, 0))
         return found, builds
 
@@ -115,11 +118,11 @@ class NextRun:
         return []
 
 
-def _advise_start(account: Account, stakes: Stakes, pending: Pending | None) -> tuple[Start, int]:
+def _advise_start(
+    account: Account, stakes: Stakes, pending: Pending | None, *, waits: bool
+) -> tuple[Start, int]:
     """How the next runs start, and how many of them need no learner."""
-    # Only a run that is seen from its start shows what follows each kernel.
-    is_for_kernel = pending is not None and not pending.runs and pending.kernel is not None
-    how: Start = "wait" if is_for_kernel or stakes.waiting_s <= stakes.background_s else "background"
+    how: Start = "wait" if waits or stakes.waiting_s <= stakes.background_s else "background"
     is_repaid = stakes.net_s > 0
     # A learner now and then notices a change, and is paid for by half of the account's share.
     price_s = (MAPPER_S - FOLLOWER_S * is_repaid) * account.rates.waiting

@@ -58,7 +58,7 @@ def _obstacle(kernel: KernelEstimate, device: str, scout: Scout) -> str | None:
         return None
     if standing.reason:
         return standing.reason
-    if (now := scout.rehearsed_now) and now.device == device and kernel in now.kernels:
+    if (now := scout.rehearsed_now) and now.device == device and kernel.route.key in scout.rehearsed_keys:
         return f"it is being rehearsed on {device}"
     if any(proposal.device == device and kernel in proposal.kernels for proposal in scout.proposals):
         return (

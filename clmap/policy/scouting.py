@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from clmap.core.cost import Goal
 from clmap.policy import explorer
@@ -45,6 +45,12 @@ class Scout:
         self._hindered: Counter[tuple[KernelEstimate, str]] = Counter()
         self._built_for: set[str] = set()
         self._unrecorded = 0
+        self._unready: dict[KernelEstimate, int] = {}
+        """Those that a rehearsal last waited for, each with its launches by then."""
+        self.wants_standings = False
+        """Whether it does wait, so that they must ask again."""
+        self.rehearsed_keys: frozenset[str] = frozenset()
+        """Of the last rehearsal's routes."""
         self.has_proven = False
         """Whether a rehearsal has ended in this run."""
 
@@ -171,6 +177,7 @@ class Scout:
 
     def step(self, kernel: KernelEstimate, situation: Situation) -> Slice | Rehearsal | None:
         """What this launch can be used for."""
+        self.wants_standings = False
         for proposal in self.proposals if situation.may_wait and not self.rehearsed_now else ():
             if proposal.lead is not kernel or kernel.route.key in self._awaited:
                 continue
@@ -191,23 +198,36 @@ class Scout:
             if self._evidence.sequence.traced[kernel] < min(2, kernel.last_launches - 1):
                 continue
             built = {k for k in proposal.kernels if self.standing(k, device).stage is not Readiness.BARRED}
-            if not all(self._is_ready(other, device, even_cold=even_cold) for other in built):
+            if self._awaits_any(k for k in built if not self._is_ready(k, device, even_cold=even_cold)):
                 continue
             self._tried |= {(other, device, Rehearsal) for other in built}
             self.proposals.remove(proposal)
-            self.rehearsed_now, self._unrecorded = proposal, proposal.launches
-            promised_s = proposal.gain * self._account.horizon_s * proposal.is_sure
-            limit_s = _OVERRUN * proposal.time_s + _SET_UP_S + _RISKED * promised_s
-            if is_hurried:
-                limit_s = max(proposal.time_s, _SET_UP_S / 3)
-            return Rehearsal(device, frozenset(other.route for other in built), proposal.launches, limit_s)
+            return self._begin(proposal, built, is_hurried=is_hurried)
         return None
+
+    def _awaits_any(self, unready: Iterable[KernelEstimate]) -> bool:
+        """Not one that is no longer launched, since it would never be heard of again."""
+        launches = {kernel: self._evidence.sequence.launches[kernel] for kernel in unready}
+        self.wants_standings, self._unready = not launches.items() <= self._unready.items(), launches
+        return self.wants_standings
+
+    def _begin(self, proposal: Proposal, kernels: set[KernelEstimate], *, is_hurried: bool) -> Rehearsal:
+        """A chain that does not come round again is known only from the last run, and must be taken now."""
+        is_once = proposal.lead.last_launches == 1 and self._was_begun(proposal)
+        later = frozenset(self._reserved if is_once else ())
+        self.rehearsed_now, self._unrecorded = proposal, proposal.launches + len(later)
+        self.rehearsed_keys = later | {kernel.route.key for kernel in proposal.kernels}
+        time_s = proposal.time_s * self._unrecorded / proposal.launches
+        promised_s = proposal.gain * self._account.horizon_s * proposal.is_sure
+        limit_s = _OVERRUN * time_s + _SET_UP_S + _RISKED * promised_s
+        if is_hurried:
+            limit_s = max(time_s, _SET_UP_S / 3)
+        routes = frozenset(kernel.route for kernel in kernels)
+        return Rehearsal(proposal.device, routes, self._unrecorded, limit_s, later)
 
     def records(self, kernel: KernelEstimate) -> bool:
         """Whether its next launch is to be recorded, for which it must run at home."""
-        return (
-            self._unrecorded > 0 and self.rehearsed_now is not None and kernel in self.rehearsed_now.kernels
-        )
+        return self._unrecorded > 0 and bool(self.rehearsed_now) and kernel.route.key in self.rehearsed_keys
 
     def note_launches(self, kernel: KernelEstimate, launches: int) -> None:
         self._unrecorded -= launches * self.records(kernel)

@@ -167,9 +167,10 @@ class Steering:
         return had_one
 
     def note_trace(self, *, has_ended: bool) -> None:
-        """With nothing to measure, a trace is all that there is to learn from."""
+        """It shows a proposal's chain. With nothing to measure, it is all that there is to learn from."""
         traced = self._evidence.sequence.traced.total()
-        self.is_stale |= not self._can_measure and (has_ended or (traced > 2 and traced.bit_count() == 1))
+        is_news = has_ended or (traced > 2 and traced.bit_count() == 1)
+        self.is_stale |= is_news and (not self._can_measure or bool(self._scout.proposals))
 
     def note_frame(self, frame: FrameEnded) -> None:
         if self._deadline is not None and self.last_review is not None:

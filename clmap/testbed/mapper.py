@@ -328,7 +328,7 @@ class Mapper:
     def _record(self, recording: BedRehearsal, route: Route, launch: TraceLaunch) -> None:
         is_open = self._targets.standing(launch.kernel, recording.asked.device).stage not in _CLOSED
         start_s = self._engine.now_s
-        if route in recording.asked.routes and is_open:
+        if recording.asked.includes(route) and is_open:
             recording.take(launch)
         else:
             recording.pass_over(launch)

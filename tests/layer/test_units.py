@@ -5,7 +5,7 @@ import os
 import pytest
 
 from clmap.layer import build, messages
-from clmap.layer.messages import Drain, End, Fetch, Permit, Pinned, Prepare, Shed
+from clmap.layer.messages import Assist, Drain, End, Fetch, Permit, Pinned, Prepare, Shed
 from clmap.mapper.channel import wire
 from tests.layer.rig import HERE, LONG, SANITIZER_VARIABLES, SANITIZERS, finish
 
@@ -48,7 +48,7 @@ def sensible_talks():
     fetch, masks = Fetch(0, 0, 0, 8, 5), Pinned(bytes(128), bytes(128))
     within = wire.packed([messages.Measure.GLOBAL, 1, 16, messages.Measure.ARGUMENTS + 4, 0, 2])
     yield [[masks, grant(launches=2, timed_every=2, ranges=within), end], [grant(flags=Permit.TIE), end]]
-    yield [[away], [move._replace(launches=3), end], [Shed(), Drain(5)], [lend, end]]
+    yield [[away], [move._replace(launches=3), end], [Shed(), Assist(5), Drain(5)], [lend, end]]
     yield [[away, apart], [lend, end], [lend, end], [lend, end], [move._replace(device=0, site=2), end]]
     yield [[away], [Fetch(0, 1, 0, 16, 5)], [move, fetch], [end]]
     yield [[sibling], [move._replace(device=1, site=0, launches=9), messages.Notice(b"{}"), end]]

@@ -116,7 +116,7 @@ class Run:
         if is_timed:
             self.tell(events.Timed(self.timings.total(), self.now_s, time_s))
         self.ran.append((kernel.name, choice))
-        if self.rehearsal and route in self.rehearsal[0].routes:
+        if self.rehearsal and self.rehearsal[0].includes(route):
             self.rehearse(kernel, route)
 
     def rehearse(self, kernel, route):

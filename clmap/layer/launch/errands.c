@@ -10,6 +10,7 @@
 #include "ipc/ring.h"
 #include "memory/coherence.h"
 #include "memory/transfer.h"
+#include "sync/assisting.h"
 #include "sync/events.h"
 
 static cl_program build_on(cl_context context, cl_device_id device, const struct prepare_message *order,
@@ -139,6 +140,12 @@ static bool wait_for_program(struct milestones *milestones, int64_t patience_ms)
     return is_over;
 }
 
+static void assist(int64_t patience_ms) {
+    int64_t started_ns = now_ns();
+    assist_drivers(patience_ms);
+    ring_count_wait(started_ns - now_ns());
+}
+
 // Gathers what a read of the root at home must wait for.
 static enum hindrance gather(const struct launch *launch, struct memory *root, struct milestones *waits) {
     enum hindrance hindrance = may_wait() ? events_hindrance(launch->queue, launch->wait_count, launch->waits)
@@ -173,16 +180,12 @@ bool errand_fetch(const struct launch *launch, cl_int result, const struct fetch
     struct errand_result_message outcome = {MESSAGE_ERRAND_RESULT,
                                             result ? HINDRANCE_FAILED : HINDRANCE_RELEASED, .error = result};
     struct milestones waits = {0}, reading = {0};
+    int64_t started_ns = now_ns();
+    assist(order->patience_ms);
     lock();
     if (!result && memory && memory->kind != ARGUMENT_KIND_OTHER_MEMORY)
         outcome.hindrance = gather(launch, memory->root, &waits);
     unlock();
-    int64_t started_ns = now_ns();
-    // Without this thread such a driver is a core short, and home would seem slower than it is.
-    if (!outcome.hindrance && launch->queue->needs_finish) {
-        driver.clFinish(PEEK(launch->queue->record.handle));
-        ring_count_wait(started_ns - now_ns());
-    }
     if (!wait_for_program(&waits, outcome.hindrance ? 0 : order->patience_ms) && !outcome.hindrance)
         outcome.hindrance = HINDRANCE_WAITS_FOR_HOST;
     outcome.second = now_ns() - started_ns;
@@ -207,8 +210,14 @@ bool errand_fetch(const struct launch *launch, cl_int result, const struct fetch
     return true;
 }
 
+void errand_assist(const struct assist_message *order, struct packet *reply) {
+    assist(order->patience_ms);
+    packet_add(reply, &(struct errand_result_message){.message = MESSAGE_ERRAND_RESULT});
+}
+
 void errand_drain(const struct drain_message *order, struct packet *reply) {
     struct milestones waits = {0};
+    assist(order->patience_ms);
     lock();
     bool is_over = may_wait();
     if (is_over) {

@@ -8,4 +8,5 @@ bool errand_prepare(const struct launch *launch, const struct prepare_message *o
 // `result` is the launch's, if it has been enqueued.
 bool errand_fetch(const struct launch *launch, cl_int result, const struct fetch_message *order,
                   struct packet *reply);
+void errand_assist(const struct assist_message *order, struct packet *reply);
 void errand_drain(const struct drain_message *order, struct packet *reply);

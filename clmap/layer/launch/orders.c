@@ -127,6 +127,9 @@ static bool obey(const union order *order, struct packet *reply, void *answers) 
     case MESSAGE_FETCH:
         return (launch = launch_at(question, order->fetch.launch)) &&
                errand_fetch(launch, ((struct answers *)answers)->result, &order->fetch, reply);
+    case MESSAGE_ASSIST:
+        errand_assist(&order->assist, reply);
+        return true;
     case MESSAGE_DRAIN:
         errand_drain(&order->drain, reply);
         return true;

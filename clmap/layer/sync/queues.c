@@ -58,6 +58,14 @@ void mark_everything(struct milestones *milestones) {
     }
 }
 
+void list_queues_to_finish(struct queue_list *list) {
+    list_streams_to_finish(list);
+    for (struct context *context = contexts; context; context = context->next_context)
+        for (struct queue *queue = context->queues; queue; queue = queue->next_queue)
+            if (queue->needs_finish && PEEK(queue->activity) >= QUEUE_BUSY)
+                queue_list_add(list, PEEK(queue->record.handle));
+}
+
 bool kernels_wait_for_host(void) {
     for (struct context *context = contexts; context; context = context->next_context) {
         if (milestones_pending(&context->waiting_for_host))

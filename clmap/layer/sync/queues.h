@@ -45,4 +45,6 @@ void queue_add(cl_command_queue handle, struct context *context, unsigned device
 void queue_mark(struct queue *queue, struct milestones *milestones);
 void context_mark(struct context *context, struct milestones *milestones);
 void mark_everything(struct milestones *milestones);
+// The busy ones whose driver `works_in_finish`, the layer's own among them.
+void list_queues_to_finish(struct queue_list *list);
 bool kernels_wait_for_host(void);

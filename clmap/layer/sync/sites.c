@@ -105,6 +105,21 @@ void mark_own_sites(struct milestones *milestones) {
             site_mark(&sites[index], milestones);
 }
 
+void queue_list_add(struct queue_list *list, cl_command_queue handle) {
+    if (list->count < sizeof list->handles / sizeof *list->handles && !driver.clRetainCommandQueue(handle))
+        list->handles[list->count++] = handle;
+}
+
+void list_streams_to_finish(struct queue_list *list) {
+    for (unsigned index = 1; index < MAX_SITES; index++) {
+        for (unsigned device = 0; device < MAX_DEVICES; device++) {
+            const struct stream *stream = sites[index].streams[device];
+            if (stream && stream->needs_finish && milestone_status(stream->last_launch) > CL_COMPLETE)
+                queue_list_add(list, stream->queue);
+        }
+    }
+}
+
 void stream_note_shape(struct stream *stream, uint64_t shape) {
     uint32_t hash = shape * 0x9E3779B97F4A7C15U >> 32;
     uint32_t *known = &stream->shapes[hash % (sizeof stream->shapes / sizeof *stream->shapes)];

@@ -12,6 +12,14 @@ struct site {
     struct stream *transfers, *streams[MAX_DEVICES];
 };
 
+struct queue_list {
+    cl_command_queue handles[8];
+    size_t count;
+};
+
+// Retains the queue, if the list has room.
+void queue_list_add(struct queue_list *list, cl_command_queue handle);
+
 // Makes the layer's context for a site, if it has none. Called without the lock.
 cl_int site_open(unsigned index, uint64_t mask);
 
@@ -21,6 +29,7 @@ struct stream *site_stream(struct site *site, int64_t device);
 struct stream *site_transfers(struct site *site);
 void site_mark(const struct site *site, struct milestones *milestones);
 void mark_own_sites(struct milestones *milestones);
+void list_streams_to_finish(struct queue_list *list);
 // For the stream's last launch: a number that is the same for those that need the same machine code.
 void stream_note_shape(struct stream *stream, uint64_t shape);
 // The launches at the layer's own sites for which a driver may still have to run its compiler.

@@ -56,12 +56,9 @@ class HostSettings:
         is_switch = bool(self._switcher.cost_s(config))
         if is_switch and not may_wait:
             return None
-        if is_switch:
-            # Clocks are not per launch: what is in flight was sent under the old setting.
-            started_s, drained = time.monotonic(), (yield from talk.errand(messages.Drain(DRAIN_PATIENCE_MS)))
-            self._informer.overlapped_s += time.monotonic() - started_s
-            if drained.hindrance:
-                return None
+        # Clocks are not per launch: what is in flight was sent under the old setting.
+        if is_switch and (yield from talk.errand(messages.Drain(DRAIN_PATIENCE_MS))).hindrance:
+            return None
         if self.is_over:
             return None
         drained_s = time.monotonic()

@@ -78,7 +78,9 @@ class RealExecutor(Executor):
         elif isinstance(answer, Slice):
             yield from self.devices.slice(talk, launch, route, answer, self.host.cpus)
         else:
-            started_s, ended = time.monotonic(), self._measurer.ended
+            ended = self._measurer.ended
+            yield from talk.errand(messages.Assist(round(1000 * answer.patience_s)))
+            started_s = time.monotonic()
             has_ended = yield Until(lambda: self._measurer.ended > ended, answer.patience_s)
             # The device was busy meanwhile, so the program has lost nothing.
             self.informer.overlapped_s += time.monotonic() - started_s
@@ -173,7 +175,7 @@ class RealExecutor(Executor):
     def _begin(self, rehearsal: Rehearsal) -> None:
         device = self._program.devices.by_id[rehearsal.device]
         self._rehearsals.begin(
-            device, rehearsal.routes, rehearsal.launches, rehearsal.limit_s, self.host.cpus
+            device, rehearsal.includes, rehearsal.launches, rehearsal.limit_s, self.host.cpus
         )
         self._log.note(
             f"rehearsing {', '.join(sorted({route.name for route in rehearsal.routes}))} on {device.id}"

@@ -111,8 +111,10 @@ class Launch:
         scalars = [self.scalar(position) for position in self.steering]
         if exact:
             return self.global_size, self.transfer_bytes, self.local_size, *scalars
-        coarse = [size.bit_length() for size in (*self.global_size, self.transfer_bytes)]
-        return *coarse, self.local_size, *map(bucket, scalars)
+        return *self.coarse_shape(), *map(bucket, scalars)
+
+    def coarse_shape(self) -> tuple[object, ...]:
+        return *(size.bit_length() for size in (*self.global_size, self.transfer_bytes)), self.local_size
 
     def ranges(self, *, exact: bool) -> list[Range]:
         """The same, for the layer. Those that most often tell two grants apart come first."""

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Hashable, Mapping, Sequence, Set
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -63,7 +63,8 @@ class Comparison(NamedTuple):
 @dataclass(eq=False)
 class _Rehearsal:
     device: VisibleDevice
-    routes: Set[Hashable]
+    includes: Callable[[Any], bool]
+    """Whether a route is one of the chain's."""
     launches: int
     """Those that are still to be recorded."""
     limit_s: float
@@ -126,13 +127,13 @@ class Rehearsals:
     def begin(
         self,
         device: VisibleDevice,
-        routes: Set[Hashable],
+        includes: Callable[[Any], bool],
         launches: int,
         limit_s: float,
         cpus: frozenset[int] | None = None,
     ) -> None:
         """`cpus` are those of the cluster in force. The grants must then be revoked."""
-        self._now = self._now or _Rehearsal(device, routes, launches, limit_s, cpus)
+        self._now = self._now or _Rehearsal(device, includes, launches, limit_s, cpus)
 
     def record(self, talk: Talk, launch: Launch, route: Hashable, grant: messages.Grant) -> Resumable[None]:
         """Gives the grant. After the last launch, the program is held while the worker times the chain."""
@@ -142,7 +143,7 @@ class Rehearsals:
             talk.orders.append(grant)
             return
         now.questions += 1
-        is_own, found = route in now.routes, self._obstacle(now.recording, launch, now.device)
+        is_own, found = now.includes(route), self._obstacle(now.recording, launch, now.device)
         is_fed = any(now.recording.has_written(binding.root) for binding in launch.memories.values())
         # One that is held for its batch has no results yet.
         is_wanted = (is_own or is_fed) and not grant.flags & Permit.HOLD

@@ -59,7 +59,12 @@ class Run:
         self.executor = executor = self._new_executor(tickets)
         self._activity, self._switcher = executor.activity, executor.switcher
         self._ticketing = executor.ticketing
-        self._routes = Routes(setup.settings.goal, executor.open_route, is_simulated=platform.simulated)
+        self._routes = Routes(
+            setup.settings.goal,
+            executor.open_route,
+            is_simulated=platform.simulated,
+            is_auto=self._settings.policy == "auto",
+        )
         pacer = Pacer(setup.settings, self._auto, executor, program.ring) if self._auto.deadline_s else None
         self.framing = Framing(setup, program.ring, tickets, pacer)
         self._status = StatusFile(

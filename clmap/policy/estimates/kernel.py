@@ -48,6 +48,7 @@ class KernelEstimate:
         self.above_w, self._prior = power.above_w, space.log_slowness + math.log(_UNTIMED_S)
         self.items = float(math.prod(route.shape.global_size))
         """Of a typical launch."""
+        self.timings_in_run = 0
         self._error = _UNKNOWN_DEVICE
         self._has_run_on: set[str] = set()
         self._time_s: Array | None = None
@@ -97,6 +98,7 @@ class KernelEstimate:
     def timed(
         self, config: Configuration, time_s: float, items: float = 0.0, *, is_first: bool = False
     ) -> None:
+        self.timings_in_run += 1
         is_rough = is_first and not (time_s > _CACHED_COMPILE_S and self.is_timed(config.device))
         self.sampled(config, time_s, items, is_rough=is_rough)
 

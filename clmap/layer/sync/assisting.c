@@ -1,0 +1,54 @@
+#include "sync/assisting.h"
+
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/libraries.h"
+#include "sync/events.h"
+
+static void *finish_all(void *data) {
+    struct queue_list *list = data;
+    for (size_t at = 0; at < list->count; at++) {
+        driver.clFinish(list->handles[at]);
+        driver.clReleaseCommandQueue(list->handles[at]);
+    }
+    free(list);
+    return NULL;
+}
+
+// It takes none of the program's signals, but a kernel's fault must still reach the program's handler.
+static bool start_thread(pthread_t *thread, struct queue_list *list) {
+    static const int faults[] = {SIGBUS, SIGFPE, SIGILL, SIGSEGV};
+    sigset_t blocked, before;
+    sigfillset(&blocked);
+    for (size_t at = 0; at < sizeof faults / sizeof *faults; at++)
+        sigdelset(&blocked, faults[at]);
+    pthread_sigmask(SIG_BLOCK, &blocked, &before);
+    bool is_started = !pthread_create(thread, NULL, finish_all, list);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return is_started;
+}
+
+// On a thread of its own, since `clFinish` has no limit of time.
+void assist_drivers(int64_t patience_ms) {
+    struct queue_list *list = holds_linkers_lock() ? NULL : calloc(1, sizeof *list);
+    if (!list)
+        return;
+    lock();
+    if (may_wait())
+        list_queues_to_finish(list);
+    unlock();
+    pthread_t thread;
+    if (list->count && start_thread(&thread, list)) {
+        int64_t until_ms = clock_ns(CLOCK_REALTIME) / 1000000 + (int32_t)patience_ms;
+        struct timespec until = {(time_t)(until_ms / 1000), (long)(until_ms % 1000 * 1000000)};
+        if (pthread_timedjoin_np(thread, NULL, &until))
+            pthread_detach(thread);
+        return;
+    }
+    while (list->count)
+        driver.clReleaseCommandQueue(list->handles[--list->count]);
+    free(list);
+}
