@@ -27,6 +27,25 @@ def rule():
     subprocess.run(["/lib/systemd/systemd-udevd", "--daemon"], check=True)
 
 
+@pytest.fixture(scope="module")
+def no_rights():
+    """Takes back what `rule` has given the group, if another test has installed it."""
+    from tests.guest.board import BIG, GPU, LITTLE
+
+    # udev would apply the rule again whenever a governor is loaded.
+    rules = list(Path("/etc/tmpfiles.d").glob("clmap-*.conf"))
+    hidden = [rule.rename(rule.with_suffix(".off")) for rule in rules]
+    files = [x for folder in (LITTLE, BIG, GPU) for x in folder.iterdir() if x.is_file()]
+    writable = [path for path in files if path.stat().st_mode & 0o020]
+    for path in writable:
+        path.chmod(0o644)
+    yield
+    for path in writable:
+        path.chmod(0o664)
+    for path, rule in zip(hidden, rules, strict=True):
+        path.rename(rule)
+
+
 @pytest.fixture(autouse=True)
 def _as_booted():
     from tests.guest import board

@@ -17,7 +17,7 @@ from clmap.hardware.platforms import open_platform
 from clmap.hardware.protocol import Caps
 from clmap.keeper import service
 from tests.guest import board
-from tests.guest.board import BIG, GPU, LITTLE, read
+from tests.guest.board import BIG, GPU, read
 from tests.guest.test_restore import ENDINGS, REPEATS, high_floor, low_ceiling, tuned
 
 USERS = ("ann", "ben")
@@ -25,26 +25,10 @@ SYS = Path("/sys")
 
 
 @pytest.fixture(scope="module", autouse=True)
-def _users():
+def _users(no_rights):
     subprocess.run(["groupadd", "-f", "clmap"], check=True)
     for user in USERS:
         subprocess.run(["useradd", "--user-group", "--groups", "clmap", user], check=True)
-    # udev would apply `doctor`'s rule again whenever a governor is loaded.
-    rules = list(Path("/etc/tmpfiles.d").glob("clmap-*.conf"))
-    hidden = [rule.rename(rule.with_suffix(".off")) for rule in rules]
-    files = [
-        x
-        for folder in (LITTLE, BIG, GPU)
-        for x in folder.iterdir()
-        if x.is_file() and x.stat().st_mode & 0o020
-    ]
-    for path in files:
-        path.chmod(0o644)
-    yield
-    for path in files:
-        path.chmod(0o664)
-    for path, rule in zip(hidden, rules, strict=True):
-        path.rename(rule)
 
 
 def is_serving():

@@ -27,7 +27,7 @@ ExecStart={sys.executable} -m clmap run --hold big=800,{GPU.name}=400 sleep infi
 
 
 @pytest.fixture
-def systemctl():
+def systemctl(no_rights):
     subprocess.run(["groupadd", "-f", "clmap"], check=True)
     subprocess.run(["useradd", "--system", "--user-group", "--groups", "clmap", "camera"], check=True)
     (UNITS / "service.d").mkdir(parents=True)
