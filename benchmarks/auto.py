@@ -5,6 +5,7 @@
 A case is `mixed`, `c-waves`, `c-tiny` (with nothing to gain), `ahead` (which enqueues all before it waits),
 `lone` (one long launch), `arrays`, `ffmpeg`, `opencv`, `tinygrad`, a workload's NAME:SIZE, `workloads` for
 twenty of those, `handover` or `peak`. Each is repeated to last about so many seconds from each home.
+`c:NAME:SIZE` is a problem that algorithms.c solves once, however long that takes.
 A side is `default`, `approximate`, or the folder of another checkout of clmap, which has its own workloads.
 
 A series is a plain run on each driver, and then for each side three mapped runs back to back, from an empty
@@ -99,6 +100,8 @@ def turns_for(case: str, home: str, seconds: float) -> int:
     """From runs that are shorter, as far as those can tell. The first ones fill the drivers' caches."""
     for driver in HOMES:
         run(words(case, 1, driver), driver)
+    if case.startswith("c:"):
+        return 1
     start_s, turns = rested_s(words(case, 1, home), home), 4
     wanted_s = max(seconds - start_s, 0.1)
     while (more_s := rested_s(words(case, turns, home), home) - start_s) < min(wanted_s, 1.0) / 2:

@@ -4,7 +4,7 @@ import os
 import zlib
 from pathlib import Path
 
-from benchmarks.machine import INTEL, POCL, launches_program
+from benchmarks.machine import INTEL, POCL, c_program
 
 HOMES = {"pocl": POCL, "intel": INTEL}
 WORKLOADS = (
@@ -140,7 +140,9 @@ def words(case: str, turns: int, home: str) -> list[str]:
             *("-vf", chain, "-f", "null", "-"),
         ]
     if form := {"c-tiny": "once", "c-waves": "waves"}.get(case):
-        return [launches_program(), HOMES[home], f"{form}={turns}"]
+        return [c_program("launches"), HOMES[home], f"{form}={turns}"]
+    if case.startswith("c:"):
+        return [c_program("algorithms"), HOMES[home], *case.split(":")[1:]]
     scripts = {
         "mixed": (MIXED, turns, 1, 40),
         "ahead": (WAVES, turns, 32),

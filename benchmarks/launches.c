@@ -7,6 +7,8 @@
 #include <string.h>
 #include <time.h>
 
+#include "driver.h"
+
 enum { ITEMS = 64, SIZES = 256, BURST = 20000, WAITS = 1000 };
 
 static const char *SOURCE = "kernel void advance(global float *out, global const float *in, float dt, int n) {"
@@ -23,20 +25,6 @@ static double now_s(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
-}
-
-static cl_device_id find_device(const char *driver) {
-    cl_platform_id platforms[16];
-    cl_uint count = 0;
-    cl_device_id device = NULL;
-    clGetPlatformIDs(16, platforms, &count);
-    for (cl_uint at = 0; at < count; at++) {
-        char name[256];
-        clGetPlatformInfo(platforms[at], CL_PLATFORM_NAME, sizeof name, name, NULL);
-        if (strstr(name, driver))
-            clGetDeviceIDs(platforms[at], CL_DEVICE_TYPE_ALL, 1, &device, NULL);
-    }
-    return device;
 }
 
 struct request {

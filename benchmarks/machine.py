@@ -31,9 +31,9 @@ def isolated(folder: str) -> dict[str, str]:
     }
 
 
-def launches_program() -> str:
-    """Compiles launches.c into the folder of `isolated`, once."""
-    program, source = Path(os.environ["CLMAP_STATE_DIR"], "launches"), Path(__file__).with_name("launches.c")
+def c_program(name: str) -> str:
+    """Compiles NAME.c into the folder of `isolated`, once."""
+    program, source = Path(os.environ["CLMAP_STATE_DIR"], name), Path(__file__).with_name(f"{name}.c")
     if not program.exists():
         subprocess.run(["cc", "-O2", source, "-lOpenCL", "-pthread", "-o", program], check=True)
     return str(program)

@@ -19,7 +19,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from benchmarks.machine import CLMAP, INTEL, POCL, isolated, launches_program
+from benchmarks.machine import CLMAP, INTEL, POCL, c_program, isolated
 
 TURNS, START_TURNS = 31, 15
 SOURCE = """
@@ -112,7 +112,7 @@ def _commands(language: str, flags: Sequence[str]) -> tuple[list[str], list[str]
     """Without clmap and with it."""
     if language == "pyopencl":
         return [*PYTHON, "bursts"], [*CLMAP, "run", *flags, *MAPPED_PYTHON, "bursts"]
-    return [launches_program()], [*CLMAP, "run", *flags, launches_program()]
+    return [c_program("launches")], [*CLMAP, "run", *flags, c_program()]
 
 
 def _in_turns(plain: list[str], mapped: list[str], turns: int = TURNS, rest_s: float = 0.06) -> str:
