@@ -69,7 +69,7 @@ class MakeReady(NamedTuple):
 
 
 class Slice(NamedTuple):
-    """Time a small part of the launch on this device now, on copies. It ends in `Sliced`."""
+    """Time a small part of the launch on this device now, on copies, or else all. It ends in `Sliced`."""
 
     device: str
     limit_s: float = 10.0

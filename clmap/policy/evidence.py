@@ -74,6 +74,8 @@ class Evidence:
         """When a launch last ended with no helper at work, and with one."""
         self._last_plan: dict[KernelEstimate, int] = {}
         self._last_config = 0
+        self._untimed: Counter[KernelEstimate] = Counter()
+        """Launches that have ended since each kernel's last timed one."""
         self._stored = [] if self._is_paced else memory.samples(key)
         self._earlier = list(self._stored)
         self._recalled_for: Collection[str] = ()
@@ -101,6 +103,8 @@ class Evidence:
     def timed(self, event: Timed) -> tuple[Measured | None, list[ReadMeter]]:
         if (leg := self.spans.take(event.timing)) is None:
             return None, []
+        for (kernel, _), launches in leg.tally.items():
+            self._untimed[kernel] += launches
         if not self.estimates.space.is_governed[leg.config]:
             self._governed_s = math.inf
         elif not leg.is_clean:
@@ -116,6 +120,9 @@ class Evidence:
             leg.kernel.timed(
                 config, event.time_s, leg.items, is_first=leg.is_first or is_settling or event.is_shared
             )
+            launches = self._untimed.pop(leg.kernel)
+            if not (leg.is_first or event.is_shared):
+                leg.kernel.add_to_run(leg.config, launches, event.time_s, leg.items)
         leg.is_clean &= not is_settling
         span = self.spans.ended(leg, event.end_s, None if is_settling else event.time_s)
         if span is None or self._is_paced:
@@ -216,6 +223,8 @@ class Evidence:
             untimed_s = self.backlog_s() + self.spans.backlog().total() * self.program.host_s
             left_s = max(at_s - self.spans.last_end_s - untimed_s, 0.0)
             self.program.tail_s = left_s / self.estimates.space.host_slowness[self._last_config]
+        for kernel in () if self._is_paced else self.sequence.launches:
+            kernel.take_run_s_mean()
 
     def remember(self) -> None:
         self.program.jitter = math.sqrt(self.estimates.pace.jitter.variance)

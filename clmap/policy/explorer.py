@@ -76,6 +76,8 @@ class MoveConditions(NamedTuple):
     """Whether the program can bear builds and rehearsals beside it."""
     crowding: float = 1.0
     """How many times as dear other programs may make the present plan."""
+    begun: Collection[tuple[str, str]] = ()
+    """Routes' keys and devices that the last run found worth their overheads, with all kernels in view."""
 
 
 def propose(
@@ -130,6 +132,7 @@ def propose(
             np.array([np.where(inside, space.beside[there, plan], plan), plan])
         )
         overhead = max(moved_s - staying_s, 0.0) / total_s * (1 + (goal is Goal.EDP)) + terms.unpaid
+        overhead *= (lead.route.key, device) not in terms.begun
         net = np.maximum(savings[inside], 0.0).sum(axis=0) - overhead
         if (gain := float(np.maximum(net, 0.0).mean())) < LEAST_GAIN:
             continue

@@ -20,9 +20,11 @@ _OVERRUN, _SET_UP_S = 3.0, 0.3
 """One that is cut short is wasted, so it may take this many times its price, and this long besides."""
 _COLD_S = 1.5 * (WORKER_S + BUILD_S)
 """And this, if it waits for the worker and its build."""
-_LONE_S = 0.4
+_WHOLE_SHARE = 0.8
+"""Of its time at home: what a launch is expected to take on an unknown device, if it is stopped there."""
 _RISKED = 0.03
-"""And this share of what it is sure to save."""
+"""A rehearsal may also take this share of what it is sure to save."""
+_LONE_S = 0.4
 _MOST_HINDERED = 8
 """Questions in a row. A hindrance that outlasts them is not waited for, as it may last until the run ends."""
 _CLOSED = Standing(Readiness.BARRED)
@@ -82,10 +84,11 @@ class Scout:
         self, planner: Planner, plan: Indices, terms: MoveConditions, *, for_next_run: bool = False
     ) -> None:
         evidence, found = self._evidence, []
+        terms = terms if for_next_run else terms._replace(begun=self._built_ahead)
         for device in evidence.estimates.space.devices if self._can_measure and terms.has_room else ():
             ranks = {k: self._rank(k, device, self.standing(k, device)) for k in planner.kernels}
             if not for_next_run:
-                ranks |= {k: 0 for k in ranks if self._hindered[k, device] > _MOST_HINDERED}
+                ranks |= {k: 0 for k in ranks if self._is_out_of_reach(k, device)}
             unproven = {
                 k for k, rank in ranks.items() if rank == 1 and (k, device, Rehearsal) not in self._tried
             }
@@ -104,6 +107,12 @@ class Scout:
                 )
         worth = (p for p in found if p.gain * self._account.horizon_s > self._whole_s(p))
         self.proposals = sorted(worth, key=lambda proposal: -proposal.gain)
+
+    def _is_out_of_reach(self, kernel: KernelEstimate, device: str) -> bool:
+        """For the rest of this run."""
+        return self._hindered[kernel, device] > _MOST_HINDERED or self._evidence.sequence.is_left_behind(
+            kernel
+        )
 
     def price_s(self, proposal: Proposal, *, in_next_run: bool = False) -> float:
         """Of its next step, with the builds and the worker that this needs."""
@@ -135,8 +144,7 @@ class Scout:
 
     def builds(self, *, for_next_run: Proposal | None = None) -> list[BuildAhead]:
         """For one device at a time, since they are made in turn."""
-        # One that has been launched for the last time in this run leaves its builds until the end.
-        proposals = [p for p in self.proposals if self.affords(p) and not self._is_over(p.lead)]
+        proposals = [p for p in self.proposals if self.affords(p) and not self._is_too_late(p)]
         proposals = [for_next_run] if for_next_run else proposals
         wanted = [
             BuildAhead(kernel.route, proposal.device)
@@ -161,8 +169,11 @@ class Scout:
             return math.ceil(_COLD_S / account.run_s)
         return 0 if self._is_due(proposal, price_s) else account.runs_until(proposal.gain, price_s)
 
-    def _is_over(self, kernel: KernelEstimate) -> bool:
-        return self._evidence.sequence.launches[kernel] == (kernel.last_launches or 1)
+    def _is_too_late(self, proposal: Proposal) -> bool:
+        """Builds that this run could not use would only slow it, and are left until its end."""
+        lead, account = proposal.lead, self._account
+        is_short = account.rest_s < _COLD_S and not account.is_open and self._build_s(proposal) > 0
+        return is_short or self._evidence.sequence.launches[lead] == (lead.last_launches or 1)
 
     def _is_begun(self, proposal: Proposal) -> bool:
         return proposal.device in self._built_for or self._was_begun(proposal)
@@ -185,15 +196,12 @@ class Scout:
             even_cold = self._waits_for_worker(proposal) or is_hurried or self._account.is_tuning
             if not self._is_ready(kernel, device, even_cold=even_cold):
                 continue
-            if self._wants_slice(proposal) and not situation.can_slice:
-                self._tried.add((kernel, device, Slice))
+            if self._wants_slice(proposal):
+                if asked := self._slice(proposal, even_cold=even_cold, is_whole=not situation.can_slice):
+                    return asked
+                continue
             if not self.affords(proposal):
                 continue
-            if proposal.slice_s and self._wants_slice(proposal):
-                self._tried.add((kernel, device, Slice))
-                if self._account.is_tuning:
-                    return Slice(device)
-                return Slice(device, _OVERRUN * proposal.slice_s + _SET_UP_S + even_cold * _COLD_S)
             # Its chain is known only once it has come round again.
             if self._evidence.sequence.traced[kernel] < min(2, kernel.last_launches - 1):
                 continue
@@ -204,6 +212,19 @@ class Scout:
             self.proposals.remove(proposal)
             return self._begin(proposal, built, is_hurried=is_hurried)
         return None
+
+    def _slice(self, proposal: Proposal, *, even_cold: bool, is_whole: bool) -> Slice | None:
+        """A launch that has no small part is timed whole, and is stopped once it is slower than at home."""
+        lead, limit_s = proposal.lead, _OVERRUN * (proposal.slice_s or 0.0)
+        if is_whole:
+            limit_s = float(lead.time_s[self._own[lead.home]])
+            proposal = proposal._replace(slice_s=_WHOLE_SHARE * limit_s)
+        if not self.affords(proposal):
+            return None
+        self._tried.add((lead, proposal.device, Slice))
+        if self._account.is_tuning and not is_whole:
+            return Slice(proposal.device)
+        return Slice(proposal.device, limit_s + _SET_UP_S + even_cold * _COLD_S)
 
     def _awaits_any(self, unready: Iterable[KernelEstimate]) -> bool:
         """Not one that is no longer launched, since it would never be heard of again."""

@@ -10,6 +10,7 @@ from clmap.policy.questions import Touch
 _WINDOW, _MAX_WINDOW = 48, 2048
 """Launches whose buffers are traced at a time. A program of many kernels gets more."""
 _MAX_BUFFERS = 8192
+_SETTLED = 3
 _HALF_LIFE_S = 20.0
 """So a long run is planned for what it has been doing lately."""
 
@@ -37,6 +38,9 @@ class RepeatingSequence:
         self._links: Counter[Link] = Counter()
         self._writers: dict[int, tuple[Party, set[Party]]] = {}
         """By buffer: who wrote it last, and who has read that."""
+        self._newest: dict[str, tuple[KernelEstimate, int]] = {}
+        """By a kernel's name: its newest route, and the launches in all when that came."""
+        self._last_at: dict[KernelEstimate, int] = {}
         self._last: list[Party] = []
         self._window = _WINDOW
         self._total = self._next_window = 0
@@ -49,6 +53,9 @@ class RepeatingSequence:
         is_new = kernel not in self.launches
         self.launches[kernel] += launches
         self._total += launches
+        if is_new:
+            self._newest[kernel.route.name] = kernel, self._total
+        self._last_at[kernel] = self._total
         if is_new or (self._total > self._next_window and not self.wants_uses):
             self._window = min(max(_WINDOW, 2 * len(self.launches)), _MAX_WINDOW)
 
@@ -90,10 +97,15 @@ class RepeatingSequence:
         if self._forgotten:
             return max(self.launches[kernel] - self._forgotten.get(kernel, 0.0), 1e-6)
         launches = self.launches[kernel]
-        if self.has_ended:
+        if self.has_ended or self.is_left_behind(kernel):
             return max(launches, 1)
         # One that is being repeated for the first time is half-way, for all that is known.
         return max(launches * (1 + (launches > 2 and not kernel.last_launches)), kernel.last_launches, 1)
+
+    def is_left_behind(self, kernel: KernelEstimate) -> bool:
+        """Whether its launches have gone on to other sizes or scalars, as in a loop whose range shrinks."""
+        newest, since = self._newest.get(kernel.route.name, (kernel, 0))
+        return self._last_at.get(kernel, since) < since and self.launches[newest] > _SETTLED
 
     def links(self, among: Collection[KernelEstimate]) -> list[tuple[Link, float]]:
         """Each with how often it occurs for one launch of its later kernel, or else of its only one."""

@@ -242,8 +242,7 @@ class Mapper:
         else:
             self._check(launch.kernel, answer.device)
             worker = BedWorker(self._process, self._targets, answer.device)
-            time_s = worker.slice_s(launch, answer.limit_s) if launch.kernel.can_slice else None
-            self._ring.add(Sliced(route, answer.device, time_s))
+            self._ring.add(Sliced(route, answer.device, worker.slice_s(launch, answer.limit_s)))
         self._delayed(start_s)
 
     def _prepare(self, kernel: TraceKernel, device: str) -> None:

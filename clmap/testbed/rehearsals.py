@@ -33,16 +33,17 @@ class BedWorker:
         engine, touches = self._engine, self._process.as_told(launch.touches)
         until_s = engine.now_s + limit_s
         engine.stall(self.record_s(sum(touch.size_bytes for touch in touches if touch.reads)))
-        job, price = self._job(launch, _SLICE), engine.clocks.price(launch.kernel, self._device)
+        share, turns = (_SLICE, 2) if launch.kernel.can_slice else (1.0, 1)
+        job, price = self._job(launch, share), engine.clocks.price(launch.kernel, self._device)
         is_ready = self._targets.wait_for_worker(launch.kernel, self._device, until_s)
-        if not is_ready or engine.now_s + 2 * job.amount * price.time_s > until_s:
+        if not is_ready or engine.now_s + turns * job.amount * price.time_s > until_s:
             # It is stopped when its time is over.
             job.amount = max(until_s - engine.now_s, 1e-9) / price.time_s
             self._run(job)
             return None
-        self._run(job)
+        first_s = self._run(job)
         self._warmth.settle()
-        return self._run(self._job(launch, _SLICE, _SLICE_ERROR)) / _SLICE
+        return first_s if turns == 1 else self._run(self._job(launch, share, _SLICE_ERROR)) / share
 
     def replay(self, launches: list[TraceLaunch], hold_s: float) -> None:
         """The program is held for up to `hold_s`. What is left then goes on in the background."""

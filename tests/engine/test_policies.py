@@ -12,7 +12,7 @@ import pytest
 import clmap as cl
 from clmap.core.files import shipped
 from tests import drivers, paced
-from tests.engine.rig import NO_OTHER_KERNELS, N, Rig, device_id, last, read_log
+from tests.engine.rig import NO_OTHER_KERNELS, N, Rig, device_id, last, read_log, spun
 from tests.hardware import trees
 from tests.mapping import end_run
 
@@ -157,6 +157,21 @@ def test_a_steering_scalar_changes_the_simulated_cost(board):
         kernel(board.queue, (N,), None, buffer, np.int32(turns))
     _, base_s, *later_s = (decision["kernel_time_s"] for decision in cl.decisions()[-4:])
     assert later_s == pytest.approx([1.5 * base_s, 4 * base_s], rel=0.1)
+
+
+@pytest.mark.parametrize("is_gated", [False, True])
+def test_auto_holds_a_program_that_runs_ahead_only_where_its_launches_can_end(rig, is_gated):
+    cl.configure(policy="auto")
+    buffer, gate, spin = rig.buffer(), cl.UserEvent(rig.context), rig.kernel("spin")
+    if is_gated:
+        cl.enqueue_marker(rig.queue, wait_for=[gate])
+    else:
+        gate.set_status(cl.command_execution_status.COMPLETE)
+    launches = [spin(rig.queue, (N,), None, buffer, np.int32(2000)) for _ in range(8)]
+    assert (launches[0].command_execution_status == cl.command_execution_status.COMPLETE) != is_gated
+    if is_gated:
+        gate.set_status(cl.command_execution_status.COMPLETE)
+    assert np.array_equal(rig.read(buffer), spun(BASE, 8 * 2000))
 
 
 @pytest.fixture

@@ -1,14 +1,18 @@
 """A grant's ranges, which the layer compares as raw bits, must cover exactly the launches of its route."""
 
 import struct
+from types import SimpleNamespace
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from clmap.analysis.summary import Argument, KernelSummary
+from clmap.core.cost import Goal
 from clmap.layer import messages
 from clmap.layer.messages import ArgumentKind, Measure
 from clmap.mapper.channel import wire
+from clmap.mapper.execution.routes import Routes
 from clmap.mapper.program.builds import BuiltKernel
 from clmap.mapper.program.launches import Launch
 
@@ -51,3 +55,13 @@ def test_the_ranges_are_the_route(letter, bits, changed_bit, items, data):
             assert covers(first.ranges(exact=exact), second) == (
                 first.sizes(exact=exact) == second.sizes(exact=exact)
             )
+
+
+@pytest.mark.parametrize(("is_auto", "expected"), [(True, 4), (False, 10)])
+def test_auto_takes_a_scalar_that_makes_many_routes_for_a_counter(is_auto, expected):
+    routes = Routes(Goal.RUNTIME, lambda launch: ("cpu", {}), is_simulated=False, is_auto=is_auto)
+    for step in [*range(1, 1000), 1]:
+        made = launch("i", step, 64)
+        made.build, made.home = SimpleNamespace(recipe=None), SimpleNamespace(number=0)
+        route, _ = routes.find(made)
+    assert len(list(routes)) == expected and route is next(iter(routes))

@@ -11,7 +11,7 @@ from clmap.core.cost import Goal
 from clmap.core.settings import Settings
 from clmap.core.topology import Cluster, Device, Topology
 from clmap.policy import events
-from clmap.policy.answers import Choice, MakeReady, Revoke, Slice
+from clmap.policy.answers import BuildAhead, Choice, MakeReady, Revoke, Slice
 from clmap.policy.decider import Decider
 from clmap.policy.machine import Machine
 from clmap.policy.memory import Remembered
@@ -40,24 +40,29 @@ class Kernel:
     hidden_s: float = 0.0
     """What a moved launch costs the program beyond the kernel's own time."""
     host_s: float = 0.0
+    scalars: str = ""
+    """Each value makes another route."""
+    can_slice: bool = True
 
 
 class Run:
     """An engine that keeps to its grants, waits for each launch, and only counts time."""
 
-    def __init__(self, memory, proven, clusters=("all",), goal=Goal.RUNTIME):
+    def __init__(self, memory, proven, clusters=("all",), goal=Goal.RUNTIME, unready=Readiness.BUILT):
+        self.unready = unready
         devices = tuple(Device(name, "cpu", name) for name in PLACES)
-        topology = Topology("made up", tuple(Cluster(name, (0,), ()) for name in clusters), devices)
+        topology = Topology("made up", tuple(Cluster(name, (0, 1), ()) for name in clusters), devices)
         machine = Machine(topology, modelled_watts=lambda c: (1.0 if c.cluster == "little" else 6.0, 0.5))
         self.decider = Decider(Briefing(Settings(goal=goal), machine, None, memory))
         self.goal, self.proven, self.cluster = goal, proven, machine.own("here").cluster
         self.now_s, self.switches, self.questions, self.timings = 0.0, 0, 0, Counter()
-        self.question_s = 0.0
+        self.question_s, self.builds, self.rehearsals = 0.0, set(), 0
         self.routes, self.ran, self.grants, self.ready, self.rehearsal = {}, [], {}, set(), None
 
     def tell(self, event):
         if Revoke() in (replies := self.decider.auto.observe(event)):
             self.grants.clear()
+        self.builds.update(reply.route.name for reply in replies if isinstance(reply, BuildAhead))
         return replies
 
     def delay(self, time_s):
@@ -74,37 +79,38 @@ class Run:
                 if kernel.refusal
                 else Readiness.READY
                 if kernel.name in self.ready
-                else Readiness.BUILT
+                else self.unready
             )
             others = {"there": Standing(stage, kernel.refusal or "", kernel.name in self.proven)}
-            answer = self.decider.decide(route, Situation(self.now_s, others, can_slice=True))
+            answer = self.decider.decide(route, Situation(self.now_s, others, can_slice=kernel.can_slice))
             if isinstance(answer, Choice):
                 break
             if isinstance(answer, MakeReady):
                 self.ready.add(kernel.name)
             if isinstance(answer, Slice):
-                self.delay(kernel.there_s / 16 + kernel.writes.size * COPY_S_PER_BYTE)
-                self.tell(events.Sliced(route, "there", kernel.there_s))
+                time_s = kernel.there_s / (16 if kernel.can_slice else 1)
+                self.delay(min(time_s, answer.limit_s) + kernel.writes.size * COPY_S_PER_BYTE)
+                self.tell(events.Sliced(route, "there", kernel.there_s if time_s < answer.limit_s else None))
         if answer.revokes or answer.config.cluster != self.cluster:
             self.grants.clear()
         self.switches, self.cluster = (
             self.switches + (answer.config.cluster != self.cluster),
             answer.config.cluster,
         )
+        self.builds.update(kernel.name for _ in answer.build_ahead)
         if answer.rehearsal:
-            self.rehearsal = answer.rehearsal, {}
+            self.rehearsal, self.rehearsals = (answer.rehearsal, {}), self.rehearsals + 1
         return answer, 0
 
     def launch(self, kernel):
         shape = LaunchShape((1,), transfer_bytes=kernel.writes.size)
-        route = self.routes.setdefault(
-            kernel.name, Route(kernel.name, kernel.name, self.goal, "here", PLACES, shape)
-        )
+        key = kernel.name + kernel.scalars
+        route = self.routes.setdefault(key, Route(kernel.name, key, self.goal, "here", PLACES, shape))
         slowness = 2 if self.cluster == "little" else 1
         self.now_s += kernel.host_s * slowness
-        choice, used = self.grants.pop(kernel.name, None) or self.ask(kernel, route)
+        choice, used = self.grants.pop(key, None) or self.ask(kernel, route)
         if used < choice.repeats:
-            self.grants[kernel.name] = choice, used + 1
+            self.grants[key] = choice, used + 1
         is_moved, slowness = choice.config.device == "there", 2 if self.cluster == "little" else 1
         assert not is_moved or kernel.name in self.proven & self.ready
         is_timed = used < choice.timed_first or (choice.timed_every and (used + 1) % choice.timed_every == 0)
@@ -173,11 +179,58 @@ def test_the_next_run_starts_where_the_last_ended(start):
     assert [(choice.config.device, choice.chooser) for _, choice in second.ran] == [("there", "history")] * 5
 
 
-def test_a_lone_long_launch_has_moved_by_the_third_run(start):
+@pytest.mark.parametrize("can_slice", [True, False])
+def test_a_lone_long_launch_has_moved_by_the_third_run(start, can_slice):
     for _ in range(3):
-        ended = (run := start()).loop([Kernel("a", 1.0, 0.5)], 1)
+        ended = (run := start()).loop([Kernel("a", 1.0, 0.5, can_slice=can_slice)], 1)
         run.finish()
     assert ended == {"a": "there"} and run.now_s == pytest.approx(0.5, rel=0.01)
+
+
+def test_a_launch_with_no_small_part_is_stopped_where_it_is_far_slower(start):
+    times_s = []
+    for _ in range(10):
+        (run := start()).loop([Kernel("a", 5.0, 500.0, can_slice=False)], 1)
+        run.finish()
+        times_s.append(run.now_s)
+    assert 5.0 < sum(times_s) - 50.0 < 7.0 and not run.proven
+
+
+def test_a_chain_that_runs_once_is_rehearsed_whole_in_one_run(start):
+    shared, rehearsals = Buffer(), []
+    chain = [Kernel("a", 0.6, 0.1, shared), Kernel("b", 0.55, 0.1, shared), Kernel("c", 0.5, 0.1, shared)]
+    for _ in range(3):
+        ended = (run := start()).loop(chain, 1)
+        run.finish()
+        rehearsals.append(run.rehearsals)
+    assert (ended, rehearsals) == (dict.fromkeys("abc", "there"), [0, 1, 0])
+
+
+@pytest.mark.parametrize(("turns", "builds_at_once"), [(100, False), (400, True)])
+def test_a_short_run_leaves_its_builds_until_its_end(start, turns, builds_at_once):
+    (run := start(unready=Readiness.UNBUILT)).loop([Kernel("a", 0.01, 0.001)], turns)
+    assert bool(run.builds) == builds_at_once
+    assert [build.route.name for build in run.finish().builds] == ["a"]
+
+
+def test_a_loop_whose_work_shrinks_is_weighed_by_all_of_it(start):
+    run = start()
+    for left in range(500, 0, -1):
+        run.launch(Kernel("a", left * 1e-5, 1.0, refusal="it prints"))
+    run.finish()
+    learner = run.decider.auto.learners[Goal.RUNTIME]
+    assert 500 * learner.kernel(run.routes["a"]).time_s[0] == pytest.approx(run.now_s, rel=0.2)
+
+
+def test_no_rehearsal_waits_for_a_route_that_the_loop_has_left(start):
+    shared = Buffer()
+    early, late = (Kernel("a", 0.01, 0.001, shared, scalars=scalars) for scalars in "12")
+    (first := start(unready=Readiness.UNBUILT)).loop([early], 70)
+    first.loop([late], 50)
+    first.finish()
+    (second := start(unready=Readiness.UNBUILT)).loop([early], 1)
+    second.unready = Readiness.BUILT
+    assert second.loop([late], 119) == {"a": "there"}
 
 
 def test_the_heaviest_kernel_is_tried_first_though_it_comes_last(start):

@@ -1,6 +1,7 @@
 """What a launch of one route is expected to take in each configuration."""
 
 import math
+from collections import defaultdict
 from statistics import NormalDist
 from typing import TYPE_CHECKING
 
@@ -29,6 +30,7 @@ _UNTIMED_S = 1e-6
 """With no model, a kernel counts as part of the host's work until it has been timed."""
 _CACHED_COMPILE_S = 0.05
 """A first launch that is longer than this, on a device that has compiled the kernel before, is typical."""
+_ENOUGH_FOR_A_MEAN = 8
 _SVM_ADVANTAGE = 0.9
 """The SVMs give no figures, so their choice is taken to be at least this much better than the rest."""
 
@@ -52,6 +54,8 @@ class KernelEstimate:
         self._error = _UNKNOWN_DEVICE
         self._has_run_on: set[str] = set()
         self._time_s: Array | None = None
+        self._totals: dict[int, Array] = defaultdict(lambda: np.zeros(3))
+        """By configuration: this run's launches, work-items and seconds, as far as timings show them."""
 
     @property
     def time_s(self) -> Array:
@@ -108,6 +112,19 @@ class KernelEstimate:
         nearest = self._space.configs[self._space.index(config)]
         self.record.timings.add(nearest, max(time_s, 1e-7) / items, is_rough=is_rough)
         self._time_s = None
+
+    def add_to_run(self, config: int, launches: int, time_s: float, items: float) -> None:
+        """One timed launch stands for so many."""
+        self._totals[config] += launches * np.array([1.0, items or self.items, time_s])
+
+    def take_run_s_mean(self) -> None:
+        """The estimate follows the latest launches, but a loop's work may shrink or grow as it goes."""
+        if self.timings_in_run < _ENOUGH_FOR_A_MEAN or not self._totals:
+            return
+        launches, items, times_s = np.array(list(self._totals.values())).T
+        expected_s = self.time_s[list(self._totals)] @ items / self.items
+        self.record.timings.scale(max(times_s.sum(), 1e-9) / expected_s)
+        self.items, self._time_s = items.sum() / launches.sum(), None
 
     def rehearsed(self, config: Configuration, time_s: float) -> None:
         self.record.timings.rehearsed(config, max(time_s, 1e-7) / self.items)

@@ -48,6 +48,10 @@ class Timings:
         for timing in self.by_config.values():
             timing.variance += _FADING
 
+    def scale(self, factor: float) -> None:
+        for timing in self.by_config.values():
+            timing.log_s += math.log(factor)
+
     def bounded(self, config: Configuration, per_item_s: float) -> None:
         """It took so long beside a running program, and may well be faster alone."""
         if not self.on(config.device):
