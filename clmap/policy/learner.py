@@ -270,7 +270,7 @@ class Learner:
         self.evidence.rehearsed(kernel, self._beside(kernel, device), times_s, is_rough=is_rough)
 
     def _is_too_far_ahead(self, kernel: KernelEstimate) -> bool:
-        """What has been enqueued cannot be changed. One launch is always left to keep the device busy."""
+        """What has been enqueued cannot be changed. The wait is for the first of at least two launches."""
         if len(self.evidence.spans.in_flight) < 2 or self._aims.deadline_s:
             return False
         if not self.steering.may_change:

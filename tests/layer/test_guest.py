@@ -114,3 +114,36 @@ def test_a_driver_that_would_abort_is_never_set_to_work_in_the_program(workshop,
         "guest", f"open={INTEL.name}", "add=3", "read", flags=TO_POCL, sanitizer="none", **broken
     )
     assert (ran.output.split(), ran.moved) == (["3"], 0)
+
+
+def test_it_exits_while_a_thread_of_clmap_s_is_still_in_the_driver(workshop):
+    ran = workshop.run(
+        "guest", f"open={INTEL.name}", "queue=3", flags=[], sanitizer="none", TURNS=200_000_000
+    )
+    assert ran.errors == "" and time.monotonic() - int(ran.output.split()[-1]) < 9
+
+
+HOARDER = """
+import numpy as np, pyopencl as cl
+queue = cl.CommandQueue(context := cl.create_some_context(False))
+hoard = cl.Program(context, '''kernel void hoard(global uint *a) {
+    uint i = get_global_id(0), r = a[i], own[700000];
+    for (int j = 699999; j >= 0; j--) own[j] = r + j;
+    for (int j = 0; j < 1000; j++) r = r * 5 + own[r % 700000], own[(r >> 3) % 700000] = r;
+    a[i] = r;
+}''').build().hoard
+buffer = cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=(values := np.zeros(64, np.uint32)))
+for _ in range(12):
+    hoard(queue, (64,), (1,), buffer)
+cl.enqueue_copy(queue, values, buffer)
+print(values.sum())
+"""
+
+
+def test_a_kernel_with_a_large_private_array_fits_on_clmap_s_thread(workshop, tmp_path):
+    """With no limit on the stack, a new thread gets only 2 MB unless it asks for more."""
+    (script := tmp_path / "hoarder.py").write_text(HOARDER)
+    words = ["sh", "-c", 'ulimit -s unlimited; exec "$@"', "sh"]
+    environment = workshop.environment(PYOPENCL_CTX="intel")
+    plain = finish([*words, sys.executable, script], environment)
+    assert finish([*words, *RUN, script], environment).stdout == plain.stdout

@@ -13,6 +13,7 @@
 #include "launch/batch.h"
 #include "launch/chains.h"
 #include "launch/stay_home.h"
+#include "sync/assisting.h"
 
 // The second is for a driver that has nothing left to do but a marker.
 enum { EXIT_PATIENCE_MS = 10000, IDLE_PATIENCE_MS = 5 };
@@ -44,7 +45,7 @@ static void spare_drivers_their_destructors(void) {
 
 // Moved launches that are still queued are left to run on, as the program's own are, since a later exit
 // handler may wait for them. Two things would then crash: PoCL's compiler, which is about to be torn down,
-// and the destructors of a driver whose commands wait for another driver's.
+// and the destructors of a driver whose commands wait for another driver's, or in which a thread is at work.
 static void at_exit(void) {
     batch_flush();
     if (!process_note_exit() || process_is_fork())
@@ -55,7 +56,7 @@ static void at_exit(void) {
     mark_own_sites(&all);
     unlock();
     milestones_wait_at_most(&compiling, EXIT_PATIENCE_MS);
-    if (!milestones_wait_at_most(&all, IDLE_PATIENCE_MS))
+    if (!milestones_wait_at_most(&all, IDLE_PATIENCE_MS) || is_assisting())
         spare_drivers_their_destructors();
 }
 

@@ -8,6 +8,13 @@
 #include "base/libraries.h"
 #include "sync/events.h"
 
+// Work-groups run on the thread, with their private arrays. The driver's own threads have less than this.
+enum { STACK_BYTES = 64 << 20 };
+
+static _Atomic unsigned threads;
+
+bool is_assisting(void) { return threads; }
+
 static void *finish_all(void *data) {
     struct queue_list *list = data;
     for (size_t at = 0; at < list->count; at++) {
@@ -15,6 +22,7 @@ static void *finish_all(void *data) {
         driver.clReleaseCommandQueue(list->handles[at]);
     }
     free(list);
+    threads--;
     return NULL;
 }
 
@@ -26,7 +34,13 @@ static bool start_thread(pthread_t *thread, struct queue_list *list) {
     for (size_t at = 0; at < sizeof faults / sizeof *faults; at++)
         sigdelset(&blocked, faults[at]);
     pthread_sigmask(SIG_BLOCK, &blocked, &before);
-    bool is_started = !pthread_create(thread, NULL, finish_all, list);
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    threads++;
+    bool is_started = !pthread_create(thread, &attributes, finish_all, list);
+    threads -= !is_started;
+    pthread_attr_destroy(&attributes);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return is_started;
 }

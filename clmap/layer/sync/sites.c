@@ -106,7 +106,7 @@ void mark_own_sites(struct milestones *milestones) {
 }
 
 void queue_list_add(struct queue_list *list, cl_command_queue handle) {
-    if (list->count < sizeof list->handles / sizeof *list->handles && !driver.clRetainCommandQueue(handle))
+    if (list->count < MAX_LISTED_QUEUES && !driver.clRetainCommandQueue(handle))
         list->handles[list->count++] = handle;
 }
 

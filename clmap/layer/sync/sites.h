@@ -12,8 +12,10 @@ struct site {
     struct stream *transfers, *streams[MAX_DEVICES];
 };
 
+enum { MAX_LISTED_QUEUES = 8 };
+
 struct queue_list {
-    cl_command_queue handles[8];
+    cl_command_queue handles[MAX_LISTED_QUEUES];
     size_t count;
 };
 
