@@ -89,7 +89,8 @@ def test_cool(follow, board, save_settings):
 
 def test_model(follow):
     changes = {"learn$": "learn --budget 10s", "--out board.csv": f"--out board.csv {FEW}"}
-    follow("model", changes)
+    # On a busy machine, 30 s leave no time for scoring.
+    follow("model", changes | {"--budget 30s": "--budget 60s"})
 
 
 def test_papers(follow, tmp_path):
