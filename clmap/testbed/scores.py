@@ -58,9 +58,13 @@ class Result:
     runs: Sequence[BedRun]
     tuned: BedRun | None
     """The run after `tune`, on the noise of the scored run."""
-    tuning_s: float
+    tuning: Sequence[BedRun]
     verdicts: Sequence[bool]
     """Whether each was right. They are checked only where a single timing is off by 30%."""
+
+    @property
+    def tuning_s(self) -> float:
+        return sum(run.cost.time_s for run in self.tuning)
 
     @property
     def scored(self) -> BedRun:
@@ -132,7 +136,7 @@ def judge(
             tuning_s += tuning[-1].cost.time_s
         tuned = run(series, "after tune", SCORED_RUN)
     verdicts = _check(scenario, [*runs, *tuning[-1:]]) if scenario.setup.noise == ROUGH else []
-    return Result(scenario, known or reference(scenario), runs, tuned, tuning_s, verdicts)
+    return Result(scenario, known or reference(scenario), runs, tuned, tuning, verdicts)
 
 
 def _is_settled(runs: Sequence[BedRun]) -> bool:

@@ -77,7 +77,7 @@ def _shares(results: Sequence[Result]) -> Iterator[Sequence[object]]:
                 _spread([x.share(x.scored.cost) for x in group]),
                 _spread([x.plan_share(x.runs[:SCORED_RUN]) for x in group]),
                 _spread([x.share(x.tuned.cost) for x in group if x.tuned]),
-                _spread([x.plan_share([*x.runs, x.tuned]) for x in group if x.tuned]),
+                _spread([x.plan_share([*x.tuning, x.tuned]) for x in group if x.tuned]),
             )
 
 

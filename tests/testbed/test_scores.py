@@ -117,6 +117,17 @@ def test_verdicts_are_held_against_the_plan_s_true_cost(verdict, wrong):
     assert tables.figures([result]).get("wrong verdicts") == wrong
 
 
+def test_the_plan_after_tune_is_tune_s_own_though_the_next_run_only_follows_it():
+    def learner(brief):
+        script = Script()
+        script.finish = lambda at_s: Ending({"k": CPU} if brief.is_tuning else {}, sleep_runs=5)
+        return script
+
+    result = scores.judge(toy_scenario(BoardNoise()), lambda: learner)
+    assert result.tuned.outcome is None
+    assert tables.report([result]).count("| 1.000 (1.00) |") == 2
+
+
 def test_tune_stops_after_five_minutes():
     result = scores.judge(toy_scenario(BoardNoise()), lambda: lambda brief: Script(is_settled=False))
     assert result.tuning_s == approx(15 * (20.1 + FIRST_S), abs=0.1)
