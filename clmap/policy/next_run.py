@@ -35,7 +35,9 @@ class Stakes(NamedTuple):
     def of(cls, review: Review, account: Account, program: ProgramRecord) -> "Stakes":
         rates, run_s = account.rates, account.run_s
         saving = 1.0 if review.is_needed else math.expm1(min(review.sure_gain, 10.0))
-        unseen_s = program.start_s + (run_s if program.runs_ahead else review.longest_launch_s)
+        # A few launches may all be enqueued before the mapper is up.
+        is_missed = program.runs_ahead or review.is_rare
+        unseen_s = program.start_s + (run_s if is_missed else review.longest_launch_s)
         unseen_s = math.inf if review.is_needed else unseen_s
         has_room = account.is_tuning or review.has_room_for_helpers
         core_s = FOLLOWER_S * rates.beside

@@ -187,6 +187,15 @@ def test_a_lone_long_launch_has_moved_by_the_third_run(start, can_slice):
     assert ended == {"a": "there"} and run.now_s == pytest.approx(0.5, rel=0.01)
 
 
+def test_a_plan_for_a_lone_launch_is_waited_for(start):
+    for _ in range(12):
+        (run := start()).delay(0.3)
+        run.loop([Kernel("a", 1.0, 0.02)], 1)
+        run.now_s += 1.5
+        assert (outcome := run.finish()).start != "background"
+    assert not outcome.is_own
+
+
 def test_a_launch_with_no_small_part_is_stopped_where_it_is_far_slower(start):
     times_s = []
     for _ in range(10):
