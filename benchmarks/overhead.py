@@ -112,7 +112,7 @@ def _commands(language: str, flags: Sequence[str]) -> tuple[list[str], list[str]
     """Without clmap and with it."""
     if language == "pyopencl":
         return [*PYTHON, "bursts"], [*CLMAP, "run", *flags, *MAPPED_PYTHON, "bursts"]
-    return [c_program("launches")], [*CLMAP, "run", *flags, c_program()]
+    return [c_program("launches")], [*CLMAP, "run", *flags, c_program("launches")]
 
 
 def _in_turns(plain: list[str], mapped: list[str], turns: int = TURNS, rest_s: float = 0.06) -> str:

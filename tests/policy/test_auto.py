@@ -188,12 +188,14 @@ def test_a_lone_long_launch_has_moved_by_the_third_run(start, can_slice):
 
 
 def test_a_plan_for_a_lone_launch_is_waited_for(start):
-    for _ in range(12):
-        (run := start()).delay(0.3)
+    for _ in range(4):
+        run = start()
+        run.decider.auto.learner(Route("a", "a", Goal.RUNTIME, "here", PLACES, LaunchShape((1,))))
+        run.delay(0.3)
+        run.now_s += 1.0
         run.loop([Kernel("a", 1.0, 0.02)], 1)
-        run.now_s += 1.5
-        assert (outcome := run.finish()).start != "background"
-    assert not outcome.is_own
+        outcome = run.finish()
+    assert (outcome.is_own, outcome.start) == (False, "wait")
 
 
 def test_a_launch_with_no_small_part_is_stopped_where_it_is_far_slower(start):
