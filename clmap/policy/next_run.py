@@ -35,9 +35,9 @@ class Stakes(NamedTuple):
     def of(cls, review: Review, account: Account, program: ProgramRecord) -> "Stakes":
         rates, run_s = account.rates, account.run_s
         saving = 1.0 if review.is_needed else math.expm1(min(review.sure_gain, 10.0))
-        # A few launches may all be enqueued before the mapper is up.
-        is_missed = program.runs_ahead or review.is_rare
-        unseen_s = program.start_s + (run_s if is_missed else review.longest_launch_s)
+        unseen_s = program.start_s + (
+            run_s if _may_all_be_missed(review, program) else review.longest_launch_s
+        )
         unseen_s = math.inf if review.is_needed else unseen_s
         has_room = account.is_tuning or review.has_room_for_helpers
         core_s = FOLLOWER_S * rates.beside
@@ -82,7 +82,7 @@ class NextRun:
         named = [(kernels[at].route.name, configs[at]) for at in np.argsort(-review.times_s)]
         saving = min(max(-math.expm1(-review.gain[0]), 0.0), 0.99) * (not review.is_own)
         # Only a run that is seen from its start shows what follows each kernel, or can try one that is rare.
-        waits = any(not x.runs and (x.kernel or review.is_rare or program.runs_ahead) for x in wanted)
+        waits = any(not x.runs and (x.kernel or _may_all_be_missed(review, program)) for x in wanted)
         start = _advise_start(account, stakes, pending, waits=waits)
         return Outcome(program.plan, named, review.is_own, saving, review.verdict, pending, builds, *start)
 
@@ -118,6 +118,11 @@ class NextRun:
                     runs = 0 if trial.is_due else account.runs_until(trial.gain * account.trust, price_s)
                     return [Pending(None, where, trial.gain, runs)]
         return []
+
+
+def _may_all_be_missed(review: Review, program: ProgramRecord) -> bool:
+    """Whether the launches that matter may all be enqueued before a mapper in the background is up."""
+    return program.runs_ahead or review.is_rare
 
 
 def _advise_start(

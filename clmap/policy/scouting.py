@@ -110,9 +110,8 @@ class Scout:
 
     def _is_out_of_reach(self, kernel: KernelEstimate, device: str) -> bool:
         """For the rest of this run."""
-        return self._hindered[kernel, device] > _MOST_HINDERED or self._evidence.sequence.is_left_behind(
-            kernel
-        )
+        is_left_behind = self._evidence.sequence.is_left_behind(kernel)
+        return is_left_behind or self._hindered[kernel, device] > _MOST_HINDERED
 
     def price_s(self, proposal: Proposal, *, in_next_run: bool = False) -> float:
         """Of its next step, with the builds and the worker that this needs."""
@@ -214,7 +213,7 @@ class Scout:
         return None
 
     def _slice(self, proposal: Proposal, *, even_cold: bool, is_whole: bool) -> Slice | None:
-        """A launch that has no small part is timed whole, and is stopped once it is slower than at home."""
+        """A launch that has no small part is timed whole, and stopped soon after home would have ended."""
         lead, limit_s = proposal.lead, _OVERRUN * (proposal.slice_s or 0.0)
         if is_whole:
             limit_s = float(lead.time_s[self._own[lead.home]])

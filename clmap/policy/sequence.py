@@ -11,6 +11,7 @@ _WINDOW, _MAX_WINDOW = 48, 2048
 """Launches whose buffers are traced at a time. A program of many kernels gets more."""
 _MAX_BUFFERS = 8192
 _SETTLED = 3
+"""A newer route with more launches than this is no passing exception."""
 _HALF_LIFE_S = 20.0
 """So a long run is planned for what it has been doing lately."""
 

@@ -64,7 +64,7 @@ class Result:
 
     @property
     def tuning_s(self) -> float:
-        return sum(run.cost.time_s for run in self.tuning)
+        return _time_s(self.tuning)
 
     @property
     def scored(self) -> BedRun:
@@ -127,16 +127,19 @@ def judge(
 
     series = RunSeries(scenario, factory, watcher)
     runs = [run(series, f"run {number}", number) for number in range(1, RUNS + 1)]
-    tuned, tuning_s = None, 0.0
+    tuned = None
     tuning: list[BedRun] = []
     if tunes:
         series = RunSeries(scenario, factory, watcher)
-        while tuning_s < TUNING_S and not _is_settled(tuning):
+        while _time_s(tuning) < TUNING_S and not _is_settled(tuning):
             tuning.append(run(series, f"tune {len(tuning) + 1}", RUNS + len(tuning) + 1, is_tuning=True))
-            tuning_s += tuning[-1].cost.time_s
         tuned = run(series, "after tune", SCORED_RUN)
     verdicts = _check(scenario, [*runs, *tuning[-1:]]) if scenario.setup.noise == ROUGH else []
     return Result(scenario, known or reference(scenario), runs, tuned, tuning, verdicts)
+
+
+def _time_s(runs: Sequence[BedRun]) -> float:
+    return sum(run.cost.time_s for run in runs)
 
 
 def _is_settled(runs: Sequence[BedRun]) -> bool:

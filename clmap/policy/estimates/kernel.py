@@ -31,6 +31,7 @@ _UNTIMED_S = 1e-6
 _CACHED_COMPILE_S = 0.05
 """A first launch that is longer than this, on a device that has compiled the kernel before, is typical."""
 _ENOUGH_FOR_A_MEAN = 8
+"""Timings. Of fewer, one odd one would move the mean far."""
 _SVM_ADVANTAGE = 0.9
 """The SVMs give no figures, so their choice is taken to be at least this much better than the rest."""
 
