@@ -19,11 +19,13 @@ def test_a_rest_lasts_until_the_shortest_period_is_over(rests):
 
 
 @pytest.mark.parametrize("is_seen", [True, False])
-def test_a_launch_spoils_its_rest_and_one_unseen_spoils_all(rests, is_seen):
+def test_a_launch_spoils_its_rest_and_the_next_and_one_unseen_spoils_all(rests, is_seen):
     rests.note_launch(is_seen=is_seen)
     assert not rests.is_resting(1.25)
     rests.note_frame(1.31, 1.34)
-    assert rests.is_resting(1.35) == is_seen
+    assert not rests.is_resting(1.35)
+    rests.note_frame(1.41, 1.44)
+    assert rests.is_resting(1.45) == is_seen
 
 
 def test_a_frame_that_fills_its_period_leaves_no_room(rests):

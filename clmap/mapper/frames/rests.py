@@ -17,11 +17,13 @@ class Rests:
         self._starts_s: deque[float] = deque(maxlen=5)
         self._end_s = self._planned_s = 0.0
         self._planning_s = 0.002
-        self._is_busy = self._has_unseen_launches = False
+        self._is_busy = self._was_busy = self._has_unseen_launches = False
 
     def note_frame(self, start_s: float, end_s: float) -> None:
         if not self._starts_s or start_s > self._starts_s[-1]:
             self._starts_s.append(start_s)
+            # The launch that came after the last frame may be about to come after this one.
+            self._was_busy = self._is_busy
         self._end_s, self._is_busy = end_s, False
 
     def note_launch(self, *, is_seen: bool) -> None:
@@ -31,7 +33,8 @@ class Rests:
 
     def is_resting(self, until_s: float) -> bool:
         """Whether no kernel is likely to run from the end of the last frame until then."""
-        return not (self._is_busy or self._has_unseen_launches) and until_s < self.next_start_s
+        may_launch = self._is_busy or self._was_busy or self._has_unseen_launches
+        return not may_launch and until_s < self.next_start_s
 
     def note_planning(self, start_s: float, end_s: float) -> None:
         # One long wait, as for a clock that a cap holds down, says little of the next.
