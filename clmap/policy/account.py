@@ -27,6 +27,7 @@ class Account:
         # Under a deadline it is late frames that are scarce, and the constraint keeps an account of those.
         self.is_open = aims.is_tuning or aims.deadline_s is not None
         self._runs, self._last_s = program.runs + slept_runs, program.run_s
+        self.is_first = not program.runs
         self._is_new = program.runs < _STARTING_RUNS
         self._earned_s = SHARE * program.run_s + _REINVESTED * program.saving_s
         """By each run that has no learner."""

@@ -80,6 +80,8 @@ class Await(NamedTuple):
     """Hold the launch until the next `Timed` event, so that the program cannot enqueue far ahead."""
 
     patience_s: float
+    backlog_s: float = 0.0
+    """How long the device is expected to stay busy."""
 
 
 Answer = Choice | MakeReady | Slice | Await

@@ -29,6 +29,8 @@ _CROWDED_S = 4.0
 _FIRST_FRAMES = 3
 """By then a frame's kernels have been timed, if they can be."""
 _SETTLING_DOUBT = 0.4
+_HELPERS_DOUBT = 0.3
+"""Of what it changes in a frame's time that a helper starts or ends. A plan tried just then must not get it."""
 
 
 class PlannedWork(NamedTuple):
@@ -59,7 +61,7 @@ class Evidence:
         """Spans in this run, by the configuration that took most of each."""
         self.frame: PlannedWork | None = None
         """Fixed once it is known, so that all that changes after that is the pace."""
-        self._is_paced = aims.deadline_s is not None
+        self._is_paced, self._is_tuning = aims.deadline_s is not None, aims.is_tuning
         self._frame_tally: Tally = Counter()
         self._frames = 0
         self.is_settling = False
@@ -72,6 +74,7 @@ class Evidence:
         """Whether the last launch shared its cores with a helper, so that it showed nothing."""
         self._alone_s = self._helped_s = 0.0
         """When a launch last ended with no helper at work, and with one."""
+        self._was_helped = False
         self._last_plan: dict[KernelEstimate, int] = {}
         self._last_config = 0
         self._untimed: Counter[KernelEstimate] = Counter()
@@ -130,8 +133,14 @@ class Evidence:
         return self._span_ended(span)
 
     def sliced(self, kernel: KernelEstimate, config: int, time_s: float) -> None:
-        if self.estimates.space.device[config] not in self.estimates.paced_devices:
-            kernel.sampled(self.estimates.space.configs[config], time_s, is_rough=True)
+        """`tune` can afford to doubt a slow one: a governor may not have raised its clock in time."""
+        space = self.estimates.space
+        if space.device[config] in self.estimates.paced_devices:
+            return
+        if self._is_tuning:
+            kernel.bounded(space.configs[config], time_s)
+        else:
+            kernel.sampled(space.configs[config], time_s, is_rough=True)
 
     def rehearsed(
         self, kernel: KernelEstimate, config: int, times_s: Sequence[float], *, is_rough: bool
@@ -178,6 +187,8 @@ class Evidence:
         sample = self._sample(tally, time_s)
         jitter = self.estimates.pace.jitter.variance
         sample.weight = jitter / (jitter + _SETTLING_DOUBT**2 * self.is_settling)
+        was_helped, self._was_helped = self._was_helped, self._helped_s > self._alone_s
+        sample.jump = _HELPERS_DOUBT**2 * (was_helped != self._was_helped)
         return self._learn(tally, sample, event.start_s, event.end_s)
 
     def refit(self) -> None:

@@ -20,8 +20,8 @@ LEAST_GAIN = 0.002
 """A share of the cost. Less is not worth a change of plan."""
 _ROUNDS = 3
 """Of a rehearsal: one that is cold, and two in which a difference can be seen to grow."""
-_RECORD_S_PER_BYTE = 2e-9
-"""Of taking a buffer's contents out of the program. Measured."""
+_RECORD_S_PER_BYTE = 4e-9
+"""Of taking a buffer's contents out of the program, and then loading or comparing them. Measured."""
 _WRITTEN = 0.5
 """The share of a launch's buffers that is taken to change, and so to be recorded again."""
 _OVERHEAD_S = 0.02
@@ -31,6 +31,8 @@ _SLICE = 1 / 16
 _WORTH_SLICING_S = 0.01
 _SURE = 0.8
 """A chance."""
+_URGENCY = 10.0
+"""Where frames are late, a tenth of their time is taken to be worth all that the program costs."""
 
 
 def expected_gain(mean: Array, deviation: Array) -> Array:
@@ -61,6 +63,8 @@ class Proposal(NamedTuple):
     """Whether timings show that gain, and not only the prior."""
     time_s: float
     """What its rehearsal would hold the program up for."""
+    hoped_s: float
+    """The same, if its kernels are no slower there, as they must be for it to follow a slice."""
     slice_s: float | None
     """The same for a slice of the lead, if one should go first."""
 
@@ -74,6 +78,8 @@ class MoveConditions(NamedTuple):
     """How many times as long as now the program may take."""
     has_room: bool = True
     """Whether the program can bear builds and rehearsals beside it."""
+    is_late: bool = False
+    """Whether no plan meets the deadline, so that only speed counts."""
     crowding: float = 1.0
     """How many times as dear other programs may make the present plan."""
     begun: Collection[tuple[str, str]] = ()
@@ -114,6 +120,7 @@ def propose(
     gains = np.maximum(savings, 0.0).mean(axis=1)
     feared_s = np.array([k.time_s[space.beside[there, c]] for k, c in zip(kernels, plan, strict=True)])
     feared_s *= factors.mean(axis=1)
+    hoped_s = np.minimum(feared_s, table.own_s[rows, plan] / planner.launches)
     sizes = [kernel.route.shape.transfer_bytes for kernel in kernels]
     record_s = np.array([max(estimates.copy_s(size), _RECORD_S_PER_BYTE * size) for size in sizes])
     launches = np.array([sequence.in_a_run(kernel) for kernel in kernels])
@@ -137,13 +144,11 @@ def propose(
         if (gain := float(np.maximum(net, 0.0).mean())) < LEAST_GAIN:
             continue
         counts = np.minimum(np.ceil(_ROUNDS * launches / launches[at]), launches)[inside]
-        time_s = _OVERHEAD_S + float(
-            counts @ (feared_s + _WRITTEN * record_s)[inside] + record_s[inside].max()
-        )
+        copies_s = _OVERHEAD_S + _WRITTEN * counts @ record_s[inside] + record_s[inside].max()
+        times_s = [float(copies_s + counts @ each_s[inside]) for each_s in (feared_s, hoped_s)]
         is_sliced = feared_s[at] > _WORTH_SLICING_S and not lead.is_timed(device)
         slice_s = _OVERHEAD_S + float(_SLICE * feared_s[at] + record_s[at]) if is_sliced else None
         is_sure = lead.is_timed(device) and bool((net > 0).mean() > _SURE)
-        proposals.append(
-            Proposal(device, lead, frozenset(chain), math.ceil(counts.sum()), gain, is_sure, time_s, slice_s)
-        )
+        figures = math.ceil(counts.sum()), gain * (_URGENCY if terms.is_late else 1), is_sure
+        proposals.append(Proposal(device, lead, frozenset(chain), *figures, times_s[0], times_s[1], slice_s))
     return proposals

@@ -43,6 +43,9 @@ class History(Remembered):
             self.kernels[key] = _parsed(_kernel, self._stored["routes"].get(key)) or KernelRecord()
         return self.kernels[key]
 
+    def has_kernel(self, key: str) -> bool:
+        return key in self._stored["routes"]
+
     def program(self, key: str) -> ProgramRecord:
         if key not in self.programs:
             self.programs[key] = _parsed(_program, self._stored["programs"].get(key)) or ProgramRecord()

@@ -5,7 +5,7 @@ or for a while another that is being tried.
 """
 
 import math
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import replace
 from statistics import median
@@ -58,6 +58,8 @@ class Learner:
         trials = self.steering.trials if self._can_measure else None
         self._next_run = NextRun(evidence, self._account, self._scout, trials)
         self._kernels: dict[Route, KernelEstimate] = {}
+        self._relatives: dict[tuple[str, str], list[KernelEstimate]] = defaultdict(list)
+        """By their code and their home."""
         self._preparing: dict[KernelEstimate, tuple[str, float]] = {}
         self._opened: set[str] = set()
         self._revokes = False
@@ -99,7 +101,8 @@ class Learner:
                 self._preparing[kernel] = device, situation.at_s
                 return MakeReady(device)
         if step is None and situation.may_wait and self._is_too_far_ahead(kernel):
-            return Await(_PATIENCE_S + 2 * self.evidence.backlog_s())
+            backlog_s = self.evidence.backlog_s()
+            return Await(_PATIENCE_S + 2 * backlog_s, backlog_s)
         return self._choice(kernel, config, step, situation.at_s)
 
     def observe(self, event: events.Event) -> Sequence[Reply]:
@@ -207,13 +210,20 @@ class Learner:
         return kernel
 
     def adopt_times(self, kernel: KernelEstimate, situation: Situation) -> None:
-        """Of rehearsals that ended after an earlier run had."""
+        """Of rehearsals that ended after an earlier run had, and of the same kernel at other sizes."""
+        route = kernel.route
+        relatives = self._relatives[route.summary.key, route.home] if route.summary else []
+        relatives += [kernel] * (kernel not in relatives)
         for device, standing in situation.others.items():
-            if standing.rehearsed and device in self._space.devices and not kernel.is_timed(device):
+            if device not in self._space.devices or kernel.is_timed(device):
+                continue
+            if standing.rehearsed:
                 per_item_s, is_rough = standing.rehearsed
-                time_s = per_item_s * math.prod(kernel.route.shape.global_size)
+                time_s = per_item_s * math.prod(route.shape.global_size)
                 self._rehearsed(kernel, device, [time_s, time_s], is_rough=is_rough)
                 self.steering.is_stale |= time_s > spans.SHORTEST_S or kernel.last_launches < 3
+            else:
+                self.steering.is_stale |= kernel.learn_from(relatives, device) and standing.is_proven
 
     def _prepared(self, kernel: KernelEstimate, at_s: float) -> None:
         """The first kernel on a device also waits for that to be opened."""
@@ -278,7 +288,7 @@ class Learner:
         # What the last run ended on may be unlike how this one begins.
         if kernel.timings_in_run < _FIRST_TIMED and kernel.last_launches != 1:
             return True
-        is_far = self.evidence.backlog_s() > spans.SHORTEST_S
+        is_far = self.evidence.backlog_s() > self.steering.stride_s
         self.evidence.program.runs_ahead |= is_far
         return is_far
 
@@ -295,10 +305,18 @@ class Learner:
         period_s = steering.period_s(kernel, config)
         if not evidence.visits.any() and (total := evidence.sequence.launches.total()) > _FIRST_TIMED:
             period_s = max(period_s, (at_s - evidence.estimates.before_s) / total)
-        every = max(1, min(math.floor(evidence.spans.length_s / 2 / period_s), LONG))
-        repeats = every - 1 if steering.is_learning else max(4 * every, launches // 2)
-        if steering.may_change and evidence.program.runs_ahead:
+        every = max(1, min(math.floor(steering.stride_s / 2 / period_s), LONG))
+        if any(
+            proposal.lead is kernel and self._scout.affords(proposal) for proposal in self._scout.proposals
+        ):
+            repeats = 2 * every - 1
+        elif evidence.frame is not None:
+            # A question may make its frame late, and a change of plan ends the grants anyway.
+            repeats = LONG
+        elif steering.is_learning or (steering.may_change and evidence.program.runs_ahead):
             repeats = every - 1
+        else:
+            repeats = max(4 * every, launches // 2)
         # Where each question spoils a span, a whole one must fit between two of them.
         question_s = median(self._delays_s)
         repeats = max(

@@ -99,6 +99,10 @@ class Remembered:
     def kernel(self, key: str) -> KernelRecord:
         return self.kernels.setdefault(key, KernelRecord())
 
+    def has_kernel(self, key: str) -> bool:
+        """Whether an earlier run has left a record."""
+        return False
+
     def program(self, key: str) -> ProgramRecord:
         return self.programs.setdefault(key, ProgramRecord())
 

@@ -9,6 +9,7 @@ from clmap.policy.account import SHARE, Account
 from clmap.policy.answers import BuildAhead
 from clmap.policy.evidence import Evidence
 from clmap.policy.explorer import MoveConditions
+from clmap.policy.judge import OWN
 from clmap.policy.memory import Plan, ProgramRecord
 from clmap.policy.outcome import Outcome, Pending, Start
 from clmap.policy.overheads import FOLLOWER_S, KEEPER_S, MAPPER_S
@@ -40,12 +41,13 @@ class Stakes(NamedTuple):
         )
         unseen_s = math.inf if review.is_needed else unseen_s
         has_room = account.is_tuning or review.has_room_for_helpers
+        is_late = review.is_infeasible and review.is_paced
         core_s = FOLLOWER_S * rates.beside
         prices_s = core_s + program.start_s * (rates.waiting - rates.beside), core_s + unseen_s * saving
         return cls(
             saving * run_s,
             *prices_s,
-            MoveConditions(max(min(prices_s) / run_s - saving, 0.0), review.stretch, has_room),
+            MoveConditions(max(min(prices_s) / run_s - saving, 0.0), review.stretch, has_room, is_late),
         )
 
     @property
@@ -96,7 +98,8 @@ class NextRun:
                 found.append(Pending(proposal.lead.route.name, proposal.device, proposal.gain, runs))
             if runs == 0:
                 price_s = scout.price_s(proposal, in_next_run=True)
-                program.reserved = {k.route.key: price_s * (k is proposal.lead) for k in proposal.kernels}
+                known = (k for k in proposal.kernels if k.route.key)
+                program.reserved = {k.route.key: price_s * (k is proposal.lead) for k in known}
                 program.reserved_device = proposal.device
                 builds = scout.builds(for_next_run=proposal)
         if (going := scout.rehearsed_now) is not None:
@@ -112,7 +115,8 @@ class NextRun:
             ):
                 waking_s = max(-stakes.net_s, 0.0) + KEEPER_S * account.rates.waiting * review.is_own
                 price_s, tried = trial.price_s + waking_s, review.plans[trial.plan]
-                if trial.gain * account.trust * account.horizon_s > _WORTH_WAKING * price_s:
+                is_check = trial.plan == OWN and trial.is_due
+                if is_check or trial.gain * account.trust * account.horizon_s > _WORTH_WAKING * price_s:
                     changed = (review.times_s * (tried != review.plans[review.best])).argmax()
                     where = str(self._space.configs[tried[changed]])
                     runs = 0 if trial.is_due else account.runs_until(trial.gain * account.trust, price_s)

@@ -35,14 +35,12 @@ class Rates(NamedTuple):
     """In which the program waits for clmap."""
     beside: float
     """In which clmap keeps a core busy beside it."""
+    crowding: float
+    """The time that the program loses for such a second, whatever its goal."""
 
     @classmethod
     def of(cls, goal: Goal, crowding: float = 0.5, core: float = 0.5, idle: float = 0.5) -> "Rates":
-        """`crowding` is the time that the program loses for such a second.
-
-        `core` and `idle` are the power of a fast core and of the idle board, over the program's mean power.
-        """
+        """`core` and `idle` are the power of a fast core and of the idle board, over the program's mean."""
         of_time, of_energy = goal is not Goal.ENERGY, goal.needs_energy
-        return cls(
-            of_time + of_energy * (core + idle), of_time * crowding + of_energy * (core + crowding * idle)
-        )
+        beside = of_time * crowding + of_energy * (core + crowding * idle)
+        return cls(of_time + of_energy * (core + idle), beside, crowding)

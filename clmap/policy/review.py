@@ -45,13 +45,19 @@ class Review:
         running: Indices,
         allowed: Flags,
         free_switches: Flags | None = None,
+        rested_switch_s: float = 0.0,
     ) -> None:
-        """The plans are for `evidence.work()`. `allowed` is by kernel and device."""
+        """The plans are for `evidence.work()`. `allowed` is by kernel and device.
+
+        `free_switches` can be made while the program rests, and then add `rested_switch_s` to its next frame.
+        """
         self._machine, self._aims, self._evidence = machine, aims, evidence
         self._estimates = estimates = evidence.estimates
         evidence.refit()
         self._can_measure = aims.can_measure_on(machine)
         space, is_paced = estimates.space, aims.deadline_s is not None
+        self.is_paced = is_paced
+        self._is_limited = aims.max_slowdown is not None and aims.goal.needs_energy and not is_paced
         self.planner = planner = Planner(
             machine, estimates, evidence.sequence, *evidence.work(), is_whole_run=not is_paced
         )
@@ -64,20 +70,24 @@ class Review:
         plans = [[present, planner.own(), running], planner.uniform(may_use)[is_useful]]
         if not is_paced and len(present) > 1:
             plans += [planner.reclocked(present)[is_useful & np.isin(space.device, space.device[present])]]
-            is_limited = aims.max_slowdown is not None and aims.goal.needs_energy
+            plans += [space.beside[space.device[present], -1]] * self._is_limited
             # A governor needs longer than a launch to find its clock, so no plan has both kinds.
             starts = {False: lowered[space.ungoverned[present]], True: space.own[space.device[present]]}
+            if any(config.device_mhz for config in space.configs):
+                # A GPU that has only a part of the work would be slowed by its governor.
+                del starts[True]
             for kind, start in starts.items():
                 among = may_use & is_useful & (space.is_governed == kind)
                 if among.any(axis=1).all() and among.sum() > len(present):
-                    plans += [planner.mixed(start, among, aims.goal, is_time_limited=is_limited)]
+                    plans += [planner.mixed(start, among, aims.goal, is_time_limited=self._is_limited)]
         self.plans: Indices = lowered[np.vstack(plans)]
         self.forecast = forecast = planner.forecast(self.plans)
 
         is_change = (self.plans != self.plans[RUNNING]).any(axis=1)
         self.switch_s = is_change * (machine.switch_s + QUESTION_S * len(present) * self._can_measure)
         if free_switches is not None:
-            self.switch_s *= ~free_switches[self.plans].all(axis=1)
+            is_free = free_switches[self.plans].all(axis=1)
+            self.switch_s[is_free] = is_change[is_free] * rested_switch_s
         if is_paced:
             is_new = [device not in estimates.paced_devices for device in range(len(space.devices))]
             self.switch_s += np.array(is_new)[forecast.devices] @ planner.start_up_s
@@ -194,6 +204,14 @@ class Review:
         time_s, aims = self.forecast.time_s, self._aims
         factor = aims.max_slowdown if aims.goal.needs_energy else None
         return float(max((aims.deadline_s or (factor or np.inf) * time_s.min()) / time_s[self.best], 1.0))
+
+    @property
+    def fastest(self) -> int | None:
+        """Of the plans at the highest clocks, if `max_slowdown` is to be kept to."""
+        among = self.is_eligible & self.is_highest[self.plans].all(axis=1)
+        if not (self._is_limited and among.any()):
+            return None
+        return int(np.where(among, self.forecast.time_s, np.inf).argmin())
 
     @property
     def is_safe(self) -> bool:

@@ -25,6 +25,8 @@ _WHOLE_SHARE = 0.8
 _RISKED = 0.03
 """A rehearsal may also take this share of what it is sure to save."""
 _LONE_S = 0.4
+_WORTH_A_DEBT = 0.05
+"""A lesser gain, as from a loop's last and smallest sizes, waits until the account has saved up for it."""
 _MOST_HINDERED = 8
 """Questions in a row. A hindrance that outlasts them is not waited for, as it may last until the run ends."""
 _CLOSED = Standing(Readiness.BARRED)
@@ -99,19 +101,23 @@ class Scout:
                     evidence.estimates,
                     evidence.sequence,
                     plan,
-                    self._goal,
+                    Goal.RUNTIME if terms.is_late else self._goal,
                     device,
                     able,
                     unproven,
                     terms,
                 )
+        if found and evidence.frame is None:
+            # The last run may have been far longer than those under this plan will be.
+            shortening = min(float(planner.forecast(plan[None]).time_s[0]) / self._account.run_s, 1.0)
+            found = [proposal._replace(gain=proposal.gain * shortening) for proposal in found]
         worth = (p for p in found if p.gain * self._account.horizon_s > self._whole_s(p))
         self.proposals = sorted(worth, key=lambda proposal: -proposal.gain)
 
     def _is_out_of_reach(self, kernel: KernelEstimate, device: str) -> bool:
-        """For the rest of this run."""
+        """For the rest of this run, or with no key, until it has been analysed."""
         is_left_behind = self._evidence.sequence.is_left_behind(kernel)
-        return is_left_behind or self._hindered[kernel, device] > _MOST_HINDERED
+        return is_left_behind or not kernel.route.key or self._hindered[kernel, device] > _MOST_HINDERED
 
     def price_s(self, proposal: Proposal, *, in_next_run: bool = False) -> float:
         """Of its next step, with the builds and the worker that this needs."""
@@ -125,7 +131,7 @@ class Scout:
     def _whole_s(self, proposal: Proposal) -> float:
         """The price of all its steps. After a slice, the rehearsal is as likely as not to follow."""
         rates = self._account.rates
-        rehearsal_s = proposal.time_s * rates.waiting * self._wants_slice(proposal)
+        rehearsal_s = proposal.hoped_s * rates.waiting * self._wants_slice(proposal)
         return self.price_s(proposal) + (rehearsal_s + REPLAY_S * rates.beside) / 2
 
     def affords(self, proposal: Proposal) -> bool:
@@ -136,10 +142,17 @@ class Scout:
         )
         return self._is_due(proposal, price_s) or price_s <= available_s
 
+    @property
+    def is_about_to_try(self) -> bool:
+        """Whether one of the next launches is likely to be sliced or rehearsed."""
+        return any(self._is_ready(p.lead, p.device) and self.affords(p) for p in self.proposals)
+
     def _is_due(self, proposal: Proposal, price_s: float) -> bool:
         """Whatever the account holds: timings show that it pays, or its builds have been paid for."""
-        is_backed = proposal.is_sure or self._is_begun(proposal)
-        return is_backed and self._account.is_due(proposal.gain, price_s)
+        is_backed = proposal.gain > _WORTH_A_DEBT and (proposal.is_sure or self._is_begun(proposal))
+        return is_backed and self._account.is_due(
+            proposal.gain, price_s + REPLAY_S * self._account.rates.beside / 2
+        )
 
     def builds(self, *, for_next_run: Proposal | None = None) -> list[BuildAhead]:
         """For one device at a time, since they are made in turn."""
@@ -171,7 +184,10 @@ class Scout:
     def _is_too_late(self, proposal: Proposal) -> bool:
         """Builds that this run could not use would only slow it, and are left until its end."""
         lead, account = proposal.lead, self._account
-        is_short = account.rest_s < _COLD_S and not account.is_open and self._build_s(proposal) > 0
+        # A program may never be run again, so its first run is slowed only by what may repay that at once.
+        lost_s = account.is_first * _COLD_S * account.rates.crowding
+        is_short = account.rest_s < _COLD_S or proposal.gain * account.rest_s < lost_s
+        is_short &= not account.is_open and self._build_s(proposal) > 0
         return is_short or self._evidence.sequence.launches[lead] == (lead.last_launches or 1)
 
     def _is_begun(self, proposal: Proposal) -> bool:

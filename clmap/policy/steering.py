@@ -26,10 +26,15 @@ from clmap.policy.trials import Trials
 
 _LONGEST_SPAN_S = 0.64
 """While nothing changes, spans grow to this, since reviewing takes time and energy too."""
+_WAITING_S = 0.16
+"""While it only waits for a build or a rehearsal, it is asked no more often. A question costs a program
+that uses all cores a few milliseconds, as its kernels have emptied the caches."""
 _MOST_JITTER = 0.2
 """They also grow until they differ by no more than this, as the host's work may come in lumps."""
 _CROWDING = 3.0
 """Beside other programs, a device that is up to so many times as slow is worth offering to the keeper."""
+_MOST_RESTED_S = 10 * QUESTION_S
+"""After a switch in a rest, a frame waits only for its kernels' questions. A longer wait had another cause."""
 _STEADY_FRAMES, _STEADY_EVERY = 8, 4
 """To save reviews, a choice that has stood for so many frames is reviewed only every few."""
 
@@ -65,7 +70,8 @@ class Steering:
         if aims.max_slowdown and aims.goal.needs_energy and not self._deadline:
             self._constraint = Slowdown(aims.max_slowdown, evidence.estimates, can_measure=self._can_measure)
         self._stored_plan = self._program.plan
-        self._was_late = False
+        self._was_late = self._was_resting = False
+        self._rested_switch_s = 0.0
         self.trials = Trials(evidence, aims, machine.meter_s)
         self._running = 0
         """Its row in the last review."""
@@ -79,12 +85,19 @@ class Steering:
         if not self._can_measure or len(self._space.configs) == 1:
             return False
         is_new = not self._evidence.visits.any() and not self._program.is_settled
-        return is_new or self.trial is not None or any(map(self._scout.affords, self._scout.proposals))
+        return is_new or self.trial is not None or self._scout.is_about_to_try
 
     @property
     def may_change(self) -> bool:
         """The same, for all of this run: a look at another device may yet become affordable."""
         return self.is_learning or bool(self._scout.proposals) or self._scout.rehearsed_now is not None
+
+    @property
+    def stride_s(self) -> float:
+        """Of the program's time: two launches are timed in each, and it may enqueue so much ahead."""
+        length_s, evidence = self._evidence.spans.length_s, self._evidence
+        is_waiting = self.may_change and (evidence.is_crowded or not self.is_learning or bool(self._deadline))
+        return max(length_s, _WAITING_S * is_waiting)
 
     @property
     def is_infeasible(self) -> bool:
@@ -157,6 +170,7 @@ class Steering:
         if is_due and not (self._evidence.is_settling and may_repeat):
             running = self.trial or self.plan
             free = self._space.same_unit[running.lead] > 0 if is_resting and running else None
+            self._was_resting = is_resting
             self.review(free)
         running = self.trial or self.plan
         return int(self._ceilings.lowered[running.lead]) if running else None
@@ -180,6 +194,8 @@ class Steering:
             self.is_stale |= is_late
             if is_late and self.trial is not None:
                 self.trials.note_late(self.trial)
+            if self._was_resting and not self._unchanged:
+                self._rested_switch_s = min((self._rested_switch_s + frame.waited_s) / 2, _MOST_RESTED_S)
             if frame.waited_s and not self._unchanged:
                 # One long wait, as for a first write of the clocks, says little of the next.
                 known_s = self._machine.switch_s
@@ -267,6 +283,7 @@ class Steering:
             running=np.array([self.config(kernel) for kernel in kernels]),
             allowed=allowed,
             free_switches=free_switches,
+            rested_switch_s=self._rested_switch_s,
         )
 
     def _conditions(self, review: Review) -> MoveConditions:

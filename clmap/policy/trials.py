@@ -27,6 +27,10 @@ _MOST_MISSED = 8
 _CHECKING_GAIN = 0.2
 """Until the machine's own settings have been measured, a plan is not known to gain at all. This is the share
 of the cost that measuring them is taken to be worth."""
+_DOUBT, _TUNING_DOUBT = 1.0, 3.0
+"""A burst of noise can make a good plan look far worse than the deviation allows. `tune` can look again."""
+_LEAST_TRUST = 0.1
+"""Below it, some runs have tried to measure them and could not."""
 _CONFIRMING_GAIN = 0.01
 """The same, until there is a verdict. They are measured first, as the program warms up, and look slow."""
 
@@ -114,7 +118,12 @@ class Trials:
         return Trial(plan, *figures, self._is_due(review, account, plan, *figures))
 
     def _is_due(self, review: Review, account: Account, plan: int, gain: float, price_s: float) -> bool:
-        """A rehearsal that has been paid for is wasted until the program has run on both devices."""
+        """A rehearsal that has been paid for is wasted until the program has run on both devices.
+
+        And no plan is followed for long unless the machine's own settings have been measured against it.
+        """
+        if plan == OWN and not review.has_measured(OWN, on_meter=self._can_meter(review)):
+            return not self._aims.deadline_s and account.trust > _LEAST_TRUST
         devices, has_seen = review.forecast.devices, self._evidence.has_seen_on
         if (devices[plan] == devices[review.best]).all() or not account.is_due(gain, price_s):
             return False
@@ -136,12 +145,17 @@ class Trials:
     ) -> tuple[Array, Array, Flags]:
         assessment, best, can_meter = review.assessment, review.best, self._can_meter(review)
         variance, shown = self._doubt(review)
+        shown = shown * _TUNING_DOUBT if account.is_tuning else shown * _DOUBT
         behind = review.score - review.score[best] - assessment.penalty[best]
         gain = assessment.chance * expected_gain(behind + assessment.settled_penalty + unpaid, shown)
         if not self._aims.deadline_s and not review.has_measured(OWN, on_meter=can_meter):
             gain[OWN] = max(gain[OWN], _CHECKING_GAIN)
         elif not self._aims.deadline_s and judge.verdict(*review.gain) is None:
             gain[OWN] = max(gain[OWN], _CONFIRMING_GAIN)
+
+        # `max_slowdown` is set against the fastest plan, and slow ones show little of how fast that is.
+        if (fastest := review.fastest) is not None and not review.has_measured(fastest, on_meter=False):
+            gain[fastest] = max(gain[fastest], _CHECKING_GAIN)
 
         length_s = max(span_s, 1.25 * self._meter_s * can_meter)
         loss = expected_loss(behind, np.sqrt(np.minimum(variance, 1.0)))

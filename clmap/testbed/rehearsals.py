@@ -1,6 +1,7 @@
 """Rehearsals and slices. The program records launches, and a worker runs them on copies on another device."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 from clmap.policy.answers import Rehearsal
 from clmap.testbed import charges
@@ -12,6 +13,8 @@ from clmap.testbed.traces import Mobility, TraceKernel, TraceLaunch
 _SLICE, _SLICE_ERROR = 1 / 32, 0.25
 """A slice's share of its launch, and the deviation of that part's pace from the whole's."""
 _MAX_LAUNCHES = 256
+_SHORT_S, _WARM_PASSES, _WARM_S = 0.1, 256, 0.06
+"""As in `mapper/rehearsal/replaying.py`."""
 _GAP_S = 2.0
 """A chain has ended once other launches have gone on for this long, and for longer than it has taken."""
 _DISTURBED = 1.5
@@ -29,7 +32,7 @@ class BedWorker:
         return size_bytes * max(self._process.setup.board.copy_s_per_byte, charges.RECORD_S_PER_BYTE)
 
     def slice_s(self, launch: TraceLaunch, limit_s: float) -> float | None:
-        """What the whole launch would take at its slice's pace, the second time that the slice runs."""
+        """What the whole launch would take at its slice's pace, once that is warm."""
         engine, touches = self._engine, self._process.as_told(launch.touches)
         until_s = engine.now_s + limit_s
         engine.stall(self.record_s(sum(touch.size_bytes for touch in touches if touch.reads)))
@@ -43,7 +46,9 @@ class BedWorker:
             return None
         first_s = self._run(job)
         self._warmth.settle()
-        return first_s if turns == 1 else self._run(self._job(launch, share, _SLICE_ERROR)) / share
+        if turns == 1 and first_s > _SHORT_S:
+            return first_s
+        return self._warm_times([launch], share, _SLICE_ERROR * (share < 1))[0] / share
 
     def replay(self, launches: list[TraceLaunch], hold_s: float) -> None:
         """The program is held for up to `hold_s`. What is left then goes on in the background."""
@@ -59,11 +64,23 @@ class BedWorker:
             is_held = is_held and engine.now_s + time_s < until_s
             times_s[launch.kernel].append(self._run(job) if is_held else time_s * _DISTURBED)
             behind_s += time_s * (not is_held)
+        if is_held and 0 < sum(map(sum, times_s.values())) < _SHORT_S:
+            times_s.clear()
+            for launch, time_s in zip(launches, self._warm_times(launches), strict=True):
+                times_s[launch.kernel].append(time_s)
         if not targets.is_approximate and any(x.mobility is Mobility.INEXACT for x in times_s):
             behind_s += min(_GROWTH_S, _GROWTH_ROUNDS * sum(map(sum, times_s.values())))
         targets.finish_later(RehearsalFinding(device, dict(times_s), not is_held), behind_s)
         if not is_held:
             engine.sleep(until_s)
+
+    def _warm_times(self, launches: list[TraceLaunch], share: float = 1.0, error: float = 0.0) -> list[float]:
+        """They are run again and again for a while, each with the same noise. The least time counts."""
+        jobs = [self._job(launch, share, error) for launch in launches]
+        passes, until_s = list[list[float]](), self._engine.now_s + _WARM_S
+        while len(passes) < _WARM_PASSES and self._engine.now_s < until_s:
+            passes.append([self._run(replace(job)) for job in jobs])
+        return [min(own) for own in zip(*passes, strict=True)]
 
     def _job(self, launch: TraceLaunch, share: float = 1.0, error: float = 0.0) -> EngineJob:
         process, latency_s = self._process, self._process.setup.board.drivers[self._device].latency_s

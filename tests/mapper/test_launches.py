@@ -57,11 +57,32 @@ def test_the_ranges_are_the_route(letter, bits, changed_bit, items, data):
             )
 
 
+def counted(step):
+    made = launch("i", step, 64)
+    made.build, made.home = SimpleNamespace(recipe=None), SimpleNamespace(number=0, id="cpu")
+    return made
+
+
+def new_routes(remembered=(), is_auto=True):
+    return Routes(
+        Goal.RUNTIME, lambda launch: ("cpu", {}), remembered.__contains__, is_simulated=False, is_auto=is_auto
+    )
+
+
+def test_a_later_run_knows_a_counter_from_its_first_launch():
+    first = new_routes()
+    merged = [first.find(counted(step))[0] for step in range(1, 100)][-1]
+    second = new_routes({merged.key})
+    assert {second.find(counted(step))[0].key for step in range(1, 100)} == {merged.key}
+    # A rehearsal's time is kept for the route, and not for the counter's value at that moment.
+    early, late = counted(1), counted(1000)
+    second.find(early), second.find(late)
+    assert early.route_sizes == late.route_sizes
+
+
 @pytest.mark.parametrize(("is_auto", "expected"), [(True, 4), (False, 10)])
 def test_auto_takes_a_scalar_that_makes_many_routes_for_a_counter(is_auto, expected):
-    routes = Routes(Goal.RUNTIME, lambda launch: ("cpu", {}), is_simulated=False, is_auto=is_auto)
+    routes = new_routes(is_auto=is_auto)
     for step in [*range(1, 1000), 1]:
-        made = launch("i", step, 64)
-        made.build, made.home = SimpleNamespace(recipe=None), SimpleNamespace(number=0)
-        route, _ = routes.find(made)
+        route, _ = routes.find(counted(step))
     assert len(list(routes)) == expected and route is next(iter(routes))

@@ -123,7 +123,7 @@ def test_where_the_host_works_in_lumps_each_span_has_as_many_of_them():
     ("goal", "rates"), [(Goal.RUNTIME, (1, 0.25)), (Goal.ENERGY, (2.4, 2.1)), (Goal.EDP, (3.4, 2.35))]
 )
 def test_clmap_s_own_work_is_priced_at_the_goal(goal, rates):
-    assert Rates.of(goal, crowding=0.25, core=2.0, idle=0.4) == pytest.approx(rates)
+    assert Rates.of(goal, crowding=0.25, core=2.0, idle=0.4)[:2] == pytest.approx(rates)
 
 
 def test_runs_without_a_learner_lengthen_the_time_over_which_a_saving_counts():

@@ -4,6 +4,7 @@ What answers a question is a generator. It yields where it has to wait, so that 
 are served meanwhile, and reads like the straight line that it is.
 """
 
+import math
 import socket
 import time
 from collections.abc import Callable, Generator
@@ -17,6 +18,7 @@ from clmap.mapper.channel.wire import ProtocolError
 _KEEP_ALIVE_S = 0.5
 _SEND_PATIENCE_S = 30.0
 _CHUNK_BYTES = 1 << 18
+_LOOKS, _SHORTEST_REST_S, _LONGEST_REST_S = 4, 0.001, 0.01
 
 _T = TypeVar("_T")
 
@@ -26,6 +28,7 @@ class Until(NamedTuple):
 
     is_true: Callable[[], object]
     patience_s: float
+    expected_s: float = 0.0
 
 
 Resumable: TypeAlias = Generator[Until | None, Any, _T]
@@ -45,8 +48,16 @@ class Talk:
         self.answer: Resumable[None] | None = None
         self.until: Until | None = None
         self._received = bytearray()
-        self._due_s = self._heard_s = 0.0
+        self._since_s = self._heard_s = 0.0
         self._is_their_turn = True
+
+    @property
+    def rest_s(self) -> float:
+        """Until the next look at what it waits for. Each look takes a core from the program's kernels."""
+        if self.until is None:
+            return math.inf
+        unforeseen_s = min((time.monotonic() - self._since_s) / _LOOKS, _LONGEST_REST_S)
+        return max(self.until.expected_s / _LOOKS, unforeseen_s, _SHORTEST_REST_S)
 
     def errand(self, order: tuple[Any, ...]) -> Resumable[messages.ErrandResult]:
         self.orders.append(order)
@@ -80,7 +91,7 @@ class Talk:
             value: Any = reply
             if self.until is not None:
                 now_s, value = time.monotonic(), bool(self.until.is_true())
-                if not value and now_s < self._due_s:
+                if not value and now_s < self._since_s + self.until.patience_s:
                     if now_s > self._heard_s + _KEEP_ALIVE_S:
                         self.send()
                     return False
@@ -91,7 +102,7 @@ class Talk:
             if self.until is None:
                 self.send()
             else:
-                self._due_s = time.monotonic() + self.until.patience_s
+                self._since_s = time.monotonic()
         return False
 
     def send(self) -> None:

@@ -16,6 +16,7 @@ from clmap.layer.messages import Origin
 from clmap.mapper.channel import wire
 from clmap.mapper.program import sources
 from clmap.mapper.program.devices import Devices
+from clmap.mapper.program.findings import Finding
 from clmap.mapper.program.foreign_caches import CACHE_BREAKER
 from clmap.mapper.program.sources import BuildInputs
 from clmap.mapper.program.workers import Job, Worker
@@ -71,7 +72,7 @@ class Build:
     """By kernel, site and device: the largest group and the local memory of the layer's own kernel."""
     recipes: dict[int, tuple[bytes, Path]] = field(default_factory=dict)
     """By device: the options for building it there, and its place in the build cache."""
-    vettings: dict[tuple[int, int], Job] = field(default_factory=dict)
+    vettings: dict[tuple[int, int], Finding] = field(default_factory=dict)
     """By home and target."""
     refusals: dict[tuple[str | None, int], str] = field(default_factory=dict)
     """By kernel, or None for all, and device."""

@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from clmap.analysis import cache
 from clmap.analysis.compile.options import split_options
@@ -64,15 +65,22 @@ def build_ahead(name: DeviceName, code: Code) -> None:
             built(find_device(name), code)
 
 
-def runs_kernels(name: DeviceName, key: str) -> None:
+def find_once(key: str, function: str, *arguments: Any) -> Any:
+    """Another run's worker may have found it while this call waited its turn."""
+    if (found := cache.load(key)) is None:
+        cache.store(key, found := globals()[function](*arguments), {})
+    return found
+
+
+def runs_kernels(name: DeviceName) -> bool:
     """Some drivers abort their process when they cannot, as PoCL does if its cache is on a noexec mount."""
     device = find_device(name)
     program = device.build(b"kernel void one(global int *a) { *a = 1; }", b"")
     device.run(program, b"one", device.buffer(4))
-    cache.store(key, True, {})
+    return True
 
 
-def works_in_place(home: DeviceName, target: DeviceName, key: str) -> bool:
+def works_in_place(home: DeviceName, target: DeviceName) -> bool:
     """Whether a kernel on `target` reads and writes the very memory that `home` maps, with no copy."""
     lender, borrower = find_device(home), find_device(target)
     pointer = lender.map(lender.buffer(_LOAN_BYTES), _LOAN_BYTES)
@@ -83,12 +91,11 @@ def works_in_place(home: DeviceName, target: DeviceName, key: str) -> bool:
     for words[0] in (21, 1000):
         borrower.run(program, b"twice", borrowed)
         found.append(words[1])
-    cache.store(key, found == [42, 2000], {})
     return found == [42, 2000]
 
 
 def differences(
-    recipe: BuildInputs, summary: ProgramSummary, views: Sequence[tuple[DeviceName, int, bytes]], key: str
+    recipe: BuildInputs, summary: ProgramSummary, views: Sequence[tuple[DeviceName, int, bytes]]
 ) -> dict[str, str]:
     """The kernels that some driver would compile to other code than the analysis did, and why.
 
@@ -119,7 +126,6 @@ def differences(
         for kernel in summary.kernels.values():
             if kernel.name not in same or same[kernel.name].key != kernel.key:
                 found[kernel.name] = reason
-    cache.store(key, found, {})
     return found
 
 

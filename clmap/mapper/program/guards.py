@@ -14,6 +14,7 @@ from clmap.analysis.summary import Argument, TieKind
 from clmap.layer import messages
 from clmap.layer.messages import ArgumentKind, Hindrance, Measure, Permit
 from clmap.mapper.channel import wire
+from clmap.mapper.program.builds import UNFINISHED
 from clmap.mapper.program.devices import VisibleDevice
 from clmap.mapper.program.launches import SMALL_OFFSET, USE_HOST_PTR, Launch, Range
 
@@ -77,7 +78,7 @@ def replay_obstacle(launch: Launch) -> Obstacle | None:
             "an argument is an image over imported memory, or of a kind that cannot be copied", lasting=False
         )
     if launch.kernel.summary is None:
-        return Obstacle(launch.kernel.problem or "", lasting=True)
+        return Obstacle(launch.kernel.problem or "", lasting=launch.kernel.problem != UNFINISHED)
     for argument, binding in zip(launch.kernel.summary.arguments, launch.bindings, strict=True):
         if not _suits(argument, binding):
             reason = f"the argument {argument.name} is not set, or is imported memory or unknown to clmap"

@@ -113,6 +113,11 @@ class Launch:
             return self.global_size, self.transfer_bytes, self.local_size, *scalars
         return *self.coarse_shape(), *map(bucket, scalars)
 
+    @cached_property
+    def route_sizes(self) -> tuple[object, ...]:
+        """`Routes` puts others here, if it files the launch under those."""
+        return self.sizes(exact=False)
+
     def coarse_shape(self) -> tuple[object, ...]:
         return *(size.bit_length() for size in (*self.global_size, self.transfer_bytes)), self.local_size
 

@@ -14,6 +14,7 @@ from clmap.mapper.program import binaries
 from clmap.mapper.program.binaries import Code
 from clmap.mapper.program.builds import Build, driver_options
 from clmap.mapper.program.devices import Devices, VisibleDevice
+from clmap.mapper.program.findings import Finding
 from clmap.mapper.program.launches import Launch
 from clmap.mapper.program.processes import Process, available_bytes
 from clmap.mapper.program.translation import options_for
@@ -45,8 +46,8 @@ class Targets:
         self.urgent = Worker(environment, Priority.NORMAL, _STAY_WARM_S)
         """For what a launch waits for."""
         self._builds_ahead: dict[Path, Job] = {}
-        self._pairs: dict[tuple[int, int], Job] = {}
-        self._drivers: dict[int, Job] = {}
+        self._pairs: dict[tuple[int, int], Finding] = {}
+        self._drivers: dict[int, Finding] = {}
         self._memory = (-_LOOK_EVERY_S, 0, 0)
 
     @property
@@ -72,13 +73,13 @@ class Targets:
 
     def is_quick(self, launch: Launch, target: Target) -> bool:
         """Whether `make_ready` would wait for no worker and no compiler."""
-        jobs = self._jobs(launch, target, None)
         is_built = not target.site or self._is_built(launch.build, target)
-        return is_built and all(map(_is_done, jobs))
+        return is_built and all(finding.is_known() for finding in self._findings(launch, target))
 
     def start_ahead(self, launch: Launch, target: Target) -> bool:
         """Do the slow part of `make_ready` in the background. Returns whether that takes a new build."""
-        self._jobs(launch, target, self._worker)
+        for finding in self._findings(launch, target):
+            finding.begin(self._worker)
         is_new = False
         if target.site and not self._is_built(launch.build, target):
             source, options, path = _recipe_for(launch.build, target.device, self._environment)
@@ -91,7 +92,7 @@ class Targets:
     def make_ready(self, talk: Talk, launch: Launch, target: Target) -> Resumable[None]:
         """Afterwards the kernel has a `fit` there, or its build has a refusal."""
         build, device = launch.build, target.device
-        for job in filter(None, self._jobs(launch, target, self.urgent)):
+        for job in (finding.job for finding in self._findings(launch, target) if not finding.is_known()):
             self.urgent.hurry(job)
             if not (yield Until(lambda job=job: job.done, _PATIENCE_S)):  # type: ignore[misc]
                 self.urgent.cancel(job, "it took too long")
@@ -127,8 +128,8 @@ class Targets:
 
     def lend_bytes(self, home: VisibleDevice, device: VisibleDevice) -> int:
         """The size from which a buffer is lent to the device; 0 if the pair cannot, or has not been tried."""
-        job = self._pairs.get((home.number, device.number))
-        return self._lend_bytes if job and job.done and job.result else 0
+        can_lend = self._is_tried(home, device) and self._pair(home, device).job.result
+        return self._lend_bytes if can_lend else 0
 
     def room_bytes(self, launch: Launch, device: VisibleDevice, *, sparing: bool) -> int:
         """What the copies on a device may add up to. On a board they come out of the program's own memory."""
@@ -145,55 +146,44 @@ class Targets:
         return room
 
     def _is_tried(self, home: VisibleDevice, device: VisibleDevice) -> bool:
-        return _is_done(self._pairs.get((home.number, device.number)))
+        return self._pair(home, device).is_known()
 
     def _wants_loan(self, launch: Launch) -> bool:
         sizes = (b.root_size for b in launch.memories.values() if b.kind == ArgumentKind.BUFFER)
         return 0 < self._lend_bytes <= max(sizes, default=0)
 
-    def _pair(self, home: VisibleDevice, device: VisibleDevice, worker: Worker | None) -> Job | None:
-        """Finds whether the device can borrow home's buffers."""
-        pair = home.number, device.number
-        if not _is_done(self._pairs.get(pair)):
+    def _pair(self, home: VisibleDevice, device: VisibleDevice) -> Finding:
+        """Whether the device can borrow home's buffers."""
+        if (pair := (home.number, device.number)) not in self._pairs:
             key = cache.digest("in place", repr((home.name, device.name)))
-            if (known := cache.load(key)) is not None:
-                self._pairs[pair] = Job.finished(known)
-            elif worker and pair not in self._pairs:
-                self._pairs[pair] = worker.submit(f"{_JOBS}:works_in_place", home.name, device.name, key)
-        return self._pairs.get(pair)
+            self._pairs[pair] = Finding(key, "works_in_place", home.name, device.name)
+        return self._pairs[pair]
 
-    def _driver_check(self, device: VisibleDevice, worker: Worker | None) -> Job | None:
-        """Finds whether the driver can run a kernel here, before it gets the chance to abort the program."""
-        if not _is_done(self._drivers.get(device.number)):
+    def _driver_check(self, device: VisibleDevice) -> Finding:
+        """Whether the driver can run a kernel here, before it gets the chance to abort the program."""
+        if device.number not in self._drivers:
             variables = sorted(
                 pair for pair in self._environment.items() if pair[0].startswith(_FOLDER_VARIABLES)
             )
             key = cache.digest(
                 "runs kernels", repr((device.name, variables, self._process.restricted_mounts()))
             )
-            if cache.load(key):
-                self._drivers[device.number] = Job.finished(None)
-            elif worker and device.number not in self._drivers:
-                self._drivers[device.number] = worker.submit(f"{_JOBS}:runs_kernels", device.name, key)
-        return self._drivers.get(device.number)
+            self._drivers[device.number] = Finding(key, "runs_kernels", device.name)
+        return self._drivers[device.number]
 
-    def _jobs(self, launch: Launch, target: Target, worker: Worker | None) -> list[Job | None]:
-        """The `worker` gets those that have not been started.
-
-        Until one is done, the cache is looked at again: the last run's helper may finish it first.
-        """
-        jobs = [self._vetting(launch, target.device, worker)]
+    def _findings(self, launch: Launch, target: Target) -> list[Finding]:
+        findings = [self._vetting(launch, target.device)]
         if target.site:
-            jobs.append(self._driver_check(target.device, worker))
+            findings.append(self._driver_check(target.device))
         if target.site and self._wants_loan(launch):
-            jobs.append(self._pair(launch.home, target.device, worker))
-        return jobs
+            findings.append(self._pair(launch.home, target.device))
+        return findings
 
-    def _vetting(self, launch: Launch, device: VisibleDevice, worker: Worker | None) -> Job | None:
-        """Finds the kernels that the two drivers would compile differently."""
+    def _vetting(self, launch: Launch, device: VisibleDevice) -> Finding:
+        """The kernels that the two drivers would compile differently."""
         build, home = launch.build, launch.home
-        if _is_done(begun := build.vettings.get((home.number, device.number))):
-            return begun
+        if known := build.vettings.get((home.number, device.number)):
+            return known
         summary, recipe = build.summary, build.recipe
         assert summary is not None and recipe is not None
         is_kin = device.found.driver == home.found.driver
@@ -207,16 +197,11 @@ class Targets:
         key = cache.digest(
             "differences", repr((views, summary.headers)), recipe.source, recipe.options, *codes
         )
-        may_differ = summary.device_macros or options != recipe.options
-        known = cache.load(key) if may_differ and device is not home else {}
-        if known is not None:
-            job = Job.finished(known)
-        elif worker and not begun:
-            job = worker.submit(f"{_JOBS}:differences", recipe, summary, views, key)
-        else:
-            return begun
-        build.vettings[home.number, device.number] = job
-        return job
+        vetting = Finding(key, "differences", recipe, summary, views)
+        if device is home or not (summary.device_macros or options != recipe.options):
+            vetting.settle({})
+        build.vettings[home.number, device.number] = vetting
+        return vetting
 
     def _is_built(self, build: Build, target: Target) -> bool:
         if _has_twins(build, target):
@@ -228,8 +213,8 @@ class Targets:
 
     def _refusal(self, launch: Launch, target: Target) -> str | None:
         build, device = launch.build, target.device
-        vetting = build.vettings[launch.home.number, device.number]
-        if target.site and self._drivers[device.number].crashed:
+        vetting = self._vetting(launch, device).job
+        if target.site and self._driver_check(device).job.crashed:
             return f"the driver of {device.id} ends the process in which it runs a kernel"
         if vetting.error is not None:
             return f"the drivers' macros could not be compared: {vetting.error}"
@@ -251,10 +236,6 @@ class Targets:
                 if os.path.isfile(rival) and not os.path.samefile(rival, header):
                     return True
         return False
-
-
-def _is_done(job: Job | None) -> bool:
-    return job is not None and job.done
 
 
 def _has_twins(build: Build, target: Target) -> bool:

@@ -72,6 +72,8 @@ class Proofs:
         self._stored: dict[str, Any] = {}
         self._stamp: object = None
         self._noted: dict[str, Proof] = {}
+        self._found: dict[str, Proof] = {}
+        """Of both together. Each question asks several times."""
 
     def find(self, key: str) -> Proof:
         """The helper may add to the file at any time."""
@@ -81,14 +83,17 @@ class Proofs:
         except OSError:
             stamp = None
         if stamp != self._stamp:
-            self._stored, self._stamp = self._read() or {}, stamp
-        return _parse(self._stored.get(key)).then(self.noted(key))
+            self._stored, self._stamp, self._found = self._read() or {}, stamp, {}
+        if key not in self._found:
+            self._found[key] = _parse(self._stored.get(key)).then(self.noted(key))
+        return self._found[key]
 
     def noted(self, key: str) -> Proof:
         """What this run has found."""
         return self._noted.get(key, Proof())
 
     def note(self, found: Mapping[str, Proof]) -> None:
+        self._found = {}
         self._noted = _newest(
             self._noted, {key: self.noted(key).then(found[key]) for key in found}, _MAX_KERNELS
         )

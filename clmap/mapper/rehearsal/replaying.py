@@ -26,9 +26,10 @@ from clmap.mapper.rehearsal.steps import (
     connected,
 )
 
-_SHORT_S = 0.02
-"""Launches that take less than this in all are run again, since cold caches are much of their time."""
-_WARM_PASSES, _WARM_S = 4, 0.05
+_SHORT_S = 0.1
+"""Launches that take less than this in all are run again: caches were cold, and a governor's clock low."""
+_WARM_PASSES, _WARM_S = 256, 0.06
+"""A GPU's governor looks at its load every 50 ms."""
 _LEAST_PROFILED_SHARE = 0.25
 """Of a first run's time on the host's clock. If the driver gives less, its times are checked on a second."""
 
@@ -265,7 +266,7 @@ def _settled(
 
 
 def _warm_times(replica: Replica, steps: list[RecordedLaunch]) -> list[float]:
-    """The least of a few runs: other work can only add to a time, and adds much to a short one."""
+    """The least of several runs: other work can only add to a time, and adds much to a short one."""
     passes: list[tuple[list[float], float]] = []
     while len(passes) < _WARM_PASSES and sum(host_s for _, host_s in passes) < _WARM_S:
         passes.append(replica.time(steps))

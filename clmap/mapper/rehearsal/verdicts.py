@@ -1,12 +1,13 @@
 """Whether a launch may rely on another device's results, from the proofs and the settings."""
 
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 
 from clmap.analysis import cache
 from clmap.analysis.summary import Freedom
 from clmap.mapper.program import binaries
 from clmap.mapper.program.chains import ChainGuard
-from clmap.mapper.program.devices import VisibleDevice
+from clmap.mapper.program.devices import DeviceName, VisibleDevice
 from clmap.mapper.program.launches import Launch
 from clmap.mapper.program.same_bits import pair_of
 from clmap.mapper.rehearsal.proofs import Proof, Proofs, released_key
@@ -86,9 +87,14 @@ class Verdicts:
 
     def _key(self, launch: Launch, device: VisibleDevice) -> str:
         """Options such as `-cl-fast-relaxed-math` change the results, but not the analysed code."""
-        drivers = [(each.name.platform, each.name.name, each.name.version) for each in (launch.home, device)]
         options = pair_of(launch, device, self._environment).options
-        return cache.digest(launch.kernel.identity, options, repr(drivers), self._steering)[:24]
+        return _key(launch.kernel.identity, options, (launch.home.name, device.name), self._steering)
+
+
+@lru_cache(1024)
+def _key(identity: str, options: str, devices: tuple[DeviceName, DeviceName], steering: str) -> str:
+    drivers = [(each.platform, each.name, each.version) for each in devices]
+    return cache.digest(identity, options, repr(drivers), steering)[:24]
 
 
 def _size_class(launch: Launch, device: VisibleDevice) -> str:
@@ -104,4 +110,4 @@ def _size_class(launch: Launch, device: VisibleDevice) -> str:
 
 
 def _timed_as(launch: Launch) -> str:
-    return cache.digest(repr(launch.sizes(exact=False)))[:8]
+    return cache.digest(repr(launch.route_sizes))[:8]

@@ -22,7 +22,6 @@ from clmap.mapper.server.session import Session
 from clmap.mapper.server.starting import LISTENER, load, silence
 
 _TICK_S = 0.05
-_WAITING_TICK_S = 0.001
 
 
 def serve(root_pid: int, modules: list[str]) -> None:
@@ -60,7 +59,7 @@ class _Server:
             tick_at_s = min([tick_at_s, *(session.due_s for session in self._sessions.values())])
             was_idle = self._is_idle
             left_s = 0.0 if modules and was_idle else max(tick_at_s - time.monotonic(), 0.0)
-            has_exits = self._sleep(min(left_s, _WAITING_TICK_S) if is_waiting else left_s)
+            has_exits = self._sleep(min([left_s, *(talk.rest_s for talk in self._talks)]))
             # Whatever a process said before it died is heard first.
             is_due = has_exits or time.monotonic() >= tick_at_s
             dead = [

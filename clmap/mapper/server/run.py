@@ -62,6 +62,7 @@ class Run:
         self._routes = Routes(
             setup.settings.goal,
             executor.open_route,
+            self._briefing.memory.has_kernel,
             is_simulated=platform.simulated,
             is_auto=self._settings.policy == "auto",
         )

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from statistics import NormalDist
 from typing import TYPE_CHECKING
 
@@ -32,6 +33,10 @@ _CACHED_COMPILE_S = 0.05
 """A first launch that is longer than this, on a device that has compiled the kernel before, is typical."""
 _ENOUGH_FOR_A_MEAN = 8
 """Timings. Of fewer, one odd one would move the mean far."""
+_CROWDED = 1.65
+"""How many times as long a launch usually takes where it shares the machine."""
+_ALIKE = math.log(16)
+"""Of the ratio of two launches' work-items. Beyond it, what a launch costs in itself may favour another."""
 _SVM_ADVANTAGE = 0.9
 """The SVMs give no figures, so their choice is taken to be at least this much better than the rest."""
 
@@ -68,7 +73,10 @@ class KernelEstimate:
         return any(roughly or not timing.is_rough for timing in self.record.timings.on(device))
 
     def timed_s(self) -> dict[Configuration, float]:
-        return {c: math.exp(timing.log_s) * self.items for c, timing in self.record.timings.by_config.items()}
+        timings = self.record.timings.by_config
+        return {
+            c: math.exp(timing.log_s) * self.items for c, timing in timings.items() if not timing.is_guess
+        }
 
     def variance(self, device: str) -> float:
         """Of the logarithm of its time there. What the clocks add to that is the pace's to know."""
@@ -132,8 +140,26 @@ class KernelEstimate:
         self._time_s = None
 
     def bounded(self, config: Configuration, time_s: float) -> None:
-        self.record.timings.bounded(config, max(time_s, 1e-7) / self.items)
+        """It took so long beside a running program. The further that is over the prior, the less it says."""
+        alone_s, expected_s = max(time_s, 1e-7) / _CROWDED, self.time_s[self._space.index(config)]
+        self.record.timings.guessed(config, min(alone_s, math.sqrt(alone_s * expected_s)) / self.items)
         self._time_s = None
+
+    def learn_from(self, relatives: Sequence["KernelEstimate"], device: str) -> bool:
+        """The same code at the nearest size shows how the device compares with home. Returns if one has."""
+
+        def distance(other: KernelEstimate) -> float:
+            return abs(math.log(other.items / self.items))
+
+        home, there = self._space.beside[[self.home, self._space.devices.index(device)], -1]
+        known = [other for other in relatives if other.is_timed(device, roughly=False)]
+        nearest = min(known, key=distance, default=None)
+        if nearest is None or distance(nearest) > _ALIKE or not self.is_timed(self.route.home, roughly=False):
+            return False
+        time_s = self.time_s[home] * nearest.time_s[there] / nearest.time_s[home]
+        self.record.timings.guessed(self._space.configs[there], time_s / self.items)
+        self._time_s = None
+        return True
 
     def _correction(self) -> Array | float:
         """The timings' misses of the prior, spread to the configurations that are alike."""

@@ -19,13 +19,13 @@ from clmap.policy.estimates.space import Space
 
 _HANDOVERS = 0.15
 """The deviation of what a device costs the program beyond its kernels and copies."""
-_MIXING, _MIXING_DEVIATION = 0.03, 0.04
+_MIXING, _MIXING_DEVIATION = 0.03, 0.12
 """What each further configuration adds to a plan, which was picked as the least of many noisy sums."""
 _LEANING = 2.0
 """Two spans in a row that are so many deviations out, on the same side, show a jump as one odd span does."""
 _FRAMES_JITTER, _JITTER = 0.05, 0.12
 """Until it has been measured."""
-_FRAMES_DRIFT, _DRIFT = 0.05, 0.25
+_FRAMES_DRIFT, _DRIFT = 0.05, 0.5
 """Of the level in each span, as a share of the jitter. Frames are compared with a deadline, and must not
 forget so soon."""
 _DRIFT_BETWEEN_RUNS, _DRIFT_BETWEEN_SCENES = 0.1**2, 1.0
@@ -103,7 +103,7 @@ class Pace:
         (row,), (value,) = self._explain([sample])
 
         def surprise(belief: Belief) -> tuple[float, float]:
-            return value - float(row @ belief.mean), float(belief.variances(row)) + sample.drift
+            return value - float(row @ belief.mean), float(belief.variances(row)) + sample.drift + sample.jump
 
         # The parts of a frame stay as they are, so the last review's fit serves until something happens.
         is_steady = self._is_paced and not self._jump and samples and samples[-1].configs == sample.configs
@@ -130,6 +130,9 @@ class Pace:
             self.jitter.add(score)
         if not samples:
             sample.drift = self._drift_between_runs
+        elif not alike and score < -ODD:
+            # Noise only slows a program, so it is what earlier runs measured of this plan that was wrong.
+            self.samples.recalled = [x for x in self.samples.recalled if x.configs != sample.configs]
         if has_jumped:
             # It came at one of the changes of plan since this one last ran.
             since = [*samples[alike[-1] :], sample]

@@ -16,8 +16,8 @@ _DRIFT, _DRIFT_BETWEEN_RUNS = 0.02**2, 0.15**2
 """Of all of a kernel's times together, as its data and the machine's load change: by timing, and by run."""
 _FADING = 0.02**2
 """Of each configuration's own, by run."""
-_CROWDED = 0.5
-"""The logarithm of what sharing the machine adds to a time, and the deviation of that."""
+_GUESSED = 0.5**2
+"""The variance of a time that is worked out from one on a shared machine, or from one at another size."""
 
 
 @dataclass(slots=True)
@@ -29,6 +29,11 @@ class Timing:
     """Whether it may include compiling. Any shorter time replaces it."""
     is_single: bool = False
     """Whether it rests on one launch."""
+
+    @property
+    def is_guess(self) -> bool:
+        """Whether it was worked out from another time. Any time of its own replaces it."""
+        return self.is_rough and self.variance >= _GUESSED
 
 
 @dataclass(slots=True)
@@ -52,10 +57,9 @@ class Timings:
         for timing in self.by_config.values():
             timing.log_s += math.log(factor)
 
-    def bounded(self, config: Configuration, per_item_s: float) -> None:
-        """It took so long beside a running program, and may well be faster alone."""
+    def guessed(self, config: Configuration, per_item_s: float) -> None:
         if not self.on(config.device):
-            self.by_config[config] = Timing(math.log(per_item_s) - _CROWDED, _CROWDED**2, is_rough=True)
+            self.by_config[config] = Timing(math.log(per_item_s), _GUESSED, is_rough=True)
 
     def rehearsed(self, config: Configuration, per_item_s: float) -> None:
         self.add(config, per_item_s)
@@ -64,9 +68,7 @@ class Timings:
 
     def add(self, config: Configuration, per_item_s: float, *, is_rough: bool = False) -> None:
         value, known, noise = math.log(per_item_s), self.by_config.get(config), self.noise.variance
-        if known is None or (
-            known.is_rough and (not is_rough or value < known.log_s or known.variance >= _CROWDED**2)
-        ):
+        if known is None or known.is_guess or (known.is_rough and (not is_rough or value < known.log_s)):
             drift = self._drift if self.by_config.keys() - {config} else 0.0
             self.by_config[config] = Timing(
                 value, max(ROUGH, noise) if is_rough else noise + drift, is_rough, True
