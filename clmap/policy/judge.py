@@ -12,7 +12,7 @@ PRESENT, OWN, RUNNING = range(3)
 _DEVIATIONS = 3.0
 """A verdict is given once the other has one chance in 700, by all the spans so far. As a Bayesian test, this
 may be repeated after each span. The margin over the promised 1% is for noise that is not normal."""
-_CAUTION = 0.5
+_CAUTION = 0.8
 """Deviations by which a plan must be ahead to replace the present one. A lesser lead calls for a trial."""
 _WORTH_A_CHANGE, _WORTH_A_MOVE = 0.005, 0.02
 

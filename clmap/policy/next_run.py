@@ -115,7 +115,7 @@ class NextRun:
             ):
                 waking_s = max(-stakes.net_s, 0.0) + KEEPER_S * account.rates.waiting * review.is_own
                 price_s, tried = trial.price_s + waking_s, review.plans[trial.plan]
-                is_check = trial.plan == OWN and trial.is_due
+                is_check = trial.plan in (OWN, review.best) and trial.is_due
                 if is_check or trial.gain * account.trust * account.horizon_s > _WORTH_WAKING * price_s:
                     changed = (review.times_s * (tried != review.plans[review.best])).argmax()
                     where = str(self._space.configs[tried[changed]])

@@ -27,10 +27,10 @@ _MOST_MISSED = 8
 _CHECKING_GAIN = 0.2
 """Until the machine's own settings have been measured, a plan is not known to gain at all. This is the share
 of the cost that measuring them is taken to be worth."""
-_DOUBT, _TUNING_DOUBT = 1.0, 3.0
+_TUNING_DOUBT = 3.0
 """A burst of noise can make a good plan look far worse than the deviation allows. `tune` can look again."""
 _LEAST_TRUST = 0.1
-"""Below it, some runs have tried to measure them and could not."""
+"""Below it, some runs have tried to measure a plan and could not."""
 _CONFIRMING_GAIN = 0.01
 """The same, until there is a verdict. They are measured first, as the program warms up, and look slow."""
 
@@ -85,6 +85,9 @@ class Trials:
 
     def later(self, review: Review, account: Account, unpaid: float, *, is_free: bool) -> Trial | None:
         """The one for another run: of those that the account affords, unless it `is_free`."""
+        is_unmetered = self._can_meter(review) and not review.has_measured(review.best, on_meter=True)
+        if is_unmetered and not (review.is_own or self._aims.deadline_s) and account.trust > _LEAST_TRUST:
+            return Trial(review.best, _CHECKING_GAIN, 0.0, is_due=True)
         return self._best(review, account, *self._weighed(review, account, unpaid, is_free=is_free))
 
     def _length_s(self, review: Review) -> float:
@@ -145,7 +148,7 @@ class Trials:
     ) -> tuple[Array, Array, Flags]:
         assessment, best, can_meter = review.assessment, review.best, self._can_meter(review)
         variance, shown = self._doubt(review)
-        shown = shown * _TUNING_DOUBT if account.is_tuning else shown * _DOUBT
+        shown *= _TUNING_DOUBT if account.is_tuning else 1.0
         behind = review.score - review.score[best] - assessment.penalty[best]
         gain = assessment.chance * expected_gain(behind + assessment.settled_penalty + unpaid, shown)
         if not self._aims.deadline_s and not review.has_measured(OWN, on_meter=can_meter):
