@@ -81,7 +81,7 @@ class Await(NamedTuple):
 
     patience_s: float
     backlog_s: float = 0.0
-    """How long the device is expected to stay busy."""
+    """How long the device is expected to stay busy; 0 if that is not known."""
 
 
 Answer = Choice | MakeReady | Slice | Await

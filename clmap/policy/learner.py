@@ -60,6 +60,7 @@ class Learner:
         self._kernels: dict[Route, KernelEstimate] = {}
         self._relatives: dict[tuple[str, str], list[KernelEstimate]] = defaultdict(list)
         """By their code and their home."""
+        self._adopted: dict[tuple[KernelEstimate, str], tuple[float, bool]] = {}
         self._preparing: dict[KernelEstimate, tuple[str, float]] = {}
         self._opened: set[str] = set()
         self._revokes = False
@@ -102,7 +103,9 @@ class Learner:
                 return MakeReady(device)
         if step is None and situation.may_wait and self._is_too_far_ahead(kernel):
             backlog_s = self.evidence.backlog_s()
-            return Await(_PATIENCE_S + 2 * backlog_s, backlog_s)
+            # A first launch may have included compiling.
+            is_known = all(k.is_timed(k.route.home, roughly=False) for k, _ in self.evidence.spans.backlog())
+            return Await(_PATIENCE_S + 2 * backlog_s, backlog_s * is_known)
         return self._choice(kernel, config, step, situation.at_s)
 
     def observe(self, event: events.Event) -> Sequence[Reply]:
@@ -215,14 +218,15 @@ class Learner:
         relatives = self._relatives[route.summary.key, route.home] if route.summary else []
         relatives += [kernel] * (kernel not in relatives)
         for device, standing in situation.others.items():
-            if device not in self._space.devices or kernel.is_timed(device):
+            if device not in self._space.devices or kernel.is_measured(device):
                 continue
-            if standing.rehearsed:
+            if standing.rehearsed and self._adopted.get((kernel, device)) != standing.rehearsed:
+                self._adopted[kernel, device] = standing.rehearsed
                 per_item_s, is_rough = standing.rehearsed
                 time_s = per_item_s * math.prod(route.shape.global_size)
                 self._rehearsed(kernel, device, [time_s, time_s], is_rough=is_rough)
                 self.steering.is_stale |= time_s > spans.SHORTEST_S or kernel.last_launches < 3
-            else:
+            elif not kernel.is_timed(device):
                 self.steering.is_stale |= kernel.learn_from(relatives, device) and standing.is_proven
 
     def _prepared(self, kernel: KernelEstimate, at_s: float) -> None:

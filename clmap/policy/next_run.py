@@ -117,7 +117,8 @@ class NextRun:
                 price_s, tried = trial.price_s + waking_s, review.plans[trial.plan]
                 is_check = trial.plan in (OWN, review.best) and trial.is_due
                 if is_check or trial.gain * account.trust * account.horizon_s > _WORTH_WAKING * price_s:
-                    changed = (review.times_s * (tried != review.plans[review.best])).argmax()
+                    is_changed = tried != review.plans[review.best]
+                    changed = (review.times_s * (is_changed | (not is_changed.any()))).argmax()
                     where = str(self._space.configs[tried[changed]])
                     runs = 0 if trial.is_due else account.runs_until(trial.gain * account.trust, price_s)
                     return [Pending(None, where, trial.gain, runs)]

@@ -27,13 +27,13 @@ class Quote:
             self._watts = self._estimates.energy_j(table)[0] / self._time_s
 
     def knows(self, device: str) -> bool:
-        return self._kernel is not None and (self._kernel.is_modelled or self._kernel.is_timed(device))
+        return self._kernel is not None and (self._kernel.is_modelled or self._kernel.is_measured(device))
 
     def is_sure(self, device: str) -> bool:
         kernel = self._kernel
         if kernel is None or not self._is_real:
             return True
-        is_timed = kernel.is_timed(device, roughly=device in self._has_run_on)
+        is_timed = kernel.is_timed(device, roughly=device in self._has_run_on) and kernel.is_measured(device)
         return kernel.is_modelled or is_timed
 
     def cost(self, config: Configuration) -> tuple[float, float]:

@@ -24,6 +24,7 @@ def explained(kernel: KernelEstimate, index: int, space: Space, steering: Steeri
     wanted = planned if planned.device != config.device or not prediction else prediction.config
     obstacle = _obstacle(kernel, wanted.device, scout) if wanted.device != config.device else None
     is_timed = kernel.is_timed(config.device)
+    basis = _basis(kernel, config.device)
     chooser = "history" if is_timed else prediction.chooser if prediction else "home"
 
     if aims.deadline_s:
@@ -38,8 +39,8 @@ def explained(kernel: KernelEstimate, index: int, space: Space, steering: Steeri
         reason = f"the best for {route.goal} that keeps the whole program within max_slowdown"
         return Choice(config, "history" if is_timed else "cost", reason, prediction)
     if prediction and is_timed:
-        reason = f"the best for {route.goal}, by measured times"
-        return Choice(config, chooser, reason, prediction, "measured times override the model")
+        reason = f"the best for {route.goal}, by {basis}"
+        return Choice(config, chooser, reason, prediction, f"{basis} override the model")
     if prediction:
         reason = "copies and switches would cost more than the model's choice saves"
         return Choice(config, chooser, reason, prediction, reason, wanted)
@@ -48,8 +49,12 @@ def explained(kernel: KernelEstimate, index: int, space: Space, steering: Steeri
     obstacles = [_obstacle(kernel, device, scout) for device in others] if config.device == route.home else []
     if lasting := route.problem or (obstacles and all(obstacles) and obstacles[0]):
         return Choice(config, chooser, lasting, guard=lasting)
-    reason = f"the best for {route.goal}, by measured times" if is_timed else "no model, and not yet timed"
+    reason = f"the best for {route.goal}, by {basis}" if is_timed else "no model, and not yet timed"
     return Choice(config, chooser, reason)
+
+
+def _basis(kernel: KernelEstimate, device: str) -> str:
+    return "measured times" if kernel.is_measured(device) else "estimated times"
 
 
 def _obstacle(kernel: KernelEstimate, device: str, scout: Scout) -> str | None:
@@ -67,7 +72,7 @@ def _obstacle(kernel: KernelEstimate, device: str, scout: Scout) -> str | None:
             else f"it has yet to be rehearsed on {device}"
         )
     if kernel.is_timed(device):
-        return f"{device} would gain nothing, by measured times"
+        return f"{device} would gain nothing, by {_basis(kernel, device)}"
     return (
         f"too little of the program's time to repay trying {device}"
         if kernel.is_timed(kernel.route.home)

@@ -27,6 +27,8 @@ _RISKED = 0.03
 _LONE_S = 0.4
 _WORTH_A_DEBT = 0.05
 """A lesser gain, as from a loop's last and smallest sizes, waits until the account has saved up for it."""
+_PACED_MARGIN = 2.0
+"""Under a deadline no account limits the builds, so they must promise so many times their price."""
 _MOST_HINDERED = 8
 """Questions in a row. A hindrance that outlasts them is not waited for, as it may last until the run ends."""
 _CLOSED = Standing(Readiness.BARRED)
@@ -111,7 +113,8 @@ class Scout:
             # The last run may have been far longer than those under this plan will be.
             shortening = min(float(planner.forecast(plan[None]).time_s[0]) / self._account.run_s, 1.0)
             found = [proposal._replace(gain=proposal.gain * shortening) for proposal in found]
-        worth = (p for p in found if p.gain * self._account.horizon_s > self._whole_s(p))
+        margin = _PACED_MARGIN if evidence.frame and not terms.is_late else 1.0
+        worth = (p for p in found if p.gain * self._account.horizon_s > margin * self._whole_s(p))
         self.proposals = sorted(worth, key=lambda proposal: -proposal.gain)
 
     def _is_out_of_reach(self, kernel: KernelEstimate, device: str) -> bool:

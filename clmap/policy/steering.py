@@ -34,7 +34,7 @@ _MOST_JITTER = 0.2
 _CROWDING = 3.0
 """Beside other programs, a device that is up to so many times as slow is worth offering to the keeper."""
 _MOST_RESTED_S = 10 * QUESTION_S
-"""After a switch in a rest, a frame waits only for its kernels' questions. A longer wait had another cause."""
+"""After a switch in a rest, a frame waits only for its kernels' questions. A longer wait is no guide."""
 _STEADY_FRAMES, _STEADY_EVERY = 8, 4
 """To save reviews, a choice that has stood for so many frames is reviewed only every few."""
 

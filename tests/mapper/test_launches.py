@@ -74,6 +74,8 @@ def test_a_later_run_knows_a_counter_from_its_first_launch():
     merged = [first.find(counted(step))[0] for step in range(1, 100)][-1]
     second = new_routes({merged.key})
     assert {second.find(counted(step))[0].key for step in range(1, 100)} == {merged.key}
+    own = new_routes().find(counted(1))[0].key
+    assert new_routes({merged.key, own}).find(counted(1))[0].key == own
     # A rehearsal's time is kept for the route, and not for the counter's value at that moment.
     early, late = counted(1), counted(1000)
     second.find(early), second.find(late)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -43,6 +44,10 @@ class Kernel:
     scalars: str = ""
     """Each value makes another route."""
     can_slice: bool = True
+    items: int = 1
+    summary: object = None
+    """Routes with the same one are of the same code."""
+    rehearsed: tuple[float, bool] | None = None
 
 
 class Run:
@@ -81,7 +86,8 @@ class Run:
                 if kernel.name in self.ready
                 else self.unready
             )
-            others = {"there": Standing(stage, kernel.refusal or "", kernel.name in self.proven)}
+            is_proven = kernel.name in self.proven
+            others = {"there": Standing(stage, kernel.refusal or "", is_proven, rehearsed=kernel.rehearsed)}
             answer = self.decider.decide(route, Situation(self.now_s, others, can_slice=kernel.can_slice))
             if isinstance(answer, Choice):
                 break
@@ -103,9 +109,10 @@ class Run:
         return answer, 0
 
     def launch(self, kernel):
-        shape = LaunchShape((1,), transfer_bytes=kernel.writes.size)
+        shape = LaunchShape((kernel.items,), transfer_bytes=kernel.writes.size)
         key = kernel.name + kernel.scalars
-        route = self.routes.setdefault(key, Route(kernel.name, key, self.goal, "here", PLACES, shape))
+        route = Route(kernel.name, key, self.goal, "here", PLACES, shape, kernel.summary)
+        route = self.routes.setdefault(key, route)
         slowness = 2 if self.cluster == "little" else 1
         self.now_s += kernel.host_s * slowness
         choice, used = self.grants.pop(key, None) or self.ask(kernel, route)
@@ -115,7 +122,9 @@ class Run:
         assert not is_moved or kernel.name in self.proven & self.ready
         is_timed = used < choice.timed_first or (choice.timed_every and (used + 1) % choice.timed_every == 0)
         self.timings[kernel.name] += bool(is_timed)
-        self.tell(events.Launched(route, choice.config, 1, self.timings.total() * bool(is_timed), 1))
+        self.tell(
+            events.Launched(route, choice.config, 1, self.timings.total() * bool(is_timed), kernel.items)
+        )
         self.use(route, kernel.writes, PLACES[choice.config.device])
         time_s = (kernel.there_s if is_moved else kernel.here_s) * slowness
         self.now_s += time_s + kernel.hidden_s * is_moved
@@ -242,6 +251,44 @@ def test_no_rehearsal_waits_for_a_route_that_the_loop_has_left(start):
     (second := start(unready=Readiness.UNBUILT)).loop([early], 1)
     second.unready = Readiness.BUILT
     assert second.loop([late], 119) == {"a": "there"}
+
+
+def relatives(start, **changes):
+    """A run in which a kernel has moved, and the same code with other scalars."""
+    first = Kernel("a", 0.1, 0.01, summary=SimpleNamespace(key="code"))
+    run = start()
+    assert run.loop([first], 100) == {"a": "there"}
+    return run, replace(first, scalars="2", **changes)
+
+
+def test_a_kernel_s_gain_at_a_like_size_spares_a_rehearsal(start):
+    run, other = relatives(start, items=4, here_s=0.4, there_s=0.04)
+    assert run.loop([other], 40) == {"a": "there"} and run.rehearsals == 1
+
+
+@pytest.mark.parametrize(("items", "is_guessed"), [(4, True), (1000, False)])
+def test_only_a_like_size_is_a_guide(start, items, is_guessed):
+    run, other = relatives(start, items=items, refusal="it prints")
+    run.loop([other], 20)
+    assert run.decider.auto.learners[Goal.RUNTIME].kernel(run.routes["a2"]).is_timed("there") == is_guessed
+
+
+def test_a_time_that_is_guessed_from_another_size_is_not_called_measured(start):
+    run, other = relatives(start)
+    run.ran.clear()
+    run.loop([other], 20)
+    moved = [choice for _, choice in run.ran if choice.config.device == "there"]
+    assert moved[0].reason.endswith("by estimated times") and moved[0].config not in moved[0].timed_s
+
+
+@pytest.mark.parametrize("is_rough", [False, True])
+def test_a_rehearsal_that_ends_later_replaces_a_guess(start, is_rough):
+    run, other = relatives(start, refusal="not seen yet", refused_as=Readiness.HINDERED)
+    run.loop([other], 20)
+    estimate = run.decider.auto.learners[Goal.RUNTIME].kernel(run.routes["a2"])
+    assert estimate.time_s[1] == pytest.approx(0.01, rel=0.3)
+    run.loop([replace(other, rehearsed=(8.0, is_rough))], 100)
+    assert estimate.time_s[1] > estimate.time_s[0]
 
 
 def test_the_heaviest_kernel_is_tried_first_though_it_comes_last(start):

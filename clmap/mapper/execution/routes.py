@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from clmap.core.cost import Goal
-from clmap.mapper.program.launches import Launch, Range
+from clmap.mapper.program.launches import Launch, Range, bucket
 from clmap.policy.questions import Route
 
 _MAX_ROUTES = 2048
@@ -56,7 +56,7 @@ class Routes:
                 has_counter
                 or (where, shape) in self._routes
                 or self._counts[alike] >= _SCALARS_ROUTES
-                or self._is_remembered(_key(launch, goal, launch.home.id, shape))
+                or self._was_merged(launch, goal, sizes)
             ):
                 sizes = shape
         if (where, sizes) not in self._routes:
@@ -76,17 +76,30 @@ class Routes:
             self._provisional[route].append(launch)
         return route, launch.ranges(exact=is_exact)
 
+    def _was_merged(self, launch: Launch, goal: Goal, sizes: tuple[object, ...]) -> bool:
+        """Whether an earlier run had a route for all values of its scalars, and none for these."""
+        own, merged = (_key(launch, goal, launch.home.id, each) for each in (sizes, launch.coarse_shape()))
+        return self._is_remembered(merged) and not self._is_remembered(own)
+
     def identified(self) -> Iterator[tuple[Route, Route, Launch]]:
         """For each route whose analysis has ended: the route that it has become, and a launch of that.
 
-        Only now is it known which scalars count. If they have changed, its figures are those of all values.
+        Only now is it known which scalars count. If one is a counter, its figures are those of all values.
         """
         for route, asked in list(self._provisional.items()):
             if not asked[0].build.is_pending:
                 del self._provisional[route]
                 launches = [Launch(x.position, x.head, x.bindings, x.build, x.home) for x in asked]
-                has_counter = len({launch.sizes(exact=False) for launch in launches}) >= _SCALARS_ROUTES
-                yield route, self.find(launches[0], has_counter=has_counter)[0], launches[0]
+                yield route, self.find(launches[0], has_counter=_has_counter(launches))[0], launches[0]
+
+
+def _has_counter(launches: list[Launch]) -> bool:
+    """Whether a scalar has only risen, or only fallen, through several ranges."""
+    for position in launches[0].steering:
+        values = [launch.scalar(position) or 0.0 for launch in launches]
+        if len(set(map(bucket, values))) >= _SCALARS_ROUTES and sorted(values) in (values, values[::-1]):
+            return True
+    return False
 
 
 def _key(launch: Launch, goal: Goal, home: str, sizes: tuple[object, ...]) -> str:

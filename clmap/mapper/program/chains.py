@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import NamedTuple
 from weakref import WeakKeyDictionary, WeakSet
 
-from clmap.analysis.cache import digest, load
+from clmap.analysis.cache import digest
 from clmap.analysis.inexact.launch import (
     UNSEEN,
     Inexactness,
@@ -31,15 +31,15 @@ from clmap.mapper.program.builds import UNFINISHED, Build, Builds, BuiltKernel
 from clmap.mapper.program.chain_graph import ChainGraph
 from clmap.mapper.program.chain_record import ChainRecord
 from clmap.mapper.program.devices import Devices, VisibleDevice
+from clmap.mapper.program.findings import Finding, differences
 from clmap.mapper.program.guards import Obstacle
 from clmap.mapper.program.launches import Launch
 from clmap.mapper.program.processes import Process
 from clmap.mapper.program.same_bits import Pair, pair_of
-from clmap.mapper.program.workers import Job, Worker
+from clmap.mapper.program.workers import Worker
 
 _ANALYSIS_PATIENCE_S = 10.0
 _LAUNCHES_KEPT_APART = 16
-_DIFFERENCES = "clmap.mapper.program.driver_jobs:differences"
 
 NOT_SEEN_YET = "its floats may differ on another device, and what follows it has not been seen yet"
 
@@ -89,24 +89,19 @@ class _HomeCode:
 
     def __init__(self, environment: dict[str, str]) -> None:
         self._worker = Worker(environment)
-        self._jobs: WeakKeyDictionary[Build, dict[int, Job]] = WeakKeyDictionary()
+        self._findings: WeakKeyDictionary[Build, dict[int, Finding]] = WeakKeyDictionary()
 
     def other_kernels(self, build: Build, home: VisibleDevice) -> Collection[str] | None:
         """The names of those that home compiles to other code; None until a worker has found them."""
         summary, recipe = build.summary, build.recipe
         if summary is None or recipe is None or not summary.device_macros:
             return ()
-        jobs = self._jobs.setdefault(build, {})
-        if home.number not in jobs:
+        findings = self._findings.setdefault(build, {})
+        if home.number not in findings:
             views = [(home.name, home.address_bits // 8, recipe.options)]
-            codes = (kernel.key for kernel in summary.kernels.values())
-            key = digest("differences", repr((views, summary.headers)), recipe.source, *codes)
-            jobs[home.number] = (
-                Job.finished(known)
-                if (known := load(key)) is not None
-                else self._worker.submit(_DIFFERENCES, recipe, summary, views, key)
-            )
-        job = jobs[home.number]
+            findings[home.number] = differences(recipe, summary, views)
+            findings[home.number].begin(self._worker)
+        job = findings[home.number].job
         return None if not job.done else job.result if job.error is None else summary.kernels
 
 

@@ -2,9 +2,13 @@
 
 import math
 import time
+from collections.abc import Sequence
 from typing import Any
 
 from clmap.analysis import cache
+from clmap.analysis.summary import ProgramSummary
+from clmap.mapper.program.devices import DeviceName
+from clmap.mapper.program.sources import BuildInputs
 from clmap.mapper.program.workers import Job, Worker
 
 _LOOK_EVERY_S = 0.05
@@ -33,3 +37,12 @@ class Finding:
         if not self.is_known() and not self._is_begun:
             self._is_begun = True
             worker.hurry(self.job, is_first=False)
+
+
+def differences(
+    recipe: BuildInputs, summary: ProgramSummary, views: Sequence[tuple[DeviceName, int, bytes]]
+) -> Finding:
+    """The kernels that one of these drivers would compile to other code than the analysis did."""
+    codes = (kernel.key for kernel in summary.kernels.values())
+    key = cache.digest("differences", repr((views, summary.headers)), recipe.source, recipe.options, *codes)
+    return Finding(key, "differences", recipe, summary, views)

@@ -14,7 +14,7 @@ from clmap.mapper.program import binaries
 from clmap.mapper.program.binaries import Code
 from clmap.mapper.program.builds import Build, driver_options
 from clmap.mapper.program.devices import Devices, VisibleDevice
-from clmap.mapper.program.findings import Finding
+from clmap.mapper.program.findings import Finding, differences
 from clmap.mapper.program.launches import Launch
 from clmap.mapper.program.processes import Process, available_bytes
 from clmap.mapper.program.translation import options_for
@@ -193,11 +193,7 @@ class Targets:
             (home.name, home.address_bits // 8, recipe.options),
             (device.name, device.address_bits // 8, options),
         ]
-        codes = (kernel.key for kernel in summary.kernels.values())
-        key = cache.digest(
-            "differences", repr((views, summary.headers)), recipe.source, recipe.options, *codes
-        )
-        vetting = Finding(key, "differences", recipe, summary, views)
+        vetting = differences(recipe, summary, views)
         if device is home or not (summary.device_macros or options != recipe.options):
             vetting.settle({})
         build.vettings[home.number, device.number] = vetting

@@ -268,7 +268,9 @@ def _settled(
 def _warm_times(replica: Replica, steps: list[RecordedLaunch]) -> list[float]:
     """The least of several runs: other work can only add to a time, and adds much to a short one."""
     passes: list[tuple[list[float], float]] = []
-    while len(passes) < _WARM_PASSES and sum(host_s for _, host_s in passes) < _WARM_S:
+    # By the wall clock, since each pass also loads the buffers that it changes.
+    until_s = time.monotonic() + _WARM_S
+    while not passes or (len(passes) < _WARM_PASSES and time.monotonic() < until_s):
         passes.append(replica.time(steps))
     times_s = [min(own) for own in zip(*(profiled for profiled, _ in passes), strict=True)]
     host_s, profiled_s = min((host_s, sum(profiled)) for profiled, host_s in passes)

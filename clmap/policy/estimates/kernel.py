@@ -72,6 +72,10 @@ class KernelEstimate:
     def is_timed(self, device: str, *, roughly: bool = True) -> bool:
         return any(roughly or not timing.is_rough for timing in self.record.timings.on(device))
 
+    def is_measured(self, device: str) -> bool:
+        """Timed, and not merely by a guess from another time."""
+        return not all(timing.is_guess for timing in self.record.timings.on(device))
+
     def timed_s(self) -> dict[Configuration, float]:
         timings = self.record.timings.by_config
         return {
@@ -140,9 +144,14 @@ class KernelEstimate:
         self._time_s = None
 
     def bounded(self, config: Configuration, time_s: float) -> None:
-        """It took so long beside a running program. The further that is over the prior, the less it says."""
-        alone_s, expected_s = max(time_s, 1e-7) / _CROWDED, self.time_s[self._space.index(config)]
-        self.record.timings.guessed(config, min(alone_s, math.sqrt(alone_s * expected_s)) / self.items)
+        """It took so long beside a running program. The further that is over the prior, the less it says.
+
+        But no prior makes it faster than home.
+        """
+        space, alone_s = self._space, max(time_s, 1e-7) / _CROWDED
+        expected_s, home_s = self.time_s[[space.index(config), space.beside[self.home, space.index(config)]]]
+        guess_s = min(alone_s, max(math.sqrt(alone_s * expected_s), home_s))
+        self.record.timings.guessed(config, guess_s / self.items)
         self._time_s = None
 
     def learn_from(self, relatives: Sequence["KernelEstimate"], device: str) -> bool:

@@ -58,7 +58,8 @@ class Timings:
             timing.log_s += math.log(factor)
 
     def guessed(self, config: Configuration, per_item_s: float) -> None:
-        if not self.on(config.device):
+        if all(timing.is_guess for timing in self.on(config.device)):
+            self.by_config = {c: t for c, t in self.by_config.items() if c.device != config.device}
             self.by_config[config] = Timing(math.log(per_item_s), _GUESSED, is_rough=True)
 
     def rehearsed(self, config: Configuration, per_item_s: float) -> None:
