@@ -30,7 +30,7 @@ _FIRST_FRAMES = 3
 """By then a frame's kernels have been timed, if they can be."""
 _SETTLING_DOUBT = 0.4
 _HELPERS_DOUBT = 0.3
-"""Of the change in a frame's time when a helper starts or ends, which is not due to a plan tried just then."""
+"""Of the change in a frame's time when a helper starts or ends, which no plan tried just then causes."""
 
 
 class PlannedWork(NamedTuple):

@@ -12,8 +12,9 @@ PRESENT, OWN, RUNNING = range(3)
 _DEVIATIONS = 3.0
 """A verdict is given once the other has one chance in 700, by all the spans so far. As a Bayesian test, this
 may be repeated after each span. The margin over the promised 1% is for noise that is not normal."""
-_CAUTION = 0.8
-"""Deviations by which a plan must be ahead to replace the present one. A lesser lead calls for a trial."""
+_CAUTION, _PACED_CAUTION = 0.8, 0.5
+"""Deviations by which a plan must be ahead to replace the present one. A lesser lead calls for a trial.
+Frames need less, since a wrong plan is left within a few of them."""
 _WORTH_A_CHANGE, _WORTH_A_MOVE = 0.005, 0.02
 
 
@@ -27,10 +28,21 @@ def cautious(gain: float, variance: float) -> float:
 
 
 def best_plan(
-    score: Array, variance: Array, is_met: Flags, moves: Flags, holder: int, *, has_own_run: bool
+    score: Array,
+    variance: Array,
+    is_met: Flags,
+    moves: Flags,
+    holder: int,
+    *,
+    has_own_run: bool,
+    is_paced: bool = False,
 ) -> int:
     """The variances are against the plan that is to be beaten. `moves` are those that change its devices."""
-    hurdle = _CAUTION * np.sqrt(variance) + _WORTH_A_CHANGE + _WORTH_A_MOVE * moves
+    hurdle = (
+        (_PACED_CAUTION if is_paced else _CAUTION) * np.sqrt(variance)
+        + _WORTH_A_CHANGE
+        + _WORTH_A_MOVE * moves
+    )
     # The machine's own settings need no lead: a program is never to be worse off for clmap.
     hurdle[[holder, OWN if has_own_run else holder]] = 0.0
     return int(np.where(is_met, score + hurdle, np.inf).argmin())

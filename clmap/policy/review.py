@@ -134,6 +134,7 @@ class Review:
                         (forecast.devices != forecast.devices[self.best]).any(axis=1),
                         self.best,
                         has_own_run=evidence.has_seen(forecast.leads[OWN]),
+                        is_paced=is_paced,
                     )
 
     def assignment(self, plan: int) -> Assignment:

@@ -27,8 +27,6 @@ _RISKED = 0.03
 _LONE_S = 0.4
 _WORTH_A_DEBT = 0.05
 """A lesser gain, as from a loop's last and smallest sizes, waits until the account has saved up for it."""
-_PACED_MARGIN = 2.0
-"""Under a deadline no account limits the builds, so they must promise so many times their price."""
 _MOST_HINDERED = 8
 """Questions in a row. A hindrance that outlasts them is not waited for, as it may last until the run ends."""
 _CLOSED = Standing(Readiness.BARRED)
@@ -113,8 +111,10 @@ class Scout:
             # The last run may have been far longer than those under this plan will be.
             shortening = min(float(planner.forecast(plan[None]).time_s[0]) / self._account.run_s, 1.0)
             found = [proposal._replace(gain=proposal.gain * shortening) for proposal in found]
-        margin = _PACED_MARGIN if evidence.frame and not terms.is_late else 1.0
-        worth = (p for p in found if p.gain * self._account.horizon_s > margin * self._whole_s(p))
+        elif not self._account.is_tuning:
+            # Under a deadline no account limits the builds.
+            found = [proposal for proposal in found if proposal.gain > _WORTH_A_DEBT]
+        worth = (p for p in found if p.gain * self._account.horizon_s > self._whole_s(p))
         self.proposals = sorted(worth, key=lambda proposal: -proposal.gain)
 
     def _is_out_of_reach(self, kernel: KernelEstimate, device: str) -> bool:

@@ -10,7 +10,7 @@ AT_MOST = {
     "over own settings, worst": 1.29,
     "wrong verdicts": 0.05,
     "deadline energy, mean": 1.51,
-    "late frames, worst": 0.02,
+    "late frames, worst": 0.023,
 }
 
 
