@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -179,9 +180,10 @@ def _program(data: Any) -> ProgramRecord:
 
 def _program_json(record: ProgramRecord) -> dict[str, Any]:
     data = {name: getattr(record, name) for name in ProgramRecord.__slots__}
-    return data | {
-        "plan": {key: str(config) for key, config in list(record.plan.items())[-_MOST["routes"] :]}
-    }
+    # A comparison of NumPy's numbers gives its own kind of truth, which JSON does not take.
+    flags = {field.name: bool(data[field.name]) for field in fields(record) if field.type is bool}
+    plan = {key: str(config) for key, config in list(record.plan.items())[-_MOST["routes"] :]}
+    return data | flags | {"plan": plan}
 
 
 def _samples(data: Any) -> list[StoredSample]:

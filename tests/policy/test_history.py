@@ -2,6 +2,7 @@ import json
 import math
 import multiprocessing
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -171,3 +172,14 @@ def test_any_stored_entry_reads_as_usable_figures(tmp_path_factory, version, rou
         math.isfinite(t.log_s) and t.variance > 0 for t in history.kernel("k").timings.by_config.values()
     )
     assert all(x.time_s > 0 and all(0 <= figure < math.inf for figure in x[1:]) for x in history.samples("k"))
+
+
+def test_flags_that_numpy_has_worked_out_are_saved(tmp_path):
+    history = History(tmp_path / "history.json", lambda verified: None)
+    history.kernel("k").timings.add(Configuration("all", None, "cpu"), 1e-3)
+    program = history.program("p")
+    program.runs, program.jitter = 1, 0.1
+    program.runs_ahead = program.is_settled = program.is_failing = np.float64(1) > 0
+    history.save()
+    stored = History(tmp_path / "history.json", lambda verified: None).program("p")
+    assert stored.runs_ahead and stored.is_settled and stored.is_failing
