@@ -48,6 +48,8 @@ class Scout:
         self._tried: set[tuple[KernelEstimate, str, type]] = set()
         self._hindered: Counter[tuple[KernelEstimate, str]] = Counter()
         self._built_for: set[str] = set()
+        self._put_off: set[str] = set()
+        """Devices that this run could afford to build for, and has left to the next."""
         self._unrecorded = 0
         self._unready: dict[KernelEstimate, int] = {}
         """Those that a rehearsal last waited for, each with its launches by then."""
@@ -182,14 +184,24 @@ class Scout:
         if proposal.lead.route.key in self._awaited:
             # The helper is still at work on what the last run recorded, which has been paid for.
             return math.ceil(_COLD_S / account.run_s)
-        return 0 if self._is_due(proposal, price_s) else account.runs_until(proposal.gain, price_s)
+        is_promised = proposal.device in self._put_off and account.is_due(proposal.gain, price_s)
+        return (
+            0
+            if is_promised or self._is_due(proposal, price_s)
+            else account.runs_until(proposal.gain, price_s)
+        )
 
     def _is_too_late(self, proposal: Proposal) -> bool:
         """Builds that this run could not use would only slow it, and are left until its end."""
         lead, account = proposal.lead, self._account
+        is_short = account.rest_s < _COLD_S
         # A program may never be run again, so its first run is slowed only by what may repay that at once.
-        lost_s = account.is_first * _COLD_S * account.rates.crowding
-        is_short = account.rest_s < _COLD_S or proposal.gain * account.rest_s < lost_s
+        if (
+            not is_short
+            and proposal.gain * account.rest_s < account.is_first * _COLD_S * account.rates.crowding
+        ):
+            is_short = True
+            self._put_off.add(proposal.device)
         is_short &= not account.is_open and self._build_s(proposal) > 0
         return is_short or self._evidence.sequence.launches[lead] == (lead.last_launches or 1)
 

@@ -233,6 +233,13 @@ def test_a_short_run_leaves_its_builds_until_its_end(start, turns, builds_at_onc
     assert [build.route.name for build in run.finish().builds] == ["a"]
 
 
+def test_builds_that_a_first_run_could_afford_but_put_off_are_made_at_its_end(start):
+    run = start(unready=Readiness.UNBUILT)
+    run.loop([Kernel("a", 0.01, 0.001)], 180)
+    run.delay(2.0)
+    assert not run.builds and run.finish().pending.runs == 0
+
+
 def test_a_loop_whose_work_shrinks_is_weighed_by_all_of_it(start):
     run = start()
     for left in range(500, 0, -1):
