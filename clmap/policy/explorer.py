@@ -21,7 +21,7 @@ LEAST_GAIN = 0.002
 _ROUNDS = 3
 """Of a rehearsal: one that is cold, and two in which a difference can be seen to grow."""
 _RECORD_S_PER_BYTE = 4e-9
-"""Of taking a buffer's contents out of the program, and then loading or comparing them. Measured."""
+"""Half is for taking a buffer out of the program, as measured; half is assumed for loading or comparing."""
 _WRITTEN = 0.5
 """The share of a launch's buffers that is taken to change, and so to be recorded again."""
 _OVERHEAD_S = 0.02
@@ -145,10 +145,10 @@ def propose(
             continue
         counts = np.minimum(np.ceil(_ROUNDS * launches / launches[at]), launches)[inside]
         copies_s = _OVERHEAD_S + _WRITTEN * counts @ record_s[inside] + record_s[inside].max()
-        times_s = [float(copies_s + counts @ each_s[inside]) for each_s in (feared_s, hoped_s)]
+        time_s, least_s = (float(copies_s + counts @ each_s[inside]) for each_s in (feared_s, hoped_s))
         is_sliced = feared_s[at] > _WORTH_SLICING_S and not lead.is_timed(device)
         slice_s = _OVERHEAD_S + float(_SLICE * feared_s[at] + record_s[at]) if is_sliced else None
         is_sure = lead.is_timed(device) and bool((net > 0).mean() > _SURE)
         figures = math.ceil(counts.sum()), gain * (_URGENCY if terms.is_late else 1), is_sure
-        proposals.append(Proposal(device, lead, frozenset(chain), *figures, times_s[0], times_s[1], slice_s))
+        proposals.append(Proposal(device, lead, frozenset(chain), *figures, time_s, least_s, slice_s))
     return proposals

@@ -209,10 +209,10 @@ class Review:
     @property
     def fastest(self) -> int | None:
         """Of the plans at the highest clocks, if `max_slowdown` is to be kept to."""
-        among = self.is_eligible & self.is_highest[self.plans].all(axis=1)
-        if not (self._is_limited and among.any()):
+        if not self._is_limited:
             return None
-        return int(np.where(among, self.forecast.time_s, np.inf).argmin())
+        among = self.is_eligible & self.is_highest[self.plans].all(axis=1)
+        return int(np.where(among, self.forecast.time_s, np.inf).argmin()) if among.any() else None
 
     @property
     def is_safe(self) -> bool:

@@ -109,13 +109,13 @@ class Scout:
                     unproven,
                     terms,
                 )
-        if found and evidence.frame is None:
+        if evidence.frame is not None and not self._account.is_tuning:
+            # Under a deadline no account limits the builds.
+            found = [proposal for proposal in found if proposal.gain > _WORTH_A_DEBT]
+        if evidence.frame is None and found:
             # The last run may have been far longer than those under this plan will be.
             shortening = min(float(planner.forecast(plan[None]).time_s[0]) / self._account.run_s, 1.0)
             found = [proposal._replace(gain=proposal.gain * shortening) for proposal in found]
-        elif not self._account.is_tuning:
-            # Under a deadline no account limits the builds.
-            found = [proposal for proposal in found if proposal.gain > _WORTH_A_DEBT]
         worth = (p for p in found if p.gain * self._account.horizon_s > self._whole_s(p))
         self.proposals = sorted(worth, key=lambda proposal: -proposal.gain)
 

@@ -27,12 +27,12 @@ _MOST_MISSED = 8
 _CHECKING_GAIN = 0.2
 """Until the machine's own settings have been measured, a plan is not known to gain at all. This is the share
 of the cost that measuring them is taken to be worth."""
+_CONFIRMING_GAIN = 0.01
+"""The same, until there is a verdict. They are measured first, as the program warms up, and look slow."""
 _TUNING_DOUBT = 3.0
 """A burst of noise can make a good plan look far worse than the deviation allows. `tune` can look again."""
 _LEAST_TRUST = 0.1
 """Below it, some runs have tried to measure a plan and could not."""
-_CONFIRMING_GAIN = 0.01
-"""The same, until there is a verdict. They are measured first, as the program warms up, and look slow."""
 
 
 class Trial(NamedTuple):

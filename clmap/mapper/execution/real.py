@@ -81,7 +81,7 @@ class RealExecutor(Executor):
             ended = self._measurer.ended
             yield from talk.errand(messages.Assist(round(1000 * answer.patience_s)))
             started_s = time.monotonic()
-            has_ended = yield Until(lambda: self._measurer.ended > ended, *answer)
+            has_ended = yield Until(lambda: self._measurer.ended > ended, answer.patience_s, answer.backlog_s)
             # The device was busy meanwhile, so the program has lost nothing.
             self.informer.overlapped_s += time.monotonic() - started_s
             return bool(has_ended)

@@ -56,7 +56,7 @@ class Routes:
                 has_counter
                 or (where, shape) in self._routes
                 or self._counts[alike] >= _SCALARS_ROUTES
-                or self._was_merged(launch, goal, sizes)
+                or self._was_merged(launch, goal, sizes, shape)
             ):
                 sizes = shape
         if (where, sizes) not in self._routes:
@@ -76,9 +76,11 @@ class Routes:
             self._provisional[route].append(launch)
         return route, launch.ranges(exact=is_exact)
 
-    def _was_merged(self, launch: Launch, goal: Goal, sizes: tuple[object, ...]) -> bool:
+    def _was_merged(
+        self, launch: Launch, goal: Goal, sizes: tuple[object, ...], shape: tuple[object, ...]
+    ) -> bool:
         """Whether an earlier run had a route for all values of its scalars, and none for these."""
-        own, merged = (_key(launch, goal, launch.home.id, each) for each in (sizes, launch.coarse_shape()))
+        own, merged = (_key(launch, goal, launch.home.id, each) for each in (sizes, shape))
         return self._is_remembered(merged) and not self._is_remembered(own)
 
     def identified(self) -> Iterator[tuple[Route, Route, Launch]]:
