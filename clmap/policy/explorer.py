@@ -11,7 +11,7 @@ import numpy as np
 
 from clmap.core.cost import Goal
 from clmap.policy.estimates.belief import Array, Indices, chance_below
-from clmap.policy.estimates.costs import Estimates
+from clmap.policy.estimates.costs import OVERHEAD_DOUBT, Estimates
 from clmap.policy.estimates.kernel import KernelEstimate
 from clmap.policy.planner import Planner
 from clmap.policy.sequence import RepeatingSequence
@@ -26,6 +26,8 @@ _WRITTEN = 0.5
 """The share of a launch's buffers that is taken to change, and so to be recorded again."""
 _OVERHEAD_S = 0.02
 """Of a rehearsal or a slice: loading a cached build, and the messages."""
+_OVERHEADS = np.exp(OVERHEAD_DOUBT * np.array([-1.22, 0.0, 1.22]))
+"""Equally likely factors on what a move is expected to cost."""
 _SLICE = 1 / 16
 """A 32nd of the launch is run twice."""
 _WORTH_SLICING_S = 0.01
@@ -138,9 +140,9 @@ def propose(
         moved_s, staying_s = planner.other_s(
             np.array([np.where(inside, space.beside[there, plan], plan), plan])
         )
-        overhead = max(moved_s - staying_s, 0.0) / total_s * (1 + (goal is Goal.EDP)) + terms.unpaid
-        overhead *= (lead.route.key, device) not in terms.begun
-        net = np.maximum(savings[inside], 0.0).sum(axis=0) - overhead
+        moving = max(moved_s - staying_s, 0.0) / total_s * (1 + (goal is Goal.EDP))
+        overheads = (moving * _OVERHEADS + terms.unpaid) * ((lead.route.key, device) not in terms.begun)
+        net = np.maximum(savings[inside], 0.0).sum(axis=0) - overheads[:, None]
         if (gain := float(np.maximum(net, 0.0).mean())) < LEAST_GAIN:
             continue
         counts = np.minimum(np.ceil(_ROUNDS * launches / launches[at]), launches)[inside]

@@ -65,9 +65,9 @@ class Planner:
             if size_bytes is not None:
                 by_pair[pair][0] += count * estimates.transfer_s(size_bytes)
             elif machine.is_simulated:
-                by_pair[pair][1] += count * machine.switch_s * bool(before and after)
+                by_pair[pair][1] += count * machine.switch_s
             else:
-                by_pair[pair] += count * HANDOVER_S, count * switch_s * bool(before and after)
+                by_pair[pair] += count * HANDOVER_S, count * switch_s
         self._pairs = tuple(np.array(list(by_pair), np.intp).reshape(-1, 2).T)
         self._apart_s, self._switch_s = np.reshape(list(by_pair.values()), (-1, 2)).T
 

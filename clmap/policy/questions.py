@@ -61,7 +61,7 @@ class Standing(NamedTuple):
     is_proven: bool = True
     """Whether `auto` may rely on its results there. If not, it must be rehearsed first."""
     lend_bytes: int = 0
-    """A buffer of this size or more gets there with no copy; none does, if this is 0."""
+    """A buffer of this size or more is expected to get there with no copy; none is, if this is 0."""
     rehearsed: tuple[float, bool] | None = None
     """A work-item's seconds in a rehearsal that outlasted its run, and whether that is an upper bound."""
     is_warm: bool = True

@@ -11,6 +11,7 @@ from clmap.policy import judge
 from clmap.policy.aims import Aims
 from clmap.policy.constraints import Constraint
 from clmap.policy.estimates.belief import Array, Flags, Indices
+from clmap.policy.estimates.costs import OVERHEAD_DOUBT
 from clmap.policy.estimates.kernel import KernelEstimate
 from clmap.policy.evidence import Evidence
 from clmap.policy.judge import OWN, PRESENT, RUNNING
@@ -259,8 +260,16 @@ class Review:
         """What the doubt about their times adds to that about the plans' scores against that one's."""
         is_apart = (self.plans != self.plans[against]).any(axis=1)
         mixing = is_apart * (self._is_untried | self._is_untried[against]) * _UNTRIED_MIXTURE**2
-        variance = self._estimates.time_variance(self.forecast, against) + mixing
+        moving = is_apart * (self._move_variance + self._move_variance[against])
+        variance = self._estimates.time_variance(self.forecast, against) + mixing + moving
         return variance * (4 if self._aims.goal is Goal.EDP else 1)
+
+    @cached_property
+    def _move_variance(self) -> Array:
+        """What a plan's overheads add, if the program has never run on one of its devices."""
+        is_new = ~np.array([self._evidence.has_seen_on(at) for at in range(len(self.planner.open_s))])
+        has_new = is_new[self.forecast.devices].any(axis=1)
+        return np.asarray(has_new * (OVERHEAD_DOUBT * self.forecast.other_share) ** 2)
 
     def _variance(self, against: int) -> Array:
         if not self._can_measure:

@@ -30,7 +30,7 @@ _WORTH_A_DEBT = 0.05
 _MOST_HINDERED = 8
 """Questions in a row. A hindrance that outlasts them is not waited for, as it may last until the run ends."""
 _CLOSED = Standing(Readiness.BARRED)
-_BUILT = Readiness.BUILT, Readiness.READY
+_BUILT, _OUT = (Readiness.BUILT, Readiness.READY), (Readiness.BARRED, Readiness.HINDERED)
 
 
 class Scout:
@@ -47,9 +47,8 @@ class Scout:
         self._standings: dict[KernelEstimate, Mapping[str, Standing]] = {}
         self._tried: set[tuple[KernelEstimate, str, type]] = set()
         self._hindered: Counter[tuple[KernelEstimate, str]] = Counter()
+        self._lend_bytes: dict[str, int] = {}
         self._built_for: set[str] = set()
-        self._put_off: set[str] = set()
-        """Devices that this run could afford to build for, and has left to the next."""
         self._unrecorded = 0
         self._unready: dict[KernelEstimate, int] = {}
         """Those that a rehearsal last waited for, each with its launches by then."""
@@ -72,7 +71,9 @@ class Scout:
         for device, standing in standings.items():
             is_hindered = standing.stage is Readiness.HINDERED
             self._hindered[kernel, device] = (self._hindered[kernel, device] + 1) * is_hindered
-            self._evidence.estimates.lend_bytes = standing.lend_bytes or self._evidence.estimates.lend_bytes
+            if standing.stage not in _OUT:
+                self._lend_bytes[device] = standing.lend_bytes
+                self._evidence.estimates.lend_bytes = max(self._lend_bytes.values())
         return before is not None and any(
             self._rank(kernel, device, standing) != self._rank(kernel, device, before.get(device, _CLOSED))
             for device, standing in standings.items()
@@ -184,24 +185,16 @@ class Scout:
         if proposal.lead.route.key in self._awaited:
             # The helper is still at work on what the last run recorded, which has been paid for.
             return math.ceil(_COLD_S / account.run_s)
-        is_promised = proposal.device in self._put_off and account.is_due(proposal.gain, price_s)
-        return (
-            0
-            if is_promised or self._is_due(proposal, price_s)
-            else account.runs_until(proposal.gain, price_s)
-        )
+        # A first run leaves to the next what it could have afforded itself.
+        is_left = self._account.is_first and self.affords(proposal) and account.is_due(proposal.gain, price_s)
+        return 0 if is_left or self._is_due(proposal, price_s) else account.runs_until(proposal.gain, price_s)
 
     def _is_too_late(self, proposal: Proposal) -> bool:
         """Builds that this run could not use would only slow it, and are left until its end."""
         lead, account = proposal.lead, self._account
         is_short = account.rest_s < _COLD_S
         # A program may never be run again, so its first run is slowed only by what may repay that at once.
-        if (
-            not is_short
-            and proposal.gain * account.rest_s < account.is_first * _COLD_S * account.rates.crowding
-        ):
-            is_short = True
-            self._put_off.add(proposal.device)
+        is_short |= account.is_first and proposal.gain * account.rest_s < _COLD_S * account.rates.crowding
         is_short &= not account.is_open and self._build_s(proposal) > 0
         return is_short or self._evidence.sequence.launches[lead] == (lead.last_launches or 1)
 
@@ -314,7 +307,7 @@ class Scout:
 
     def _is_ready(self, kernel: KernelEstimate, device: str, *, even_cold: bool = False) -> bool:
         standing = self.standing(kernel, device)
-        is_open = standing.stage not in (Readiness.BARRED, Readiness.HINDERED)
+        is_open = standing.stage not in _OUT
         return is_open and (even_cold or (standing.stage is not Readiness.UNBUILT and standing.is_warm))
 
     def _wants_slice(self, proposal: Proposal) -> bool:
@@ -328,7 +321,7 @@ class Scout:
 
     def _rank(self, kernel: KernelEstimate, device: str, standing: Standing) -> int:
         """0 if it cannot run there, 1 if it could once it has been built and rehearsed, and 2 if it may."""
-        if standing.stage in (Readiness.BARRED, Readiness.HINDERED):
+        if standing.stage in _OUT:
             # A new kernel is often hindered only until it has been analysed, or has come round again.
             return standing.stage is Readiness.HINDERED and self._is_new and self._can_measure
         if not self._can_measure:

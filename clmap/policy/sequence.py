@@ -23,7 +23,7 @@ class Link(NamedTuple):
     before: Party
     after: Party
     size_bytes: int | None
-    """Of a buffer that one writes and the other reads. None where one merely follows the other."""
+    """Of a buffer that one writes and the other reads. None where one kernel merely follows another."""
 
 
 class RepeatingSequence:
@@ -42,7 +42,7 @@ class RepeatingSequence:
         self._newest: dict[str, tuple[KernelEstimate, int]] = {}
         """By a kernel's name: its newest route, and the launches in all when that came."""
         self._last_at: dict[KernelEstimate, int] = {}
-        self._last: list[Party] = []
+        self._last: KernelEstimate | None = None
         self._window = _WINDOW
         self._total = self._next_window = 0
 
@@ -76,14 +76,14 @@ class RepeatingSequence:
             readers.add(party)
             if writes:
                 self._writers[buffer] = party, set()
-        self._links.update(Link(last, party, None) for last in self._last if last is not party)
-        # A launch follows both the host's command and the launch before that.
-        self._last = [party] if party else [*filter(None, self._last), None]
         if party is not None:
+            if self._last not in (None, party):
+                self._links[Link(self._last, party, None)] += 1
+            self._last = party
             self.traced[party] += 1
             self._window -= 1
             if not self._window:
-                self._last, self._next_window = [], 8 * self._total
+                self._last, self._next_window = None, 8 * self._total
 
     def age(self, at_s: float) -> None:
         if at_s > self._halved_s + _HALF_LIFE_S:

@@ -192,7 +192,8 @@ class OtherDevices:
             stage = Readiness.BUILT
         else:
             stage = Readiness.UNBUILT
-        lend_bytes = self._targets.lend_bytes(launch.home, target.device)
+        # A pair is tried only for a move that promises a gain, which copies could hide for good.
+        lend_bytes = self._targets.lend_bytes(launch.home, target.device, if_untried=True)
         rehearsed = self._verdicts.stored_time(launch, target.device) if self._compares else None
         is_warm = self._is_tuning or self.rehearsals.is_warm(launch, target.device)
         return Standing(stage, obstacle.reason if obstacle else "", is_proven, lend_bytes, rehearsed, is_warm)

@@ -126,9 +126,9 @@ class Targets:
         if is_new and (outcome.contents or not path.exists()):
             binaries.write(path, outcome.contents)
 
-    def lend_bytes(self, home: VisibleDevice, device: VisibleDevice) -> int:
-        """The size from which a buffer is lent to the device; 0 if the pair cannot, or has not been tried."""
-        can_lend = self._is_tried(home, device) and self._pair(home, device).job.result
+    def lend_bytes(self, home: VisibleDevice, device: VisibleDevice, *, if_untried: bool = False) -> int:
+        """The size from which a buffer is lent to the device; 0 if the pair cannot."""
+        can_lend = self._pair(home, device).job.result if self._is_tried(home, device) else if_untried
         return self._lend_bytes if can_lend else 0
 
     def room_bytes(self, launch: Launch, device: VisibleDevice, *, sparing: bool) -> int:
@@ -141,7 +141,7 @@ class Targets:
         _, free, resident = self._memory
         room = min(device.memory_bytes // 2, free // 2)
         # Where large buffers are lent, only small ones and images need copies.
-        if sparing and (self.lend_bytes(launch.home, device) or not self._is_tried(launch.home, device)):
+        if sparing and self.lend_bytes(launch.home, device, if_untried=True):
             return min(room, max(_MIN_ROOM_BYTES, resident // 16))
         return room
 

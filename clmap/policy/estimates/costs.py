@@ -20,8 +20,10 @@ from clmap.policy.memory import ProgramRecord
 
 _MOVED_LAUNCH_S = 1e-5
 """What a launch costs beyond its own time, if it is not on the program's own queue. Measured."""
-HANDOVER_S = 1e-4
-"""What it takes one driver to go on where another has ended. Measured."""
+HANDOVER_S = 7e-5
+"""What it takes one driver to go on where another has ended. Measured at 35 to 120 us."""
+OVERHEAD_DOUBT = 0.6
+"""The deviation of the logarithm of what a move's handovers, copies and start take, until it has run."""
 _ASSUMED_BYTES = 4 << 20
 """What was known of copies before this run counts as one of this size."""
 _HOST_MEMORY_S = 5.0
@@ -51,6 +53,8 @@ class Forecast(NamedTuple):
     energy_rows: Array
     """The same for the energy, and the terms of the power."""
     devices: Indices
+    other_share: Array
+    """Of the time: that for copies, switches and opening devices."""
     kernel_variance: Array
     """By plan and kernel: what the kernel's own uncertainty adds to that of the logarithm of the time."""
 
@@ -155,6 +159,7 @@ class Estimates:
             time_rows * (busy_s / time_s)[:, None],
             terms_j / energy_j[:, None],
             devices,
+            other_s / time_s,
             own_share**2 * table.variance[kernels, devices],
         )
 
