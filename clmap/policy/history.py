@@ -123,18 +123,18 @@ def _migrated(route: Any) -> dict[str, Any]:
     for config, found in route["timings"].items():
         if warm := found["warm"]:
             variance = ROUGH if found["outdated"] else NOISE / len(warm)
-            timings[config] = [lower_median(warm), math.sqrt(variance), False]
+            timings[config] = [lower_median(warm), math.sqrt(variance), False, False]
         elif found["cold"]:
-            timings[config] = [min(found["cold"]), math.sqrt(ROUGH), True]
+            timings[config] = [min(found["cold"]), math.sqrt(ROUGH), True, False]
     return _kernel_json(KernelRecord(), None) | {"timings": timings, "launches": route["launches"]}
 
 
 def _kernel(data: Any) -> KernelRecord:
     timings = {
         Configuration.parse(config): Timing(
-            math.log(_number(time_s, 1e-30)), min(_number(deviation, 1e-6), 10) ** 2, bool(is_rough)
+            math.log(_number(time_s, 1e-30)), min(_number(deviation, 1e-6), 10) ** 2, bool(rough), bool(guess)
         )
-        for config, (time_s, deviation, is_rough) in data["timings"].items()
+        for config, (time_s, deviation, rough, guess) in data["timings"].items()
     }
     found = Timings(timings)
     found.noise.variance = min(_number(data["noise"], 1e-3), 3.0) ** 2
@@ -145,7 +145,8 @@ def _kernel_json(record: KernelRecord, stored: Any) -> dict[str, Any]:
     others = _parsed(_kernel, stored) or KernelRecord()
     timings = others.timings.by_config | record.timings.by_config
     figures = {
-        config: [math.exp(t.log_s), math.sqrt(t.variance), bool(t.is_rough)] for config, t in timings.items()
+        config: [math.exp(t.log_s), math.sqrt(t.variance), bool(t.is_rough), t.is_guess]
+        for config, t in timings.items()
     }
     return {
         "timings": _by_text(figures),

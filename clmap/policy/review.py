@@ -46,11 +46,10 @@ class Review:
         running: Indices,
         allowed: Flags,
         free_switches: Flags | None = None,
-        rested_switch_s: float = 0.0,
     ) -> None:
         """The plans are for `evidence.work()`. `allowed` is by kernel and device.
 
-        `free_switches` can be made while the program rests, and then add `rested_switch_s` to its next frame.
+        `free_switches` can be made while the program rests, and so cost its next frame nothing.
         """
         self._machine, self._aims, self._evidence = machine, aims, evidence
         self._estimates = estimates = evidence.estimates
@@ -87,8 +86,7 @@ class Review:
         is_change = (self.plans != self.plans[RUNNING]).any(axis=1)
         self.switch_s = is_change * (machine.switch_s + QUESTION_S * len(present) * self._can_measure)
         if free_switches is not None:
-            is_free = free_switches[self.plans].all(axis=1)
-            self.switch_s[is_free] = is_change[is_free] * rested_switch_s
+            self.switch_s[free_switches[self.plans].all(axis=1)] = 0.0
         if is_paced:
             is_new = [device not in estimates.paced_devices for device in range(len(space.devices))]
             self.switch_s += np.array(is_new)[forecast.devices] @ planner.start_up_s

@@ -33,8 +33,6 @@ _MOST_JITTER = 0.2
 """They also grow until they differ by no more than this, as the host's work may come in lumps."""
 _CROWDING = 3.0
 """Beside other programs, a device that is up to so many times as slow is worth offering to the keeper."""
-_MOST_RESTED_S = 10 * QUESTION_S
-"""After a switch in a rest, a frame waits only for its kernels' questions. A longer wait is no guide."""
 _STEADY_FRAMES, _STEADY_EVERY = 8, 4
 """To save reviews, a choice that has stood for so many frames is reviewed only every few."""
 
@@ -70,8 +68,7 @@ class Steering:
         if aims.max_slowdown and aims.goal.needs_energy and not self._deadline:
             self._constraint = Slowdown(aims.max_slowdown, evidence.estimates, can_measure=self._can_measure)
         self._stored_plan = self._program.plan
-        self._was_late = self._was_resting = False
-        self._rested_switch_s = 0.0
+        self._was_late = False
         self.trials = Trials(evidence, aims, machine.meter_s)
         self._running = 0
         """Its row in the last review."""
@@ -170,7 +167,6 @@ class Steering:
         if is_due and not (self._evidence.is_settling and may_repeat):
             running = self.trial or self.plan
             free = self._space.same_unit[running.lead] > 0 if is_resting and running else None
-            self._was_resting = is_resting
             self.review(free)
         running = self.trial or self.plan
         return int(self._ceilings.lowered[running.lead]) if running else None
@@ -194,8 +190,6 @@ class Steering:
             self.is_stale |= is_late
             if is_late and self.trial is not None:
                 self.trials.note_late(self.trial)
-            if self._was_resting and not self._unchanged:
-                self._rested_switch_s = min((self._rested_switch_s + frame.waited_s) / 2, _MOST_RESTED_S)
             if frame.waited_s and not self._unchanged:
                 # One long wait, as for a first write of the clocks, says little of the next.
                 known_s = self._machine.switch_s
@@ -283,7 +277,6 @@ class Steering:
             running=np.array([self.config(kernel) for kernel in kernels]),
             allowed=allowed,
             free_switches=free_switches,
-            rested_switch_s=self._rested_switch_s,
         )
 
     def _conditions(self, review: Review) -> MoveConditions:

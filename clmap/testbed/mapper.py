@@ -268,26 +268,38 @@ class Mapper:
             self._grants.clear()
         if choice.rehearsal and not self._recording:
             self._recording = BedRehearsal(choice.rehearsal, self._process, self._targets)
-        in_force, config = self._engine.clocks.mhz, choice.config
-        mhz, device_mhz = config.mhz and in_force[config.cluster], config.device_mhz and in_force[device]
-        config = replace(config, mhz=mhz, device_mhz=device_mhz)
         grant = self._grants[kernel] = BedGrant(
-            route, config, choice.repeats + 1, choice.timed_first, choice.timed_every
+            route, self._in_force(choice.config), choice.repeats + 1, choice.timed_first, choice.timed_every
         )
         return grant
 
     def _pace(self, choice: Choice, is_resting: bool) -> None:
         if self._watcher and choice.config != self._paced:
             self._watcher(self._engine.now_s, "frame", choice)
-        is_free = is_resting and choice.config.cluster == (
-            self._engine.pinned or self._process.setup.own.cluster
-        )
-        if not is_free and not self._engine.is_set(choice.config):
-            self._wait_for_answer()
-        self._switch(choice.config, is_free=is_free)
-        if choice.revokes or choice.config != self._paced:
+        config, before = choice.config, self._paced
+        if is_resting and before and (before.cluster, before.device) == (config.cluster, config.device):
+            # The clocks change while the program rests, and the grants go on.
+            self._switch(config, is_free=True)
+            for grant in self._grants.values() if config != before else ():
+                device_mhz = config.device_mhz if grant.config.device == config.device else None
+                grant.config = self._in_force(replace(grant.config, mhz=config.mhz, device_mhz=device_mhz))
+        else:
+            if not self._engine.is_set(config):
+                self._wait_for_answer()
+            self._switch(config)
+            if config != before:
+                self._grants.clear()
+        if choice.revokes:
             self._grants.clear()
-        self._paced = choice.config
+        self._paced = config
+
+    def _in_force(self, config: Configuration) -> Configuration:
+        mhz = self._engine.clocks.mhz
+        return replace(
+            config,
+            mhz=config.mhz and mhz[config.cluster],
+            device_mhz=config.device_mhz and mhz[config.device],
+        )
 
     def _switch(self, config: Configuration, *, is_free: bool = False) -> None:
         engine, topology = self._engine, self._brief.machine.topology
@@ -304,7 +316,8 @@ class Mapper:
             time_s, self._keeper_s = time_s + self._keeper_s, 0.0
         engine.stall(time_s)
         self._delayed(start_s)
-        self._grants.clear()
+        if not is_free:
+            self._grants.clear()
         self._read_back()
 
     def _settings(self) -> object:

@@ -147,7 +147,10 @@ for _ in range(5):
         history = json.loads(path.read_text())
         (route,) = history["routes"].values()
         route["launches"] = 5
-        route["timings"] = {"all:cpu-pocl": [home_s, 0.1, False], f"all:{pocl.other}": [other_s, 0.1, False]}
+        route["timings"] = {
+            f"all:{device}": [time_s, 0.1, False, False]
+            for device, time_s in (("cpu-pocl", home_s), (pocl.other, other_s))
+        }
         path.write_text(json.dumps(history))
 
     assert "would have saved" not in run("run", "--summary").stderr

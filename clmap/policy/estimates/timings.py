@@ -27,13 +27,10 @@ class Timing:
     variance: float
     is_rough: bool = False
     """Whether it may include compiling. Any shorter time replaces it."""
+    is_guess: bool = False
+    """Whether it was worked out from another time. It is then rough too, and any time replaces it."""
     is_single: bool = False
     """Whether it rests on one launch."""
-
-    @property
-    def is_guess(self) -> bool:
-        """Whether it was worked out from another time. Any time of its own replaces it."""
-        return self.is_rough and self.variance >= _GUESSED
 
 
 @dataclass(slots=True)
@@ -60,7 +57,7 @@ class Timings:
     def guessed(self, config: Configuration, per_item_s: float) -> None:
         if all(timing.is_guess for timing in self.on(config.device)):
             self.by_config = {c: t for c, t in self.by_config.items() if c.device != config.device}
-            self.by_config[config] = Timing(math.log(per_item_s), _GUESSED, is_rough=True)
+            self.by_config[config] = Timing(math.log(per_item_s), _GUESSED, is_rough=True, is_guess=True)
 
     def rehearsed(self, config: Configuration, per_item_s: float) -> None:
         self.add(config, per_item_s)
@@ -72,7 +69,7 @@ class Timings:
         if known is None or known.is_guess or (known.is_rough and (not is_rough or value < known.log_s)):
             drift = self._drift if self.by_config.keys() - {config} else 0.0
             self.by_config[config] = Timing(
-                value, max(ROUGH, noise) if is_rough else noise + drift, is_rough, True
+                value, max(ROUGH, noise) if is_rough else noise + drift, is_rough, is_single=True
             )
             self._drift = min(self._drift, noise / 4)
             return
