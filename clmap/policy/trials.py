@@ -73,7 +73,8 @@ class Trials:
         """The one to make at this moment. `unpaid` is as in `explorer.MoveConditions`."""
         gain, price_s, among = self._weighed(review, account, unpaid, is_free=False)
         can_meter = self._can_meter(review)
-        if can_meter and self._evidence.metering.is_awaited and among[RUNNING]:
+        is_running = (review.plans == review.plans[RUNNING]).all(axis=1)
+        if can_meter and self._evidence.metering.is_awaited and among[is_running].any():
             # Leaving before the meter has seen the running plan would waste its time so far.
             return Trial(RUNNING, float(gain[RUNNING]), 0.0)
         # Nor does a trial show anything without a reading of the plan that it is to beat.
@@ -154,7 +155,9 @@ class Trials:
         if not self._aims.deadline_s and not review.has_measured(OWN, on_meter=can_meter):
             gain[OWN] = max(gain[OWN], _CHECKING_GAIN)
         elif not self._aims.deadline_s and judge.verdict(*review.gain) is None:
-            gain[OWN] = max(gain[OWN], _CONFIRMING_GAIN)
+            # A plan is left unused while its gain is too unsure to repay the mapper.
+            unused = expected_gain(unpaid + review.sure_gain - behind[[OWN]], shown[[OWN]])[0] * (unpaid > 0)
+            gain[OWN] = max(gain[OWN], _CONFIRMING_GAIN, unused)
 
         # `max_slowdown` is set against the fastest plan, and slow ones show little of how fast that is.
         if (fastest := review.fastest) is not None and not review.has_measured(fastest, on_meter=False):
