@@ -63,7 +63,8 @@ def command(
             result = _compare(whole, path, affordable, memory, summary=summary)
         finally:
             # A record could keep the mapper asleep, and so `clmap run` from what has been learned.
-            start_record.forget_all()
+            if whole.settings.is_real:
+                start_record.wake_all()
         # The runs that compare learn too, so the last of them has the plan that the next run starts from.
         outcomes = _outcomes(path)
 

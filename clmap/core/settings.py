@@ -100,7 +100,7 @@ class Settings(NamedTuple):
     policy: Annotated[
         str,
         Setting(
-            read.policy, "POLICY", "`auto` (default), `svm`, `cost`, `home`, `rotate` or `fixed:CONFIG`."
+            read.policy, "POLICY", f"`auto` (default), `{'`, `'.join(read.POLICIES[1:])}` or `fixed:CONFIG`."
         ),
     ] = "auto"
     model: Annotated[

@@ -99,11 +99,13 @@ def begin(
     return record.how
 
 
-def forget_all() -> None:
-    """Each program's next run then waits for its mapper."""
-    import shutil
-
-    shutil.rmtree(_folder(os.environ), ignore_errors=True)
+def wake_all() -> None:
+    """Each program's next run then has a learner, which still hears of the runs that it has missed."""
+    with suppress(OSError), os.scandir(_folder(os.environ)) as entries:
+        for entry in entries:
+            if record := read(entry.path):
+                with open(entry.path, "w") as stream:
+                    stream.write(record._replace(how="wait", runs=0).text() + "." * record.slept_runs)
 
 
 def count_run(path: str) -> bool:

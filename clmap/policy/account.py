@@ -16,9 +16,15 @@ _STARTING_SHARE, _STARTING_RUNS, _MOST_AT_START_S = 0.09, 2, 5.0
 _CREDIT_S, _CREDIT_SHARE = 0.8, 0.1
 """The most debt for what is expected to repay itself soon: a wait, and a share of a run."""
 _MOST_CREDIT_RUNS = 1.5
+"""A very short program must not be in debt for many times its length."""
 _SOON_RUNS = 8
+"""Those that are left of ten, once the second has paid for a rehearsal."""
 _REINVESTED = 0.5
-_LEAST_HORIZON_RUNS = 16
+"""Of a saving. The user keeps the rest, whatever is tried."""
+_LEAST_HORIZON_RUNS, _TUNED_HORIZON = 16, 100
+"""A program is assumed to be run so often, and so many times as often if its user has it tuned."""
+_DISTRUST = 0.25
+"""So each further fruitless run makes the wait for the next about four times as long."""
 
 
 class Account:
@@ -32,11 +38,12 @@ class Account:
         self._earned_s = SHARE * program.run_s + _REINVESTED * program.saving_s
         """By each run that has no learner."""
         self._at_s = self._start_s = 0.0
-        self.trust = 0.25 ** max(program.fruitless_runs - 1, 0)
+        self.trust = _DISTRUST ** max(program.fruitless_runs - 1, 0)
         """In promises of a gain, after runs in which they came to nothing."""
         self._moved_s = program.balance_s + slept_runs * self._earned_s
         self.rates = Rates.of(aims.goal)
-        self._waited_s, self._beside_s = 0.0, MAPPER_S + ANALYSIS_S * (not program.runs)
+        self._waited_s = 0.0
+        self._beside_s = (MAPPER_S + ANALYSIS_S * (not program.runs)) * (not aims.has_mapper_anyway)
         """In this run. They are priced when they are looked at, since the rates are learned as it goes on."""
 
     def advance(self, at_s: float) -> None:
@@ -58,7 +65,7 @@ class Account:
     def horizon_s(self) -> float:
         """The time over which a saving would be had. A program is run about as often again as it has been."""
         return self.rest_s + self.run_s * max(self._runs, _LEAST_HORIZON_RUNS) * (
-            100 if self.is_tuning else 1
+            _TUNED_HORIZON if self.is_tuning else 1
         )
 
     @property
@@ -84,7 +91,7 @@ class Account:
         self._moved_s -= price_s * (not self.is_open)
 
     def charge_wait(self, time_s: float, *, is_start: bool = False) -> None:
-        self._waited_s += time_s
+        self._waited_s += time_s * (not (is_start and self._aims.has_mapper_anyway))
         self._start_s += time_s * is_start
 
     def charge_beside(self, time_s: float) -> None:

@@ -15,6 +15,8 @@ class Aims:
     """Whether trying may cost whatever it does."""
     is_dry: bool = False
     """Whether the choices are only logged, so that nothing can be learned from the run."""
+    has_mapper_anyway: bool = False
+    """Whether a log or another setting needs one, so that its start is no cost of trying."""
 
     def can_measure_on(self, machine: Machine) -> bool:
         return not (self.is_dry or machine.is_simulated)

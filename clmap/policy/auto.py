@@ -47,7 +47,8 @@ class Auto:
             if all(device.id != route.home for device in topology.devices):
                 # Home may be a sub-device or an emulator, which is no target.
                 topology = replace(topology, devices=(*topology.devices, Device(route.home, "cpu", "")))
-            aims = Aims(goal, settings.max_slowdown, self.deadline_s, briefing.is_tuning, settings.dry_run)
+            flags = briefing.is_tuning, settings.dry_run, briefing.has_mapper_anyway
+            aims = Aims(goal, settings.max_slowdown, self.deadline_s, *flags)
             self.learners[goal] = Learner(
                 replace(machine, topology=topology, meter_s=briefing.meter_s() if goal.needs_energy else 0.0),
                 aims,

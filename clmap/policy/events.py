@@ -60,7 +60,10 @@ class Sliced(NamedTuple):
     route: Route
     device: str
     time_s: float | None
-    """What the whole launch would take at the slice's pace; None if it could not run."""
+    """What the whole launch would take at the slice's pace.
+
+    None if it could not run, and infinite if it ran and was stopped.
+    """
 
 
 class Rehearsed(NamedTuple):

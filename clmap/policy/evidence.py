@@ -29,6 +29,7 @@ _CROWDED_S = 4.0
 _FIRST_FRAMES = 3
 """By then a frame's kernels have been timed, if they can be."""
 _SETTLING_DOUBT = 0.4
+"""The deviation of a frame's time while its buffers move, or a governor finds its clock."""
 _HELPERS_DOUBT = 0.3
 """Of the change in a frame's time when a helper starts or ends, which no plan tried just then causes."""
 
@@ -137,7 +138,9 @@ class Evidence:
         space = self.estimates.space
         if space.device[config] in self.estimates.paced_devices:
             return
-        if self._is_tuning:
+        if time_s == math.inf:
+            kernel.stopped(config)
+        elif self._is_tuning:
             kernel.bounded(space.configs[config], time_s)
         else:
             kernel.sampled(space.configs[config], time_s, is_rough=True)

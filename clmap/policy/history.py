@@ -145,11 +145,11 @@ def _kernel_json(record: KernelRecord, stored: Any) -> dict[str, Any]:
     others = _parsed(_kernel, stored) or KernelRecord()
     timings = others.timings.by_config | record.timings.by_config
     figures = {
-        config: [math.exp(t.log_s), math.sqrt(t.variance), bool(t.is_rough), t.is_guess]
+        str(config): [math.exp(t.log_s), math.sqrt(t.variance), bool(t.is_rough), t.is_guess]
         for config, t in timings.items()
     }
     return {
-        "timings": _by_text(figures),
+        "timings": figures,
         "noise": math.sqrt(record.timings.noise.variance),
         "launches": record.launches,
         "prepare_s": record.prepare_s,
@@ -183,7 +183,7 @@ def _program_json(record: ProgramRecord) -> dict[str, Any]:
     data = {name: getattr(record, name) for name in ProgramRecord.__slots__}
     # A comparison of NumPy's numbers gives its own kind of truth, which JSON does not take.
     flags = {field.name: bool(data[field.name]) for field in fields(record) if field.type is bool}
-    plan = {key: str(config) for key, config in list(record.plan.items())[-_MOST["routes"] :]}
+    plan = {key: str(config) for key, config in record.plan.items()}
     return data | flags | {"plan": plan}
 
 
@@ -223,7 +223,3 @@ def _migrated_frames(frames: Any) -> list[Any]:
         ]
 
     return [sample for item in frames.items() for sample in _parsed(samples, item) or ()]
-
-
-def _by_text(table: Mapping[Configuration, _T]) -> dict[str, _T]:
-    return {str(config): value for config, value in table.items()}

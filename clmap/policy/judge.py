@@ -16,6 +16,7 @@ _CAUTION, _PACED_CAUTION = 0.8, 0.5
 """Deviations by which a plan must be ahead to replace the present one. A lesser lead calls for a trial.
 Frames need less, since a wrong plan is left within a few of them."""
 _WORTH_A_CHANGE, _WORTH_A_MOVE = 0.005, 0.02
+"""The lead that another clock needs, and another device. A move has more costs that no estimate holds."""
 
 
 def verdict(gain: float, variance: float) -> bool | None:

@@ -141,7 +141,7 @@ class Learner:
             case events.Sliced() if kernel := self._kernels.get(event.route):
                 if event.time_s:
                     evidence.sliced(kernel, self._beside(kernel, event.device), event.time_s)
-                else:
+                if not event.time_s or event.time_s == math.inf:
                     self._scout.give_up(kernel, event.device)
                 steering.is_stale = True
             case events.Rehearsed():
@@ -184,7 +184,7 @@ class Learner:
         if is_over:
             self.evidence.note_end(at_s)
         self.evidence.remember()
-        outcome = self._next_run.conclude(self.steering.look())
+        outcome = self._next_run.conclude(self.steering.look(), is_over=is_over)
         return replace(
             outcome,
             goal=self._aims.goal,

@@ -19,6 +19,8 @@ from clmap.policy.trials import Trials
 
 _WORTH_WAKING = 2.0
 """A run gets a learner for a trial only if that promises so many times its price."""
+_MOST_ROUTES = 512
+"""Of a stored plan. Each edit of a kernel makes new ones, so those that were launched longest ago go."""
 
 
 class Stakes(NamedTuple):
@@ -64,7 +66,7 @@ class NextRun:
         self._account, self._scout, self._trials = account, scout, trials
         self._last_plan, self._fruitless_runs = self._program.plan, self._program.fruitless_runs
 
-    def conclude(self, review: Review) -> Outcome:
+    def conclude(self, review: Review, *, is_over: bool) -> Outcome:
         program, plan, kernels = self._program, review.plans[review.best], review.planner.kernels
         self._account.rates = review.rates
         stakes = Stakes.of(review, self._account, program)
@@ -72,11 +74,13 @@ class NextRun:
         by_key: Plan = {
             k.route.key: config for k, config in zip(kernels, configs, strict=True) if k.route.key
         }
-        program.plan, program.saving_s = self._last_plan | by_key, max(stakes.net_s, 0.0)
+        unseen = [entry for entry in self._last_plan.items() if entry[0] not in by_key]
+        program.plan = dict([*unseen, *by_key.items()][-_MOST_ROUTES:])
+        program.saving_s = max(stakes.net_s, 0.0)
         is_fruitful = self._scout.has_proven or (program.plan != self._last_plan and not review.is_own)
         program.fruitless_runs = 0 if is_fruitful else self._fruitless_runs + 1
 
-        rehearsals, builds = self._rehearsals(review, stakes)
+        rehearsals, builds = self._rehearsals(review, stakes, is_over)
         account = self._account.close(program)
         wanted = [*rehearsals, *self._trial(review, stakes, account)]
         pending = min(wanted, key=lambda wish: (wish.runs, -wish.gain), default=None)
@@ -88,7 +92,9 @@ class NextRun:
         start = _advise_start(account, stakes, pending, waits=waits)
         return Outcome(program.plan, named, review.is_own, saving, review.verdict, pending, builds, *start)
 
-    def _rehearsals(self, review: Review, stakes: Stakes) -> tuple[list[Pending], list[BuildAhead]]:
+    def _rehearsals(
+        self, review: Review, stakes: Stakes, is_over: bool
+    ) -> tuple[list[Pending], list[BuildAhead]]:
         """The one that promises most, with its builds if it is due, and any that has not ended."""
         program, scout, found, builds = self._program, self._scout, [], []
         scout.look(review.planner, review.plans[review.best], stakes.terms, for_next_run=True)
@@ -101,7 +107,7 @@ class NextRun:
                 known = (k for k in proposal.kernels if k.route.key)
                 program.reserved = {k.route.key: price_s * (k is proposal.lead) for k in known}
                 program.reserved_device = proposal.device
-                builds = scout.builds(for_next_run=proposal)
+                builds = scout.builds(for_next_run=proposal) if is_over else []
         if (going := scout.rehearsed_now) is not None:
             program.awaited = sorted(scout.rehearsed_keys)
             found.append(Pending(going.lead.route.name, going.device, 1.0, 0))

@@ -34,6 +34,11 @@ def _chosen(outcome: Outcome) -> str:
 
 
 def _saved(outcome: Outcome) -> str:
+    if outcome.verdict is False:
+        return (
+            f"It is estimated to cost more {_COSTS[outcome.goal]} than the machine's own settings, "
+            "which a limit or another program rules out."
+        )
     claim = f"It saves an estimated {outcome.saving:.0%} of the {_COSTS[outcome.goal]}"
     if outcome.verdict:
         return f"{claim}. Timing the program with and without it has shown a gain."

@@ -28,6 +28,7 @@ class Briefing:
     """Its command line."""
     slept_runs: int = 0
     is_tuning: bool = False
+    has_mapper_anyway: bool = False
     meter_s: Callable[[], float] = float
     """As `Machine.meter_s`. The meters are looked for only when a goal needs them."""
 

@@ -22,6 +22,8 @@ from clmap.policy.spans import is_rare
 
 _UNTRIED_MIXTURE = 0.08
 """The deviation of a mixture's time, beyond what its configurations have shown apart."""
+_UNLIKELY = 0.2
+"""A chance of keeping to a limit. With less, a plan is followed even if it does not repay the mapper."""
 
 
 @dataclass(frozen=True)
@@ -221,7 +223,7 @@ class Review:
     @property
     def is_needed(self) -> bool:
         """Whether the machine's own settings cannot be trusted to keep to the constraint."""
-        return bool(self._aims.deadline_s or (not self.is_own and self.assessment.chance[OWN] < 0.2))
+        return bool(self._aims.deadline_s or (not self.is_own and self.assessment.chance[OWN] < _UNLIKELY))
 
     @property
     def is_own(self) -> bool:

@@ -25,6 +25,7 @@ _WHOLE_SHARE = 0.8
 _RISKED = 0.03
 """A rehearsal may also take this share of what it is sure to save."""
 _LONE_S = 0.4
+"""A launch that takes longer than a worker's start may wait for one."""
 _WORTH_A_DEBT = 0.05
 """A lesser gain, as from a loop's last and smallest sizes, waits until the account has saved up for it."""
 _MOST_HINDERED = 8

@@ -22,6 +22,8 @@ _WAITING_PRICE = 0.15
 """Of a trial's length. Even one that costs nothing keeps the others, and their gain, waiting."""
 _MANY_TRIALS = 16
 """So many of other plans count as one more of a plan's own."""
+_TRIES_KEPT = 0.35
+"""Of the trials so far, the share that still counts in each span after the work has changed."""
 _MOST_MISSED = 8
 """Spans that may still run under an earlier plan, since their launches had been enqueued."""
 _CHECKING_GAIN = 0.2
@@ -58,7 +60,7 @@ class Trials:
     def note_span(self, span: Measured, trial: Assignment | None) -> None:
         self.span_s = max(span.time_s, self._aims.deadline_s or 0.0)
         self._has_keeper |= bool(self._space.holds_clocks[span.plan].any())
-        self._tries *= 0.35 if self._evidence.estimates.pace.has_jump_lasted else 1.0
+        self._tries *= _TRIES_KEPT if self._evidence.estimates.pace.has_jump_lasted else 1.0
         if trial is not None and trial.lead in span.plan and not self._evidence.metering.is_awaited:
             self._tries[trial.lead] += 1
         self._missed = (self._missed + 1) * (trial is not None and trial.lead not in span.plan)

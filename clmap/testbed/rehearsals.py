@@ -1,5 +1,6 @@
 """Rehearsals and slices. The program records launches, and a worker runs them on copies on another device."""
 
+import math
 from collections import defaultdict
 from dataclasses import replace
 
@@ -42,8 +43,9 @@ class BedWorker:
         if not is_ready or engine.now_s + turns * job.amount * price.time_s > until_s:
             # It is stopped when its time is over.
             job.amount = max(until_s - engine.now_s, 1e-9) / price.time_s
+            has_begun = is_ready and engine.now_s < until_s - limit_s / 2
             self._run(job)
-            return None
+            return math.inf if has_begun else None
         first_s = self._run(job)
         self._warmth.settle()
         if turns == 1 and first_s > _SHORT_S:

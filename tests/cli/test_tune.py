@@ -9,6 +9,8 @@ import sys
 
 import pytest
 
+from clmap.layer import start_record
+from clmap.layer.start_record import StartRecord
 from tests import drivers
 from tests.engine.rig import device_id, read_log
 
@@ -92,7 +94,8 @@ def test_what_cannot_be_tuned_gets_one_message(clmap, words, status, cause):
 
 
 def test_ctrl_c_ends_the_program_and_wakes_the_next_run(tmp_path, state_dir):
-    (state_dir / "starts").mkdir()
+    (record := state_dir / "starts" / "other").parent.mkdir()
+    record.write_text(StartRecord("asleep", 9, 1.0, ()).text() + "...")
     words = [sys.executable, "-m", "clmap", "tune", shell_script(tmp_path / "app", "echo $$; exec sleep 100")]
     with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, process_group=0) as process:
         program = os.pidfd_open(int(process.stdout.readline()))
@@ -101,7 +104,7 @@ def test_ctrl_c_ends_the_program_and_wakes_the_next_run(tmp_path, state_dir):
     has_ended = select.select([program], [], [], 10)[0]
     os.close(program)
     assert process.returncode == 130 and has_ended
-    assert not (state_dir / "starts").exists()
+    assert start_record.read(record) == StartRecord("wait", 0, 1.0, [], {}, 3)
 
 
 def test_each_mapped_run_has_a_mapper_from_its_start_and_that_one_ends(clmap, tmp_path):

@@ -237,6 +237,12 @@ def test_the_mapper_learns_of_slept_runs_and_keeps_the_most_wakeful_advice(monke
     assert not NextStart(os.getpid()).plans
 
 
+def test_a_run_with_a_log_leaves_its_advice_for_those_without(known):
+    known.write("background")
+    known.run("open=Portable add read", "--log", "run.jsonl")
+    assert start_record.read(known.path).how == "asleep"
+
+
 def test_the_command_loads_little_before_the_program_starts():
     words = [sys.executable, "-X", "importtime", "-m", "clmap", "run", "--exact", "true"]
     loaded = {line.split()[-1] for line in finish(words, os.environ).stderr.splitlines()}

@@ -2,20 +2,24 @@
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from math import inf
 from types import SimpleNamespace
 
 import pytest
 
 from clmap.analysis.summary import LaunchShape
-from clmap.core.config import HOME
+from clmap.core.config import HOME, Configuration
 from clmap.core.cost import Goal
 from clmap.core.settings import Settings
 from clmap.core.topology import Cluster, Device, Topology
 from clmap.policy import events
+from clmap.policy.account import Account
+from clmap.policy.aims import Aims
 from clmap.policy.answers import BuildAhead, Choice, MakeReady, Revoke, Slice
 from clmap.policy.decider import Decider
 from clmap.policy.machine import Machine
-from clmap.policy.memory import Remembered
+from clmap.policy.memory import ProgramRecord, Remembered
+from clmap.policy.outcome import Outcome
 from clmap.policy.outcome_text import told
 from clmap.policy.policies import Briefing
 from clmap.policy.questions import Readiness, Route, Situation, Standing, Touch
@@ -96,7 +100,7 @@ class Run:
             if isinstance(answer, Slice):
                 time_s = kernel.there_s / (16 if kernel.can_slice else 1)
                 self.delay(min(time_s, answer.limit_s) + kernel.writes.size * COPY_S_PER_BYTE)
-                self.tell(events.Sliced(route, "there", kernel.there_s if time_s < answer.limit_s else None))
+                self.tell(events.Sliced(route, "there", kernel.there_s if time_s < answer.limit_s else inf))
         if answer.revokes or answer.config.cluster != self.cluster:
             self.grants.clear()
         self.switches, self.cluster = (
@@ -216,6 +220,51 @@ def test_a_launch_with_no_small_part_is_stopped_where_it_is_far_slower(start):
     assert 5.0 < sum(times_s) - 50.0 < 7.0 and not run.proven
 
 
+def test_a_slice_that_had_to_be_stopped_is_not_paid_for_again(start):
+    times_s = []
+    for _ in range(5):
+        (run := start()).loop([Kernel("a", 1.0, 20.0, can_slice=False)], 10)
+        run.finish()
+        times_s.append(run.now_s)
+    assert sum(time_s > 10.5 for time_s in times_s) == 1 and not run.proven
+
+
+def test_runs_that_have_a_mapper_anyway_count_down_to_a_trial():
+    program, waits = ProgramRecord(runs=2, run_s=2.0), []
+    for _ in range(3):
+        account = Account(program, 0, Aims(has_mapper_anyway=True))
+        account.charge_wait(0.1, is_start=True)
+        account.advance(2.0)
+        waits.append(account.close(program).runs_until(0.001, 0.25))
+    # Each run earns a hundredth of its 2 s, the next one included.
+    assert waits == [11, 10, 9]
+
+
+def test_a_stored_plan_loses_the_routes_that_are_no_longer_launched(start):
+    for edit in range(8):
+        (run := start()).loop([Kernel(f"k{at}", 1e-4, 1.0, scalars=f"v{edit}") for at in range(100)], 1)
+        plan = run.finish().plan
+    assert len(plan) == 512 and plan.keys() >= run.routes.keys() and "k0v0" not in plan
+
+
+def test_saving_what_is_known_orders_no_builds(start):
+    (run := start(unready=Readiness.UNBUILT)).loop([Kernel("a", 0.01, 0.001)], 100)
+    assert not run.decider.auto.learners[Goal.RUNTIME].finish(run.now_s, is_over=False).builds
+    assert run.finish().builds
+
+
+def test_a_plan_that_was_shown_to_cost_more_is_not_called_uncertain():
+    lines = told(Outcome(kernels=[("a", Configuration("big", None, "here"))], is_own=False, verdict=False))
+    assert "cost more time" in lines[1] and "certain" not in lines[1]
+
+
+def test_a_move_is_tried_where_the_host_hands_over_many_small_buffers(start):
+    """Here a handover is free, as it nearly is between some drivers. The usual price would eat the gain."""
+    run, buffers = start(), [Buffer(8) for _ in range(12)]
+    kernels = [Kernel("a", 1.8e-4, 1e-5, buffer) for buffer in buffers]
+    assert run.loop(kernels, 2000, lambda: [run.use(None, x, HOME) for x in buffers]) == {"a": "there"}
+
+
 def test_a_chain_that_runs_once_is_rehearsed_whole_in_one_run(start):
     shared, rehearsals = Buffer(), []
     chain = [Kernel("a", 0.6, 0.1, shared), Kernel("b", 0.55, 0.1, shared), Kernel("c", 0.5, 0.1, shared)]
@@ -233,7 +282,7 @@ def test_a_short_run_leaves_its_builds_until_its_end(start, turns, builds_at_onc
     assert [build.route.name for build in run.finish().builds] == ["a"]
 
 
-def test_builds_that_a_first_run_could_afford_but_put_off_are_made_at_its_end(start):
+def test_builds_that_a_first_run_has_put_off_are_made_at_its_end(start):
     run = start(unready=Readiness.UNBUILT)
     run.loop([Kernel("a", 0.01, 0.001)], 180)
     run.delay(2.0)

@@ -1,3 +1,4 @@
+import math
 from dataclasses import replace
 
 import pytest
@@ -207,7 +208,7 @@ def test_a_slice_is_stopped_at_its_limit():
 
     script = Script(answer)
     run = script.run(loop(30, cpu_s=8.0))
-    assert script.all(Sliced)[0].time_s is None
+    assert script.all(Sliced)[0].time_s == math.inf
     assert run.delayed_s == approx(0.1 + 0.2, abs=0.02)
 
 

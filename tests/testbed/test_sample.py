@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from clmap.core.cost import Goal
 from clmap.testbed import catalogue, policies, scores, tables
 from clmap.testbed.runs import RunSeries
 
@@ -29,3 +30,12 @@ def test_where_every_frame_is_late_another_device_is_tried_though_the_model_is_a
     series = RunSeries(scenario, policies.core)
     late = [scenario.late_share(series.run(number).cost) for number in range(1, 6)]
     assert late[0] > 0.9 and late[-1] < 0.05
+
+
+def test_a_slow_meter_gets_to_read_the_machine_s_own_settings_though_they_are_far_worse():
+    (entry,) = catalogue.pick(["memory-bound/xu3"])
+    scenario = entry.make()
+    setup = replace(scenario.setup, home="cpu")
+    scenario = replace(scenario, setup=setup, goal=Goal.EDP, max_slowdown=None, model="good", meter="slow")
+    series = RunSeries(scenario, policies.core)
+    assert [series.run(number).outcome for number in (1, 2)][-1].verdict

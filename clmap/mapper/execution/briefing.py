@@ -7,6 +7,7 @@ from functools import cache
 from clmap.core.errors import warn_once
 from clmap.core.topology import Topology
 from clmap.layer.loading import TUNING
+from clmap.layer.start_record import needs_mapper
 from clmap.mapper.execution.setup import Setup
 from clmap.mapper.program.program import Program
 from clmap.mapper.rehearsal.proofs import Proofs
@@ -37,6 +38,7 @@ def brief(program: Program, setup: Setup) -> Briefing:
         program.process.argv,
         program.next_start.slept_runs,
         is_tuning=TUNING in program.environment,
+        has_mapper_anyway=needs_mapper(settings),
         meter_s=lambda: 0.0 if platform.simulated else platform.shortest_measurable_s,
     )
 

@@ -138,7 +138,9 @@ class Setup:
         self.shared = shared
         self.platform = platform = shared.platform
         self.device_ids = [device.id for device in shared.topology.devices]
-        self.plan = self._read_plan(plans.get(self.plan_key, {})) if plans else {}
+        self.plan = (
+            self._read_plan(plans.get(self.plan_key, {})) if plans and not needs_mapper(settings) else {}
+        )
         """By the key of each route. An earlier run has checked the goal and the model for it."""
         for config in filter(None, [settings.fixed, *(config for _, config in settings.pin)]):
             if not platform.simulated and config.device in platform.all_devices:
@@ -179,10 +181,10 @@ class Setup:
 
     @cached_property
     def plan_key(self) -> str:
-        """Empty for a run that can follow no earlier plan."""
-        if needs_mapper(self.settings):
+        """Under which its plan is left for runs with no log. Empty if its other settings need a learner."""
+        if needs_mapper(settings := self.settings._replace(log=None, log_limit=0)):
             return ""
-        return hashlib.sha256(repr((self.settings, self.history_path().name)).encode()).hexdigest()[:16]
+        return hashlib.sha256(repr((settings, self.history_path().name)).encode()).hexdigest()[:16]
 
     def header(self) -> dict[str, Any]:
         model = self.settings.log and self.model

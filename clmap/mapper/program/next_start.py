@@ -30,9 +30,11 @@ class NextStart:
         earlier = (self._path and start_record.read(self._path)) or StartRecord("wait", 0, 0.0, ())
         self.started_late = LATE in os.environ
         """Whether the program's first launches may have run unseen."""
+        self._has_log = bool(os.environ.get("CLMAP_LOG")) and not self.started_late
+        """Whether the whole run was given one. That says nothing of the next run."""
         self.slept_runs = max(0, earlier.slept_runs - (self.started_late and earlier.how == "asleep"))
         """How many runs have had no learner since the last that had one."""
-        self.plans: Plans = earlier.plans if earlier.is_followed else {}
+        self.plans: Plans = earlier.plans if earlier.is_followed and not self._has_log else {}
         """Those that this run is to follow."""
         self.longest_s = earlier.longest_s
         self._earlier_builds = earlier.builds
@@ -53,6 +55,7 @@ class NextStart:
 
     def note_settings(self, settings: Settings) -> None:
         """Those of any process. A child may have others than the program started with."""
+        settings = settings._replace(log=None) if self._has_log else settings
         self._is_needed |= start_record.needs_mapper(settings)
 
     def note_request(self, ask: object) -> None:

@@ -201,7 +201,10 @@ class Rehearsals:
         limit_s: float,
         cpus: frozenset[int] | None = None,
     ) -> Resumable[float | Obstacle]:
-        """The seconds that the launch would take at the pace of its first work-groups."""
+        """The seconds that the launch would take at the pace of its first work-groups.
+
+        They are infinite if those had at least half of the time, and did not end.
+        """
         sizes = (
             can_slice(launch) and first_groups(launch.global_size, launch.local_size)
         ) or launch.global_size
@@ -213,8 +216,8 @@ class Rehearsals:
         key = launch.kernel.identity, device.number
         if device.found.kind != "cpu" and key not in self._have_run:
             found = yield from self._time(talk, launch, device, launch.global_size, _PATIENCE_S, None)
-            if isinstance(found, Obstacle):
-                return found
+            if isinstance(found, Obstacle) or found == math.inf:
+                return found if isinstance(found, Obstacle) else _too_long(device)
             self._have_run.add(key)
         return None
 
@@ -294,9 +297,12 @@ class Rehearsals:
         job = self._worker.submit(
             f"{_JOBS}:time_step", device.name, step, cpus, sizes != launch.global_size, file=recording.file
         )
-        if not (yield Until(lambda: job.done, min(limit_s - recording.spent_s, _PATIENCE_S))):
+        half_s = min(limit_s - recording.spent_s, _PATIENCE_S) / 2
+        yield Until(lambda: job.done, half_s)
+        has_begun = self.is_warm(launch, device)
+        if not (yield Until(lambda: job.done, half_s)):
             self._worker.cancel(job, "")
-            return Obstacle(f"a part of it took too long on {device.id}", lasting=False)
+            return math.inf if has_begun else _too_long(device)
         if job.error is not None:
             return _failure(device, job.error)
         return float(job.result)
@@ -362,6 +368,10 @@ def can_slice(launch: Launch) -> bool:
     """Work-groups have no order, so the first few begin a legal run, if none sees the grid's size."""
     summary = launch.kernel.summary
     return bool(summary and not summary.reads_grid and first_groups(launch.global_size, launch.local_size))
+
+
+def _too_long(device: VisibleDevice) -> Obstacle:
+    return Obstacle(f"a part of it took too long on {device.id}", lasting=False)
 
 
 def _failure(device: VisibleDevice, error: str | None) -> Obstacle:

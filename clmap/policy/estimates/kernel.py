@@ -35,6 +35,8 @@ _ENOUGH_FOR_A_MEAN = 8
 """Timings. Of fewer, one odd one would move the mean far."""
 _CROWDED = 1.65
 """How many times as long a launch usually takes where it shares the machine."""
+_STOPPED = 2.0
+"""A launch that had to be stopped is taken to need so many times what it was expected to, or home's time."""
 _ALIKE = math.log(16)
 """Of the ratio of two launches' work-items. Beyond it, what a launch costs in itself may favour another."""
 _SVM_ADVANTAGE = 0.9
@@ -152,6 +154,12 @@ class KernelEstimate:
         expected_s, home_s = self.time_s[[space.index(config), space.beside[self.home, space.index(config)]]]
         guess_s = min(alone_s, max(math.sqrt(alone_s * expected_s), home_s))
         self.record.timings.guessed(config, guess_s / self.items)
+        self._time_s = None
+
+    def stopped(self, config: int) -> None:
+        """It ran there for longer than it was given. That is only a hint, as it may have been compiling."""
+        time_s = _STOPPED * self.time_s[[config, self._space.beside[self.home, config]]].max()
+        self.record.timings.guessed(self._space.configs[config], time_s / self.items)
         self._time_s = None
 
     def learn_from(self, relatives: Sequence["KernelEstimate"], device: str) -> bool:

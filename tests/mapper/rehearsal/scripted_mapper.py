@@ -42,7 +42,7 @@ def report(**fields):
 def choose(_, route, situation):
     (device, standing), rehearsal = *situation.others.items(), None
     may_move = standing.is_proven and standing.stage.name not in ("BARRED", "HINDERED")
-    report(may_move=may_move, stage=standing.stage.name, stored=standing.rehearsed)
+    report(may_move=may_move, stage=standing.stage.name, stored=standing.rehearsed, lent=standing.lend_bytes)
     if SCRIPT["moves"] and standing.stage.name != "READY":
         return MakeReady(device)
     asked.append(route)

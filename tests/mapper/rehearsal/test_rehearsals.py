@@ -150,6 +150,10 @@ def test_a_rehearsal_that_cannot_afford_its_copies_records_nothing(scripted):
     assert outcome(told)["times_s"] == {} and not told[-1]["may_move"]
 
 
+def test_a_pair_of_devices_that_has_not_been_tried_is_expected_to_lend_its_buffers(scripted):
+    assert scripted('run("add", x, f)')[0]["lent"] == 256 << 10
+
+
 def test_a_slice_leaves_the_program_s_buffers_alone(scripted):
     code = """
         ones = [buffer(np.ones(N, np.int32)) for _ in "ab"]
@@ -166,4 +170,4 @@ def test_a_slice_that_never_ends_is_stopped(scripted):
         assert not read(a, np.int32).any()
     """
     scripted('run("sines", x, f); np.save(os.environ["REPORT"], read(f, np.int32))')
-    assert {"sliced_s": None} in scripted(code, launches=0, limit_s=3)
+    assert {"sliced_s": float("inf")} in scripted(code, launches=0, limit_s=6)
