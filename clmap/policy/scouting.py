@@ -186,8 +186,10 @@ class Scout:
         if proposal.lead.route.key in self._awaited:
             # The helper is still at work on what the last run recorded, which has been paid for.
             return math.ceil(_COLD_S / account.run_s)
-        # A first run puts off its builds, and its own start is no reason to put them off further.
-        is_left = self._account.is_first and account.is_due(proposal.gain, price_s)
+        # A first run that had time for its builds has put them off. Its debts must not delay them more.
+        is_left = (
+            self._account.is_first and account.run_s > _COLD_S and account.is_due(proposal.gain, price_s)
+        )
         return 0 if is_left or self._is_due(proposal, price_s) else account.runs_until(proposal.gain, price_s)
 
     def _is_too_late(self, proposal: Proposal) -> bool:

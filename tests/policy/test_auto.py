@@ -347,6 +347,14 @@ def test_a_rehearsal_that_ends_later_replaces_a_guess(start, is_rough):
     assert estimate.time_s[1] > estimate.time_s[0]
 
 
+def test_a_crowded_machine_does_not_explain_a_rehearsal_that_is_twenty_times_as_slow(start):
+    run, other = relatives(start, refusal="not seen yet", refused_as=Readiness.HINDERED)
+    run.loop([other], 20)
+    run.loop([replace(other, rehearsed=(2.0, True))], 100)
+    here_s, there_s = run.decider.auto.learners[Goal.RUNTIME].kernel(run.routes["a2"]).time_s
+    assert there_s > 4 * here_s
+
+
 def test_the_heaviest_kernel_is_tried_first_though_it_comes_last(start):
     def run_once():
         (run := start()).loop([Kernel("light", 0.1, 0.05)], 1)

@@ -35,6 +35,8 @@ _ENOUGH_FOR_A_MEAN = 8
 """Timings. Of fewer, one odd one would move the mean far."""
 _CROWDED = 1.65
 """How many times as long a launch usually takes where it shares the machine."""
+_MOST_CROWDED, _TURNS_S = 4.0, 0.01
+"""The same at most, beyond a wait for a few of the scheduler's turns."""
 _STOPPED = 2.0
 """A launch that had to be stopped is taken to need so many times what it was expected to, or home's time."""
 _ALIKE = math.log(16)
@@ -152,7 +154,9 @@ class KernelEstimate:
         """
         space, alone_s = self._space, max(time_s, 1e-7) / _CROWDED
         expected_s, home_s = self.time_s[[space.index(config), space.beside[self.home, space.index(config)]]]
-        guess_s = min(alone_s, max(math.sqrt(alone_s * expected_s), home_s))
+        guess_s = min(
+            alone_s, max(math.sqrt(alone_s * expected_s), home_s, (time_s - _TURNS_S) / _MOST_CROWDED)
+        )
         self.record.timings.guessed(config, guess_s / self.items)
         self._time_s = None
 
