@@ -6,9 +6,11 @@ The two sides of a ratio are processes that take turns, and each figure is the m
 ratio between neighbouring ones. The mapper is given time to finish its log before the other side's turn.
 """
 
+import ctypes
 import json
 import os
 import random
+import shutil
 import statistics
 import subprocess
 import sys
@@ -16,12 +18,14 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from benchmarks.machine import CLMAP, INTEL, POCL, c_program, isolated
 
 TURNS, START_TURNS = 31, 15
+PR_SET_CHILD_SUBREAPER = 36
 SOURCE = """
 kernel void advance(global float *out, global const float *in, float dt, int n) {
     int i = get_global_id(0);
@@ -235,6 +239,34 @@ def start() -> None:
             print(f"{case}, {name}: {more_s:.3f} s more ({plain_s:.3f} s plain)", flush=True)
 
 
+def _helpers_s(command: list[str], state: str) -> float:
+    """The CPU time of the processes that `clmap run` detaches, which this one adopts."""
+    subprocess.run(
+        command, stdout=subprocess.DEVNULL, env=os.environ | {"CLMAP_STATE_DIR": state}, check=True
+    )
+    before = os.times()
+    with suppress(ChildProcessError):
+        while os.wait():
+            pass
+    return sum(os.times()[2:4]) - sum(before[2:4])
+
+
+def cpu() -> None:
+    """Of the mapper and its workers, for a short C program whose launches move to Intel's driver."""
+    prctl = ctypes.CDLL(None).prctl
+    prctl(PR_SET_CHILD_SUBREAPER, 1)
+    command, rows = [*CLMAP, "run", c_program("launches"), POCL, "waves=80"], []
+    for _ in range(7):
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as state:
+            rows.append([_helpers_s(command, state) for _ in range(4)])
+            shutil.rmtree(Path(state, "starts"))
+            rows[-1].append(_helpers_s(command, state))
+    prctl(PR_SET_CHILD_SUBREAPER, 0)
+    first, second, _, following, learning = map(statistics.median, zip(*rows, strict=True))
+    print(f"CPU time: first run {first:.2f} s, second {second:.2f} s", end=", ")
+    print(f"following a plan {following:.2f} s, with a learner {learning:.2f} s", flush=True)
+
+
 def memory() -> None:
     log = os.path.join(os.environ["CLMAP_STATE_DIR"], "log.jsonl")
     plain_mb = json.loads(subprocess.check_output([*PYTHON, "peaks"]))
@@ -248,7 +280,7 @@ def memory() -> None:
         )
 
 
-CASES = {case.__name__: case for case in (repeated, instructions, moved, build, start, memory)}
+CASES = {case.__name__: case for case in (repeated, instructions, moved, build, start, cpu, memory)}
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--child"]:
