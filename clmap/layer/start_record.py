@@ -101,11 +101,15 @@ def begin(
 
 def wake_all() -> None:
     """Each program's next run then has a learner, which still hears of the runs that it has missed."""
-    with suppress(OSError), os.scandir(_folder(os.environ)) as entries:
-        for entry in entries:
-            if record := read(entry.path):
-                with open(entry.path, "w") as stream:
-                    stream.write(record._replace(how="wait", runs=0).text() + "." * record.slept_runs)
+    from pathlib import Path
+
+    from clmap.core.files import atomic_write
+
+    for path in list(Path(_folder(os.environ)).glob("[0-9a-f]*")):
+        if record := read(str(path)):
+            text = record._replace(how="wait", runs=0).text() + "." * record.slept_runs
+            with suppress(OSError), atomic_write(path, durable=False) as stream:
+                stream.write(text.encode())
 
 
 def count_run(path: str) -> bool:

@@ -94,7 +94,7 @@ def test_what_cannot_be_tuned_gets_one_message(clmap, words, status, cause):
 
 
 def test_ctrl_c_ends_the_program_and_wakes_the_next_run(tmp_path, state_dir):
-    (record := state_dir / "starts" / "other").parent.mkdir()
+    (record := state_dir / "starts" / "0123456789abcdef").parent.mkdir()
     record.write_text(StartRecord("asleep", 9, 1.0, ()).text() + "...")
     words = [sys.executable, "-m", "clmap", "tune", shell_script(tmp_path / "app", "echo $$; exec sleep 100")]
     with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, process_group=0) as process:
