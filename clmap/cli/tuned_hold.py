@@ -54,7 +54,7 @@ class TunedHold:
         for path in (self._command.path, script):
             with suppress(OSError, ValueError):
                 stamps.append((os.path.realpath(path), os.stat(path).st_mtime_ns))
-        settings = self._settings._replace(log=None, log_limit=0)
+        settings = self._settings.unlogged
         data = ascii((words, stamps, settings, os.environ.get("CLMAP_SYSFS_ROOT"))).encode()
         return os.path.join(self._folder, f"{zlib.crc32(data):08x}.json"), f"{zlib.adler32(data):08x}"
 

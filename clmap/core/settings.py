@@ -158,6 +158,11 @@ class Settings(NamedTuple):
         return self.platform.partition(":")[0] == "host"
 
     @property
+    def unlogged(self) -> "Settings":
+        """What is stored for a program is keyed by these, so that runs with and without a log share it."""
+        return self._replace(log=None, log_limit=0)
+
+    @property
     def depends_on_machine(self) -> bool:
         """Whether they could be wrong for some machine, or name a file that could be."""
         named = self.fixed or self.pin or self.hold or self.model or self.meter not in (None, NO_METER)

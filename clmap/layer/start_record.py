@@ -141,7 +141,7 @@ def _path(
     facts = (
         list(words),
         [_stamp(path) for path in (*files, *drivers, *own, *named)],
-        settings._replace(log=None, log_limit=0),
+        settings.unlogged,
         sorted(pair for pair in environment.items() if pair[0].startswith(_DRIVERS_VARIABLES)),
         [environment.get(name) for name in ("LD_LIBRARY_PATH", "CLMAP_SYSFS_ROOT")],
         sorted(os.sched_getaffinity(0)),

@@ -67,6 +67,11 @@ class Standing(NamedTuple):
     is_warm: bool = True
     """Whether a slice or a rehearsal would begin at once. A build in the background sees to that too."""
 
+    @property
+    def is_closed(self) -> bool:
+        """Whether this launch may not run there, however long it waited."""
+        return self.stage in (Readiness.BARRED, Readiness.HINDERED)
+
 
 @dataclass(frozen=True, slots=True)
 class Situation:
@@ -90,6 +95,4 @@ class Situation:
     def refusal(self, device: str) -> str | None:
         """Why the device cannot take this launch."""
         standing = self.others.get(device)
-        return (
-            standing.reason if standing and standing.stage in (Readiness.BARRED, Readiness.HINDERED) else None
-        )
+        return standing.reason if standing and standing.is_closed else None

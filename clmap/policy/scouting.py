@@ -31,7 +31,7 @@ _WORTH_A_DEBT = 0.05
 _MOST_HINDERED = 8
 """Questions in a row. A hindrance that outlasts them is not waited for, as it may last until the run ends."""
 _CLOSED = Standing(Readiness.BARRED)
-_BUILT, _OUT = (Readiness.BUILT, Readiness.READY), (Readiness.BARRED, Readiness.HINDERED)
+_BUILT = Readiness.BUILT, Readiness.READY
 
 
 class Scout:
@@ -72,7 +72,7 @@ class Scout:
         for device, standing in standings.items():
             is_hindered = standing.stage is Readiness.HINDERED
             self._hindered[kernel, device] = (self._hindered[kernel, device] + 1) * is_hindered
-            if standing.stage not in _OUT:
+            if not standing.is_closed:
                 self._lend_bytes[device] = standing.lend_bytes
                 self._evidence.estimates.lend_bytes = max(self._lend_bytes.values())
         return before is not None and any(
@@ -310,7 +310,7 @@ class Scout:
 
     def _is_ready(self, kernel: KernelEstimate, device: str, *, even_cold: bool = False) -> bool:
         standing = self.standing(kernel, device)
-        is_open = standing.stage not in _OUT
+        is_open = not standing.is_closed
         return is_open and (even_cold or (standing.stage is not Readiness.UNBUILT and standing.is_warm))
 
     def _wants_slice(self, proposal: Proposal) -> bool:
@@ -324,7 +324,7 @@ class Scout:
 
     def _rank(self, kernel: KernelEstimate, device: str, standing: Standing) -> int:
         """0 if it cannot run there, 1 if it could once it has been built and rehearsed, and 2 if it may."""
-        if standing.stage in _OUT:
+        if standing.is_closed:
             # A new kernel is often hindered only until it has been analysed, or has come round again.
             return standing.stage is Readiness.HINDERED and self._is_new and self._can_measure
         if not self._can_measure:

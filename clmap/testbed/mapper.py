@@ -10,7 +10,7 @@ from clmap.core.config import HOME, Configuration
 from clmap.policy.answers import Answer, Await, BuildAhead, Choice, MakeReady, Revoke, Slice
 from clmap.policy.events import Capped, Copied, Delayed, FrameEnded, Launched, Rehearsed, Sliced, Timed, Used
 from clmap.policy.prediction import ANY, Predict, Prediction
-from clmap.policy.questions import Readiness, Route, Situation, Touch
+from clmap.policy.questions import Route, Situation, Touch
 from clmap.testbed import charges
 from clmap.testbed.engine import EngineJob
 from clmap.testbed.meters import BedMeter
@@ -22,7 +22,6 @@ from clmap.testbed.targets import BedTargets
 from clmap.testbed.traces import TraceKernel, TraceLaunch
 
 _MAX_ANSWERS = 10_000
-_CLOSED = (Readiness.BARRED, Readiness.HINDERED)
 
 Watcher = Callable[[float, str, Answer], None]
 """Is told each answer, with its time and what it was about."""
@@ -251,7 +250,7 @@ class Mapper:
             self._targets.prepare(kernel, device)
 
     def _check(self, kernel: TraceKernel, device: str) -> None:
-        if device != self._home and (standing := self._targets.standing(kernel, device)).stage in _CLOSED:
+        if device != self._home and (standing := self._targets.standing(kernel, device)).is_closed:
             raise Breach(f"{kernel.name} may not run on {device}: {standing.reason}.")
 
     def _grant(self, route: Route, kernel: TraceKernel, choice: Choice) -> BedGrant:
@@ -338,7 +337,7 @@ class Mapper:
         self._caps = caps
 
     def _record(self, recording: BedRehearsal, route: Route, launch: TraceLaunch) -> None:
-        is_open = self._targets.standing(launch.kernel, recording.asked.device).stage not in _CLOSED
+        is_open = not self._targets.standing(launch.kernel, recording.asked.device).is_closed
         start_s = self._engine.now_s
         if recording.asked.includes(route) and is_open:
             recording.take(launch)

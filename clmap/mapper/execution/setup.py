@@ -182,7 +182,7 @@ class Setup:
     @cached_property
     def plan_key(self) -> str:
         """Under which its plan is left for runs with no log. Empty if its other settings need a learner."""
-        if needs_mapper(settings := self.settings._replace(log=None, log_limit=0)):
+        if needs_mapper(settings := self.settings.unlogged):
             return ""
         return hashlib.sha256(repr((settings, self.history_path().name)).encode()).hexdigest()[:16]
 

@@ -55,8 +55,7 @@ class NextStart:
 
     def note_settings(self, settings: Settings) -> None:
         """Those of any process. A child may have others than the program started with."""
-        settings = settings._replace(log=None) if self._has_log else settings
-        self._is_needed |= start_record.needs_mapper(settings)
+        self._is_needed |= start_record.needs_mapper(settings.unlogged if self._has_log else settings)
 
     def note_request(self, ask: object) -> None:
         """A program that calls on the mapper will do so in its next run too."""

@@ -154,17 +154,13 @@ class KernelEstimate:
         """
         space, alone_s = self._space, max(time_s, 1e-7) / _CROWDED
         expected_s, home_s = self.time_s[[space.index(config), space.beside[self.home, space.index(config)]]]
-        guess_s = min(
-            alone_s, max(math.sqrt(alone_s * expected_s), home_s, (time_s - _TURNS_S) / _MOST_CROWDED)
-        )
-        self.record.timings.guessed(config, guess_s / self.items)
-        self._time_s = None
+        least_s = max(home_s, (time_s - _TURNS_S) / _MOST_CROWDED)
+        self._guess(config, min(alone_s, max(math.sqrt(alone_s * expected_s), least_s)))
 
     def stopped(self, config: int) -> None:
         """It ran there for longer than it was given. That is only a hint, as it may have been compiling."""
         time_s = _STOPPED * self.time_s[[config, self._space.beside[self.home, config]]].max()
-        self.record.timings.guessed(self._space.configs[config], time_s / self.items)
-        self._time_s = None
+        self._guess(self._space.configs[config], time_s)
 
     def learn_from(self, relatives: Sequence["KernelEstimate"], device: str) -> bool:
         """The same code at the nearest size shows how the device compares with home. Returns if one has."""
@@ -178,9 +174,12 @@ class KernelEstimate:
         if nearest is None or distance(nearest) > _ALIKE or not self.is_timed(self.route.home, roughly=False):
             return False
         time_s = self.time_s[home] * nearest.time_s[there] / nearest.time_s[home]
-        self.record.timings.guessed(self._space.configs[there], time_s / self.items)
-        self._time_s = None
+        self._guess(self._space.configs[there], time_s)
         return True
+
+    def _guess(self, config: Configuration, time_s: float) -> None:
+        self.record.timings.guessed(config, time_s / self.items)
+        self._time_s = None
 
     def _correction(self) -> Array | float:
         """The timings' misses of the prior, spread to the configurations that are alike."""
