@@ -1,6 +1,7 @@
 """The parts of the layer that need no driver."""
 
 import os
+import random
 
 import pytest
 
@@ -8,6 +9,8 @@ from clmap.layer import build, messages
 from clmap.layer.messages import Assist, Drain, End, Fetch, Permit, Pinned, Prepare, Shed
 from clmap.mapper.channel import wire
 from tests.layer.rig import HERE, LONG, SANITIZER_VARIABLES, SANITIZERS, finish
+
+EDGES = (0, 1, 2, 3, 4, 5, 7, 12, 16, 17, 63, 64, 2**31 - 1, 2**31, 2**32, 2**32 + 1, 2**63 - 1, -1, -(2**63))
 
 
 @pytest.fixture(scope="module")
@@ -51,6 +54,7 @@ def sensible_talks():
     yield [[away], [move._replace(launches=3), end], [Shed(), Assist(5), Drain(5)], [lend, end]]
     yield [[away, apart], [lend, end], [lend, end], [lend, end], [move._replace(device=0, site=2), end]]
     yield [[away], [Fetch(0, 1, 0, 16, 5)], [move, fetch], [end]]
+    yield [[messages.Chains(0, wire.packed([1, 2, 0])), away], [move._replace(launches=9), end]]
     yield [[sibling], [move._replace(device=1, site=0, launches=9), messages.Notice(b"{}"), end]]
     yield [
         [here, away],
@@ -61,26 +65,73 @@ def sensible_talks():
     ]
 
 
-def test_no_answer_of_the_mapper_harms_the_program(workshop, tmp_path):
+def spoiled(packets, chance):
+    """The same talk, with a few of its numbers put at or just past a limit."""
+    packets = [list(packet) for packet in packets]
+    for _ in range(chance.randint(1, 4)):
+        packet = chance.choice(packets)
+        at = chance.randrange(len(packet))
+        numbers = [name for name, value in packet[at]._asdict().items() if isinstance(value, int)]
+        if numbers:
+            packet[at] = packet[at]._replace(**{chance.choice(numbers): chance.choice(EDGES)})
+    return packets
+
+
+def damaged(said, other, chance):
+    """The same bytes, with a few changed, cut out, or put in from another talk."""
+    for _ in range(chance.randint(1, 3)):
+        at, start, size = chance.randrange(len(said)), chance.randrange(len(other)), chance.randint(1, 160)
+        new, gone = chance.choice([(chance.randbytes(1), 1), (b"N", size), (other[start : start + size], 0)])
+        said = said[:at] + new + said[at + gone :]
+    return said
+
+
+def encoded(packets):
+    return b"".join(wire.encode(packet)[wire.HEADER.size :] + b"NEXT" for packet in packets)
+
+
+def save_talk(path, choices, packets):
+    path.write_bytes(bytes([choices]) + encoded(packets))
+
+
+@pytest.fixture(scope="module")
+def fuzz(workshop):
     sources = [
         path for path in build.layer_sources() if path.name not in ("channel.c", "devices.c", "sites.c")
     ]
     sources += [HERE / "fuzz_orders.c", HERE / "toy_driver.c"]
     fuzzer = workshop.compile("fuzz_orders", sources, *SANITIZERS["fuzzer"])
+    variables = {"UBSAN_OPTIONS": SANITIZER_VARIABLES["UBSAN_OPTIONS"], "PATH": os.environ["PATH"]}
+    limits = ["-max_len=2048", "-timeout=20", "-verbosity=0", f"-artifact_prefix={workshop.folder}/"]
+    return lambda *words: finish([fuzzer, *limits, *words], variables, 300)
+
+
+@pytest.mark.parametrize("lend_bytes", [0, 8])
+def test_a_site_has_no_device_that_does_not_exist(fuzz, tmp_path, lend_bytes):
+    away = Prepare(0, 2, 1, 0b1100, b"source", b"", b"", 0)
+    move = grant(flags=Permit.MOVE, device=3, site=1, lend_bytes=lend_bytes)
+    save_talk(tmp_path / "talk", 4, [[away], [move, End(0)]])
+    fuzz(tmp_path / "talk")
+
+
+def test_no_number_in_an_answer_harms_the_program(fuzz, tmp_path):
+    chance, talks = random.Random(1), list(sensible_talks())
+    for number in range(100_000 if LONG else 3000):
+        save_talk(tmp_path / str(number), chance.randrange(8), spoiled(chance.choice(talks), chance))
+    fuzz("-runs=0", tmp_path)
+
+
+def test_no_damage_to_an_answer_harms_the_program(fuzz, tmp_path):
+    chance, talks = random.Random(2), list(sensible_talks())
+    for number in range(5000):
+        said, other = (encoded(chance.choice(talks)) for _ in range(2))
+        (tmp_path / str(number)).write_bytes(bytes([chance.randrange(8)]) + damaged(said, other, chance))
+    fuzz("-runs=0", tmp_path)
+
+
+@pytest.mark.skipif(not LONG, reason="its path depends on addresses, so no seed repeats it")
+def test_a_search_by_coverage_finds_no_harmful_answer(fuzz, tmp_path):
     for number, packets in enumerate(sensible_talks()):
-        said = b"".join(wire.encode(packet)[wire.HEADER.size :] + b"NEXT" for packet in packets)
         for choices in (0, 4, 7):
-            (tmp_path / f"{number}-{choices}").write_bytes(bytes([choices]) + said)
-    effort = ["-max_total_time=180"] if LONG else ["-seed=1", "-runs=10000"]
-    words = [
-        fuzzer,
-        *effort,
-        "-max_len=2048",
-        "-timeout=20",
-        f"-artifact_prefix={workshop.folder}/",
-        tmp_path,
-    ]
-    done = finish(
-        words, {"UBSAN_OPTIONS": SANITIZER_VARIABLES["UBSAN_OPTIONS"], "PATH": os.environ["PATH"]}, 300
-    )
-    print(*done.stderr.splitlines()[-2:], sep="\n")
+            save_talk(tmp_path / f"{number}-{choices}", choices, packets)
+    fuzz("-max_total_time=180", tmp_path)

@@ -22,10 +22,12 @@ cl_int site_open(unsigned index, uint64_t mask) {
         }
     }
     unlock();
-    if (is_open || !count)
-        return is_open ? CL_SUCCESS : CL_INVALID_VALUE;
+    if (is_open)
+        return CL_SUCCESS;
 
-    // A driver may crash on another's device.
+    // A driver may crash on a device that does not exist, or on another's.
+    if (!count || count != (cl_uint)__builtin_popcountll(mask))
+        return CL_INVALID_VALUE;
     cl_platform_id platform = platform_of(handles[0]);
     for (cl_uint at = 0; at < count; at++)
         if (!platform || platform_of(handles[at]) != platform)
