@@ -1,5 +1,6 @@
 // For benchmarks/auto.py: `algorithms DRIVER NAME SIZE` solves one problem on square matrices, as a small C
-// program would. It enqueues its launches, reads the answer and ends.
+// program would. It enqueues its launches, reads the answer and ends. In `feedback` the host also writes
+// before each launch, and reads after it.
 #define CL_TARGET_OPENCL_VERSION 120
 #include <stdio.h>
 #include <stdlib.h>
@@ -40,7 +41,11 @@ static const char *SOURCE =
     "KERNEL(eliminate) {"
     "    int column = X + step + 1, row = Y + step + 1;"
     "    if (column < n && row < n)"
-    "        out[row * n + column] -= out[row * n + step] * out[step * n + column] / out[step * n + step]; }";
+    "        out[row * n + column] -= out[row * n + step] * out[step * n + column] / out[step * n + step]; }"
+    "KERNEL(damp) {"
+    "    float residue = 0;"
+    "    for (int k = 0; k < n; k++) residue += a[k * n + X] * exp(-b[k] * b[k]);"
+    "    out[X] = residue / n; }";
 
 static cl_command_queue queue;
 static cl_program program;
@@ -93,6 +98,17 @@ static cl_mem solve(const char *name) {
         for (int step = 0; step < n - 1; step++)
             launch(eliminate, a, NULL, NULL, step, n - step - 1, n - step);
         return a;
+    }
+    if (!strcmp(name, "feedback")) {
+        cl_kernel damp = named("damp");
+        float *state = calloc((size_t)n, sizeof *state);
+        for (int step = 0; step < 4000; step++) {
+            error |= clEnqueueWriteBuffer(queue, b, CL_TRUE, 0, n * sizeof *state, state, 0, NULL, NULL);
+            launch(damp, c, a, b, 0, n, 1);
+            error |= clEnqueueReadBuffer(queue, c, CL_TRUE, 0, n * sizeof *state, state, 0, NULL, NULL);
+        }
+        free(state);
+        return c;
     }
     return NULL;
 }

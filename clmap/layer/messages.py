@@ -92,6 +92,8 @@ class Access(IntFlag):
     WRITES = 1
     FIRST = 2
     """The buffer has no contents yet."""
+    FOLLOWS = 4
+    """A command of the host's that runs wherever a launch last used the buffer."""
 
 
 class Origin(IntEnum):

@@ -36,6 +36,8 @@ class Touch(NamedTuple):
     reads: bool
     """False for a buffer that has no contents yet."""
     writes: bool
+    follows: bool = False
+    """For the host's: whether it runs wherever a launch last used the buffer, and so moves no data."""
 
 
 class Readiness(Enum):

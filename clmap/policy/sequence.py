@@ -39,6 +39,8 @@ class RepeatingSequence:
         self._links: Counter[Link] = Counter()
         self._writers: dict[int, tuple[Party, set[Party]]] = {}
         """By buffer: who wrote it last, and who has read that."""
+        self._users: dict[int, Party] = {}
+        """By buffer: who used it last."""
         self._newest: dict[str, tuple[KernelEstimate, int]] = {}
         """By a kernel's name: its newest route, and the launches in all when that came."""
         self._last_at: dict[KernelEstimate, int] = {}
@@ -65,17 +67,19 @@ class RepeatingSequence:
             return
         if len(self._writers) > _MAX_BUFFERS:
             self._writers.clear()
+            self._users.clear()
         is_first = party is not None and party not in self.traced
-        for buffer, size_bytes, reads, writes in touches:
+        for buffer, size_bytes, reads, writes, follows in touches:
+            user = self._users[buffer] = self._users.get(buffer) if follows else party
             writer, readers = self._writers.setdefault(buffer, (None, set()))
-            if reads and writer is not party and party not in readers:
+            if reads and writer is not user and user not in readers:
                 if party is not None and is_first and writer is None:
                     self.first_bytes.setdefault(party, []).extend([] if readers else [size_bytes])
                 else:
-                    self._links[Link(writer, party, size_bytes)] += 1
-            readers.add(party)
+                    self._links[Link(writer, user, size_bytes)] += 1
+            readers.add(user)
             if writes:
-                self._writers[buffer] = party, set()
+                self._writers[buffer] = user, set()
         if party is not None:
             if self._last not in (None, party):
                 self._links[Link(self._last, party, None)] += 1

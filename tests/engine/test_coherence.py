@@ -257,7 +257,7 @@ def test_only_stale_buffers_are_copied(rig):
     assert [copied(), copied(), copied()] == [2, 0, 0]
     rig.read(out), rig.read(given)
     assert copied() == 0
-    cl.enqueue_copy(rig.queue, given, BASE)
+    cl.enqueue_copy(cl.CommandQueue(rig.context), given, BASE)
     assert copied() == 1
     rig.keep_home()
     assert [copied(), copied()] == [1, 0]

@@ -5,6 +5,7 @@
 //   BELOW_LAZY      if set, no queue of any driver starts a command before it is flushed, as on a Mali
 //   BELOW_FAIL      a function that fails on the target, at every BELOW_EVERY-th call
 //                   or `running`, for kernels that the target accepts and then fails, as a GPU can
+//   BELOW_LATE      if set, such a kernel fails only after later commands have been enqueued
 //   BELOW_REPORT    a file for three counts: kernels run at home, kernels run on the target, calls failed
 #include <errno.h>
 #include <pthread.h>
@@ -156,6 +157,13 @@ _Static_assert(sizeof(word) == sizeof(cl_bitfield), "the places of parameters be
 COMMANDS(COMMAND)
 OBJECT_CALLS(OBJECT_CALL)
 
+static void *fail_late(void *event) {
+    usleep(300000);
+    OK(next.clSetUserEventStatus(event, CL_OUT_OF_RESOURCES));
+    OK(next.clReleaseEvent(event));
+    return NULL;
+}
+
 static cl_int launch(cl_command_queue queue, cl_kernel kernel, cl_uint rank, const size_t *offset,
                      const size_t *global, const size_t *local, cl_uint count, const cl_event *waits,
                      cl_event *event) {
@@ -164,7 +172,12 @@ static cl_int launch(cl_command_queue queue, cl_kernel kernel, cl_uint rank, con
     cl_context context;
     OK(next.clGetCommandQueueInfo(queue, CL_QUEUE_CONTEXT, sizeof context, &context, NULL));
     *event = MADE(next.clCreateUserEvent, context);
-    return next.clSetUserEventStatus(*event, CL_OUT_OF_RESOURCES);
+    if (!getenv("BELOW_LATE"))
+        return next.clSetUserEventStatus(*event, CL_OUT_OF_RESOURCES);
+    OK(next.clRetainEvent(*event));
+    pthread_t thread;
+    CHECK(!pthread_create(&thread, NULL, fail_late, *event) && !pthread_detach(thread));
+    return CL_SUCCESS;
 }
 
 static cl_int flush(cl_command_queue queue) {

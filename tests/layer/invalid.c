@@ -93,6 +93,12 @@ int main(int count, char **words) {
     TRY(clEnqueueWriteBuffer(queue, buffer, CL_TRUE, 0, 4, values, 2, NULL, NULL));
     TRY(clEnqueueCopyBuffer(queue, buffer, buffer, 0, 4, 8, 0, NULL, NULL));
     TRY(clEnqueueFillBuffer(queue, buffer, values, 3, 0, BYTES, 0, NULL, NULL));
+    TRY(clEnqueueFillBuffer(queue, buffer, values, 8, 4, 8, 0, NULL, NULL));
+    TRY(clEnqueueFillBuffer(queue, buffer, values, 8, 0, 12, 0, NULL, NULL));
+    TRY(clEnqueueFillBuffer(queue, buffer, values, 256, 0, BYTES, 0, NULL, NULL));
+    TRY(clEnqueueFillBuffer(queue, buffer, NULL, 4, 0, BYTES, 0, NULL, NULL));
+    TRY(clEnqueueReadBuffer(queue, buffer, CL_TRUE, 0, 0, values, 0, NULL, NULL));
+    TRY(clEnqueueReadBuffer(queue, buffer, CL_TRUE, 0, 4, values, 1, &foreign_event, NULL));
     TRY(clEnqueueReadImage(queue, buffer, CL_TRUE, origin, region, 0, 0, values, 0, NULL, NULL));
     TRY(clEnqueueMigrateMemObjects(queue, 0, NULL, 0, 0, NULL, NULL));
     TRY(clEnqueueMigrateMemObjects(queue, 1, NULL, 0, 0, NULL, NULL));

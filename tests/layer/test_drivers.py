@@ -69,10 +69,11 @@ def test_a_failure_on_the_target_leaves_the_launch_at_home_with_its_data(stress,
         assert any("OpenCL error" in launch["reason"] for launch in ran.launches if not launch["moved"])
 
 
-def test_a_kernel_that_has_failed_on_the_target_after_it_began_never_goes_there_again(workshop):
+@pytest.mark.parametrize("when", [{}, {"BELOW_LATE": 1}], ids=["at once", "late"])
+def test_a_kernel_that_has_failed_on_the_target_after_it_began_never_goes_there_again(workshop, when):
     def run():
         flags, steps = ["--policy", f"fixed:all:{INTEL.device}", "--verify"], ["add", "add", "add", "read"]
-        faults = {"BELOW_TARGET": INTEL.name, "BELOW_FAIL": "running", "BELOW_REPORT": os.devnull}
+        faults = {"BELOW_TARGET": INTEL.name, "BELOW_FAIL": "running", "BELOW_REPORT": os.devnull} | when
         return workshop.run("guest", f"open={POCL.name}", *steps, flags=flags, below=True, **faults)
 
     with pytest.raises(AssertionError, match=r"(?s)status 1.*-5"):

@@ -7,6 +7,7 @@
 #include "ipc/ring.h"
 #include "launch/batch.h"
 #include "launch/chains.h"
+#include "launch/follow.h"
 #include "launch/home.h"
 #include "launch/stay_home.h"
 #include "memory/coherence.h"
@@ -18,7 +19,9 @@ static struct use handle_use(cl_mem handle, bool writes) {
     return use_of(memory ? memory->root : NULL, writes);
 }
 
-static cl_int begin_unreported(struct command *command, struct use *uses, size_t count) {
+// Returns whether it can follow its buffer. Any command that cannot has no `transfer`.
+static bool announce(struct command *command, struct use *uses, size_t count,
+                     const struct buffer_command *transfer) {
     batch_flush();
     command->queue = record_find(&queue_kind, command->handle);
     if (command->blocking == BLOCKS_TO_THE_END && command->queue && !command->queue->in_order)
@@ -29,18 +32,35 @@ static cl_int begin_unreported(struct command *command, struct use *uses, size_t
             uses[command->use_count++] = uses[at];
     if (command->use_count == 2 && !uses[0].writes)
         chains_note_copy(uses[0].root, uses[1].root);
-    report_host_uses(uses, command->use_count);
-    return home_enter(command);
+    bool follows = transfer && can_follow(command, transfer);
+    report_host_uses(uses, command->use_count, follows);
+    return follows;
 }
 
 // The mapper finds a program's frames from which way its data goes.
-static cl_int begin(struct command *command, struct use *uses, size_t count) {
-    cl_int error = begin_unreported(command, uses, count);
+static void note_direction(const struct command *command) {
+    const struct use *uses = command->uses;
     if (uses && command->use_count == 1 && !uses->writes)
         chains_note_read(uses->root);
     if (uses && command->use_count)
         ring_mark(uses[command->use_count - 1].writes ? MARK_UPLOADED : MARK_DOWNLOADED);
+}
+
+static cl_int begin_at_home(struct command *command) {
+    cl_int error = home_enter(command);
+    note_direction(command);
     return error;
+}
+
+static cl_int begin(struct command *command, struct use *uses, size_t count) {
+    announce(command, uses, count, NULL);
+    return begin_at_home(command);
+}
+
+// The program's own driver has had no part in it.
+static cl_int end_elsewhere(const struct command *command, struct milestones *ending) {
+    note_direction(command);
+    return follow_wait(command, ending);
 }
 
 #define READS(memory) handle_use(memory, false)
@@ -51,30 +71,48 @@ static cl_int begin(struct command *command, struct use *uses, size_t count) {
 #define UNTIL_SENT(blocks) ((blocks) ? BLOCKS : DOES_NOT_BLOCK)
 #define SPREAD(...) __VA_ARGS__
 
+#define FOLLOWS(kind, ...) (&(struct buffer_command){CL_COMMAND_##kind, .event = event, __VA_ARGS__})
+
 // `parameters` and `arguments` are those between the queue and the wait list, each followed by a comma.
-#define COMMAND(Name, parameters, arguments, how, ...)                                                       \
+#define BUFFER_COMMAND(Name, parameters, arguments, how, described, ...)                                     \
     static cl_int enqueue_##Name(cl_command_queue queue, SPREAD parameters cl_uint wait_count,               \
                                  const cl_event *waits, cl_event *event) {                                   \
         struct use uses[] = {__VA_ARGS__};                                                                   \
         struct command command = {                                                                           \
             .handle = queue, .wait_count = wait_count, .waits = waits, .blocking = (how)};                   \
-        cl_int error = begin(&command, uses, sizeof uses / sizeof *uses);                                    \
+        const struct buffer_command *transfer = described;                                                   \
+        struct milestones ending = {0};                                                                      \
+        if (announce(&command, uses, sizeof uses / sizeof *uses, transfer) &&                                \
+            follow_buffer(&command, transfer, &ending))                                                      \
+            return end_elsewhere(&command, &ending);                                                         \
+        cl_int error = begin_at_home(&command);                                                              \
         if (!error)                                                                                          \
             error = driver.clEnqueue##Name(queue, SPREAD arguments wait_count, waits, event);                \
         home_leave(&command, error);                                                                         \
         return error;                                                                                        \
     }
+#define COMMAND(Name, parameters, arguments, how, ...)                                                       \
+    BUFFER_COMMAND(Name, parameters, arguments, how, NULL, __VA_ARGS__)
 
 // clang-format off
-#define COMMANDS(X)                                                                                          \
+#define BUFFER_COMMANDS(X)                                                                                   \
     X(ReadBuffer, (cl_mem from, cl_bool blocks, size_t at, size_t size, void *to,),                          \
-      (from, blocks, at, size, to,), TO_THE_END(blocks), READS(from))                                        \
+      (from, blocks, at, size, to,), TO_THE_END(blocks),                                                     \
+      FOLLOWS(READ_BUFFER, .from = from, .from_at = at, .size = size, .host = to), READS(from))              \
     X(WriteBuffer, (cl_mem to, cl_bool blocks, size_t at, size_t size, const void *from,),                   \
-      (to, blocks, at, size, from,), UNTIL_SENT(blocks), WRITES(to))                                         \
+      (to, blocks, at, size, from,), UNTIL_SENT(blocks),                                                     \
+      FOLLOWS(WRITE_BUFFER, .to = to, .to_at = at, .size = size, .host = from), WRITES(to))                  \
     X(CopyBuffer, (cl_mem from, cl_mem to, size_t from_at, size_t to_at, size_t size,),                      \
-      (from, to, from_at, to_at, size,), DOES_NOT_BLOCK, READS(from), WRITES(to))                            \
+      (from, to, from_at, to_at, size,), DOES_NOT_BLOCK,                                                     \
+      FOLLOWS(COPY_BUFFER, .to = to, .from = from, .to_at = to_at, .from_at = from_at, .size = size),        \
+      READS(from), WRITES(to))                                                                               \
     X(FillBuffer, (cl_mem to, const void *pattern, size_t pattern_size, size_t at, size_t size,),            \
-      (to, pattern, pattern_size, at, size,), DOES_NOT_BLOCK, WRITES(to))                                    \
+      (to, pattern, pattern_size, at, size,), DOES_NOT_BLOCK,                                                \
+      FOLLOWS(FILL_BUFFER, .to = to, .to_at = at, .size = size, .host = pattern,                             \
+              .pattern_size = pattern_size),                                                                 \
+      WRITES(to))
+
+#define COMMANDS(X)                                                                                          \
     X(ReadBufferRect, (cl_mem from, cl_bool blocks, SIZES from_at, SIZES to_at, SIZES region,                \
                        size_t from_row, size_t from_slice, size_t to_row, size_t to_slice, void *to,),       \
       (from, blocks, from_at, to_at, region, from_row, from_slice, to_row, to_slice, to,),                   \
@@ -120,6 +158,7 @@ static cl_int begin(struct command *command, struct use *uses, size_t count) {
       (count, all, sizes, flags,), DOES_NOT_BLOCK, NOTHING)
 // clang-format on
 
+BUFFER_COMMANDS(BUFFER_COMMAND)
 COMMANDS(COMMAND)
 
 // For a command that names any number of buffers. The caller frees `command->uses`.
@@ -201,7 +240,8 @@ static cl_int unmap(cl_command_queue queue, cl_mem memory, void *pointer, cl_uin
                     const cl_event *waits, cl_event *event) {
     struct command command = {.handle = queue, .wait_count = wait_count, .waits = waits};
     struct use use = READS(memory);
-    cl_int error = begin_unreported(&command, &use, 1);
+    announce(&command, &use, 1, NULL);
+    cl_int error = home_enter(&command);
     if (!error)
         error = driver.clEnqueueUnmapMemObject(queue, memory, pointer, wait_count, waits, event);
     // Some drivers accept an unmap that no map came before.
@@ -246,6 +286,7 @@ static cl_int flush(cl_command_queue queue) {
 
 void hook_commands(struct dispatch *table) {
 #define HOOK(Name, ...) table->clEnqueue##Name = enqueue_##Name;
+    BUFFER_COMMANDS(HOOK)
     COMMANDS(HOOK)
     table->clEnqueueMigrateMemObjects = migrate;
     table->clEnqueueNativeKernel = run_native;

@@ -6,9 +6,7 @@
 #include "sync/division.h"
 #include "sync/events.h"
 
-// For a command that will wait for the queue's earlier ones in any case. Waiting for each driver directly is
-// sooner than by callbacks, and gives it this thread if it works with that.
-RARE static void help_drivers(const struct command *command) {
+RARE void home_help_drivers(const struct command *command) {
     struct queue *queue = command->queue;
     lock();
     struct milestones sent = queue->sent;
@@ -66,7 +64,7 @@ HOT cl_int home_enter(struct command *command) {
         events_note_waits(command->wait_count, command->waits);
     if (command->blocking && queue && PEEK(queue->has_sent) &&
         (queue->in_order || command->blocking == BLOCKS_TO_THE_END))
-        help_drivers(command);
+        home_help_drivers(command);
     bool is_ready = !queue || !atomic_load_explicit(&queue->has_moved_launches, memory_order_acquire);
     for (size_t at = 0; at < command->use_count; at++)
         is_ready &= coherence_enter(command->uses[at].root, command->uses[at].writes);

@@ -26,5 +26,8 @@ struct command {
 // `home_leave` must follow, also after an error, in which case the driver is not called.
 cl_int home_enter(struct command *command);
 void home_leave(const struct command *command, cl_int error);
+// For a command that will wait for the queue's earlier ones in any case. Waiting for each driver directly is
+// sooner than by callbacks, and gives it this thread if it works with that.
+void home_help_drivers(const struct command *command);
 // A wait of the program's has ended well. For a command, `home_leave` says this.
 void home_note_waited(void);

@@ -12,10 +12,10 @@
 
 struct move {
     struct launch *launch;
+    uint64_t batch;
     struct use *uses;
     size_t use_count;
     struct visit visit;
-    struct stream *stream;
     struct milestone *kernel_milestone,
         *milestone; // The second is later if images have to be copied back to their buffers.
 };
@@ -114,27 +114,27 @@ static cl_int enqueue(struct move *move, cl_kernel kernel, uint64_t read_only) {
     cl_int error = CL_SUCCESS;
     for (cl_uint at = 0; at < count && !error; at++)
         error = bind(move, kernel, at);
-    error = error ? error : stream_follow(move->stream, &move->visit.waits);
+    error = error ? error : stream_follow(move->visit.stream, &move->visit.waits);
     for (cl_uint at = 0; at < count && !error; at++)
         if ((memory = argument_memory(&launch->arguments[at])))
-            error = view_fill(memory, move->stream, &move->visit);
+            error = view_fill(memory, move->visit.stream, &move->visit);
     if (error)
         return error;
-    division_guard_raise(move->stream);
+    division_guard_raise(move->visit.stream);
     cl_event event = NULL;
     struct stopwatch *watch =
-        move->visit.timing ? stopwatch_for_launch(move->stream, move->visit.timing) : NULL;
-    error = driver.clEnqueueNDRangeKernel(move->stream->queue, kernel, launch->dimensions, launch->offset,
-                                          launch->global, launch->local, 0, NULL, &event);
+        move->visit.timing ? stopwatch_for_launch(move->visit.stream, move->visit.timing) : NULL;
+    error = driver.clEnqueueNDRangeKernel(move->visit.stream->queue, kernel, launch->dimensions,
+                                          launch->offset, launch->global, launch->local, 0, NULL, &event);
     stopwatch_stop(watch, error ? NULL : event);
     if (error)
         return error;
-    move->milestone = milestone_keep(move->kernel_milestone = stream_milestone(move->stream, event));
+    move->milestone = milestone_keep(move->kernel_milestone = stream_milestone(move->visit.stream, event));
     for (cl_uint at = 0; at < count; at++)
         if ((memory = argument_memory(&launch->arguments[at])))
-            view_used(memory, is_written(at, read_only), move->stream, &move->visit, &move->milestone);
-    milestone_replace(&move->stream->last_launch, move->milestone);
-    stream_note_shape(move->stream, shape_of(launch));
+            view_used(memory, is_written(at, read_only), move->visit.stream, &move->visit, &move->milestone);
+    milestone_replace(&move->visit.stream->last_command, move->milestone);
+    stream_note_shape(move->visit.stream, shape_of(launch));
     return CL_SUCCESS;
 }
 
@@ -146,11 +146,11 @@ static enum hindrance start(struct move *move, const struct terms *terms, cl_int
     move->visit.room_bytes = terms->room_bytes;
     move->visit.lend_bytes = terms->lend_bytes;
     *error = CL_OUT_OF_RESOURCES;
-    if (!site || !kernel || !(move->stream = site_stream(site, terms->device)))
+    if (!site || !kernel || !(move->visit.stream = site_stream(site, terms->device)))
         return HINDRANCE_FAILED;
-    if (launch->event && launch->queue->profiles && !move->stream->profiles)
+    if (launch->event && launch->queue->profiles && !move->visit.stream->profiles)
         return HINDRANCE_NO_PROFILING;
-    if (move->stream->compiles_late && watches_children())
+    if (move->visit.stream->compiles_late && watches_children())
         return HINDRANCE_CHILDREN;
     if (site->index && staging_would_clash(launch, terms->read_only))
         return HINDRANCE_OVERLAP;
@@ -165,7 +165,7 @@ static enum hindrance start(struct move *move, const struct terms *terms, cl_int
         if (move->uses[at].writes && transfer_is_protected(move->uses[at].root))
             return HINDRANCE_WRITE_PROTECTED;
 
-    queue_mark(launch->queue, &move->visit.waits);
+    queue_mark_for_move(launch->queue, move->batch, &move->visit.waits);
     events_as_milestones(launch->queue, launch->wait_count, launch->waits, &move->visit.waits);
     for (size_t at = 0; at < move->use_count; at++)
         if ((*error = bring(move, terms, &move->uses[at])))
@@ -194,29 +194,14 @@ static struct milestone *return_host_memory(struct move *move) {
         if (move->uses[at].root->flags & CL_MEM_USE_HOST_PTR)
             coherence_at_home(move->uses[at].root, true, &back);
     move->visit.copied_bytes += back.copied_bytes;
-    struct milestone *marker = back.waits.count ? stream_mark(move->stream, &back.waits) : NULL;
+    struct milestone *marker = back.waits.count ? stream_mark(move->visit.stream, &back.waits) : NULL;
     milestones_clear(&back.waits);
     return marker ? marker : milestone_keep(move->milestone);
 }
 
-// Unless this launch is in the same batch as the queue's last moved launches, it must follow them.
-static void follow_earlier_moves(struct queue *queue, uint64_t batch) {
-    if (queue->moved.count && (!batch || queue->batch != batch)) {
-        milestones_clear(&queue->before_batch);
-        milestones_add_all(&queue->before_batch, &queue->moved);
-    }
-}
-
-static void hand_over(struct move *move, uint64_t batch, cl_event proxy) {
-    struct queue *queue = move->launch->queue;
+static void hand_over(struct move *move, cl_event proxy) {
     struct milestone *last = return_host_memory(move);
-    if (!batch || queue->batch != batch)
-        milestones_clear(&queue->moved);
-    queue->batch = batch;
-    milestones_add_latest(&queue->moved, last);
-    POKE(queue->has_moved_launches, true);
-    milestones_add_latest(&queue->sent, last);
-    POKE(queue->has_sent, true);
+    queue_note_move(move->launch->queue, move->batch, last);
     proxy_start(proxy, move->kernel_milestone, last, CL_SUCCESS);
     milestone_drop(last);
 }
@@ -245,7 +230,7 @@ static void lock_for_move(const struct launch *launch, const struct terms *terms
 APART bool move_launch(struct launch *launch, const struct terms *terms, uint64_t batch,
                        struct ring_entry *entry) {
     struct use uses[launch->kernel->argument_count + 1];
-    struct move move = {.launch = launch, .uses = uses, .visit.timing = entry->timing};
+    struct move move = {launch, batch, uses, .visit = {launch->queue, .timing = entry->timing}};
     cl_int error = CL_OUT_OF_HOST_MEMORY;
     lock_for_move(launch, terms);
     move.use_count = launch_uses(launch, terms->read_only, uses);
@@ -255,13 +240,10 @@ APART bool move_launch(struct launch *launch, const struct terms *terms, uint64_
     cl_event proxy = launch->proxy;
     if (!entry->detail && launch->event && !(proxy = proxy_new(launch->queue, launch->command_type)))
         entry->detail = HINDRANCE_FAILED;
-    if (!entry->detail) {
-        follow_earlier_moves(launch->queue, batch);
-        milestones_add_all(&move.visit.waits, &launch->queue->before_batch);
+    if (!entry->detail)
         entry->detail = start(&move, terms, &error);
-    }
     if (!entry->detail) {
-        hand_over(&move, batch, proxy);
+        hand_over(&move, proxy);
         if (launch->event)
             *launch->event = proxy;
     } else if (proxy != launch->proxy) {

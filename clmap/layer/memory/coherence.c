@@ -88,6 +88,7 @@ static cl_int fetch_home(struct memory *root, struct visit *visit) {
     struct copies *copies = root->copies;
     if (copies->valid & HOME)
         return CL_SUCCESS;
+    copies->visitor.queue = 0;
     struct copy *from = &copies->at[__builtin_ctz(copies->valid)];
     return pass(root, from, &copies->at[0], from->borrowed, visit);
 }
@@ -208,6 +209,19 @@ void coherence_used(struct memory *root, bool writes, const struct visit *visit,
     coherence_count(root, writes);
     if (writes)
         root->copies->valid = 1U << site;
+    root->copies->visitor = (struct visitor){site ? PEEK(visit->queue->record.id) : 0, visit->site,
+                                             visit->stream, visit->room_bytes};
+}
+
+// Another queue's command stays home, where it can run beside the stream's launches.
+bool coherence_last_visit(const struct memory *root, bool writes, const struct queue *queue,
+                          struct visit *visit) {
+    const struct copies *copies = root->copies;
+    if (!copies || copies->visitor.queue != PEEK(queue->record.id) || (!writes && copies->valid & HOME))
+        return false;
+    const struct visitor *last = &copies->visitor;
+    *visit = (struct visit){queue, last->site, last->stream, .room_bytes = last->room_bytes};
+    return copies->valid >> last->site->index & 1;
 }
 
 void coherence_bring_all_home(struct milestones *waits) {

@@ -1,8 +1,8 @@
 // Where each root's contents are valid, and what a use of them must wait for.
 //
 // A root is a buffer or image with storage of its own; a sub-buffer shares its root's.
-// A root is valid at one site at least. The program's commands use it only at home, and only while they are
-// counted in its state; a launch takes it away only while none is.
+// A root is valid at one site at least. Commands use it at home only while they are counted in its state,
+// and one takes it away only while none is.
 #pragma once
 #include "memory/roots.h"
 
@@ -12,7 +12,9 @@
 
 // How a launch wants its buffers at a site, and what getting them there has taken.
 struct visit {
+    const struct queue *queue;
     struct site *site;
+    struct stream *stream;
     size_t room_bytes, lend_bytes;
     bool overwrites; // The launch fills the root that is being brought, without reading it.
     uint32_t timing;
@@ -42,11 +44,14 @@ unsigned coherence_valid(const struct memory *root);
 // For a command of the program's, which must then wait for `visit->waits`.
 cl_int coherence_at_home(struct memory *root, bool writes, struct visit *visit);
 
-// For a launch of the layer's: claim each root, bring it, enqueue, note the use, and settle it in any case.
+// For a command on a stream: claim each root, bring it, enqueue, note the use, and settle it in any case.
 bool coherence_claim(struct memory *root);
 cl_int coherence_bring(struct memory *root, bool writes, struct visit *visit);
 void coherence_used(struct memory *root, bool writes, const struct visit *visit, struct milestone *milestone);
 void coherence_settle(struct memory *root);
+// Whether the queue's next command had better use the root where its last did. `visit` is then for that.
+bool coherence_last_visit(const struct memory *root, bool writes, const struct queue *queue,
+                          struct visit *visit);
 
 void coherence_bring_all_home(struct milestones *waits);
 void coherence_shed(void);

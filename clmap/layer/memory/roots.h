@@ -44,9 +44,18 @@ struct copy {
     struct milestones reads;
 };
 
+// The last command that used a root away from home.
+struct visitor {
+    uint64_t queue; // The program's. It is 0 if there was none, or if the root has gone home since.
+    struct site *site;
+    struct stream *stream;
+    size_t room_bytes;
+};
+
 struct copies {
     struct memory *root;
     unsigned valid; // A bit for each site.
     struct copy at[MAX_SITES];
+    struct visitor visitor;
     struct copies *next, **link;
 };

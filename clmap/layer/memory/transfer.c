@@ -126,7 +126,7 @@ static cl_int copy_within(cl_command_queue queue, const struct memory *root, cl_
     return driver.clEnqueueCopyBuffer(queue, from, to, 0, 0, root->size, 0, NULL, event);
 }
 
-static bool is_closed_to_host(const struct memory *root, bool reads) {
+bool transfer_is_closed_to_host(const struct memory *root, bool reads) {
     return root->flags & (CL_MEM_HOST_NO_ACCESS | (reads ? CL_MEM_HOST_WRITE_ONLY : CL_MEM_HOST_READ_ONLY));
 }
 
@@ -136,7 +136,7 @@ static cl_int exchange(const struct stream *stream, const struct memory *root, c
     cl_command_queue queue = stream->queue;
     cl_event event = NULL;
     cl_int error = CL_SUCCESS;
-    if (copy->site->index || !is_closed_to_host(root, reads)) {
+    if (copy->site->index || !transfer_is_closed_to_host(root, reads)) {
         error = read_or_write(queue, root, copy->memory, reads, block, &event);
         return conclude(stream, error, event, milestone);
     }
@@ -222,8 +222,8 @@ bool transfer_is_protected(const struct memory *root) {
 
 // A driver may write to host memory when it maps it, whatever the mapping is for.
 bool transfer_can_lend(const struct memory *root) {
-    return !root->image && !is_closed_to_host(root, true) && !is_closed_to_host(root, false) &&
-           !transfer_is_protected(root);
+    return !root->image && !transfer_is_closed_to_host(root, true) &&
+           !transfer_is_closed_to_host(root, false) && !transfer_is_protected(root);
 }
 
 // A driver may keep a copy of memory that it is given to use. Mapping brings the two into step, so a loan is

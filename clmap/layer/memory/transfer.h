@@ -14,6 +14,8 @@ void transfer_free_views(struct site *site, struct view *view);
 cl_int transfer_copy(const struct memory *root, const struct copy *from, const struct copy *to,
                      struct milestones *waits, uint32_t timing, struct passed *passed);
 
+// Whether the program has said that the host will not read the root, or not write it.
+bool transfer_is_closed_to_host(const struct memory *root, bool reads);
 // Whether the root uses host memory that must not be written, such as a constant table or a mapped file.
 bool transfer_is_protected(const struct memory *root);
 

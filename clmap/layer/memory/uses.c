@@ -10,11 +10,11 @@ static uint32_t wanted_touches(struct shared *shared, size_t count) {
 }
 
 RARE static void put_touches(struct shared *shared, uint32_t position, enum entry_kind kind,
-                             const struct use *uses, uint32_t count) {
+                             const struct use *uses, uint32_t count, unsigned access) {
     for (uint32_t at = 0; at < count; at++) {
         const struct memory *root = uses[at].root;
         ring_put(shared, position + at, kind,
-                 &(struct ring_entry){.detail = (uses[at].writes ? ACCESS_WRITES : 0) |
+                 &(struct ring_entry){.detail = access | (uses[at].writes ? ACCESS_WRITES : 0) |
                                                 (uses[at].is_first ? ACCESS_FIRST : 0),
                                       .first = (int64_t)PEEK(root->record.id),
                                       .second = (int64_t)root->size});
@@ -28,7 +28,7 @@ HOT void report_launch(const struct ring_entry *entry, const struct use *uses, s
     uint32_t touches = wanted_touches(shared, count), position;
     if (ring_reserve(shared, touches + 1, &position)) {
         if (touches)
-            put_touches(shared, position, ENTRY_KIND_TOUCH, uses, touches);
+            put_touches(shared, position, ENTRY_KIND_TOUCH, uses, touches, 0);
         ring_put(shared, position + touches,
                  entry->detail || entry->timing || entry->second ? ENTRY_KIND_LAUNCH
                                                                  : ENTRY_KIND_PLAIN_LAUNCH,
@@ -36,11 +36,11 @@ HOT void report_launch(const struct ring_entry *entry, const struct use *uses, s
     }
 }
 
-void report_host_uses(const struct use *uses, size_t count) {
+void report_host_uses(const struct use *uses, size_t count, bool can_follow) {
     struct shared *shared = shared_memory();
     uint32_t touches = shared ? wanted_touches(shared, count) : 0, position;
     if (touches && ring_reserve(shared, touches, &position))
-        put_touches(shared, position, ENTRY_KIND_HOST_TOUCH, uses, touches);
+        put_touches(shared, position, ENTRY_KIND_HOST_TOUCH, uses, touches, can_follow ? ACCESS_FOLLOWS : 0);
 }
 
 void report_freed(const struct memory *root) {

@@ -81,7 +81,7 @@ void division_guard_lower(void) {
     lock();
     bool is_needed = false;
     for (unsigned at = 0; at < MAX_DEVICES && streams[at]; at++)
-        is_needed |= milestone_status(streams[at]->last_launch) > CL_COMPLETE;
+        is_needed |= milestone_status(streams[at]->last_command) > CL_COMPLETE;
     struct sigaction now;
     if (!is_needed && !sigaction(SIGFPE, NULL, &now) && slot_of_guard(&now) < SLOTS)
         sigaction(SIGFPE, &programs[slot_of_guard(&now)], NULL);

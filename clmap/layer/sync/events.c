@@ -88,7 +88,7 @@ void proxy_pass_on(struct event *event) {
     if (event->is_passed_on || !event->is_started)
         return;
     event->is_passed_on = true;
-    if (milestone_status(event->end) > CL_COMPLETE && runs_in_the_call(PEEK(event->queue->record.handle)))
+    if (milestone_status(event->end) > CL_COMPLETE && event->queue->runs_in_the_call)
         driver.clWaitForEvents(1, &event->end->event);
     if (event->error)
         driver.clSetUserEventStatus(event->handle, event->error);

@@ -8,7 +8,7 @@
 #include "base/records.h"
 #include "ipc/ring.h"
 
-enum { SHORTEST_NAP_NS = 20000, LONGEST_NAP_NS = 1000000 };
+enum { SHORTEST_NAP_NS = 20000, LONGEST_NAP_NS = 1000000, ENOUGH_CAUSES = 4 };
 
 // For the outcome of one of the layer's own commands. The mapper is told of the first that has failed.
 static cl_int watched(cl_int status) {
@@ -59,6 +59,7 @@ void milestone_drop(struct milestone *milestone) {
     if (milestone && --milestone->references == 0) {
         if (!process_is_fork())
             driver.clReleaseEvent(milestone->event);
+        milestones_clear(&milestone->causes);
         free(milestone);
     }
 }
@@ -75,6 +76,8 @@ cl_int milestone_status(struct milestone *milestone) {
         return CL_COMPLETE;
     cl_int status = CL_OUT_OF_RESOURCES;
     driver.clGetEventInfo(milestone->event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof status, &status, NULL);
+    for (size_t at = 0; status == CL_COMPLETE && at < milestone->causes.count; at++)
+        status = milestone_status(milestone->causes.items[at]) < 0 ? CL_OUT_OF_RESOURCES : CL_COMPLETE;
     // The failure of one of the program's commands is its own affair.
     milestone->done = status == CL_COMPLETE || (status < 0 && !milestone->stream);
     return milestone->done ? CL_COMPLETE : watched(status);
@@ -112,6 +115,26 @@ void milestones_add_latest(struct milestones *milestones, struct milestone *mile
         }
     }
     milestones_add(milestones, milestone);
+}
+
+bool milestones_add_causes(struct milestones *causes, const struct milestones *waits,
+                           const struct stream *stream) {
+    for (size_t at = 0; at < waits->count; at++) {
+        struct milestone *milestone = waits->items[at];
+        cl_int status = milestone->stream == stream ? milestone_status(milestone) : CL_COMPLETE;
+        if (status < 0)
+            return false;
+        if (status != CL_COMPLETE && !milestone->is_transfer)
+            milestones_add(causes, milestone);
+    }
+    // The latest come first. All would be too many in a loop that is enqueued far ahead.
+    for (size_t at = 0; at < waits->count; at++) {
+        const struct milestone *earlier = waits->items[at];
+        size_t count = earlier->stream == stream && !earlier->done ? earlier->causes.count : 0;
+        for (size_t cause = 0; cause < count && causes->count < ENOUGH_CAUSES; cause++)
+            milestones_add(causes, earlier->causes.items[cause]);
+    }
+    return true;
 }
 
 bool milestones_pending(struct milestones *milestones) {
@@ -211,12 +234,14 @@ static cl_int wait_for(const struct milestone *milestone) {
     const struct stream *stream = milestone->stream;
     if (stream && stream->needs_finish) {
         lock();
-        bool is_last = stream->last_launch == milestone;
+        bool is_last = stream->last_command == milestone;
         unlock();
         if (is_last)
             driver.clFinish(stream->queue);
     }
     cl_int error = driver.clWaitForEvents(1, &milestone->event);
+    for (size_t at = 0; !error && at < milestone->causes.count; at++)
+        error = driver.clWaitForEvents(1, &milestone->causes.items[at]->event);
     return stream ? watched(error) : error;
 }
 

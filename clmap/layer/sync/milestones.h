@@ -12,7 +12,7 @@ struct milestones {
 struct stream {
     cl_command_queue queue;
     cl_context context;
-    struct milestone *last_launch;
+    struct milestone *last_command;
     bool needs_finish;                  // See `works_in_finish`.
     bool runs_in_the_call, tells_start; // See base/driver.h.
     bool profiles;
@@ -28,8 +28,11 @@ struct milestone {
     cl_context context;
     const struct stream *stream; // NULL for a marker or event of the program's.
     int references;
-    bool done;
+    bool done, is_transfer;
     uint64_t followed_by; // The last of the program's queues that was made to wait for it.
+    // For a transfer among a stream's launches: those that it depends on. A driver may go on after a launch
+    // has failed, so this counts as failed if one of them has. They never change, and have none themselves.
+    struct milestones causes;
 };
 
 // Takes over the event. NULL stands for a milestone that is over.
@@ -49,6 +52,9 @@ void milestones_add(struct milestones *milestones, struct milestone *milestone);
 void milestones_add_all(struct milestones *milestones, const struct milestones *more);
 // For the newest milestone of its stream, which stands for the earlier ones.
 void milestones_add_latest(struct milestones *milestones, struct milestone *milestone);
+// Adds the `causes` of a transfer on the stream that has to follow `waits`. Returns false if one has failed.
+bool milestones_add_causes(struct milestones *causes, const struct milestones *waits,
+                           const struct stream *stream);
 // Drops those that are over, and returns whether any is left.
 bool milestones_pending(struct milestones *milestones);
 void milestones_clear(struct milestones *milestones);

@@ -44,6 +44,26 @@ void queue_mark(struct queue *queue, struct milestones *milestones) {
     milestones_add(milestones, queue->marker);
 }
 
+// Within one batch, the queue's moved launches need not follow each other.
+void queue_mark_for_move(struct queue *queue, uint64_t batch, struct milestones *milestones) {
+    if (queue->moved.count && (!batch || queue->batch != batch)) {
+        milestones_clear(&queue->before_batch);
+        milestones_add_all(&queue->before_batch, &queue->moved);
+    }
+    milestones_add_all(milestones, &queue->before_batch);
+    queue_mark(queue, milestones);
+}
+
+void queue_note_move(struct queue *queue, uint64_t batch, struct milestone *end) {
+    if (!batch || queue->batch != batch)
+        milestones_clear(&queue->moved);
+    queue->batch = batch;
+    milestones_add_latest(&queue->moved, end);
+    POKE(queue->has_moved_launches, true);
+    milestones_add_latest(&queue->sent, end);
+    POKE(queue->has_sent, true);
+}
+
 void context_mark(struct context *context, struct milestones *milestones) {
     for (struct queue *queue = context->queues; queue; queue = queue->next_queue)
         queue_mark(queue, milestones);
@@ -115,6 +135,7 @@ void queue_add(cl_command_queue handle, struct context *context, unsigned device
     queue->profiles = properties & CL_QUEUE_PROFILING_ENABLE;
     queue->needs_finish = queue->in_order && works_in_finish(device_handle(device));
     queue->tells_start = tells_start(device_handle(device));
+    queue->runs_in_the_call = runs_in_the_call(handle);
     queue->next_queue = context->queues;
     context->queues = queue;
     record_publish(&queue->record, handle);

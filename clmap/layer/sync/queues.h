@@ -17,7 +17,7 @@ struct queue {
     struct context *context;
     struct queue *next_queue;
     unsigned device;
-    bool in_order, profiles, needs_finish, tells_start;
+    bool in_order, profiles, needs_finish, tells_start, runs_in_the_call;
     // QUEUE_EMPTY, QUEUE_MARKED if `marker` covers every command, QUEUE_BUSY, or a waiting thread's token.
     _Atomic uint32_t activity;
     struct milestone *marker;
@@ -43,6 +43,9 @@ void context_add(cl_context handle, uint64_t devices);
 void queue_add(cl_command_queue handle, struct context *context, unsigned device, cl_bitfield properties);
 
 void queue_mark(struct queue *queue, struct milestones *milestones);
+// For a command of the queue's that runs on a stream: what it must follow, and then when it ends.
+void queue_mark_for_move(struct queue *queue, uint64_t batch, struct milestones *milestones);
+void queue_note_move(struct queue *queue, uint64_t batch, struct milestone *end);
 void context_mark(struct context *context, struct milestones *milestones);
 void mark_everything(struct milestones *milestones);
 // The busy ones whose driver `works_in_finish`, the layer's own among them.

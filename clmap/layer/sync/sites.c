@@ -95,7 +95,7 @@ struct stream *site_transfers(struct site *site) {
 void site_mark(const struct site *site, struct milestones *milestones) {
     for (unsigned device = 0; device < MAX_DEVICES; device++)
         if (site->streams[device])
-            milestones_add(milestones, site->streams[device]->last_launch);
+            milestones_add(milestones, site->streams[device]->last_command);
     struct milestone *marker = site->transfers ? stream_mark(site->transfers, NULL) : NULL;
     milestones_add(milestones, marker);
     milestone_drop(marker);
@@ -116,7 +116,7 @@ void list_streams_to_finish(struct queue_list *list) {
     for (unsigned index = 1; index < MAX_SITES; index++) {
         for (unsigned device = 0; device < MAX_DEVICES; device++) {
             const struct stream *stream = sites[index].streams[device];
-            if (stream && stream->needs_finish && milestone_status(stream->last_launch) > CL_COMPLETE)
+            if (stream && stream->needs_finish && milestone_status(stream->last_command) > CL_COMPLETE)
                 queue_list_add(list, stream->queue);
         }
     }
@@ -126,7 +126,7 @@ void stream_note_shape(struct stream *stream, uint64_t shape) {
     uint32_t hash = shape * 0x9E3779B97F4A7C15U >> 32;
     uint32_t *known = &stream->shapes[hash % (sizeof stream->shapes / sizeof *stream->shapes)];
     if (stream->compiles_late && *known != hash)
-        milestone_replace(&stream->last_new_launch, stream->last_launch);
+        milestone_replace(&stream->last_new_launch, stream->last_command);
     *known = hash;
 }
 
@@ -140,7 +140,7 @@ void mark_compiling(struct milestones *milestones) {
 static void stream_close(struct stream *stream) {
     if (!stream)
         return;
-    milestone_drop(stream->last_launch);
+    milestone_drop(stream->last_command);
     milestone_drop(stream->last_new_launch);
     if (!process_is_fork())
         driver.clReleaseCommandQueue(stream->queue);

@@ -140,7 +140,7 @@ class SimulatedExecutor(Executor):
         return switch_s
 
     def _use_at(self, place: str, touches: Sequence[Touch]) -> None:
-        for buffer, size_bytes, reads, writes in touches:
+        for buffer, size_bytes, reads, writes, _ in touches:
             places = self._places.pop(buffer, _AT_HOME)
             self._copied_bytes += size_bytes * (reads and place not in places)
             self._places[buffer] = frozenset([place]) if writes or not reads else places | {place}

@@ -131,7 +131,9 @@ class Run:
                 self._launched(entry)
             elif entry.kind in (EntryKind.TOUCH, EntryKind.HOST_TOUCH):
                 is_first, writes = bool(entry.detail & Access.FIRST), bool(entry.detail & Access.WRITES)
-                touch = Touch(entry.first, entry.second, not is_first, writes)
+                # The simulator prices each of the host's commands as one at home.
+                follows = bool(entry.detail & Access.FOLLOWS) and not self.setup.platform.simulated
+                touch = Touch(entry.first, entry.second, not is_first, writes, follows)
                 if entry.kind == EntryKind.TOUCH:
                     self._touches.append(touch)
                 else:
