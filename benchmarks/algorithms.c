@@ -93,6 +93,14 @@ static cl_mem solve(const char *name) {
             launch(spread, step % 2 ? a : b, step % 2 ? b : a, NULL, 0, n, n);
         return a;
     }
+    if (!strcmp(name, "barriers")) {
+        cl_kernel damp = named("damp");
+        for (int step = 0; step < 4000; step++) {
+            launch(damp, step % 2 ? b : c, a, step % 2 ? c : b, 0, n, 1);
+            error |= clEnqueueBarrierWithWaitList(queue, 0, NULL, NULL);
+        }
+        return b;
+    }
     if (!strcmp(name, "elimination")) {
         cl_kernel eliminate = named("eliminate");
         for (int step = 0; step < n - 1; step++)

@@ -177,6 +177,7 @@ int main(int count, char **words) {
             open_driver(value);
         STEP("add") launch("add", number);
         STEP("read") print_value();
+        STEP("barrier") OK(clEnqueueBarrierWithWaitList(queue, 0, NULL, NULL));
         STEP("sleep") usleep(1000 * number);
         STEP("build") built(context, getenv("SOURCE") ?: SOURCE);
         STEP("mapper") puts(has_mapper() ? "mapper" : "alone");

@@ -81,3 +81,18 @@ def test_a_kernel_that_has_failed_on_the_target_after_it_began_never_goes_there_
     ran = run()
     assert (ran.output.split(), ran.moved) == (["3"], 0)
     assert "after it had begun" in ran.launches[-1]["reason"]
+
+
+@HOMES
+def test_a_loop_of_moved_launches_barriers_and_reads_leaves_the_home_driver_alone(workshop, home):
+    faults = {"BELOW_FAIL": "clEnqueueBarrierWithWaitList", "BELOW_EVERY": 10, "BELOW_REPORT": os.devnull}
+    ran = workshop.run(
+        "guest",
+        f"open={home.name}",
+        *["add", "barrier", "add", "read"] * 30,
+        flags=["--policy", f"fixed:all:{other(home).device}"],
+        below=True,
+        BELOW_TARGET=home.name,
+        **faults,
+    )
+    assert (ran.output.split(), ran.moved) == ([str(2 * turn) for turn in range(1, 31)], 60)

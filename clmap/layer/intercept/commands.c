@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/driver.h"
+#include "base/process.h"
 #include "intercept/memory.h"
 #include "ipc/ring.h"
 #include "launch/batch.h"
@@ -140,7 +141,6 @@ static cl_int end_elsewhere(const struct command *command, struct milestones *en
     X(CopyBufferToImage, (cl_mem from, cl_mem to, size_t from_at, SIZES to_at, SIZES region,),               \
       (from, to, from_at, to_at, region,), DOES_NOT_BLOCK, READS(from), WRITES(to))                          \
     X(MarkerWithWaitList, (), (), DOES_NOT_BLOCK, NOTHING)                                                   \
-    X(BarrierWithWaitList, (), (), DOES_NOT_BLOCK, NOTHING)                                                  \
     X(AcquireGLObjects, (cl_uint count, const cl_mem *all,), (count, all,), DOES_NOT_BLOCK, NOTHING)         \
     X(ReleaseGLObjects, (cl_uint count, const cl_mem *all,), (count, all,), DOES_NOT_BLOCK, NOTHING)         \
     X(AcquireEGLObjectsKHR, (cl_uint count, const cl_mem *all,), (count, all,), DOES_NOT_BLOCK, NOTHING)     \
@@ -263,7 +263,25 @@ static cl_int old_marker(cl_command_queue queue, cl_event *event) {
     PLAIN_COMMAND(clEnqueueMarker(queue, event));
 }
 
-static cl_int old_barrier(cl_command_queue queue) { PLAIN_COMMAND(clEnqueueBarrier(queue)); }
+// An in-order queue needs no bare barrier, and one between moved launches would hand over to home and back.
+static bool needs_no_barrier(cl_command_queue handle) {
+    batch_flush();
+    const struct queue *queue = record_find(&queue_kind, handle);
+    return queue && queue->in_order && PEEK(queue->has_moved_launches) && !process_hindrance();
+}
+
+static cl_int barrier(cl_command_queue queue, cl_uint count, const cl_event *waits, cl_event *event) {
+    if (!count && !waits && !event && needs_no_barrier(queue))
+        return CL_SUCCESS;
+    PLAIN_COMMAND(clEnqueueBarrierWithWaitList(queue, count, waits, event), .wait_count = count,
+                  .waits = waits);
+}
+
+static cl_int old_barrier(cl_command_queue queue) {
+    if (needs_no_barrier(queue))
+        return CL_SUCCESS;
+    PLAIN_COMMAND(clEnqueueBarrier(queue));
+}
 
 static cl_int old_wait(cl_command_queue queue, cl_uint count, const cl_event *waits) {
     PLAIN_COMMAND(clEnqueueWaitForEvents(queue, count, waits), .wait_count = count, .waits = waits);
@@ -294,6 +312,7 @@ void hook_commands(struct dispatch *table) {
     table->clEnqueueMapImage = map_image;
     table->clEnqueueUnmapMemObject = unmap;
     table->clEnqueueMarker = old_marker;
+    table->clEnqueueBarrierWithWaitList = barrier;
     table->clEnqueueBarrier = old_barrier;
     table->clEnqueueWaitForEvents = old_wait;
     table->clFinish = finish;
