@@ -94,6 +94,8 @@ class Access(IntFlag):
     """The buffer has no contents yet."""
     FOLLOWS = 4
     """A command of the host's that runs wherever a launch last used the buffer."""
+    GOES_ALONG = 8
+    """The source of a copy, which goes where the buffer of the touch before it is."""
 
 
 class Origin(IntEnum):

@@ -36,8 +36,8 @@ class Touch(NamedTuple):
     reads: bool
     """False for a buffer that has no contents yet."""
     writes: bool
-    follows: bool = False
-    """For the host's: whether it runs wherever a launch last used the buffer, and so moves no data."""
+    follows: int | None = None
+    """For a command of the host's that does not run at home: the buffer whose last launch it goes to."""
 
 
 class Readiness(Enum):

@@ -70,7 +70,7 @@ class RepeatingSequence:
             self._users.clear()
         is_first = party is not None and party not in self.traced
         for buffer, size_bytes, reads, writes, follows in touches:
-            user = self._users[buffer] = self._users.get(buffer) if follows else party
+            user = self._users[buffer] = party if follows is None else self._users.get(follows)
             writer, readers = self._writers.setdefault(buffer, (None, set()))
             if reads and writer is not user and user not in readers:
                 if party is not None and is_first and writer is None:

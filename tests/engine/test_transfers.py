@@ -1,9 +1,14 @@
 """The program's reads, writes, copies and fills run where their buffer is."""
 
+import ctypes
+import subprocess
+import time
+
 import numpy as np
 import pytest
 
 import clmap as cl
+from clmap.layer.build import compiler
 from tests.engine.rig import READ_WRITE, N, last
 
 BASE = np.arange(N, dtype=np.int32)
@@ -23,7 +28,9 @@ def fill(rig, buffer):
 
 
 def copy(rig, buffer):
-    return cl.enqueue_copy(rig.queue, buffer, rig.buffer(), byte_count=32, src_offset=400, dst_offset=16)
+    return cl.enqueue_copy(
+        rig.queue, buffer, rig.buffer(BASE[96:108]), byte_count=32, src_offset=16, dst_offset=16
+    )
 
 
 CHANGES = [
@@ -107,3 +114,55 @@ def test_a_loop_of_them_can_be_enqueued_far_ahead(rig):
         blend(rig.queue, (1,), None, out, given, np.int32(0))
         expected = (expected * 3 + turn) % 2**32
     assert rig.read(out, np.uint32)[0] == expected
+
+
+def keep_busy(rig):
+    return rig.kernel("spin")(rig.queue, (N,), None, rig.buffer(), np.int32(200_000))
+
+
+def test_a_launch_on_host_memory_sees_what_was_read_into_it(rig):
+    memory, source = np.zeros(N, np.int32), rig.stale()
+    over = cl.Buffer(rig.context, READ_WRITE | cl.mem_flags.USE_HOST_PTR, hostbuf=memory)
+    keep_busy(rig)
+    read = cl.enqueue_copy(rig.queue, memory, source, is_blocking=False)
+    rig.add(over, 100)
+    assert np.array_equal(rig.read(over), BASE + 101)
+    read.wait()
+
+
+def test_a_destructor_waits_for_a_write_from_memory_that_it_would_free(rig, tmp_path):
+    # A callback in Python would wait for the interpreter's lock.
+    (source := tmp_path / "spoil.c").write_text(
+        f"void spoil(void *buffer, int *memory) {{ for (int i = 0; i < {N}; i++) memory[i] = -1; }}"
+    )
+    subprocess.run([*compiler(), "-shared", "-fPIC", source, "-o", tmp_path / "spoil.so"], check=True)
+    spoil, loader = ctypes.CDLL(tmp_path / "spoil.so").spoil, ctypes.CDLL(cl._cl.__file__)
+    doomed, out, memory = rig.stale(), rig.stale(), np.full(N, 5, np.int32)
+    keep_busy(rig)
+    written = cl.enqueue_copy(rig.queue, doomed, memory, is_blocking=False)
+    handle, address = ctypes.c_void_p(doomed.int_ptr), ctypes.c_void_p(memory.ctypes.data)
+    assert loader.clSetMemObjectDestructorCallback(handle, spoil, address) == 0
+    cl.enqueue_copy(rig.queue, out, doomed)
+    doomed.release()
+    written.wait()
+    assert (rig.read(out) == 5).all()
+    end_s = time.monotonic() + 20
+    while memory[-1] != -1 and time.monotonic() < end_s:
+        time.sleep(0.01)
+    assert (memory == -1).all()
+
+
+def test_a_small_copy_does_not_take_a_large_source_along(rig):
+    buffer = rig.stale()
+    cl.enqueue_copy(rig.queue, buffer, rig.buffer(), byte_count=64)
+    assert copied_by_a_launch(rig, buffer) == 4 * N
+
+
+def test_a_write_does_not_queue_behind_another_queues_launch(rig):
+    buffer, other = rig.stale(), cl.CommandQueue(rig.context)
+    rig.queue.finish()
+    busy = rig.kernel("spin")(other, (N,), None, rig.buffer(), np.int32(1_000_000))
+    written = write(rig, buffer)
+    was_busy = busy.command_execution_status != cl.command_execution_status.COMPLETE
+    assert copied_by_a_launch(rig, buffer) == 4 * N or not was_busy
+    written.wait()

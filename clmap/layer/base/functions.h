@@ -97,7 +97,7 @@ OTHER(clEnqueueAcquireD3D10ObjectsKHR)
 OTHER(clEnqueueReleaseD3D10ObjectsKHR)
 USED(clSetEventCallback, cl_int, (cl_event, cl_int, event_callback, void *))
 USED(clCreateSubBuffer, cl_mem, (cl_mem, cl_bitfield, cl_uint, const void *, cl_int *))
-OTHER(clSetMemObjectDestructorCallback)
+USED(clSetMemObjectDestructorCallback, cl_int, (cl_mem, memory_callback, void *))
 USED(clCreateUserEvent, cl_event, (cl_context, cl_int *))
 USED(clSetUserEventStatus, cl_int, (cl_event, cl_int))
 USED(clEnqueueReadBufferRect, cl_int,

@@ -122,6 +122,7 @@ enum {
 typedef void (*context_callback)(const char *, const void *, size_t, void *);
 typedef void (*program_callback)(cl_program, void *);
 typedef void (*event_callback)(cl_event, cl_int, void *);
+typedef void (*memory_callback)(cl_mem, void *);
 typedef void (*svm_callback)(cl_command_queue, cl_uint, void **, void *);
 typedef void (*native_kernel)(void *);
 

@@ -20,7 +20,7 @@ static struct use handle_use(cl_mem handle, bool writes) {
     return use_of(memory ? memory->root : NULL, writes);
 }
 
-// Returns whether it can follow its buffer. Any command that cannot has no `transfer`.
+// Returns whether it can follow its buffer. `transfer` is NULL for the kinds of command that never do.
 static bool announce(struct command *command, struct use *uses, size_t count,
                      const struct buffer_command *transfer) {
     batch_flush();
@@ -34,7 +34,7 @@ static bool announce(struct command *command, struct use *uses, size_t count,
     if (command->use_count == 2 && !uses[0].writes)
         chains_note_copy(uses[0].root, uses[1].root);
     bool follows = transfer && can_follow(command, transfer);
-    report_host_uses(uses, command->use_count, follows);
+    report_host_uses(uses, command->use_count, follows ? command->queue : NULL);
     return follows;
 }
 
@@ -263,11 +263,11 @@ static cl_int old_marker(cl_command_queue queue, cl_event *event) {
     PLAIN_COMMAND(clEnqueueMarker(queue, event));
 }
 
-// An in-order queue needs no bare barrier, and one between moved launches would hand over to home and back.
+// An in-order queue needs no bare barrier, and one after a moved command would hand over to home and back.
 static bool needs_no_barrier(cl_command_queue handle) {
     batch_flush();
     const struct queue *queue = record_find(&queue_kind, handle);
-    return queue && queue->in_order && PEEK(queue->has_moved_launches) && !process_hindrance();
+    return queue && queue->in_order && PEEK(queue->has_moved) && !process_hindrance();
 }
 
 static cl_int barrier(cl_command_queue queue, cl_uint count, const cl_event *waits, cl_event *event) {

@@ -10,9 +10,33 @@
 #include "memory/uses.h"
 #include "sync/queues.h"
 
+static void release_later(cl_event event, cl_int status, void *handle) {
+    (void)event, (void)status;
+    driver.clReleaseMemObject(handle);
+}
+
+// A destructor may free what a transfer is still using elsewhere, of which the program's driver knows
+// nothing.
+static void delay_destructor(const struct memory *root) {
+    struct milestones *transfers = &root->context->transfers;
+    cl_mem handle = root->copies->at[0].memory;
+    for (size_t at = 0; at < transfers->count; at++)
+        if (milestone_status(transfers->items[at]) > CL_COMPLETE && !driver.clRetainMemObject(handle))
+            driver.clSetEventCallback(transfers->items[at]->event, CL_COMPLETE, release_later, handle);
+}
+
+static cl_int set_destructor(cl_mem handle, memory_callback callback, void *data) {
+    struct memory *memory = record_find(&memory_kind, handle);
+    if (memory)
+        POKE(memory->root->has_destructor, true);
+    return driver.clSetMemObjectDestructorCallback(handle, callback, data);
+}
+
 static void memory_clear(struct record *record) {
     struct memory *memory = (struct memory *)record;
     if (memory->root == memory) {
+        if (memory->copies && PEEK(memory->has_destructor))
+            delay_destructor(memory);
         coherence_forget(memory);
         report_freed(memory);
     } else {
@@ -227,6 +251,7 @@ void hook_memory(struct dispatch *table) {
     table->clCreateImage3D = create_image_3d;
     table->clRetainMemObject = memory_retain;
     table->clReleaseMemObject = memory_release;
+    table->clSetMemObjectDestructorCallback = set_destructor;
     table->clGetMemObjectInfo = get_info;
     table->clCreateSampler = create_sampler;
     table->clCreateSamplerWithProperties = create_sampler_with_properties;

@@ -117,7 +117,7 @@ static cl_int run_held(struct launch *launch, const struct terms *terms) {
     struct ring_entry unreported = {.timing = entry.timing};
     if (move_launch(launch, &at_home, batch_id, &unreported)) {
         if (entry.ticket)
-            report_launch(&entry, NULL, 0);
+            report_launch(&entry, NULL, NULL, 0);
         return CL_SUCCESS;
     }
     lock();

@@ -21,7 +21,7 @@ static bool is_whole_patterns(const struct buffer_command *fill) {
            fill->size % width == 0;
 }
 
-// Its last use is that of the buffer which it follows: the one that it writes, if there is one.
+// A copy follows its destination, and takes its whole source there. So it must use much of that.
 bool can_follow(const struct command *command, const struct buffer_command *transfer) {
     bool is_copy = transfer->type == CL_COMMAND_COPY_BUFFER, reads = transfer->type == CL_COMMAND_READ_BUFFER;
     if (!command->queue || !command->queue->in_order || command->queue->runs_in_the_call ||
@@ -33,7 +33,7 @@ bool can_follow(const struct command *command, const struct buffer_command *tran
         (!reads && !is_plain(command, last, transfer->to, transfer->to_at, transfer->size)))
         return false;
     if (is_copy)
-        return first != last;
+        return first != last && transfer->size >= first->size / 2;
     if (transfer->type == CL_COMMAND_FILL_BUFFER)
         return transfer->host && is_whole_patterns(transfer);
     return transfer->host && !transfer_is_closed_to_host(last, reads);
@@ -99,7 +99,17 @@ static bool start(const struct command *command, const struct buffer_command *tr
     for (const struct use *use = uses; use < end; use++)
         coherence_used(use->root, use->writes, visit, *milestone);
     queue_note_move(command->queue, 0, *milestone);
+    milestones_add_latest(&command->queue->context->transfers, *milestone);
     return true;
+}
+
+// At home it could run beside what other queues have enqueued.
+static bool would_wait_for_others(const struct command *command, const struct use *followed,
+                                  const struct stream *stream) {
+    struct milestone *ahead = stream->last_command;
+    if (!milestones_have(&command->queue->sent, ahead) && milestone_status(ahead) != CL_COMPLETE)
+        return true;
+    return command->blocking && coherence_valid(followed->root) & 1 && !queue_is_alone(command->queue);
 }
 
 static bool may_go(const struct command *command, const struct buffer_command *transfer,
@@ -114,7 +124,7 @@ static bool send_away(const struct command *command, const struct buffer_command
     const struct use *followed = &command->uses[command->use_count - 1];
     struct visit visit;
     if (!coherence_last_visit(followed->root, followed->writes, command->queue, &visit) ||
-        !may_go(command, transfer, visit.stream))
+        would_wait_for_others(command, followed, visit.stream) || !may_go(command, transfer, visit.stream))
         return false;
     cl_event proxy = transfer->event ? proxy_new(command->queue, transfer->type) : NULL;
     struct milestone *milestone = NULL;

@@ -49,7 +49,7 @@ RARE static cl_int prepare(struct command *command) {
         error = follow(queue, &visit.waits);
         milestones_clear(&queue->moved);
         milestones_clear(&queue->before_batch);
-        POKE(queue->has_moved_launches, false);
+        POKE(queue->has_moved, false);
     }
     if (queue || error)
         milestones_clear(&visit.waits);
@@ -65,7 +65,7 @@ HOT cl_int home_enter(struct command *command) {
     if (command->blocking && queue && PEEK(queue->has_sent) &&
         (queue->in_order || command->blocking == BLOCKS_TO_THE_END))
         home_help_drivers(command);
-    bool is_ready = !queue || !atomic_load_explicit(&queue->has_moved_launches, memory_order_acquire);
+    bool is_ready = !queue || !atomic_load_explicit(&queue->has_moved, memory_order_acquire);
     for (size_t at = 0; at < command->use_count; at++)
         is_ready &= coherence_enter(command->uses[at].root, command->uses[at].writes);
     cl_int error = is_ready ? CL_SUCCESS : prepare(command);

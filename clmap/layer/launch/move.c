@@ -251,7 +251,7 @@ APART bool move_launch(struct launch *launch, const struct terms *terms, uint64_
     }
     end(&move, entry, error);
     if (!entry->detail && entry->ticket)
-        report_launch(entry, uses, move.use_count);
+        report_launch(entry, launch->queue, uses, move.use_count);
     unlock();
     return !entry->detail;
 }

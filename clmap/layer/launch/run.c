@@ -54,7 +54,7 @@ HOT static cl_int run_at_home(const struct launch *launch, const struct terms *t
     if (entry->detail != HINDRANCE_FAILED)
         entry->second = command.copied_bytes;
     if (!error && entry->ticket)
-        report_launch(entry, uses, command.use_count);
+        report_launch(entry, launch->queue, uses, command.use_count);
     home_leave(&command, error);
     return error;
 }

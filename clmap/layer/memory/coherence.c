@@ -213,7 +213,6 @@ void coherence_used(struct memory *root, bool writes, const struct visit *visit,
                                              visit->stream, visit->room_bytes};
 }
 
-// Another queue's command stays home, where it can run beside the stream's launches.
 bool coherence_last_visit(const struct memory *root, bool writes, const struct queue *queue,
                           struct visit *visit) {
     const struct copies *copies = root->copies;

@@ -10,7 +10,7 @@
 #define STATE_GUARDS_WRITE 0x40000000U // A write at home must go through `coherence_at_home`.
 #define STATE_GUARDS_READ 0x80000000U  // So must a read.
 
-// How a launch wants its buffers at a site, and what getting them there has taken.
+// How a command wants its buffers at a site, and what getting them there has taken.
 struct visit {
     const struct queue *queue;
     struct site *site;

@@ -23,7 +23,9 @@ struct memory {
     _Atomic uint32_t writes;   // Counts the commands that may have changed it.
     _Atomic bool tied;         // To home, for good.
     _Atomic uint32_t chain;    // See launch/chains.h.
-    struct copies *copies;     // NULL if it has only ever been at home.
+    _Atomic bool has_destructor;
+    _Atomic uint64_t traced_queue; // That of its last launch, while the mapper wants to hear of uses.
+    struct copies *copies;         // NULL if it has only ever been at home.
 };
 
 // A part of a buffer's copy, or an image over it. See views.h.

@@ -13,6 +13,8 @@ static inline struct use use_of(struct memory *root, bool writes) {
 }
 
 // `entry` has the detail, ticket, timing and second; the uses are reported if the mapper wants them.
-void report_launch(const struct ring_entry *entry, const struct use *uses, size_t count);
-void report_host_uses(const struct use *uses, size_t count, bool can_follow);
+void report_launch(const struct ring_entry *entry, const struct queue *queue, const struct use *uses,
+                   size_t count);
+// `follower` is its queue, if it can follow the buffer of its last use.
+void report_host_uses(const struct use *uses, size_t count, const struct queue *follower);
 void report_freed(const struct memory *root);

@@ -1,7 +1,7 @@
-// The program's user events, and the events that it is given for launches that run elsewhere.
+// The program's user events, and the events that it is given for commands that run elsewhere.
 //
-// The second kind is a *proxy*: a user event in the program's own context, which answers every query as a
-// kernel's event would. It is completed only once something at home depends on it.
+// The second kind is a *proxy*: a user event in the program's own context, which answers every query as the
+// command's own event would. It is completed only once something at home depends on it.
 #pragma once
 #include "sync/queues.h"
 

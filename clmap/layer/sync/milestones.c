@@ -83,12 +83,16 @@ cl_int milestone_status(struct milestone *milestone) {
     return milestone->done ? CL_COMPLETE : watched(status);
 }
 
-void milestones_add(struct milestones *milestones, struct milestone *milestone) {
-    if (!milestone || milestone->done)
-        return;
+bool milestones_have(const struct milestones *milestones, const struct milestone *milestone) {
     for (size_t at = 0; at < milestones->count; at++)
         if (milestones->items[at] == milestone)
-            return;
+            return true;
+    return false;
+}
+
+void milestones_add(struct milestones *milestones, struct milestone *milestone) {
+    if (!milestone || milestone->done || milestones_have(milestones, milestone))
+        return;
     if (milestones->count == milestones->room) {
         size_t room = milestones->room ? 2 * milestones->room : 4;
         struct milestone **items = realloc(milestones->items, room * sizeof(struct milestone *));

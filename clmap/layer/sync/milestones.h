@@ -48,6 +48,7 @@ void milestone_drop(struct milestone *milestone);
 void milestone_replace(struct milestone **slot, struct milestone *milestone);
 cl_int milestone_status(struct milestone *milestone);
 
+bool milestones_have(const struct milestones *milestones, const struct milestone *milestone);
 void milestones_add(struct milestones *milestones, struct milestone *milestone);
 void milestones_add_all(struct milestones *milestones, const struct milestones *more);
 // For the newest milestone of its stream, which stands for the earlier ones.

@@ -12,6 +12,7 @@ static void context_clear(struct record *record) {
         link = &(*link)->next_context;
     *link = context->next_context;
     milestones_clear(&context->orphans);
+    milestones_clear(&context->transfers);
     milestones_clear(&context->waiting_for_host);
     site_close(&context->site);
 }
@@ -59,9 +60,16 @@ void queue_note_move(struct queue *queue, uint64_t batch, struct milestone *end)
         milestones_clear(&queue->moved);
     queue->batch = batch;
     milestones_add_latest(&queue->moved, end);
-    POKE(queue->has_moved_launches, true);
+    POKE(queue->has_moved, true);
     milestones_add_latest(&queue->sent, end);
     POKE(queue->has_sent, true);
+}
+
+bool queue_is_alone(const struct queue *queue) {
+    for (const struct queue *other = queue->context->queues; other; other = other->next_queue)
+        if (other != queue && PEEK(other->activity) != QUEUE_EMPTY)
+            return false;
+    return true;
 }
 
 void context_mark(struct context *context, struct milestones *milestones) {
@@ -69,6 +77,7 @@ void context_mark(struct context *context, struct milestones *milestones) {
         queue_mark(queue, milestones);
     milestones_pending(&context->orphans);
     milestones_add_all(milestones, &context->orphans);
+    milestones_add_all(milestones, &context->transfers);
 }
 
 void mark_everything(struct milestones *milestones) {

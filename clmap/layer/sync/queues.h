@@ -9,6 +9,7 @@ struct context {
     struct queue *queues;
     struct milestones orphans; // Markers on queues that the program has released while they were busy.
     struct milestones waiting_for_host; // The orphans whose queue had a kernel that waits for the host.
+    struct milestones transfers; // On each stream, the last of its reads and writes that has run there.
     struct context *next_context;
 };
 
@@ -21,11 +22,11 @@ struct queue {
     // QUEUE_EMPTY, QUEUE_MARKED if `marker` covers every command, QUEUE_BUSY, or a waiting thread's token.
     _Atomic uint32_t activity;
     struct milestone *marker;
-    // The last launches that ran elsewhere, if no command has come since; and what a batch's must follow.
-    _Atomic bool has_moved_launches;
+    // The last commands that ran elsewhere, if none has run at home since; and what a batch's must follow.
+    _Atomic bool has_moved;
     struct milestones moved, before_batch;
     uint64_t batch;
-    // The last launch on each stream since the program last waited for the queue.
+    // Its last command on each stream since the program last waited for the queue.
     _Atomic bool has_sent;
     struct milestones sent;
     // Whether a kernel that waits for the host was enqueued after `host_marker`, which ends when the earlier
@@ -46,6 +47,8 @@ void queue_mark(struct queue *queue, struct milestones *milestones);
 // For a command of the queue's that runs on a stream: what it must follow, and then when it ends.
 void queue_mark_for_move(struct queue *queue, uint64_t batch, struct milestones *milestones);
 void queue_note_move(struct queue *queue, uint64_t batch, struct milestone *end);
+// Whether no other queue of its context has had a command since the program last waited for that.
+bool queue_is_alone(const struct queue *queue);
 void context_mark(struct context *context, struct milestones *milestones);
 void mark_everything(struct milestones *milestones);
 // The busy ones whose driver `works_in_finish`, the layer's own among them.

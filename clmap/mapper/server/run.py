@@ -82,6 +82,7 @@ class Run:
         self._batches: Batches | None = None
         self._faults: dict[tuple[str, str], str] = {}
         self._touches: list[Touch] = []
+        self._followed: int | None = None
         self._is_stalled = False
         """Whether a wait for a launch has run out. That launch may be waiting for the program."""
         self._saved_at_s = time.monotonic()
@@ -130,10 +131,7 @@ class Run:
             if isinstance(entry, Stretch) or entry.kind == EntryKind.LAUNCH:
                 self._launched(entry)
             elif entry.kind in (EntryKind.TOUCH, EntryKind.HOST_TOUCH):
-                is_first, writes = bool(entry.detail & Access.FIRST), bool(entry.detail & Access.WRITES)
-                # The simulator prices each of the host's commands as one at home.
-                follows = bool(entry.detail & Access.FOLLOWS) and not self.setup.platform.simulated
-                touch = Touch(entry.first, entry.second, not is_first, writes, follows)
+                touch = self._touch(entry)
                 if entry.kind == EntryKind.TOUCH:
                     self._touches.append(touch)
                 else:
@@ -222,6 +220,15 @@ class Run:
         from clmap.mapper.execution.real import RealExecutor
 
         return RealExecutor(platform, *parts)
+
+    def _touch(self, entry: RingEntry) -> Touch:
+        access = entry.detail
+        if not access & Access.GOES_ALONG:
+            # The simulator prices each of the host's commands as one at home.
+            follows = access & Access.FOLLOWS and not self.setup.platform.simulated
+            self._followed = entry.first if follows else None
+        reads, writes = not access & Access.FIRST, bool(access & Access.WRITES)
+        return Touch(entry.first, entry.second, reads, writes, self._followed)
 
     def _launched(self, entry: RingEntry | Stretch) -> None:
         touches, self._touches = self._touches, []
