@@ -55,13 +55,20 @@ struct milestone *milestone_keep(struct milestone *milestone) {
     return milestone;
 }
 
+static void destroy(struct milestone *milestone) {
+    if (!process_is_fork())
+        driver.clReleaseEvent(milestone->event);
+    free(milestone->causes.items);
+    free(milestone);
+}
+
 void milestone_drop(struct milestone *milestone) {
-    if (milestone && --milestone->references == 0) {
-        if (!process_is_fork())
-            driver.clReleaseEvent(milestone->event);
-        milestones_clear(&milestone->causes);
-        free(milestone);
-    }
+    if (!milestone || --milestone->references)
+        return;
+    for (size_t at = 0; at < milestone->causes.count; at++)
+        if (--milestone->causes.items[at]->references == 0)
+            destroy(milestone->causes.items[at]);
+    destroy(milestone);
 }
 
 void milestone_replace(struct milestone **slot, struct milestone *milestone) {
@@ -70,14 +77,19 @@ void milestone_replace(struct milestone **slot, struct milestone *milestone) {
     milestone_drop(old);
 }
 
+static cl_int own_status(const struct milestone *milestone) {
+    cl_int status = CL_OUT_OF_RESOURCES;
+    driver.clGetEventInfo(milestone->event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof status, &status, NULL);
+    return status;
+}
+
 cl_int milestone_status(struct milestone *milestone) {
     // A forked child has none of the driver's threads, so nothing that is pending would ever end.
     if (!milestone || milestone->done || process_is_fork())
         return CL_COMPLETE;
-    cl_int status = CL_OUT_OF_RESOURCES;
-    driver.clGetEventInfo(milestone->event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof status, &status, NULL);
+    cl_int status = own_status(milestone);
     for (size_t at = 0; status == CL_COMPLETE && at < milestone->causes.count; at++)
-        status = milestone_status(milestone->causes.items[at]) < 0 ? CL_OUT_OF_RESOURCES : CL_COMPLETE;
+        status = own_status(milestone->causes.items[at]) < 0 ? CL_OUT_OF_RESOURCES : CL_COMPLETE;
     // The failure of one of the program's commands is its own affair.
     milestone->done = status == CL_COMPLETE || (status < 0 && !milestone->stream);
     return milestone->done ? CL_COMPLETE : watched(status);
