@@ -154,6 +154,13 @@ class Scout:
         """Whether one of the next launches is likely to be sliced or rehearsed."""
         return any(self._is_ready(p.lead, p.device) and self.affords(p) for p in self.proposals)
 
+    @property
+    def has_put_all_off(self) -> bool:
+        """Whether each proposal needs builds that are, for now, left until the run's end."""
+        return not self.rehearsed_now and all(
+            self._build_s(p) and self._is_too_late(p) for p in self.proposals
+        )
+
     def _is_due(self, proposal: Proposal, price_s: float) -> bool:
         """Whatever the account holds: timings show that it pays, or its builds have been paid for."""
         is_backed = proposal.gain > _WORTH_A_DEBT and (proposal.is_sure or self._is_begun(proposal))

@@ -94,7 +94,15 @@ class Steering:
         """Of the program's time: two launches are timed in each, and it may enqueue so much ahead."""
         length_s, evidence = self._evidence.spans.length_s, self._evidence
         is_waiting = self.may_change and (evidence.is_crowded or not self.is_learning or bool(self._deadline))
+        if is_waiting and self._only_waits_for_end:
+            return max(length_s, min(self._account.rest_s, _LONGEST_SPAN_S), _WAITING_S)
         return max(length_s, _WAITING_S * is_waiting)
+
+    @property
+    def _only_waits_for_end(self) -> bool:
+        """Whether there are only devices to try, and the builds for those have been put off."""
+        has_only_devices = len(self._space.configs) == len(self._space.devices)
+        return has_only_devices and not (self.is_learning or self._deadline) and self._scout.has_put_all_off
 
     @property
     def is_infeasible(self) -> bool:

@@ -487,3 +487,12 @@ def test_a_kernel_moves_once_a_long_hindrance_has_passed(start):
     run.loop([kernel], 100)
     kernel.refusal = None
     assert run.loop([kernel], 200) == {"a": "there"}
+
+
+def test_a_first_run_that_has_put_off_its_builds_is_seldom_asked(start):
+    run = start(unready=Readiness.UNBUILT)
+    run.loop([Kernel("k", 1e-3, 1e-3)], 500)
+    asked = run.questions
+    run.loop([Kernel("k", 1e-3, 1e-3)], 1500)
+    assert not run.builds
+    assert run.questions - asked <= 3
