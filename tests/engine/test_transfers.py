@@ -14,8 +14,8 @@ from tests.engine.rig import READ_WRITE, N, last
 BASE = np.arange(N, dtype=np.int32)
 
 
-def copied_by_a_launch(rig, buffer, queue=None):
-    rig.add(buffer, 0, queue)
+def copied_by_a_launch(rig, buffer):
+    rig.add(buffer, 0)
     return last()["bytes_moved"]
 
 

@@ -10,7 +10,7 @@
 #include "memory/uses.h"
 #include "sync/queues.h"
 
-static void release_later(cl_event event, cl_int status, void *handle) {
+static void release_at_end(cl_event event, cl_int status, void *handle) {
     (void)event, (void)status;
     driver.clReleaseMemObject(handle);
 }
@@ -22,7 +22,7 @@ static void delay_destructor(const struct memory *root) {
     cl_mem handle = root->copies->at[0].memory;
     for (size_t at = 0; at < transfers->count; at++)
         if (milestone_status(transfers->items[at]) > CL_COMPLETE && !driver.clRetainMemObject(handle))
-            driver.clSetEventCallback(transfers->items[at]->event, CL_COMPLETE, release_later, handle);
+            driver.clSetEventCallback(transfers->items[at]->event, CL_COMPLETE, release_at_end, handle);
 }
 
 static cl_int set_destructor(cl_mem handle, memory_callback callback, void *data) {

@@ -117,7 +117,7 @@ static cl_int enqueue(struct move *move, cl_kernel kernel, uint64_t read_only) {
     error = error ? error : stream_follow(move->visit.stream, &move->visit.waits);
     for (cl_uint at = 0; at < count && !error; at++)
         if ((memory = argument_memory(&launch->arguments[at])))
-            error = view_fill(memory, move->visit.stream, &move->visit);
+            error = view_fill(memory, &move->visit);
     if (error)
         return error;
     division_guard_raise(move->visit.stream);
@@ -132,7 +132,7 @@ static cl_int enqueue(struct move *move, cl_kernel kernel, uint64_t read_only) {
     move->milestone = milestone_keep(move->kernel_milestone = stream_milestone(move->visit.stream, event));
     for (cl_uint at = 0; at < count; at++)
         if ((memory = argument_memory(&launch->arguments[at])))
-            view_used(memory, is_written(at, read_only), move->visit.stream, &move->visit, &move->milestone);
+            view_used(memory, is_written(at, read_only), &move->visit, &move->milestone);
     milestone_replace(&move->visit.stream->last_command, move->milestone);
     stream_note_shape(move->visit.stream, shape_of(launch));
     return CL_SUCCESS;

@@ -107,18 +107,18 @@ static cl_int copy_pixels(cl_command_queue queue, const struct view *view, cl_me
 }
 
 // The caller gets the event of the last command.
-static cl_int stage(const struct memory *memory, bool is_back, const struct stream *stream,
-                    struct visit *visit, cl_event *event) {
+static cl_int stage(const struct memory *memory, bool is_back, struct visit *visit, cl_event *event) {
     struct copy *copy = copy_of(memory, visit);
     const struct view *view = find(memory, copy);
     bool takes_both = view->buffer && is_2d(&view->image),
          ends_with_rows = takes_both ? is_back : !!view->buffer;
-    struct stopwatch *watch = stopwatch_for_copy(stream, visit->timing, memory->size);
+    struct stopwatch *watch = stopwatch_for_copy(visit->stream, visit->timing, memory->size);
     cl_int error = CL_SUCCESS;
     if (takes_both)
-        error = (is_back ? copy_pixels : copy_rows)(stream->queue, view, copy->memory, is_back, NULL);
+        error = (is_back ? copy_pixels : copy_rows)(visit->stream->queue, view, copy->memory, is_back, NULL);
     if (!error)
-        error = (ends_with_rows ? copy_rows : copy_pixels)(stream->queue, view, copy->memory, is_back, event);
+        error = (ends_with_rows ? copy_rows : copy_pixels)(visit->stream->queue, view, copy->memory, is_back,
+                                                           event);
     stopwatch_stop(watch, error ? NULL : *event);
     if (!error) {
         visit->copied_bytes += (int64_t)memory->size;
@@ -127,27 +127,26 @@ static cl_int stage(const struct memory *memory, bool is_back, const struct stre
     return error;
 }
 
-cl_int view_fill(const struct memory *memory, const struct stream *stream, struct visit *visit) {
+cl_int view_fill(const struct memory *memory, struct visit *visit) {
     if (!visit->site->index || !view_is_staged(memory))
         return CL_SUCCESS;
     cl_event event;
-    cl_int error = stage(memory, false, stream, visit, &event);
+    cl_int error = stage(memory, false, visit, &event);
     if (!error)
         driver.clReleaseEvent(event);
     return error;
 }
 
-void view_used(const struct memory *memory, bool writes, const struct stream *stream, struct visit *visit,
-               struct milestone **last) {
+void view_used(const struct memory *memory, bool writes, struct visit *visit, struct milestone **last) {
     if (!visit->site->index || !writes || !view_is_staged(memory) || milestone_status(*last) < 0)
         return;
     cl_event event;
     // The kernel has been enqueued, so it cannot run at home instead. It counts as having failed.
-    if (stage(memory, true, stream, visit, &event) &&
-        (event = driver.clCreateUserEvent(stream->context, NULL)))
+    if (stage(memory, true, visit, &event) &&
+        (event = driver.clCreateUserEvent(visit->stream->context, NULL)))
         driver.clSetUserEventStatus(event, CL_OUT_OF_RESOURCES);
     if (event) {
         milestone_drop(*last);
-        *last = stream_milestone(stream, event);
+        *last = stream_milestone(visit->stream, event);
     }
 }
